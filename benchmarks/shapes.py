@@ -44,19 +44,6 @@ def sample(seed: int, count: int, most_flops: float) -> Iterator[Shape]:
             yield shape
 
 
-def large(seed: int) -> Iterator[Shape]:
-    """More matmuls to fit costs to: few of `sample`'s fill a large GPU or overflow its cache."""
-    rng = random.Random(seed)
-    for index in range(48):
-        step = (1, 8, 64)[index % 3]
-        if index < 40:
-            m, k, n = (round(2 ** rng.uniform(9, 12.3)) for _ in range(3))
-        else:
-            m, k, n = rng.choice((1, 1, 2, 4)), *(round(2 ** rng.uniform(12, 13.5)) for _ in "kn")
-        dtype = ("f16", "f32")[index % 2]
-        yield matmul(dtype, m, k // step * step, n // step * step, rng.random() < 0.5)
-
-
 def just_off(side: int) -> Iterator[tuple[Shape, Shape]]:
     for dtype in ("f16", "f32"):
         for n in (side // 4, side):
@@ -69,7 +56,7 @@ def just_off(side: int) -> Iterator[tuple[Shape, Shape]]:
 
 
 def main(device: sl.Device, small: bool, seed: int = 0, save: Path | None = None) -> None:
-    """`save` takes every timing, for `benchmarks.costs` to fit."""
+    """`save` takes every timing, as JSON."""
     losses, records = {}, []
 
     def timed(shape: Shape) -> dict[str, float]:
@@ -89,8 +76,6 @@ def main(device: sl.Device, small: bool, seed: int = 0, save: Path | None = None
     for text, loss in sorted(losses.items(), key=lambda item: -item[1])[:5]:
         print(f"  {loss:.2f}x  {text}")
     if save:
-        for shape in () if small else large(seed):
-            timed(shape)
         saved = {"device": asdict(device.info), "records": records}
         save.write_text(json.dumps(saved, default=sorted))
 

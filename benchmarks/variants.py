@@ -31,11 +31,6 @@ class Shape:
         transposed = " transposed" * (("transpose_b", True) in self.attrs)
         return f"{self.op} {self.dtype} {sizes}{attrs}{transposed}"
 
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Shape":
-        inputs, attrs = (tuple(map(tuple, saved[name])) for name in ("inputs", "attrs"))
-        return cls(saved["op"], saved["dtype"], inputs, attrs)
-
     def call(self, device: DeviceInfo) -> Call:
         op = LIBRARY.op(self.op)
         forms: list[Any] = [Form(shape, self.dtype, "row_major") for shape in self.inputs]

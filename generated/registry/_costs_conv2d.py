@@ -34,51 +34,55 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     suits = 32 == t_6
     t_7 = -time
     suits_1 = 16 == t_6
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     t_8 = N * e.H * e.W * C
     elements_1 = t_8 + depth * _O
     t_9 = elements_1 * megabytes
     rounds = (depth + 31) // 32
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
+    t_10 = 1 * spilling
     reading = _costs[36] * t_9
     rounds_1 = (depth + 15) // 16
-    t_10 = -(-load // _costs[31])
+    t_11 = -(-load // _costs[31])
     reading_1 = _costs[46] * t_9
     tiles_2 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_11 = -(-load_1 // _costs[41])
+    t_12 = -(-load_1 // _costs[41])
     reading_2 = _costs[66] * t_9
-    t_12 = (columns + 31) // 32
-    tiles_3 = t_12 * t_4 * batches
+    t_13 = (columns + 31) // 32
+    tiles_3 = t_13 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_13 = -(-load_2 // _costs[61])
-    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_10
+    t_14 = -(-load_2 // _costs[61])
+    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_11
     each_workgroup = _costs[33] + 1.0 * _costs[40]
-    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_11
+    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_12
     each_workgroup_1 = _costs[43] + 1.0 * _costs[50]
-    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_13
+    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_14
     each_workgroup_2 = _costs[63] + 1.0 * _costs[70]
     reading_3 = _costs[116] * t_9
     rounds_2 = (depth + 127) // 128
-    t_14 = -(-load_2 // _costs[111])
+    t_15 = -(-load_2 // _costs[111])
     reading_4 = _costs[126] * t_9
     rounds_3 = (depth + 63) // 64
-    t_15 = -(-load_2 // _costs[121])
+    t_16 = -(-load_2 // _costs[121])
     reading_5 = _costs[136] * t_9
-    tiles_4 = t_12 * ((rows + 15) // 16) * batches
+    tiles_4 = t_13 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_16 = -(-load_3 // _costs[131])
-    each_round_3 = (_costs[114] + 1.0 * _costs[118]) * load_2 + (_costs[115] + 1.0 * _costs[119]) * t_14
+    t_17 = -(-load_3 // _costs[131])
+    each_round_3 = (_costs[114] + 1.0 * _costs[118]) * load_2 + (_costs[115] + 1.0 * _costs[119]) * t_15
     each_workgroup_3 = _costs[113] + 1.0 * _costs[120]
-    each_round_4 = (_costs[124] + 1.0 * _costs[128]) * load_2 + (_costs[125] + 1.0 * _costs[129]) * t_15
+    each_round_4 = (_costs[124] + 1.0 * _costs[128]) * load_2 + (_costs[125] + 1.0 * _costs[129]) * t_16
     each_workgroup_4 = _costs[123] + 1.0 * _costs[130]
-    each_round_5 = (_costs[134] + 1.0 * _costs[138]) * load_3 + (_costs[135] + 1.0 * _costs[139]) * t_16
+    each_round_5 = (_costs[134] + 1.0 * _costs[138]) * load_3 + (_costs[135] + 1.0 * _costs[139]) * t_17
     each_workgroup_5 = _costs[133] + 1.0 * _costs[140]
-    t_17 = depth > 16
-    t_18 = multiprocessors * _costs[141] // tiles_2
-    t_19 = depth // 32
-    t_20 = t_19 if t_18 > t_19 else t_18
-    aim = 256 if t_20 > 256 else t_20
+    t_18 = depth > 16
+    t_19 = multiprocessors * _costs[141] // tiles_2
+    t_20 = depth // 32
+    t_21 = t_20 if t_19 > t_20 else t_19
+    aim = 256 if t_21 > 256 else t_21
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -87,12 +91,12 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_21 = -(-load_4 // _costs[141])
-    t_22 = depth > 32
-    t_23 = depth // 64
-    t_24 = multiprocessors * _costs[163] // tiles_3
-    t_25 = t_23 if t_24 > t_23 else t_24
-    aim_1 = 256 if t_25 > 256 else t_25
+    t_22 = -(-load_4 // _costs[141])
+    t_23 = depth > 32
+    t_24 = depth // 64
+    t_25 = multiprocessors * _costs[163] // tiles_3
+    t_26 = t_24 if t_25 > t_24 else t_25
+    aim_1 = 256 if t_26 > 256 else t_26
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -101,12 +105,12 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_26 = -(-load_5 // _costs[163])
+    t_27 = -(-load_5 // _costs[163])
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
     scores[4] = t_7 - (_costs[13] if suits else _costs[13] + _costs[16])
     scores[5] = t_7 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
-    scores[13] = -(_costs[32] + each_workgroup * load + rounds_1 * each_round + reading) - (0.0 + 1.0 * _costs[37])
-    scores[14] = -(_costs[42] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[47])
+    scores[13] = -(_costs[32] + each_workgroup * load + rounds_1 * each_round + reading) * t_10 - (0.0 + 1.0 * _costs[37])
+    scores[14] = -(_costs[42] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_10 - (0.0 + 1.0 * _costs[47])
     scores[15] = -(_costs[62] + each_workgroup_2 * load_2 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
     scores[23] = -(_costs[112] + each_workgroup_3 * load_2 + rounds_2 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[117])
     scores[24] = -(_costs[122] + each_workgroup_4 * load_2 + rounds_3 * each_round_4 + reading_4) - (0.0 + 1.0 * _costs[127])
@@ -125,51 +129,51 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 rounds_6 = t_2 * _I // 4
                 workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
                 load_6 = -(-workgroups_2 // multiprocessors)
-                t_27 = int(narrow)
-                each_round_6 = (_costs[5] + t_27 * _costs[10]) * load_6 + (_costs[6] + t_27 * _costs[11]) * -(-load_6 // _costs[12])
-                each_workgroup_6 = _costs[4] + t_27 * _costs[9]
-                scores[3] = -(_costs[3] + each_workgroup_6 * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_27 * _costs[8])
+                t_28 = int(narrow)
+                each_round_6 = (_costs[5] + t_28 * _costs[10]) * load_6 + (_costs[6] + t_28 * _costs[11]) * -(-load_6 // _costs[12])
+                each_workgroup_6 = _costs[4] + t_28 * _costs[9]
+                scores[3] = -(_costs[3] + each_workgroup_6 * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_28 * _costs[8])
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
             time_1 = t_5 * (_costs[18] + tiles * _costs[19] / multiprocessors)
-            t_28 = -time_1
-            scores[6] = t_28 - (_costs[17] if suits else _costs[17] + _costs[20])
-            scores[7] = t_28 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+            t_29 = -time_1
+            scores[6] = t_29 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[7] = t_29 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
     if t and t_1:
         reading_9 = _costs[26] * t_9
         each_round_7 = (_costs[24] + 0.0 * _costs[28]) * load + (_costs[25] + 0.0 * _costs[29]) * -(-load // _costs[21])
         each_workgroup_7 = _costs[23] + 0.0 * _costs[30]
-        each_round_8 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_10
+        each_round_8 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_11
         each_workgroup_8 = _costs[33] + 0.0 * _costs[40]
-        each_round_9 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_11
+        each_round_9 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_12
         each_workgroup_9 = _costs[43] + 0.0 * _costs[50]
         reading_10 = _costs[56] * t_9
         each_round_10 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
         each_workgroup_10 = _costs[53] + 0.0 * _costs[60]
-        each_round_11 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_13
+        each_round_11 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_14
         each_workgroup_11 = _costs[63] + 0.0 * _costs[70]
-        each_round_12 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * t_14
+        each_round_12 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * t_15
         each_workgroup_12 = _costs[113] + 0.0 * _costs[120]
-        each_round_13 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * t_15
+        each_round_13 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * t_16
         each_workgroup_13 = _costs[123] + 0.0 * _costs[130]
-        each_round_14 = (_costs[134] + 0.0 * _costs[138]) * load_3 + (_costs[135] + 0.0 * _costs[139]) * t_16
+        each_round_14 = (_costs[134] + 0.0 * _costs[138]) * load_3 + (_costs[135] + 0.0 * _costs[139]) * t_17
         each_workgroup_14 = _costs[133] + 0.0 * _costs[140]
-        scores[8] = -(_costs[22] + each_workgroup_7 * load + rounds * each_round_7 + reading_9) - (0.0 + 0.0 * _costs[27])
-        scores[9] = -(_costs[32] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) - (0.0 + 0.0 * _costs[37])
-        scores[10] = -(_costs[42] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_1) - (0.0 + 0.0 * _costs[47])
+        scores[8] = -(_costs[22] + each_workgroup_7 * load + rounds * each_round_7 + reading_9) * t_10 - (0.0 + 0.0 * _costs[27])
+        scores[9] = -(_costs[32] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) * t_10 - (0.0 + 0.0 * _costs[37])
+        scores[10] = -(_costs[42] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_1) * t_10 - (0.0 + 0.0 * _costs[47])
         scores[11] = -(_costs[52] + each_workgroup_10 * load_1 + rounds * each_round_10 + reading_10) - (0.0 + 0.0 * _costs[57])
         scores[12] = -(_costs[62] + each_workgroup_11 * load_2 + rounds * each_round_11 + reading_2) - (0.0 + 0.0 * _costs[67])
         scores[20] = -(_costs[112] + each_workgroup_12 * load_2 + rounds_2 * each_round_12 + reading_3) - (0.0 + 0.0 * _costs[117])
         scores[21] = -(_costs[122] + each_workgroup_13 * load_2 + rounds_3 * each_round_13 + reading_4) - (0.0 + 0.0 * _costs[127])
         scores[22] = -(_costs[132] + each_workgroup_14 * load_3 + rounds_2 * each_round_14 + reading_5) - (0.0 + 0.0 * _costs[137])
-        if t_17:
-            each_round_15 = (_costs[144] + 0.0 * _costs[148]) * load_4 + (_costs[145] + 0.0 * _costs[149]) * t_21
+        if t_18:
+            each_round_15 = (_costs[144] + 0.0 * _costs[148]) * load_4 + (_costs[145] + 0.0 * _costs[149]) * t_22
             each_workgroup_15 = _costs[143] + 0.0 * _costs[151]
-            scores[26] = -(_costs[142] + each_workgroup_15 * load_4 + rounds_4 * each_round_15 + reading_6) - (other_steps + 0.0 * _costs[147])
-        if t_22:
-            t_29 = multiprocessors * _costs[152] // tiles_2
-            t_30 = t_23 if t_29 > t_23 else t_29
-            aim_2 = 256 if t_30 > 256 else t_30
+            scores[26] = -(_costs[142] + each_workgroup_15 * load_4 + rounds_4 * each_round_15 + reading_6) * t_10 - (other_steps + 0.0 * _costs[147])
+        if t_23:
+            t_30 = multiprocessors * _costs[152] // tiles_2
+            t_31 = t_24 if t_30 > t_24 else t_30
+            aim_2 = 256 if t_31 > 256 else t_31
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
@@ -180,7 +184,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             load_7 = -(-workgroups_3 // multiprocessors)
             each_round_16 = (_costs[155] + 0.0 * _costs[159]) * load_7 + (_costs[156] + 0.0 * _costs[160]) * -(-load_7 // _costs[152])
             each_workgroup_16 = _costs[154] + 0.0 * _costs[162]
-            each_round_17 = (_costs[166] + 0.0 * _costs[170]) * load_5 + (_costs[167] + 0.0 * _costs[171]) * t_26
+            each_round_17 = (_costs[166] + 0.0 * _costs[170]) * load_5 + (_costs[167] + 0.0 * _costs[171]) * t_27
             each_workgroup_17 = _costs[165] + 0.0 * _costs[173]
             scores[27] = -(_costs[153] + each_workgroup_16 * load_7 + rounds_7 * each_round_16 + reading_11) - (other_steps_2 + 0.0 * _costs[158])
             scores[28] = -(_costs[164] + each_workgroup_17 * load_5 + rounds_5 * each_round_17 + reading_7) - (other_steps_1 + 0.0 * _costs[169])
@@ -200,16 +204,16 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     reading_15 = _costs[106] * t_9
                     each_round_21 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
                     each_workgroup_21 = _costs[103] + 0.0 * _costs[110]
-                    scores[16] = -(_costs[72] + each_workgroup_18 * load + rounds_1 * each_round_18 + reading_12) - (0.0 + 0.0 * _costs[77])
-                    scores[17] = -(_costs[82] + each_workgroup_19 * load_1 + rounds_1 * each_round_19 + reading_13) - (0.0 + 0.0 * _costs[87])
+                    scores[16] = -(_costs[72] + each_workgroup_18 * load + rounds_1 * each_round_18 + reading_12) * t_10 - (0.0 + 0.0 * _costs[77])
+                    scores[17] = -(_costs[82] + each_workgroup_19 * load_1 + rounds_1 * each_round_19 + reading_13) * t_10 - (0.0 + 0.0 * _costs[87])
                     scores[18] = -(_costs[92] + each_workgroup_20 * load_1 + rounds * each_round_20 + reading_14) - (0.0 + 0.0 * _costs[97])
                     scores[19] = -(_costs[102] + each_workgroup_21 * load_2 + rounds * each_round_21 + reading_15) - (0.0 + 0.0 * _costs[107])
-    if t_17:
-        each_round_22 = (_costs[144] + 1.0 * _costs[148]) * load_4 + (_costs[145] + 1.0 * _costs[149]) * t_21
+    if t_18:
+        each_round_22 = (_costs[144] + 1.0 * _costs[148]) * load_4 + (_costs[145] + 1.0 * _costs[149]) * t_22
         each_workgroup_22 = _costs[143] + 1.0 * _costs[151]
-        scores[29] = -(_costs[142] + each_workgroup_22 * load_4 + rounds_4 * each_round_22 + reading_6) - (other_steps + 1.0 * _costs[147])
-    if t_22:
-        each_round_23 = (_costs[166] + 1.0 * _costs[170]) * load_5 + (_costs[167] + 1.0 * _costs[171]) * t_26
+        scores[29] = -(_costs[142] + each_workgroup_22 * load_4 + rounds_4 * each_round_22 + reading_6) * t_10 - (other_steps + 1.0 * _costs[147])
+    if t_23:
+        each_round_23 = (_costs[166] + 1.0 * _costs[170]) * load_5 + (_costs[167] + 1.0 * _costs[171]) * t_27
         each_workgroup_23 = _costs[165] + 1.0 * _costs[173]
         scores[30] = -(_costs[164] + each_workgroup_23 * load_5 + rounds_5 * each_round_23 + reading_7) - (other_steps_1 + 1.0 * _costs[169])
     if KH == 3:
@@ -217,37 +221,40 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             if max(e.stride + e.dilation) == 1:
                 if e.groups == 1:
                     if elements > 0:
-                        slowdown = 2 if e.device.kind != 'discrete' else 1
+                        spilling_1 = 4 if 160 > most_kept else 1
                         depth_1 = (_I + 7) // 8 * 8
                         elements_2 = t_8 + depth_1 * _O
                         reading_16 = _costs[179] * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips_1 = N * strips_down * strips
-                        t_31 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_31
+                        t_32 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_32
                         load_8 = -(-tiles_5 // multiprocessors)
-                        t_32 = -(-load_8 // _costs[174])
+                        t_33 = -(-load_8 // _costs[174])
+                        t_34 = 1 * spilling_1
+                        spilling_2 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
                         elements_3 = t_8 + depth_2 * _O
                         reading_17 = _costs[189] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_31
+                        tiles_6 = (_O + 31) // 32 * t_32
                         load_9 = -(-tiles_6 // multiprocessors)
-                        t_33 = -(-load_9 // _costs[184])
-                        each_round_24 = (_costs[177] + 1.0 * _costs[181]) * load_8 + (_costs[178] + 1.0 * _costs[182]) * t_32
+                        t_35 = -(-load_9 // _costs[184])
+                        t_36 = 1 * spilling_2
+                        each_round_24 = (_costs[177] + 1.0 * _costs[181]) * load_8 + (_costs[178] + 1.0 * _costs[182]) * t_33
                         each_workgroup_24 = _costs[176] + 1.0 * _costs[183]
-                        each_round_25 = (_costs[187] + 1.0 * _costs[191]) * load_9 + (_costs[188] + 1.0 * _costs[192]) * t_33
+                        each_round_25 = (_costs[187] + 1.0 * _costs[191]) * load_9 + (_costs[188] + 1.0 * _costs[192]) * t_35
                         each_workgroup_25 = _costs[186] + 1.0 * _costs[193]
-                        scores[33] = -(_costs[175] + each_workgroup_24 * load_8 + rounds_8 * each_round_24 + reading_16) * slowdown - (0.0 + 1.0 * _costs[180])
-                        scores[34] = -(_costs[185] + each_workgroup_25 * load_9 + rounds_9 * each_round_25 + reading_17) - (0.0 + 1.0 * _costs[190])
+                        scores[33] = -(_costs[175] + each_workgroup_24 * load_8 + rounds_8 * each_round_24 + reading_16) * t_34 - (0.0 + 1.0 * _costs[180])
+                        scores[34] = -(_costs[185] + each_workgroup_25 * load_9 + rounds_9 * each_round_25 + reading_17) * t_36 - (0.0 + 1.0 * _costs[190])
                         if _O % 4 == 0:
-                            each_round_26 = (_costs[177] + 0.0 * _costs[181]) * load_8 + (_costs[178] + 0.0 * _costs[182]) * t_32
+                            each_round_26 = (_costs[177] + 0.0 * _costs[181]) * load_8 + (_costs[178] + 0.0 * _costs[182]) * t_33
                             each_workgroup_26 = _costs[176] + 0.0 * _costs[183]
-                            each_round_27 = (_costs[187] + 0.0 * _costs[191]) * load_9 + (_costs[188] + 0.0 * _costs[192]) * t_33
+                            each_round_27 = (_costs[187] + 0.0 * _costs[191]) * load_9 + (_costs[188] + 0.0 * _costs[192]) * t_35
                             each_workgroup_27 = _costs[186] + 0.0 * _costs[193]
-                            scores[31] = -(_costs[175] + each_workgroup_26 * load_8 + rounds_8 * each_round_26 + reading_16) * slowdown - (0.0 + 0.0 * _costs[180])
-                            scores[32] = -(_costs[185] + each_workgroup_27 * load_9 + rounds_9 * each_round_27 + reading_17) - (0.0 + 0.0 * _costs[190])
+                            scores[31] = -(_costs[175] + each_workgroup_26 * load_8 + rounds_8 * each_round_26 + reading_16) * t_34 - (0.0 + 0.0 * _costs[180])
+                            scores[32] = -(_costs[185] + each_workgroup_27 * load_9 + rounds_9 * each_round_27 + reading_17) * t_36 - (0.0 + 0.0 * _costs[190])
     return scores
 
 
@@ -260,6 +267,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     _O = e.O
     C = e.C
     columns = e.columns
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
     depth = t * channels
@@ -271,6 +281,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
+    t_2 = 1 * spilling
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -285,21 +296,21 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
         reading_1 = _costs[66] * t_1
         each_round_1 = (_costs[64] + 1.0 * _costs[68]) * load_1 + (_costs[65] + 1.0 * _costs[69]) * -(-load_1 // _costs[61])
         each_workgroup_1 = _costs[63] + 1.0 * _costs[70]
-        scores[2] = -(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[47])
+        scores[2] = -(_costs[42] + each_workgroup * load + rounds * each_round + reading) * t_2 - (0.0 + 1.0 * _costs[47])
         scores[3] = -(_costs[62] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[67])
     if t == 1:
         if max(e.padding) == 0:
-            t_2 = _I % 4 == 0
-            if t_2:
-                t_3 = columns % 4 == 0
-                if t_3:
+            t_3 = _I % 4 == 0
+            if t_3:
+                t_4 = columns % 4 == 0
+                if t_4:
                     reading_2 = _costs[86] * t_1
                     each_round_2 = (_costs[84] + 1.0 * _costs[88]) * load + (_costs[85] + 1.0 * _costs[89]) * -(-load // _costs[81])
                     each_workgroup_2 = _costs[83] + 1.0 * _costs[90]
                     reading_3 = _costs[106] * t_1
                     each_round_3 = (_costs[104] + 1.0 * _costs[108]) * load_1 + (_costs[105] + 1.0 * _costs[109]) * -(-load_1 // _costs[101])
                     each_workgroup_3 = _costs[103] + 1.0 * _costs[110]
-                    scores[4] = -(_costs[82] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[87])
+                    scores[4] = -(_costs[82] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) * t_2 - (0.0 + 1.0 * _costs[87])
                     scores[5] = -(_costs[102] + each_workgroup_3 * load_1 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[107])
     return scores
 
@@ -337,6 +348,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     features = e.device.features
     t_8 = 'subgroups' in features
     min_subgroup_size = e.device.min_subgroup_size
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     t_9 = N * e.H * e.W * C
     elements_1 = t_9 + depth * _O
     t_10 = elements_1 * megabytes
@@ -346,27 +360,28 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     tiles_1 = (columns + 127) // 128 * t_11 * batches
     load = -(-tiles_1 // multiprocessors)
     t_12 = -(-load // _costs[31])
+    t_13 = 1 * spilling
     reading_1 = _costs[46] * t_10
     tiles_2 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_13 = -(-load_1 // _costs[41])
+    t_14 = -(-load_1 // _costs[41])
     rounds_1 = (depth + 31) // 32
     reading_2 = _costs[66] * t_10
-    t_14 = (columns + 31) // 32
-    tiles_3 = t_14 * t_4 * batches
+    t_15 = (columns + 31) // 32
+    tiles_3 = t_15 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_15 = -(-load_2 // _costs[61])
+    t_16 = -(-load_2 // _costs[61])
     each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_12
     each_workgroup = _costs[33] + 1.0 * _costs[40]
-    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_13
+    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_14
     each_workgroup_1 = _costs[43] + 1.0 * _costs[50]
-    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_15
+    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_16
     each_workgroup_2 = _costs[63] + 1.0 * _costs[70]
-    t_16 = depth > 16
-    t_17 = multiprocessors * _costs[141] // tiles_2
-    t_18 = depth // 32
-    t_19 = t_18 if t_17 > t_18 else t_17
-    aim = 256 if t_19 > 256 else t_19
+    t_17 = depth > 16
+    t_18 = multiprocessors * _costs[141] // tiles_2
+    t_19 = depth // 32
+    t_20 = t_19 if t_18 > t_19 else t_18
+    aim = 256 if t_20 > 256 else t_20
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -375,12 +390,12 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_20 = -(-load_3 // _costs[141])
-    t_21 = depth > 32
-    t_22 = depth // 64
-    t_23 = multiprocessors * _costs[163] // tiles_3
-    t_24 = t_22 if t_23 > t_22 else t_23
-    aim_1 = 256 if t_24 > 256 else t_24
+    t_21 = -(-load_3 // _costs[141])
+    t_22 = depth > 32
+    t_23 = depth // 64
+    t_24 = multiprocessors * _costs[163] // tiles_3
+    t_25 = t_23 if t_24 > t_23 else t_24
+    aim_1 = 256 if t_25 > 256 else t_25
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -389,13 +404,13 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_25 = -(-load_4 // _costs[163])
+    t_26 = -(-load_4 // _costs[163])
     depth_1 = (_I + 7) // 8 * 8
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
     scores[4] = t_7 - (_costs[13] if suits else _costs[13] + _costs[16])
     scores[5] = t_7 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
-    scores[12] = -(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[37])
-    scores[13] = -(_costs[42] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[47])
+    scores[12] = -(_costs[32] + each_workgroup * load + rounds * each_round + reading) * t_13 - (0.0 + 1.0 * _costs[37])
+    scores[13] = -(_costs[42] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_13 - (0.0 + 1.0 * _costs[47])
     scores[14] = -(_costs[62] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
     scores[53] = -1e+30
     if _I == 1:
@@ -411,25 +426,25 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 rounds_4 = t_2 * _I // 4
                 workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
                 load_5 = -(-workgroups_2 // multiprocessors)
-                t_26 = int(narrow)
-                each_round_3 = (_costs[5] + t_26 * _costs[10]) * load_5 + (_costs[6] + t_26 * _costs[11]) * -(-load_5 // _costs[12])
-                each_workgroup_3 = _costs[4] + t_26 * _costs[9]
-                scores[3] = -(_costs[3] + each_workgroup_3 * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_26 * _costs[8])
+                t_27 = int(narrow)
+                each_round_3 = (_costs[5] + t_27 * _costs[10]) * load_5 + (_costs[6] + t_27 * _costs[11]) * -(-load_5 // _costs[12])
+                each_workgroup_3 = _costs[4] + t_27 * _costs[9]
+                scores[3] = -(_costs[3] + each_workgroup_3 * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_27 * _costs[8])
     if t_8:
         if min_subgroup_size >= 4:
             time_1 = t_5 * (_costs[18] + tiles * _costs[19] / multiprocessors)
-            t_27 = -time_1
-            scores[6] = t_27 - (_costs[17] if suits else _costs[17] + _costs[20])
-            scores[7] = t_27 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+            t_28 = -time_1
+            scores[6] = t_28 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[7] = t_28 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
     if t and t_1:
         each_round_4 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_12
         each_workgroup_4 = _costs[33] + 0.0 * _costs[40]
-        each_round_5 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_13
+        each_round_5 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_14
         each_workgroup_5 = _costs[43] + 0.0 * _costs[50]
         reading_6 = _costs[56] * t_10
         each_round_6 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
         each_workgroup_6 = _costs[53] + 0.0 * _costs[60]
-        each_round_7 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_15
+        each_round_7 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_16
         each_workgroup_7 = _costs[63] + 0.0 * _costs[70]
         reading_7 = _costs[116] * t_10
         rounds_5 = (depth + 127) // 128
@@ -440,25 +455,25 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         each_round_9 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * -(-load_2 // _costs[121])
         each_workgroup_9 = _costs[123] + 0.0 * _costs[130]
         reading_9 = _costs[136] * t_10
-        tiles_4 = t_14 * ((rows + 15) // 16) * batches
+        tiles_4 = t_15 * ((rows + 15) // 16) * batches
         load_6 = -(-tiles_4 // multiprocessors)
         each_round_10 = (_costs[134] + 0.0 * _costs[138]) * load_6 + (_costs[135] + 0.0 * _costs[139]) * -(-load_6 // _costs[131])
         each_workgroup_10 = _costs[133] + 0.0 * _costs[140]
-        scores[8] = -(_costs[32] + each_workgroup_4 * load + rounds * each_round_4 + reading) - (0.0 + 0.0 * _costs[37])
-        scores[9] = -(_costs[42] + each_workgroup_5 * load_1 + rounds * each_round_5 + reading_1) - (0.0 + 0.0 * _costs[47])
+        scores[8] = -(_costs[32] + each_workgroup_4 * load + rounds * each_round_4 + reading) * t_13 - (0.0 + 0.0 * _costs[37])
+        scores[9] = -(_costs[42] + each_workgroup_5 * load_1 + rounds * each_round_5 + reading_1) * t_13 - (0.0 + 0.0 * _costs[47])
         scores[10] = -(_costs[52] + each_workgroup_6 * load_1 + rounds_1 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[57])
         scores[11] = -(_costs[62] + each_workgroup_7 * load_2 + rounds_1 * each_round_7 + reading_2) - (0.0 + 0.0 * _costs[67])
         scores[19] = -(_costs[112] + each_workgroup_8 * load_2 + rounds_5 * each_round_8 + reading_7) - (0.0 + 0.0 * _costs[117])
         scores[20] = -(_costs[122] + each_workgroup_9 * load_2 + rounds_6 * each_round_9 + reading_8) - (0.0 + 0.0 * _costs[127])
         scores[21] = -(_costs[132] + each_workgroup_10 * load_6 + rounds_5 * each_round_10 + reading_9) - (0.0 + 0.0 * _costs[137])
-        if t_16:
-            each_round_11 = (_costs[144] + 0.0 * _costs[148]) * load_3 + (_costs[145] + 0.0 * _costs[149]) * t_20
+        if t_17:
+            each_round_11 = (_costs[144] + 0.0 * _costs[148]) * load_3 + (_costs[145] + 0.0 * _costs[149]) * t_21
             each_workgroup_11 = _costs[143] + 0.0 * _costs[151]
-            scores[22] = -(_costs[142] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_3) - (other_steps + 0.0 * _costs[147])
-        if t_21:
-            t_28 = multiprocessors * _costs[152] // tiles_2
-            t_29 = t_22 if t_28 > t_22 else t_28
-            aim_2 = 256 if t_29 > 256 else t_29
+            scores[22] = -(_costs[142] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_3) * t_13 - (other_steps + 0.0 * _costs[147])
+        if t_22:
+            t_29 = multiprocessors * _costs[152] // tiles_2
+            t_30 = t_23 if t_29 > t_23 else t_29
+            aim_2 = 256 if t_30 > 256 else t_30
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
@@ -469,7 +484,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             load_7 = -(-workgroups_3 // multiprocessors)
             each_round_12 = (_costs[155] + 0.0 * _costs[159]) * load_7 + (_costs[156] + 0.0 * _costs[160]) * -(-load_7 // _costs[152])
             each_workgroup_12 = _costs[154] + 0.0 * _costs[162]
-            each_round_13 = (_costs[166] + 0.0 * _costs[170]) * load_4 + (_costs[167] + 0.0 * _costs[171]) * t_25
+            each_round_13 = (_costs[166] + 0.0 * _costs[170]) * load_4 + (_costs[167] + 0.0 * _costs[171]) * t_26
             each_workgroup_13 = _costs[165] + 0.0 * _costs[173]
             scores[23] = -(_costs[153] + each_workgroup_12 * load_7 + rounds_7 * each_round_12 + reading_10) - (other_steps_2 + 0.0 * _costs[158])
             scores[24] = -(_costs[164] + each_workgroup_13 * load_4 + rounds_3 * each_round_13 + reading_4) - (other_steps_1 + 0.0 * _costs[169])
@@ -489,16 +504,16 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                     reading_14 = _costs[106] * t_10
                     each_round_17 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
                     each_workgroup_17 = _costs[103] + 0.0 * _costs[110]
-                    scores[15] = -(_costs[72] + each_workgroup_14 * load + rounds * each_round_14 + reading_11) - (0.0 + 0.0 * _costs[77])
-                    scores[16] = -(_costs[82] + each_workgroup_15 * load_1 + rounds * each_round_15 + reading_12) - (0.0 + 0.0 * _costs[87])
+                    scores[15] = -(_costs[72] + each_workgroup_14 * load + rounds * each_round_14 + reading_11) * t_13 - (0.0 + 0.0 * _costs[77])
+                    scores[16] = -(_costs[82] + each_workgroup_15 * load_1 + rounds * each_round_15 + reading_12) * t_13 - (0.0 + 0.0 * _costs[87])
                     scores[17] = -(_costs[92] + each_workgroup_16 * load_1 + rounds_1 * each_round_16 + reading_13) - (0.0 + 0.0 * _costs[97])
                     scores[18] = -(_costs[102] + each_workgroup_17 * load_2 + rounds_1 * each_round_17 + reading_14) - (0.0 + 0.0 * _costs[107])
-    if t_16:
-        each_round_18 = (_costs[144] + 1.0 * _costs[148]) * load_3 + (_costs[145] + 1.0 * _costs[149]) * t_20
+    if t_17:
+        each_round_18 = (_costs[144] + 1.0 * _costs[148]) * load_3 + (_costs[145] + 1.0 * _costs[149]) * t_21
         each_workgroup_18 = _costs[143] + 1.0 * _costs[151]
-        scores[25] = -(_costs[142] + each_workgroup_18 * load_3 + rounds_2 * each_round_18 + reading_3) - (other_steps + 1.0 * _costs[147])
-    if t_21:
-        each_round_19 = (_costs[166] + 1.0 * _costs[170]) * load_4 + (_costs[167] + 1.0 * _costs[171]) * t_25
+        scores[25] = -(_costs[142] + each_workgroup_18 * load_3 + rounds_2 * each_round_18 + reading_3) * t_13 - (other_steps + 1.0 * _costs[147])
+    if t_22:
+        each_round_19 = (_costs[166] + 1.0 * _costs[170]) * load_4 + (_costs[167] + 1.0 * _costs[171]) * t_26
         each_workgroup_19 = _costs[165] + 1.0 * _costs[173]
         scores[26] = -(_costs[164] + each_workgroup_19 * load_4 + rounds_3 * each_round_19 + reading_4) - (other_steps_1 + 1.0 * _costs[169])
     if KH == 3:
@@ -506,273 +521,276 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             if max(e.stride + e.dilation) == 1:
                 if e.groups == 1:
                     if elements > 0:
-                        slowdown = 2 if e.device.kind != 'discrete' else 1
-                        t_30 = depth_1 * _O
-                        other_steps_3 = _costs[203] + t_30 * _costs[204] / multiprocessors
-                        elements_2 = t_9 + t_30
+                        t_31 = depth_1 * _O
+                        other_steps_3 = _costs[203] + t_31 * _costs[204] / multiprocessors
+                        spilling_1 = 4 if 160 > most_kept else 1
+                        elements_2 = t_9 + t_31
                         reading_15 = _costs[199] * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips_1 = N * strips_down * strips
-                        t_31 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_31
+                        t_32 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_32
                         load_8 = -(-tiles_5 // multiprocessors)
-                        t_32 = -(-load_8 // _costs[194])
+                        t_33 = -(-load_8 // _costs[194])
+                        t_34 = 1 * spilling_1
                         depth_2 = (_I + 15) // 16 * 16
-                        t_33 = depth_2 * _O
-                        other_steps_4 = _costs[215] + t_33 * _costs[216] / multiprocessors
-                        elements_3 = t_9 + t_33
+                        t_35 = depth_2 * _O
+                        other_steps_4 = _costs[215] + t_35 * _costs[216] / multiprocessors
+                        spilling_2 = 4 if 96 > most_kept else 1
+                        elements_3 = t_9 + t_35
                         reading_16 = _costs[211] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_31
+                        tiles_6 = (_O + 31) // 32 * t_32
                         load_9 = -(-tiles_6 // multiprocessors)
-                        t_34 = -(-load_9 // _costs[206])
-                        each_round_20 = (_costs[197] + 1.0 * _costs[201]) * load_8 + (_costs[198] + 1.0 * _costs[202]) * t_32
+                        t_36 = -(-load_9 // _costs[206])
+                        t_37 = 1 * spilling_2
+                        each_round_20 = (_costs[197] + 1.0 * _costs[201]) * load_8 + (_costs[198] + 1.0 * _costs[202]) * t_33
                         each_workgroup_20 = _costs[196] + 1.0 * _costs[205]
-                        each_round_21 = (_costs[209] + 1.0 * _costs[213]) * load_9 + (_costs[210] + 1.0 * _costs[214]) * t_34
+                        each_round_21 = (_costs[209] + 1.0 * _costs[213]) * load_9 + (_costs[210] + 1.0 * _costs[214]) * t_36
                         each_workgroup_21 = _costs[208] + 1.0 * _costs[217]
-                        scores[29] = -(_costs[195] + each_workgroup_20 * load_8 + rounds_8 * each_round_20 + reading_15) * slowdown - (other_steps_3 + 1.0 * _costs[200])
-                        scores[30] = -(_costs[207] + each_workgroup_21 * load_9 + rounds_9 * each_round_21 + reading_16) - (other_steps_4 + 1.0 * _costs[212])
+                        scores[29] = -(_costs[195] + each_workgroup_20 * load_8 + rounds_8 * each_round_20 + reading_15) * t_34 - (other_steps_3 + 1.0 * _costs[200])
+                        scores[30] = -(_costs[207] + each_workgroup_21 * load_9 + rounds_9 * each_round_21 + reading_16) * t_37 - (other_steps_4 + 1.0 * _costs[212])
                         if _O % 4 == 0:
-                            each_round_22 = (_costs[197] + 0.0 * _costs[201]) * load_8 + (_costs[198] + 0.0 * _costs[202]) * t_32
+                            each_round_22 = (_costs[197] + 0.0 * _costs[201]) * load_8 + (_costs[198] + 0.0 * _costs[202]) * t_33
                             each_workgroup_22 = _costs[196] + 0.0 * _costs[205]
-                            each_round_23 = (_costs[209] + 0.0 * _costs[213]) * load_9 + (_costs[210] + 0.0 * _costs[214]) * t_34
+                            each_round_23 = (_costs[209] + 0.0 * _costs[213]) * load_9 + (_costs[210] + 0.0 * _costs[214]) * t_36
                             each_workgroup_23 = _costs[208] + 0.0 * _costs[217]
-                            scores[27] = -(_costs[195] + each_workgroup_22 * load_8 + rounds_8 * each_round_22 + reading_15) * slowdown - (other_steps_3 + 0.0 * _costs[200])
-                            scores[28] = -(_costs[207] + each_workgroup_23 * load_9 + rounds_9 * each_round_23 + reading_16) - (other_steps_4 + 0.0 * _costs[212])
+                            scores[27] = -(_costs[195] + each_workgroup_22 * load_8 + rounds_8 * each_round_22 + reading_15) * t_34 - (other_steps_3 + 0.0 * _costs[200])
+                            scores[28] = -(_costs[207] + each_workgroup_23 * load_9 + rounds_9 * each_round_23 + reading_16) * t_37 - (other_steps_4 + 0.0 * _costs[212])
     if 'cooperative_matrix' in features:
         if t_8:
-            t_35 = _I % 8
-            t_36 = t_35 == 0
+            t_38 = _I % 8
+            t_39 = t_38 == 0
             subgroup_size = e.device.subgroup_size
-            t_37 = min_subgroup_size == subgroup_size
+            t_40 = min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_38 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            suitable = tuple([3 * i_ for i_ in t_38 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+            t_41 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            suitable = tuple([3 * i_ for i_ in t_41 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_39 = fragment_m > 0
-            t_40 = fragment_m >= 16
-            slowdown_1 = 1000 if e.on_cpu else 1
+            t_42 = fragment_m > 0
+            t_43 = fragment_m >= 16
+            slowdown = 1000 if e.on_cpu else 1
             depth_3 = t_2 * depth_1
             elements_4 = t_9 + depth_3 * _O
-            t_41 = elements_4 * megabytes
+            t_44 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
-            suitable_1 = tuple([3 * i_ for i_ in t_38 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable_1 = tuple([3 * i_ for i_ in t_41 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_42 = fragment_m_1 > 0
-            t_43 = fragment_m_1 >= 16
-            reading_17 = _costs[243] * t_41
+            t_45 = fragment_m_1 > 0
+            t_46 = fragment_m_1 >= 16
+            reading_17 = _costs[243] * t_44
             rounds_11 = (depth_3 + 63) // 64
-            t_44 = -(-load_1 // _costs[238])
-            suitable_2 = tuple([3 * i_ for i_ in t_38 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_47 = -(-load_1 // _costs[238])
+            suitable_2 = tuple([3 * i_ for i_ in t_41 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_45 = fragment_m_2 > 0
-            reading_18 = _costs[253] * t_41
-            t_46 = -(-load_1 // _costs[257])
-            suitable_3 = tuple([3 * i_ for i_ in t_38 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_48 = fragment_m_2 > 0
+            reading_18 = _costs[253] * t_44
+            t_49 = -(-load_1 // _costs[257])
+            suitable_3 = tuple([3 * i_ for i_ in t_41 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_47 = fragment_m_3 > 0
+            t_50 = fragment_m_3 > 0
             rounds_12 = (depth_3 + 127) // 128
-            t_48 = depth_3 > 32
-            t_49 = depth_3 // 64
-            t_50 = depth_3 > 64
-            t_51 = multiprocessors * _costs[279] // tiles_2
-            t_52 = depth_3 // 128
-            t_53 = t_52 if t_51 > t_52 else t_51
-            aim_3 = 256 if t_53 > 256 else t_53
+            t_51 = depth_3 > 32
+            t_52 = depth_3 // 64
+            t_53 = depth_3 > 64
+            t_54 = multiprocessors * _costs[279] // tiles_2
+            t_55 = depth_3 // 128
+            t_56 = t_55 if t_54 > t_55 else t_54
+            aim_3 = 256 if t_56 > 256 else t_56
             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 63) // 64 * 64
             splits_3 = -(-depth_3 // chunk_3)
             team_3 = 8 if splits_3 > 12 else 1
             other_steps_5 = _costs[288] * -(-splits_3 // team_3)
-            reading_19 = _costs[284] * t_41
+            reading_19 = _costs[284] * t_44
             rounds_13 = (chunk_3 + 63) // 64
             workgroups_4 = tiles_2 * splits_3
             load_10 = -(-workgroups_4 // multiprocessors)
-            t_54 = -(-load_10 // _costs[279])
-            if t_36 and t_1:
-                if t_37:
-                    suitable_4 = tuple([3 * i_ for i_ in t_38 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+            t_57 = -(-load_10 // _costs[279])
+            if t_39 and t_1:
+                if t_40:
+                    suitable_4 = tuple([3 * i_ for i_ in t_41 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    if t_39:
-                        if t_40:
-                            reading_20 = _costs[223] * t_41
+                    if t_42:
+                        if t_43:
+                            reading_20 = _costs[223] * t_44
                             each_round_24 = (_costs[221] + 0.0 * _costs[225]) * load + (_costs[222] + 0.0 * _costs[226]) * -(-load // _costs[218])
                             each_workgroup_24 = _costs[220] + 0.0 * _costs[227]
-                            scores[31] = -(_costs[219] + each_workgroup_24 * load + rounds_10 * each_round_24 + reading_20) * slowdown_1 - (0.0 + 0.0 * _costs[224])
+                            scores[31] = -(_costs[219] + each_workgroup_24 * load + rounds_10 * each_round_24 + reading_20) * slowdown - (0.0 + 0.0 * _costs[224])
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_21 = _costs[233] * t_41
+                            reading_21 = _costs[233] * t_44
                             tiles_7 = t_3 * t_11 * batches
                             load_11 = -(-tiles_7 // multiprocessors)
                             each_round_25 = (_costs[231] + 0.0 * _costs[235]) * load_11 + (_costs[232] + 0.0 * _costs[236]) * -(-load_11 // _costs[228])
                             each_workgroup_25 = _costs[230] + 0.0 * _costs[237]
-                            scores[32] = -(_costs[229] + each_workgroup_25 * load_11 + rounds_10 * each_round_25 + reading_21) * slowdown_1 - (0.0 + 0.0 * _costs[234])
-                    if t_42:
-                        if t_43:
-                            each_round_26 = (_costs[241] + 0.0 * _costs[245]) * load_1 + (_costs[242] + 0.0 * _costs[246]) * t_44
-                            each_workgroup_26 = _costs[240] + 0.0 * _costs[247]
-                            scores[33] = -(_costs[239] + each_workgroup_26 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown_1 - (0.0 + 0.0 * _costs[244])
+                            scores[32] = -(_costs[229] + each_workgroup_25 * load_11 + rounds_10 * each_round_25 + reading_21) * slowdown - (0.0 + 0.0 * _costs[234])
                     if t_45:
-                        each_round_27 = (_costs[248] + 0.0 * _costs[250]) * load_1 + (_costs[252] + 0.0 * _costs[256]) * t_46
+                        if t_46:
+                            each_round_26 = (_costs[241] + 0.0 * _costs[245]) * load_1 + (_costs[242] + 0.0 * _costs[246]) * t_47
+                            each_workgroup_26 = _costs[240] + 0.0 * _costs[247]
+                            scores[33] = -(_costs[239] + each_workgroup_26 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - (0.0 + 0.0 * _costs[244])
+                    if t_48:
+                        each_round_27 = (_costs[248] + 0.0 * _costs[250]) * load_1 + (_costs[252] + 0.0 * _costs[256]) * t_49
                         each_workgroup_27 = _costs[249] + 0.0 * _costs[255]
-                        scores[34] = -(_costs[251] + each_workgroup_27 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown_1 - (0.0 + 0.0 * _costs[254])
-                    if t_47:
-                        reading_22 = _costs[263] * t_41
+                        scores[34] = -(_costs[251] + each_workgroup_27 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - (0.0 + 0.0 * _costs[254])
+                    if t_50:
+                        reading_22 = _costs[263] * t_44
                         each_round_28 = (_costs[261] + 0.0 * _costs[265]) * load_2 + (_costs[262] + 0.0 * _costs[266]) * -(-load_2 // _costs[258])
                         each_workgroup_28 = _costs[260] + 0.0 * _costs[267]
-                        scores[35] = -(_costs[259] + each_workgroup_28 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown_1 - (0.0 + 0.0 * _costs[264])
-                if t_48:
-                    if t_37:
-                        if t_39:
-                            if t_40:
-                                t_55 = multiprocessors * _costs[268] // tiles_1
-                                t_56 = t_49 if t_55 > t_49 else t_55
-                                aim_4 = 256 if t_56 > 256 else t_56
+                        scores[35] = -(_costs[259] + each_workgroup_28 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - (0.0 + 0.0 * _costs[264])
+                if t_51:
+                    if t_40:
+                        if t_42:
+                            if t_43:
+                                t_58 = multiprocessors * _costs[268] // tiles_1
+                                t_59 = t_52 if t_58 > t_52 else t_58
+                                aim_4 = 256 if t_59 > 256 else t_59
                                 chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 31) // 32 * 32
                                 splits_4 = -(-depth_3 // chunk_4)
                                 team_4 = 8 if splits_4 > 12 else 1
                                 other_steps_6 = _costs[277] * -(-splits_4 // team_4)
-                                reading_23 = _costs[273] * t_41
+                                reading_23 = _costs[273] * t_44
                                 rounds_14 = (chunk_4 + 31) // 32
                                 workgroups_5 = tiles_1 * splits_4
                                 load_12 = -(-workgroups_5 // multiprocessors)
                                 each_round_29 = (_costs[271] + 0.0 * _costs[275]) * load_12 + (_costs[272] + 0.0 * _costs[276]) * -(-load_12 // _costs[268])
                                 each_workgroup_29 = _costs[270] + 0.0 * _costs[278]
-                                scores[38] = -(_costs[269] + each_workgroup_29 * load_12 + rounds_14 * each_round_29 + reading_23) * slowdown_1 - (other_steps_6 + 0.0 * _costs[274])
-                if t_50:
-                    if t_37:
-                        if t_42:
-                            if t_43:
-                                each_round_30 = (_costs[282] + 0.0 * _costs[286]) * load_10 + (_costs[283] + 0.0 * _costs[287]) * t_54
+                                scores[38] = -(_costs[269] + each_workgroup_29 * load_12 + rounds_14 * each_round_29 + reading_23) * slowdown - (other_steps_6 + 0.0 * _costs[274])
+                if t_53:
+                    if t_40:
+                        if t_45:
+                            if t_46:
+                                each_round_30 = (_costs[282] + 0.0 * _costs[286]) * load_10 + (_costs[283] + 0.0 * _costs[287]) * t_57
                                 each_workgroup_30 = _costs[281] + 0.0 * _costs[289]
-                                scores[39] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown_1 - (other_steps_5 + 0.0 * _costs[285])
-            if t_37:
-                if t_42:
-                    if t_43:
-                        each_round_31 = (_costs[241] + 1.0 * _costs[245]) * load_1 + (_costs[242] + 1.0 * _costs[246]) * t_44
-                        each_workgroup_31 = _costs[240] + 1.0 * _costs[247]
-                        scores[36] = -(_costs[239] + each_workgroup_31 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown_1 - (0.0 + 1.0 * _costs[244])
+                                scores[39] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown - (other_steps_5 + 0.0 * _costs[285])
+            if t_40:
                 if t_45:
-                    each_round_32 = (_costs[248] + 1.0 * _costs[250]) * load_1 + (_costs[252] + 1.0 * _costs[256]) * t_46
+                    if t_46:
+                        each_round_31 = (_costs[241] + 1.0 * _costs[245]) * load_1 + (_costs[242] + 1.0 * _costs[246]) * t_47
+                        each_workgroup_31 = _costs[240] + 1.0 * _costs[247]
+                        scores[36] = -(_costs[239] + each_workgroup_31 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - (0.0 + 1.0 * _costs[244])
+                if t_48:
+                    each_round_32 = (_costs[248] + 1.0 * _costs[250]) * load_1 + (_costs[252] + 1.0 * _costs[256]) * t_49
                     each_workgroup_32 = _costs[249] + 1.0 * _costs[255]
-                    scores[37] = -(_costs[251] + each_workgroup_32 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown_1 - (0.0 + 1.0 * _costs[254])
-            if t_50:
-                if t_37:
-                    if t_42:
-                        if t_43:
-                            each_round_33 = (_costs[282] + 1.0 * _costs[286]) * load_10 + (_costs[283] + 1.0 * _costs[287]) * t_54
+                    scores[37] = -(_costs[251] + each_workgroup_32 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - (0.0 + 1.0 * _costs[254])
+            if t_53:
+                if t_40:
+                    if t_45:
+                        if t_46:
+                            each_round_33 = (_costs[282] + 1.0 * _costs[286]) * load_10 + (_costs[283] + 1.0 * _costs[287]) * t_57
                             each_workgroup_33 = _costs[281] + 1.0 * _costs[289]
-                            scores[40] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown_1 - (other_steps_5 + 1.0 * _costs[285])
-            if t_36:
-                t_57 = e.device.vendor == 'nvidia'
-                t_58 = 'cooperative_matrix2' in features
-                t_59 = subgroup_size == 32
-                t_60 = t_41 - 0.2
-                t_61 = 0.0 if t_60 < 0.0 else t_60
-                reading_24 = _costs[297] * t_41 + _costs[291] * t_61 + _costs[290] * 0.0
-                t_62 = -(-load // _costs[301])
-                reading_25 = _costs[309] * t_41 + _costs[303] * t_61 + _costs[302] * 0.0
-                t_63 = -(-load_1 // _costs[313])
+                            scores[40] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown - (other_steps_5 + 1.0 * _costs[285])
+            if t_39:
+                t_60 = vendor == 'nvidia'
+                t_61 = 'cooperative_matrix2' in features
+                t_62 = subgroup_size == 32
+                t_63 = t_44 - 0.2
+                t_64 = 0.0 if t_63 < 0.0 else t_63
+                reading_24 = _costs[297] * t_44 + _costs[291] * t_64 + _costs[290] * 0.0
+                t_65 = -(-load // _costs[301])
+                reading_25 = _costs[309] * t_44 + _costs[303] * t_64 + _costs[302] * 0.0
+                t_66 = -(-load_1 // _costs[313])
                 if t_1:
-                    if t_57:
-                        if t_58:
-                            if t_59:
-                                each_round_34 = (_costs[292] + 0.0 * _costs[294]) * load + (_costs[296] + 0.0 * _costs[300]) * t_62
+                    if t_60:
+                        if t_61:
+                            if t_62:
+                                each_round_34 = (_costs[292] + 0.0 * _costs[294]) * load + (_costs[296] + 0.0 * _costs[300]) * t_65
                                 each_workgroup_34 = _costs[293] + 0.0 * _costs[299]
-                                each_round_35 = (_costs[304] + 0.0 * _costs[306]) * load_1 + (_costs[308] + 0.0 * _costs[312]) * t_63
+                                each_round_35 = (_costs[304] + 0.0 * _costs[306]) * load_1 + (_costs[308] + 0.0 * _costs[312]) * t_66
                                 each_workgroup_35 = _costs[305] + 0.0 * _costs[311]
                                 scores[41] = -(_costs[295] + each_workgroup_34 * load + rounds_11 * each_round_34 + reading_24) - (0.0 + 0.0 * _costs[298])
                                 scores[42] = -(_costs[307] + each_workgroup_35 * load_1 + rounds_12 * each_round_35 + reading_25) - (0.0 + 0.0 * _costs[310])
-                if t_57:
-                    if t_58:
-                        if t_59:
-                            each_round_36 = (_costs[292] + 1.0 * _costs[294]) * load + (_costs[296] + 1.0 * _costs[300]) * t_62
+                if t_60:
+                    if t_61:
+                        if t_62:
+                            each_round_36 = (_costs[292] + 1.0 * _costs[294]) * load + (_costs[296] + 1.0 * _costs[300]) * t_65
                             each_workgroup_36 = _costs[293] + 1.0 * _costs[299]
-                            each_round_37 = (_costs[304] + 1.0 * _costs[306]) * load_1 + (_costs[308] + 1.0 * _costs[312]) * t_63
+                            each_round_37 = (_costs[304] + 1.0 * _costs[306]) * load_1 + (_costs[308] + 1.0 * _costs[312]) * t_66
                             each_workgroup_37 = _costs[305] + 1.0 * _costs[311]
                             scores[43] = -(_costs[295] + each_workgroup_36 * load + rounds_11 * each_round_36 + reading_24) - (0.0 + 1.0 * _costs[298])
                             scores[44] = -(_costs[307] + each_workgroup_37 * load_1 + rounds_12 * each_round_37 + reading_25) - (0.0 + 1.0 * _costs[310])
-            if t_35 != 0:
-                reading_26 = _costs[319] * t_41
-                t_64 = -(-load // _costs[314])
-                reading_27 = _costs[329] * t_41
-                t_65 = -(-load_1 // _costs[324])
-                reading_28 = _costs[339] * t_41
-                t_66 = -(-load_2 // _costs[334])
+            if t_38 != 0:
+                reading_26 = _costs[319] * t_44
+                t_67 = -(-load // _costs[314])
+                reading_27 = _costs[329] * t_44
+                t_68 = -(-load_1 // _costs[324])
+                reading_28 = _costs[339] * t_44
+                t_69 = -(-load_2 // _costs[334])
                 if t_1:
-                    if t_37:
-                        if t_39:
-                            if t_40:
-                                each_round_38 = (_costs[317] + 0.0 * _costs[321]) * load + (_costs[318] + 0.0 * _costs[322]) * t_64
-                                each_workgroup_38 = _costs[316] + 0.0 * _costs[323]
-                                scores[45] = -(_costs[315] + each_workgroup_38 * load + rounds_10 * each_round_38 + reading_26) * slowdown_1 - (0.0 + 0.0 * _costs[320])
+                    if t_40:
                         if t_42:
                             if t_43:
-                                each_round_39 = (_costs[327] + 0.0 * _costs[331]) * load_1 + (_costs[328] + 0.0 * _costs[332]) * t_65
+                                each_round_38 = (_costs[317] + 0.0 * _costs[321]) * load + (_costs[318] + 0.0 * _costs[322]) * t_67
+                                each_workgroup_38 = _costs[316] + 0.0 * _costs[323]
+                                scores[45] = -(_costs[315] + each_workgroup_38 * load + rounds_10 * each_round_38 + reading_26) * slowdown - (0.0 + 0.0 * _costs[320])
+                        if t_45:
+                            if t_46:
+                                each_round_39 = (_costs[327] + 0.0 * _costs[331]) * load_1 + (_costs[328] + 0.0 * _costs[332]) * t_68
                                 each_workgroup_39 = _costs[326] + 0.0 * _costs[333]
-                                scores[46] = -(_costs[325] + each_workgroup_39 * load_1 + rounds_11 * each_round_39 + reading_27) * slowdown_1 - (0.0 + 0.0 * _costs[330])
-                        if t_47:
-                            each_round_40 = (_costs[337] + 0.0 * _costs[341]) * load_2 + (_costs[338] + 0.0 * _costs[342]) * t_66
+                                scores[46] = -(_costs[325] + each_workgroup_39 * load_1 + rounds_11 * each_round_39 + reading_27) * slowdown - (0.0 + 0.0 * _costs[330])
+                        if t_50:
+                            each_round_40 = (_costs[337] + 0.0 * _costs[341]) * load_2 + (_costs[338] + 0.0 * _costs[342]) * t_69
                             each_workgroup_40 = _costs[336] + 0.0 * _costs[343]
-                            scores[47] = -(_costs[335] + each_workgroup_40 * load_2 + rounds_12 * each_round_40 + reading_28) * slowdown_1 - (0.0 + 0.0 * _costs[340])
-                if t_37:
-                    if t_39:
-                        if t_40:
-                            each_round_41 = (_costs[317] + 1.0 * _costs[321]) * load + (_costs[318] + 1.0 * _costs[322]) * t_64
-                            each_workgroup_41 = _costs[316] + 1.0 * _costs[323]
-                            scores[48] = -(_costs[315] + each_workgroup_41 * load + rounds_10 * each_round_41 + reading_26) * slowdown_1 - (0.0 + 1.0 * _costs[320])
+                            scores[47] = -(_costs[335] + each_workgroup_40 * load_2 + rounds_12 * each_round_40 + reading_28) * slowdown - (0.0 + 0.0 * _costs[340])
+                if t_40:
                     if t_42:
                         if t_43:
-                            each_round_42 = (_costs[327] + 1.0 * _costs[331]) * load_1 + (_costs[328] + 1.0 * _costs[332]) * t_65
+                            each_round_41 = (_costs[317] + 1.0 * _costs[321]) * load + (_costs[318] + 1.0 * _costs[322]) * t_67
+                            each_workgroup_41 = _costs[316] + 1.0 * _costs[323]
+                            scores[48] = -(_costs[315] + each_workgroup_41 * load + rounds_10 * each_round_41 + reading_26) * slowdown - (0.0 + 1.0 * _costs[320])
+                    if t_45:
+                        if t_46:
+                            each_round_42 = (_costs[327] + 1.0 * _costs[331]) * load_1 + (_costs[328] + 1.0 * _costs[332]) * t_68
                             each_workgroup_42 = _costs[326] + 1.0 * _costs[333]
-                            scores[49] = -(_costs[325] + each_workgroup_42 * load_1 + rounds_11 * each_round_42 + reading_27) * slowdown_1 - (0.0 + 1.0 * _costs[330])
-                    if t_47:
-                        each_round_43 = (_costs[337] + 1.0 * _costs[341]) * load_2 + (_costs[338] + 1.0 * _costs[342]) * t_66
+                            scores[49] = -(_costs[325] + each_workgroup_42 * load_1 + rounds_11 * each_round_42 + reading_27) * slowdown - (0.0 + 1.0 * _costs[330])
+                    if t_50:
+                        each_round_43 = (_costs[337] + 1.0 * _costs[341]) * load_2 + (_costs[338] + 1.0 * _costs[342]) * t_69
                         each_workgroup_43 = _costs[336] + 1.0 * _costs[343]
-                        scores[50] = -(_costs[335] + each_workgroup_43 * load_2 + rounds_12 * each_round_43 + reading_28) * slowdown_1 - (0.0 + 1.0 * _costs[340])
-                if t_48:
-                    if t_37:
-                        if t_39:
-                            if t_40:
-                                t_67 = multiprocessors * _costs[344] // tiles_1
-                                t_68 = t_49 if t_67 > t_49 else t_67
-                                aim_5 = 256 if t_68 > 256 else t_68
+                        scores[50] = -(_costs[335] + each_workgroup_43 * load_2 + rounds_12 * each_round_43 + reading_28) * slowdown - (0.0 + 1.0 * _costs[340])
+                if t_51:
+                    if t_40:
+                        if t_42:
+                            if t_43:
+                                t_70 = multiprocessors * _costs[344] // tiles_1
+                                t_71 = t_52 if t_70 > t_52 else t_70
+                                aim_5 = 256 if t_71 > 256 else t_71
                                 chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                 splits_5 = -(-depth_3 // chunk_5)
                                 team_5 = 8 if splits_5 > 12 else 1
                                 other_steps_7 = _costs[353] * -(-splits_5 // team_5)
-                                reading_29 = _costs[349] * t_41
+                                reading_29 = _costs[349] * t_44
                                 rounds_15 = (chunk_5 + 31) // 32
                                 workgroups_6 = tiles_1 * splits_5
                                 load_13 = -(-workgroups_6 // multiprocessors)
                                 each_round_44 = (_costs[347] + 1.0 * _costs[351]) * load_13 + (_costs[348] + 1.0 * _costs[352]) * -(-load_13 // _costs[344])
                                 each_workgroup_44 = _costs[346] + 1.0 * _costs[354]
-                                scores[51] = -(_costs[345] + each_workgroup_44 * load_13 + rounds_15 * each_round_44 + reading_29) * slowdown_1 - (other_steps_7 + 1.0 * _costs[350])
-                if t_50:
-                    if t_37:
-                        if t_42:
-                            if t_43:
-                                t_69 = multiprocessors * _costs[355] // tiles_2
-                                t_70 = t_52 if t_69 > t_52 else t_69
-                                aim_6 = 256 if t_70 > 256 else t_70
+                                scores[51] = -(_costs[345] + each_workgroup_44 * load_13 + rounds_15 * each_round_44 + reading_29) * slowdown - (other_steps_7 + 1.0 * _costs[350])
+                if t_53:
+                    if t_40:
+                        if t_45:
+                            if t_46:
+                                t_72 = multiprocessors * _costs[355] // tiles_2
+                                t_73 = t_55 if t_72 > t_55 else t_72
+                                aim_6 = 256 if t_73 > 256 else t_73
                                 chunk_6 = (-(-depth_3 // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth_3 // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_8 = _costs[364] * -(-splits_6 // team_6)
-                                reading_30 = _costs[360] * t_41
+                                reading_30 = _costs[360] * t_44
                                 rounds_16 = (chunk_6 + 63) // 64
                                 workgroups_7 = tiles_2 * splits_6
                                 load_14 = -(-workgroups_7 // multiprocessors)
                                 each_round_45 = (_costs[358] + 1.0 * _costs[362]) * load_14 + (_costs[359] + 1.0 * _costs[363]) * -(-load_14 // _costs[355])
                                 each_workgroup_45 = _costs[357] + 1.0 * _costs[365]
-                                scores[52] = -(_costs[356] + each_workgroup_45 * load_14 + rounds_16 * each_round_45 + reading_30) * slowdown_1 - (other_steps_8 + 1.0 * _costs[361])
+                                scores[52] = -(_costs[356] + each_workgroup_45 * load_14 + rounds_16 * each_round_45 + reading_30) * slowdown - (other_steps_8 + 1.0 * _costs[361])
     return scores
 
 
@@ -785,6 +803,9 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
     _O = e.O
     C = e.C
     columns = e.columns
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
     depth = t * channels
@@ -796,6 +817,7 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
+    t_2 = 1 * spilling
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -810,21 +832,21 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
         reading_1 = _costs[66] * t_1
         each_round_1 = (_costs[64] + 1.0 * _costs[68]) * load_1 + (_costs[65] + 1.0 * _costs[69]) * -(-load_1 // _costs[61])
         each_workgroup_1 = _costs[63] + 1.0 * _costs[70]
-        scores[2] = -(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[47])
+        scores[2] = -(_costs[42] + each_workgroup * load + rounds * each_round + reading) * t_2 - (0.0 + 1.0 * _costs[47])
         scores[3] = -(_costs[62] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[67])
     if t == 1:
         if max(e.padding) == 0:
-            t_2 = _I % 4 == 0
-            if t_2:
-                t_3 = columns % 4 == 0
-                if t_3:
+            t_3 = _I % 4 == 0
+            if t_3:
+                t_4 = columns % 4 == 0
+                if t_4:
                     reading_2 = _costs[86] * t_1
                     each_round_2 = (_costs[84] + 1.0 * _costs[88]) * load + (_costs[85] + 1.0 * _costs[89]) * -(-load // _costs[81])
                     each_workgroup_2 = _costs[83] + 1.0 * _costs[90]
                     reading_3 = _costs[106] * t_1
                     each_round_3 = (_costs[104] + 1.0 * _costs[108]) * load_1 + (_costs[105] + 1.0 * _costs[109]) * -(-load_1 // _costs[101])
                     each_workgroup_3 = _costs[103] + 1.0 * _costs[110]
-                    scores[4] = -(_costs[82] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[87])
+                    scores[4] = -(_costs[82] + each_workgroup_2 * load + rounds * each_round_2 + reading_2) * t_2 - (0.0 + 1.0 * _costs[87])
                     scores[5] = -(_costs[102] + each_workgroup_3 * load_1 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[107])
     return scores
 
@@ -912,6 +934,9 @@ def _im2col_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -923,10 +948,13 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[24] + 0.0 * _costs[28]) * load + (_costs[25] + 0.0 * _costs[29]) * -(-load // _costs[21])
     each_workgroup = _costs[23] + 0.0 * _costs[30]
-    return float(-(_costs[22] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[27]))
+    return float(-(_costs[22] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[27]))
 
 
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -938,10 +966,13 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * -(-load // _costs[31])
     each_workgroup = _costs[33] + 0.0 * _costs[40]
-    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[37]))
+    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[37]))
 
 
 def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -953,7 +984,7 @@ def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[44] + 0.0 * _costs[48]) * load + (_costs[45] + 0.0 * _costs[49]) * -(-load // _costs[41])
     each_workgroup = _costs[43] + 0.0 * _costs[50]
-    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[47]))
+    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[47]))
 
 
 def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -987,6 +1018,9 @@ def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -998,10 +1032,13 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * -(-load // _costs[31])
     each_workgroup = _costs[33] + 1.0 * _costs[40]
-    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[37]))
+    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[37]))
 
 
 def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1013,7 +1050,7 @@ def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[44] + 1.0 * _costs[48]) * load + (_costs[45] + 1.0 * _costs[49]) * -(-load // _costs[41])
     each_workgroup = _costs[43] + 1.0 * _costs[50]
-    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[47]))
+    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[47]))
 
 
 def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -1032,6 +1069,9 @@ def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1043,10 +1083,13 @@ def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * -(-load // _costs[31])
     each_workgroup = _costs[33] + 0.0 * _costs[40]
-    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[37]))
+    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[37]))
 
 
 def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1058,7 +1101,7 @@ def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[44] + 0.0 * _costs[48]) * load + (_costs[45] + 0.0 * _costs[49]) * -(-load // _costs[41])
     each_workgroup = _costs[43] + 0.0 * _costs[50]
-    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[47]))
+    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[47]))
 
 
 def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
@@ -1092,6 +1135,9 @@ def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1103,10 +1149,13 @@ def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * -(-load // _costs[31])
     each_workgroup = _costs[33] + 1.0 * _costs[40]
-    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[37]))
+    return float(-(_costs[32] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[37]))
 
 
 def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1118,7 +1167,7 @@ def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[44] + 1.0 * _costs[48]) * load + (_costs[45] + 1.0 * _costs[49]) * -(-load // _costs[41])
     each_workgroup = _costs[43] + 1.0 * _costs[50]
-    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[47]))
+    return float(-(_costs[42] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[47]))
 
 
 def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
@@ -1137,6 +1186,9 @@ def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _pointwise_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1148,10 +1200,13 @@ def _pointwise_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
     each_workgroup = _costs[73] + 0.0 * _costs[80]
-    return float(-(_costs[72] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[77]))
+    return float(-(_costs[72] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[77]))
 
 
 def _pointwise_score_2(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1163,7 +1218,7 @@ def _pointwise_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[84] + 0.0 * _costs[88]) * load + (_costs[85] + 0.0 * _costs[89]) * -(-load // _costs[81])
     each_workgroup = _costs[83] + 0.0 * _costs[90]
-    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[87]))
+    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[87]))
 
 
 def _pointwise_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1197,6 +1252,9 @@ def _pointwise_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _pointwise_score_5(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1208,7 +1266,7 @@ def _pointwise_score_5(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[84] + 1.0 * _costs[88]) * load + (_costs[85] + 1.0 * _costs[89]) * -(-load // _costs[81])
     each_workgroup = _costs[83] + 1.0 * _costs[90]
-    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[87]))
+    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[87]))
 
 
 def _pointwise_score_6(_costs: r.Costs, e: r.Env) -> float:
@@ -1227,6 +1285,9 @@ def _pointwise_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _pointwise_score_7(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1238,10 +1299,13 @@ def _pointwise_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
     each_workgroup = _costs[73] + 0.0 * _costs[80]
-    return float(-(_costs[72] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[77]))
+    return float(-(_costs[72] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[77]))
 
 
 def _pointwise_score_8(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1253,7 +1317,7 @@ def _pointwise_score_8(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[84] + 0.0 * _costs[88]) * load + (_costs[85] + 0.0 * _costs[89]) * -(-load // _costs[81])
     each_workgroup = _costs[83] + 0.0 * _costs[90]
-    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[87]))
+    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[87]))
 
 
 def _pointwise_score_9(_costs: r.Costs, e: r.Env) -> float:
@@ -1287,6 +1351,9 @@ def _pointwise_score_10(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _pointwise_score_11(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1298,7 +1365,7 @@ def _pointwise_score_11(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[84] + 1.0 * _costs[88]) * load + (_costs[85] + 1.0 * _costs[89]) * -(-load // _costs[81])
     each_workgroup = _costs[83] + 1.0 * _costs[90]
-    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[87]))
+    return float(-(_costs[82] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[87]))
 
 
 def _pointwise_score_12(_costs: r.Costs, e: r.Env) -> float:
@@ -1464,6 +1531,9 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = _costs[146] * (elements * megabytes)
@@ -1472,7 +1542,7 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[144] + 0.0 * _costs[148]) * load + (_costs[145] + 0.0 * _costs[149]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 0.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[147]))
 
 
 def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1536,6 +1606,9 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = _costs[146] * (elements * megabytes)
@@ -1544,7 +1617,7 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[144] + 1.0 * _costs[148]) * load + (_costs[145] + 1.0 * _costs[149]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 1.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[147]))
 
 
 def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1584,6 +1657,9 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[146] * (elements * megabytes)
@@ -1592,7 +1668,7 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[144] + 0.0 * _costs[148]) * load + (_costs[145] + 0.0 * _costs[149]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 0.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[147]))
 
 
 def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1656,6 +1732,9 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[146] * (elements * megabytes)
@@ -1664,7 +1743,7 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[144] + 1.0 * _costs[148]) * load + (_costs[145] + 1.0 * _costs[149]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 1.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[147]))
 
 
 def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -1692,7 +1771,9 @@ def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 2 if e.device.kind != 'discrete' else 1
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
     _O = e.O
@@ -1708,10 +1789,13 @@ def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[177] + 0.0 * _costs[181]) * load + (_costs[178] + 0.0 * _costs[182]) * -(-load // _costs[174])
     each_workgroup = _costs[176] + 0.0 * _costs[183]
-    return float(-(_costs[175] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[180]))
+    return float(-(_costs[175] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[180]))
 
 
 def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
     _O = e.O
@@ -1727,11 +1811,13 @@ def _winograd_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[187] + 0.0 * _costs[191]) * load + (_costs[188] + 0.0 * _costs[192]) * -(-load // _costs[184])
     each_workgroup = _costs[186] + 0.0 * _costs[193]
-    return float(-(_costs[185] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[190]))
+    return float(-(_costs[185] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[190]))
 
 
 def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 2 if e.device.kind != 'discrete' else 1
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
     _O = e.O
@@ -1747,10 +1833,13 @@ def _winograd_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[177] + 1.0 * _costs[181]) * load + (_costs[178] + 1.0 * _costs[182]) * -(-load // _costs[174])
     each_workgroup = _costs[176] + 1.0 * _costs[183]
-    return float(-(_costs[175] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[180]))
+    return float(-(_costs[175] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[180]))
 
 
 def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
     _O = e.O
@@ -1766,16 +1855,18 @@ def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[187] + 1.0 * _costs[191]) * load + (_costs[188] + 1.0 * _costs[192]) * -(-load // _costs[184])
     each_workgroup = _costs[186] + 1.0 * _costs[193]
-    return float(-(_costs[185] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[190]))
+    return float(-(_costs[185] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[190]))
 
 
 def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 2 if e.device.kind != 'discrete' else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = _costs[203] + t * _costs[204] / multiprocessors
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -1788,7 +1879,7 @@ def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[197] + 0.0 * _costs[201]) * load + (_costs[198] + 0.0 * _costs[202]) * -(-load // _costs[194])
     each_workgroup = _costs[196] + 0.0 * _costs[205]
-    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[200]))
+    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[200]))
 
 
 def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1797,6 +1888,9 @@ def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = _costs[215] + t * _costs[216] / multiprocessors
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -1809,16 +1903,18 @@ def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[209] + 0.0 * _costs[213]) * load + (_costs[210] + 0.0 * _costs[214]) * -(-load // _costs[206])
     each_workgroup = _costs[208] + 0.0 * _costs[217]
-    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[212]))
+    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[212]))
 
 
 def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 2 if e.device.kind != 'discrete' else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = _costs[203] + t * _costs[204] / multiprocessors
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -1831,7 +1927,7 @@ def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[197] + 1.0 * _costs[201]) * load + (_costs[198] + 1.0 * _costs[202]) * -(-load // _costs[194])
     each_workgroup = _costs[196] + 1.0 * _costs[205]
-    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[200]))
+    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[200]))
 
 
 def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -1840,6 +1936,9 @@ def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = _costs[215] + t * _costs[216] / multiprocessors
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -1852,7 +1951,7 @@ def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[209] + 1.0 * _costs[213]) * load + (_costs[210] + 1.0 * _costs[214]) * -(-load // _costs[206])
     each_workgroup = _costs[208] + 1.0 * _costs[217]
-    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[212]))
+    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[212]))
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1968,7 +2067,6 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -1981,6 +2079,7 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[277] * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[273] * (elements * megabytes)
@@ -1993,7 +2092,6 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2006,6 +2104,7 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[288] * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[284] * (elements * megabytes)
@@ -2018,7 +2117,6 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2031,6 +2129,7 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[288] * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[284] * (elements * megabytes)
@@ -2207,7 +2306,6 @@ def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -2220,6 +2318,7 @@ def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[353] * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[349] * (elements * megabytes)
@@ -2232,7 +2331,6 @@ def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2245,6 +2343,7 @@ def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[364] * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[360] * (elements * megabytes)
@@ -2655,36 +2754,36 @@ MODEL = r.CostModel(
         'conv2d_im2col_f16_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_3, entry='im2col.memory', key='ab7d4b84894a8f55'),
         'conv2d_im2col_f16_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_3, entry='im2col.shuffle', key='04a9214de83a3eea'),
         'conv2d_im2col_f16_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_3, entry='im2col.shuffle', key='d2c96051a86722db'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='186b037341d84022'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='27d9a419dc4bf241'),
-        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='911b7c3026c57d90'),
+        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='b45dab83e6c41422'),
+        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='ebfc2efac8908bcf'),
+        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='3388cc19a9442c74'),
         'conv2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='f7633c4d93034661'),
         'conv2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='8a98b33516beba6f'),
-        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='6b5e6315332179a1'),
-        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='c7d3d06085a33df2'),
+        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='a8c45da224e1c949'),
+        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='fc2f53ba815064cb'),
         'conv2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.32x32x32', key='51181d6ba0b09668'),
-        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='1f68bd4ec216603a'),
+        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='11fcc79129d88895'),
         'conv2d_tiled_f32_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='7c628ec6d6ca4a89'),
-        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='d3c4804eaf8b41fd'),
-        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='e2b44312e10e8dbe'),
+        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='640d73ae0d924d1a'),
+        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='58d62a97f6e5b43f'),
         'conv2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x32', key='1dce2951cfaac9b8'),
         'conv2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.32x32x32', key='deffbe41fb61de51'),
-        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='32557bc05161f235'),
-        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='efa452116a20c0ce'),
+        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='8e8f37c2633114b3'),
+        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='8065f10a03acdcdd'),
         'conv2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.32x32x32', key='7de621cfa75d665e'),
-        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='c93fefc2c750e216'),
+        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='dcc19a35b08e8f4e'),
         'conv2d_tiled_f16_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.32x32x32', key='1899e19fac422836'),
-        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='72269a72018739e6'),
-        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='e96ddc6330b43971'),
+        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='c1eed55bbeb19056'),
+        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='f74b39e61e6d375c'),
         'conv2d_pointwise_f32_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_3, scores=_scores_1, entry='pointwise.64x64x32', key='321b4248fd071bbc'),
         'conv2d_pointwise_f32_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_4, scores=_scores_1, entry='pointwise.32x32x32', key='16fef94d640ddff8'),
-        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='78eebd77b684654a'),
+        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='121e7626936e8fa4'),
         'conv2d_pointwise_f32_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_6, scores=_scores_2, entry='pointwise.32x32x32', key='c92a1b706b368db6'),
-        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='c08a48a723caa0cf'),
-        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='145e584e54972a7f'),
+        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='5bea8714fb0f60a3'),
+        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='6eef20b9d6b9232d'),
         'conv2d_pointwise_f16_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_9, scores=_scores_3, entry='pointwise.64x64x32', key='f3cc741235ba3ccb'),
         'conv2d_pointwise_f16_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_10, scores=_scores_3, entry='pointwise.32x32x32', key='0f0831ce767bfa60'),
-        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='234abb11a9b60e5a'),
+        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='5c252082310a4440'),
         'conv2d_pointwise_f16_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_12, scores=_scores_4, entry='pointwise.32x32x32', key='592a58b178ac869a'),
         'conv2d_sliced_f32_channels_last_vector_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='bbe25313562a7935'),
         'conv2d_sliced_f32_channels_last_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='082935551ac45abe'),
@@ -2695,46 +2794,46 @@ MODEL = r.CostModel(
         'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='9824bb746f36eb73'),
         'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='db132d1ab591cc5b'),
         'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='29a6b0267a5aac88'),
-        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='2c688bff11b012c1', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='0d9a9d3e73a0cf99', fixed=('resident',)),
         'conv2d_split_f32_channels_last_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='91ca5adbb83c9c7a', fixed=('resident',)),
         'conv2d_split_f32_channels_last_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='fd85ebd010e3dfe3', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='1e4c20741712a9f2', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='e289617a722a29f7', fixed=('resident',)),
         'conv2d_split_f32_channels_last_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='4583e867d4b33d0e', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='0a4f9a5021f6680e', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='b735cdb1bf8f267f', fixed=('resident',)),
         'conv2d_split_f16_channels_last_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='097d20cdf1fd35d5', fixed=('resident',)),
         'conv2d_split_f16_channels_last_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='2113f56963575f40', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='79f18c1147b2c140', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='f102f277ce6cbccf', fixed=('resident',)),
         'conv2d_split_f16_channels_last_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='a665317c895ed1a0', fixed=('resident',)),
-        'conv2d_winograd_f32_channels_last_vector_16x64x8': r.Estimate(_winograd_score_1, scores=_scores_1, entry='winograd.16x64x8', key='36c086884d058f64'),
-        'conv2d_winograd_f32_channels_last_vector_16x32x16': r.Estimate(_winograd_score_2, scores=_scores_1, entry='winograd.16x32x16', key='44d7f342c2489607'),
-        'conv2d_winograd_f32_channels_last_novector_16x64x8': r.Estimate(_winograd_score_3, scores=_scores_1, entry='winograd.16x64x8', key='abffe7cc1080d7a6'),
-        'conv2d_winograd_f32_channels_last_novector_16x32x16': r.Estimate(_winograd_score_4, scores=_scores_1, entry='winograd.16x32x16', key='df113ebf520252d3'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='04a4b5660e377680'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='e6c2d5fb33aa56c0'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='8000a5e6ab215e8a'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='694befa50be82e0b'),
-        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='c05ea000d0a30ff1'),
-        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='929930d7c5ff5925'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='c577f6f591cd3072'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='d055805716d2c5bc'),
-        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='a6e16c3954187c7f'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='503d18a336cbf01f'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='b81e854b94a24466'),
-        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='6955dc1a38cb8bcc', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='fa7a73431af4083d', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='239c5be08b72995e', fixed=('resident',)),
+        'conv2d_winograd_f32_channels_last_vector_16x64x8': r.Estimate(_winograd_score_1, scores=_scores_1, entry='winograd.16x64x8', key='c912a0b83b52aad8'),
+        'conv2d_winograd_f32_channels_last_vector_16x32x16': r.Estimate(_winograd_score_2, scores=_scores_1, entry='winograd.16x32x16', key='28b505e6f1940808'),
+        'conv2d_winograd_f32_channels_last_novector_16x64x8': r.Estimate(_winograd_score_3, scores=_scores_1, entry='winograd.16x64x8', key='2bf277c5055c9ca2'),
+        'conv2d_winograd_f32_channels_last_novector_16x32x16': r.Estimate(_winograd_score_4, scores=_scores_1, entry='winograd.16x32x16', key='d5ce40706577000d'),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='846ea664245638a4'),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='b255b6d2fd901b14'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='87328a99748f4856'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='78b861605192293f'),
+        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='236d08a18876e604'),
+        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='232bcf43c7dcacd5'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='5e669a22acb59bc7'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='ee848595f702006f'),
+        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='9d19b1694d17e0ff'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='335c6d0db7cb45e9'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='ad7c932559c9de63'),
+        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='2463629bbe69fc76', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='b606ee9bd0c360d7', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='f23fec75b1332ca9', fixed=('resident',)),
         'conv2d_mma_f16_channels_last_vector_128x128x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x128x64', key='6b61967cc0ca7de6'),
         'conv2d_mma_f16_channels_last_vector_64x64x128': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.64x64x128', key='7f5a3c66c48fbd05'),
         'conv2d_mma_f16_channels_last_novector_128x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.128x128x64', key='f654dc7002d86bf2'),
         'conv2d_mma_f16_channels_last_novector_64x64x128': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.64x64x128', key='926142111b7485aa'),
-        'conv2d_padded_f16_channels_last_vector_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='d1d70dad08f5f467'),
-        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x64x64', key='740a6c7c5cb3ba6a'),
-        'conv2d_padded_f16_channels_last_vector_32x32x128': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.32x32x128', key='f541c89a53b9ceb5'),
-        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.128x128x32', key='c4654e5733f5388c'),
-        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x64x64', key='f2d5880a0db1f9f1'),
-        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x128', key='0790e1ef4869aeb9'),
-        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='a159f2719be5db8a', fixed=('resident',)),
-        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='23f3950c2ac51848', fixed=('resident',)),
+        'conv2d_padded_f16_channels_last_vector_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='aba746d0d1b50f4a'),
+        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x64x64', key='d4b1fadc19cb4c9c'),
+        'conv2d_padded_f16_channels_last_vector_32x32x128': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.32x32x128', key='9a2696335c00fb0f'),
+        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.128x128x32', key='8dd0b41832da0852'),
+        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x64x64', key='4bf8f6c6a4a6b519'),
+        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x128', key='8f93b6465a1943c8'),
+        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='8ee845ec6fe9be85', fixed=('resident',)),
+        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='d9d3460a07a86615', fixed=('resident',)),
         'conv2d_staged_f32_channels_last': r.Estimate(_staged_score_1, scores=_scores_1),
         'conv2d_staged_f16_channels_last': r.Estimate(_staged_score_1, scores=_scores_3),
     },

@@ -9,6 +9,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     K = e.K
     across = e.across
     aligned = K % 4 == 0 and (not across or e.N % 4 == 0)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -20,52 +23,55 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
+    t_1 = 1 * spilling
     reading = _costs[15] * t
     rounds_1 = (depth + 15) // 16
-    t_1 = -(-load // _costs[10])
+    t_2 = -(-load // _costs[10])
     reading_1 = _costs[25] * t
-    t_2 = (columns + 63) // 64
-    tiles_1 = t_2 * ((rows + 63) // 64) * batches
+    t_3 = (columns + 63) // 64
+    tiles_1 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_3 = -(-load_1 // _costs[20])
+    t_4 = -(-load_1 // _costs[20])
     reading_2 = _costs[35] * t
-    t_4 = -(-load_1 // _costs[30])
+    t_5 = -(-load_1 // _costs[30])
     reading_3 = _costs[45] * t
-    t_5 = (columns + 31) // 32
-    tiles_2 = t_5 * ((rows + 31) // 32) * batches
+    t_6 = (columns + 31) // 32
+    tiles_2 = t_6 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_6 = -(-load_2 // _costs[40])
-    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * t_1
+    t_7 = -(-load_2 // _costs[40])
+    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * t_2
     each_workgroup = _costs[12] + 1.0 * _costs[19]
-    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_3
+    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_4
     each_workgroup_1 = _costs[22] + 1.0 * _costs[29]
-    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_4
+    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_5
     each_workgroup_2 = _costs[32] + 1.0 * _costs[39]
-    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_6
+    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_7
     each_workgroup_3 = _costs[42] + 1.0 * _costs[49]
+    spilling_1 = 4 if 48 > most_kept else 1
     reading_4 = _costs[55] * t
-    tiles_3 = t_2 * ((rows + 47) // 48) * batches
+    tiles_3 = t_3 * ((rows + 47) // 48) * batches
     load_3 = -(-tiles_3 // multiprocessors)
-    t_7 = -(-load_3 // _costs[50])
+    t_8 = -(-load_3 // _costs[50])
+    t_9 = 1 * spilling_1
     reading_5 = _costs[65] * t
     rounds_2 = (depth + 63) // 64
-    t_8 = -(-load_2 // _costs[60])
+    t_10 = -(-load_2 // _costs[60])
     reading_6 = _costs[75] * t
     rounds_3 = (depth + 127) // 128
-    tiles_4 = t_5 * ((rows + 15) // 16) * batches
+    tiles_4 = t_6 * ((rows + 15) // 16) * batches
     load_4 = -(-tiles_4 // multiprocessors)
-    t_9 = -(-load_4 // _costs[70])
-    each_round_4 = (_costs[53] + 1.0 * _costs[57]) * load_3 + (_costs[54] + 1.0 * _costs[58]) * t_7
+    t_11 = -(-load_4 // _costs[70])
+    each_round_4 = (_costs[53] + 1.0 * _costs[57]) * load_3 + (_costs[54] + 1.0 * _costs[58]) * t_8
     each_workgroup_4 = _costs[52] + 1.0 * _costs[59]
-    each_round_5 = (_costs[63] + 1.0 * _costs[67]) * load_2 + (_costs[64] + 1.0 * _costs[68]) * t_8
+    each_round_5 = (_costs[63] + 1.0 * _costs[67]) * load_2 + (_costs[64] + 1.0 * _costs[68]) * t_10
     each_workgroup_5 = _costs[62] + 1.0 * _costs[69]
-    each_round_6 = (_costs[73] + 1.0 * _costs[77]) * load_4 + (_costs[74] + 1.0 * _costs[78]) * t_9
+    each_round_6 = (_costs[73] + 1.0 * _costs[77]) * load_4 + (_costs[74] + 1.0 * _costs[78]) * t_11
     each_workgroup_6 = _costs[72] + 1.0 * _costs[79]
-    t_10 = depth > 16
-    t_11 = multiprocessors * _costs[80] // tiles_1
-    t_12 = depth // 32
-    t_13 = t_12 if t_11 > t_12 else t_11
-    aim = 256 if t_13 > 256 else t_13
+    t_12 = depth > 16
+    t_13 = multiprocessors * _costs[80] // tiles_1
+    t_14 = depth // 32
+    t_15 = t_14 if t_13 > t_14 else t_13
+    aim = 256 if t_15 > 256 else t_15
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -74,12 +80,12 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_5 = -(-workgroups // multiprocessors)
-    t_14 = -(-load_5 // _costs[80])
-    t_15 = depth > 32
-    t_16 = depth // 64
-    t_17 = multiprocessors * _costs[102] // tiles_2
-    t_18 = t_16 if t_17 > t_16 else t_17
-    aim_1 = 256 if t_18 > 256 else t_18
+    t_16 = -(-load_5 // _costs[80])
+    t_17 = depth > 32
+    t_18 = depth // 64
+    t_19 = multiprocessors * _costs[102] // tiles_2
+    t_20 = t_18 if t_19 > t_18 else t_19
+    aim_1 = 256 if t_20 > 256 else t_20
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -88,78 +94,78 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_6 = -(-workgroups_1 // multiprocessors)
-    t_19 = -(-load_6 // _costs[102])
+    t_21 = -(-load_6 // _costs[102])
     aligned_1 = K % 8 == 0 and (not across or e.N % 4 == 0)
-    t_20 = t - _costs[124] / 1000.0
-    spilled = 0.0 if t_20 < 0.0 else t_20
+    t_22 = t - _costs[124] / 1000.0
+    spilled = 0.0 if t_22 < 0.0 else t_22
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_21 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_22 = 1 if quads < 1 else quads
-    t_23 = r.power(2, r.log2(2 * t_22 - 1))
-    width = t_23 if t_21 > t_23 else t_21
+    t_23 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_24 = 1 if quads < 1 else quads
+    t_25 = r.power(2, r.log2(2 * t_24 - 1))
+    width = t_25 if t_23 > t_25 else t_23
     pace = 1.0 + 1.0 / (4 * width)
-    t_24 = passes * depth * 4 * quads * megabytes
-    reading_9 = _costs[118] * (t_24 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
-    t_25 = depth * width
+    t_26 = passes * depth * 4 * quads * megabytes
+    reading_9 = _costs[118] * (t_26 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    t_27 = depth * width
     tiles_5 = -(-quads // width) * passes
     load_7 = -(-tiles_5 // multiprocessors)
-    t_26 = -(-load_7 // _costs[113])
+    t_28 = -(-load_7 // _costs[113])
     slowdown = 2 if rows == 1 else 1
-    t_27 = t - _costs[150] / 1000.0
-    spilled_1 = 0.0 if t_27 < 0.0 else t_27
+    t_29 = t - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_29 < 0.0 else t_29
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_28 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_23 if t_28 > t_23 else t_28
+    t_30 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_25 if t_30 > t_25 else t_30
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    t_29 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_30 = across and width_1 < 16
-    reading_10 = _costs[144] * t_29 + spilled_1 * (_costs[149] if t_30 else _costs[148])
-    t_31 = depth * width_1
+    t_31 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_32 = across and width_1 < 16
+    reading_10 = _costs[144] * t_31 + spilled_1 * (_costs[149] if t_32 else _costs[148])
+    t_33 = depth * width_1
     tiles_6 = -(-quads // width_1) * passes_1
     load_8 = -(-tiles_6 // multiprocessors)
-    t_32 = -(-load_8 // _costs[139])
-    rounds_6 = (t_25 + 1023) // 1024
-    each_round_7 = (_costs[116] + 1.0 * _costs[120]) * load_7 + (_costs[117] + 1.0 * _costs[121]) * t_26
+    t_34 = -(-load_8 // _costs[139])
+    rounds_6 = (t_27 + 1023) // 1024
+    each_round_7 = (_costs[116] + 1.0 * _costs[120]) * load_7 + (_costs[117] + 1.0 * _costs[121]) * t_28
     each_workgroup_7 = _costs[115] + 1.0 * _costs[125]
-    rounds_7 = (t_31 + 1023) // 1024
-    each_round_8 = (_costs[142] + 1.0 * _costs[146]) * load_8 + (_costs[143] + 1.0 * _costs[147]) * t_32
+    rounds_7 = (t_33 + 1023) // 1024
+    each_round_8 = (_costs[142] + 1.0 * _costs[146]) * load_8 + (_costs[143] + 1.0 * _costs[147]) * t_34
     each_workgroup_8 = _costs[141] + 1.0 * _costs[151]
-    t_33 = depth > 2048
-    t_34 = multiprocessors * _costs[165] // tiles_6
-    t_35 = depth // 4096
-    t_36 = t_35 if t_34 > t_35 else t_34
-    aim_2 = 256 if t_36 > 256 else t_36
+    t_35 = depth > 2048
+    t_36 = multiprocessors * _costs[165] // tiles_6
+    t_37 = depth // 4096
+    t_38 = t_37 if t_36 > t_37 else t_36
+    aim_2 = 256 if t_38 > 256 else t_38
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = _costs[152] * -(-splits_2 // team_2)
-    t_37 = t - _costs[164] / 1000.0
-    spilled_2 = 0.0 if t_37 < 0.0 else t_37
-    reading_11 = _costs[160] * t_29 + spilled_2 * (_costs[157] if t_30 else _costs[156])
-    t_38 = chunk_2 * width_1
+    t_39 = t - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_39 < 0.0 else t_39
+    reading_11 = _costs[160] * t_31 + spilled_2 * (_costs[157] if t_32 else _costs[156])
+    t_40 = chunk_2 * width_1
     workgroups_2 = tiles_6 * splits_2
     load_9 = -(-workgroups_2 // multiprocessors)
-    t_39 = -(-load_9 // _costs[165])
-    lines = (32.0 / t_22 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_41 = -(-load_9 // _costs[165])
+    lines = (32.0 / t_24 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
     reading_12 = _costs[171] * t + _costs[167] * (rounds_8 * load_10 * lines)
-    t_40 = -(-load_10 // _costs[176])
-    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_40
+    t_42 = -(-load_10 // _costs[176])
+    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_42
     each_workgroup_9 = _costs[169] + 1.0 * _costs[173]
-    scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) - (0.0 + 1.0 * _costs[16])
-    scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[26])
+    scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_1 - (0.0 + 1.0 * _costs[16])
+    scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - (0.0 + 1.0 * _costs[26])
     scores[7] = -(_costs[31] + each_workgroup_2 * load_1 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[36])
     scores[8] = -(_costs[41] + each_workgroup_3 * load_2 + rounds * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[46])
-    scores[12] = -(_costs[51] + each_workgroup_4 * load_3 + rounds * each_round_4 + reading_4) - (0.0 + 1.0 * _costs[56])
+    scores[12] = -(_costs[51] + each_workgroup_4 * load_3 + rounds * each_round_4 + reading_4) * t_9 - (0.0 + 1.0 * _costs[56])
     scores[13] = -(_costs[61] + each_workgroup_5 * load_2 + rounds_2 * each_round_5 + reading_5) - (0.0 + 1.0 * _costs[66])
     scores[14] = -(_costs[71] + each_workgroup_6 * load_4 + rounds_3 * each_round_6 + reading_6) - (0.0 + 1.0 * _costs[76])
     scores[23] = -(_costs[114] + each_workgroup_7 * load_7 + rounds_6 * each_round_7 + reading_9) - (0.0 + 1.0 * _costs[119])
@@ -167,44 +173,44 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[28] = -(_costs[168] + each_workgroup_9 * load_10 + rounds_8 * each_round_9 + reading_12) - (0.0 + 1.0 * _costs[172])
     scores[29] = -1e+30
     if aligned:
-        t_41 = e.N % 4 == 0
-        if t_41:
+        t_43 = e.N % 4 == 0
+        if t_43:
             reading_13 = _costs[5] * t
             each_round_10 = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
             each_workgroup_10 = _costs[2] + 0.0 * _costs[9]
-            each_round_11 = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * t_1
+            each_round_11 = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * t_2
             each_workgroup_11 = _costs[12] + 0.0 * _costs[19]
-            each_round_12 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_3
+            each_round_12 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_4
             each_workgroup_12 = _costs[22] + 0.0 * _costs[29]
-            each_round_13 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_4
+            each_round_13 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_5
             each_workgroup_13 = _costs[32] + 0.0 * _costs[39]
-            each_round_14 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_6
+            each_round_14 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_7
             each_workgroup_14 = _costs[42] + 0.0 * _costs[49]
-            each_round_15 = (_costs[53] + 0.0 * _costs[57]) * load_3 + (_costs[54] + 0.0 * _costs[58]) * t_7
+            each_round_15 = (_costs[53] + 0.0 * _costs[57]) * load_3 + (_costs[54] + 0.0 * _costs[58]) * t_8
             each_workgroup_15 = _costs[52] + 0.0 * _costs[59]
-            each_round_16 = (_costs[63] + 0.0 * _costs[67]) * load_2 + (_costs[64] + 0.0 * _costs[68]) * t_8
+            each_round_16 = (_costs[63] + 0.0 * _costs[67]) * load_2 + (_costs[64] + 0.0 * _costs[68]) * t_10
             each_workgroup_16 = _costs[62] + 0.0 * _costs[69]
-            each_round_17 = (_costs[73] + 0.0 * _costs[77]) * load_4 + (_costs[74] + 0.0 * _costs[78]) * t_9
+            each_round_17 = (_costs[73] + 0.0 * _costs[77]) * load_4 + (_costs[74] + 0.0 * _costs[78]) * t_11
             each_workgroup_17 = _costs[72] + 0.0 * _costs[79]
-            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_40
+            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_42
             each_workgroup_18 = _costs[169] + 0.0 * _costs[173]
-            scores[0] = -(_costs[1] + each_workgroup_10 * load + rounds * each_round_10 + reading_13) - (0.0 + 0.0 * _costs[6])
-            scores[1] = -(_costs[11] + each_workgroup_11 * load + rounds_1 * each_round_11 + reading) - (0.0 + 0.0 * _costs[16])
-            scores[2] = -(_costs[21] + each_workgroup_12 * load_1 + rounds_1 * each_round_12 + reading_1) - (0.0 + 0.0 * _costs[26])
+            scores[0] = -(_costs[1] + each_workgroup_10 * load + rounds * each_round_10 + reading_13) * t_1 - (0.0 + 0.0 * _costs[6])
+            scores[1] = -(_costs[11] + each_workgroup_11 * load + rounds_1 * each_round_11 + reading) * t_1 - (0.0 + 0.0 * _costs[16])
+            scores[2] = -(_costs[21] + each_workgroup_12 * load_1 + rounds_1 * each_round_12 + reading_1) * t_1 - (0.0 + 0.0 * _costs[26])
             scores[3] = -(_costs[31] + each_workgroup_13 * load_1 + rounds * each_round_13 + reading_2) - (0.0 + 0.0 * _costs[36])
             scores[4] = -(_costs[41] + each_workgroup_14 * load_2 + rounds * each_round_14 + reading_3) - (0.0 + 0.0 * _costs[46])
-            scores[9] = -(_costs[51] + each_workgroup_15 * load_3 + rounds * each_round_15 + reading_4) - (0.0 + 0.0 * _costs[56])
+            scores[9] = -(_costs[51] + each_workgroup_15 * load_3 + rounds * each_round_15 + reading_4) * t_9 - (0.0 + 0.0 * _costs[56])
             scores[10] = -(_costs[61] + each_workgroup_16 * load_2 + rounds_2 * each_round_16 + reading_5) - (0.0 + 0.0 * _costs[66])
             scores[11] = -(_costs[71] + each_workgroup_17 * load_4 + rounds_3 * each_round_17 + reading_6) - (0.0 + 0.0 * _costs[76])
             scores[27] = -(_costs[168] + each_workgroup_18 * load_10 + rounds_8 * each_round_18 + reading_12) - (0.0 + 0.0 * _costs[172])
-            if t_10:
-                each_round_19 = (_costs[83] + 0.0 * _costs[87]) * load_5 + (_costs[84] + 0.0 * _costs[88]) * t_14
+            if t_12:
+                each_round_19 = (_costs[83] + 0.0 * _costs[87]) * load_5 + (_costs[84] + 0.0 * _costs[88]) * t_16
                 each_workgroup_19 = _costs[82] + 0.0 * _costs[90]
-                scores[15] = -(_costs[81] + each_workgroup_19 * load_5 + rounds_4 * each_round_19 + reading_7) - (other_steps + 0.0 * _costs[86])
-            if t_15:
-                t_42 = multiprocessors * _costs[91] // tiles_1
-                t_43 = t_16 if t_42 > t_16 else t_42
-                aim_3 = 256 if t_43 > 256 else t_43
+                scores[15] = -(_costs[81] + each_workgroup_19 * load_5 + rounds_4 * each_round_19 + reading_7) * t_1 - (other_steps + 0.0 * _costs[86])
+            if t_17:
+                t_44 = multiprocessors * _costs[91] // tiles_1
+                t_45 = t_18 if t_44 > t_18 else t_44
+                aim_3 = 256 if t_45 > 256 else t_45
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -215,47 +221,47 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 load_11 = -(-workgroups_4 // multiprocessors)
                 each_round_20 = (_costs[94] + 0.0 * _costs[98]) * load_11 + (_costs[95] + 0.0 * _costs[99]) * -(-load_11 // _costs[91])
                 each_workgroup_20 = _costs[93] + 0.0 * _costs[101]
-                each_round_21 = (_costs[105] + 0.0 * _costs[109]) * load_6 + (_costs[106] + 0.0 * _costs[110]) * t_19
+                each_round_21 = (_costs[105] + 0.0 * _costs[109]) * load_6 + (_costs[106] + 0.0 * _costs[110]) * t_21
                 each_workgroup_21 = _costs[104] + 0.0 * _costs[112]
                 scores[16] = -(_costs[92] + each_workgroup_20 * load_11 + rounds_9 * each_round_20 + reading_14) - (other_steps_3 + 0.0 * _costs[97])
                 scores[17] = -(_costs[103] + each_workgroup_21 * load_6 + rounds_5 * each_round_21 + reading_8) - (other_steps_1 + 0.0 * _costs[108])
-    if t_10:
-        each_round_22 = (_costs[83] + 1.0 * _costs[87]) * load_5 + (_costs[84] + 1.0 * _costs[88]) * t_14
+    if t_12:
+        each_round_22 = (_costs[83] + 1.0 * _costs[87]) * load_5 + (_costs[84] + 1.0 * _costs[88]) * t_16
         each_workgroup_22 = _costs[82] + 1.0 * _costs[90]
-        scores[18] = -(_costs[81] + each_workgroup_22 * load_5 + rounds_4 * each_round_22 + reading_7) - (other_steps + 1.0 * _costs[86])
-    if t_15:
-        each_round_23 = (_costs[105] + 1.0 * _costs[109]) * load_6 + (_costs[106] + 1.0 * _costs[110]) * t_19
+        scores[18] = -(_costs[81] + each_workgroup_22 * load_5 + rounds_4 * each_round_22 + reading_7) * t_1 - (other_steps + 1.0 * _costs[86])
+    if t_17:
+        each_round_23 = (_costs[105] + 1.0 * _costs[109]) * load_6 + (_costs[106] + 1.0 * _costs[110]) * t_21
         each_workgroup_23 = _costs[104] + 1.0 * _costs[112]
         scores[19] = -(_costs[103] + each_workgroup_23 * load_6 + rounds_5 * each_round_23 + reading_8) - (other_steps_1 + 1.0 * _costs[108])
     if aligned_1:
-        rounds_10 = (t_25 + 2047) // 2048
-        each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_26
+        rounds_10 = (t_27 + 2047) // 2048
+        each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_28
         each_workgroup_24 = _costs[115] + 0.0 * _costs[125]
-        t_44 = t - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_44 < 0.0 else t_44
-        t_45 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_23 if t_45 > t_23 else t_45
+        t_46 = t - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_46 < 0.0 else t_46
+        t_47 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_25 if t_47 > t_25 else t_47
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_15 = _costs[131] * (t_24 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        reading_15 = _costs[131] * (t_26 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_25 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
         each_workgroup_25 = _costs[128] + 0.0 * _costs[138]
-        rounds_12 = (t_31 + 2047) // 2048
-        each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_32
+        rounds_12 = (t_33 + 2047) // 2048
+        each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_34
         each_workgroup_26 = _costs[141] + 0.0 * _costs[151]
         scores[20] = -(_costs[114] + each_workgroup_24 * load_7 + rounds_10 * each_round_24 + reading_9) - (0.0 + 0.0 * _costs[119])
         scores[21] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_11 * each_round_25 + reading_15) - (0.0 + 0.0 * _costs[132])
         scores[22] = -(_costs[140] + each_workgroup_26 * load_8 + rounds_12 * each_round_26 + reading_10) * slowdown - (0.0 + 0.0 * _costs[145])
-        if t_33:
-            rounds_13 = (t_38 + 2047) // 2048
-            each_round_27 = (_costs[154] + 0.0 * _costs[155]) * load_9 + (_costs[159] + 0.0 * _costs[163]) * t_39
+        if t_35:
+            rounds_13 = (t_40 + 2047) // 2048
+            each_round_27 = (_costs[154] + 0.0 * _costs[155]) * load_9 + (_costs[159] + 0.0 * _costs[163]) * t_41
             each_workgroup_27 = _costs[153] + 0.0 * _costs[162]
             scores[25] = -(_costs[158] + each_workgroup_27 * load_9 + rounds_13 * each_round_27 + reading_11) * slowdown - (other_steps_2 + 0.0 * _costs[161])
-    if t_33:
-        rounds_14 = (t_38 + 1023) // 1024
-        each_round_28 = (_costs[154] + 1.0 * _costs[155]) * load_9 + (_costs[159] + 1.0 * _costs[163]) * t_39
+    if t_35:
+        rounds_14 = (t_40 + 1023) // 1024
+        each_round_28 = (_costs[154] + 1.0 * _costs[155]) * load_9 + (_costs[159] + 1.0 * _costs[163]) * t_41
         each_workgroup_28 = _costs[153] + 1.0 * _costs[162]
         scores[26] = -(_costs[158] + each_workgroup_28 * load_9 + rounds_14 * each_round_28 + reading_11) * slowdown - (other_steps_2 + 1.0 * _costs[161])
     return scores
@@ -263,6 +269,9 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -283,7 +292,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     load_1 = -(-tiles_1 // multiprocessors)
     each_round_1 = (_costs[43] + 1.0 * _costs[47]) * load_1 + (_costs[44] + 1.0 * _costs[48]) * -(-load_1 // _costs[40])
     each_workgroup_1 = _costs[42] + 1.0 * _costs[49]
-    scores[0] = -(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26])
+    scores[0] = -(_costs[21] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[26])
     scores[1] = -(_costs[41] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[46])
     return scores
 
@@ -296,6 +305,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     t = N % 4
     t_1 = t == 0
     aligned = K % 4 == 0 and (not across or t_1)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -311,36 +323,37 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     tiles = t_3 * t_4 * batches
     load = -(-tiles // multiprocessors)
     t_5 = -(-load // _costs[10])
+    t_6 = 1 * spilling
     reading_1 = _costs[25] * t_2
-    t_6 = (columns + 63) // 64
-    t_7 = (rows + 63) // 64
-    tiles_1 = t_6 * t_7 * batches
+    t_7 = (columns + 63) // 64
+    t_8 = (rows + 63) // 64
+    tiles_1 = t_7 * t_8 * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_8 = -(-load_1 // _costs[20])
+    t_9 = -(-load_1 // _costs[20])
     reading_2 = _costs[35] * t_2
     rounds_1 = (depth + 31) // 32
-    t_9 = -(-load_1 // _costs[30])
+    t_10 = -(-load_1 // _costs[30])
     reading_3 = _costs[45] * t_2
-    t_10 = (columns + 31) // 32
-    tiles_2 = t_10 * ((rows + 31) // 32) * batches
+    t_11 = (columns + 31) // 32
+    tiles_2 = t_11 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_11 = -(-load_2 // _costs[40])
+    t_12 = -(-load_2 // _costs[40])
     each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * t_5
     each_workgroup = _costs[12] + 1.0 * _costs[19]
-    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_8
+    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_9
     each_workgroup_1 = _costs[22] + 1.0 * _costs[29]
-    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_9
+    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_10
     each_workgroup_2 = _costs[32] + 1.0 * _costs[39]
-    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_11
+    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_12
     each_workgroup_3 = _costs[42] + 1.0 * _costs[49]
     rounds_2 = (depth + 63) // 64
     rounds_3 = (depth + 127) // 128
-    t_12 = (rows + 15) // 16
-    t_13 = depth > 16
-    t_14 = multiprocessors * _costs[80] // tiles_1
-    t_15 = depth // 32
-    t_16 = t_15 if t_14 > t_15 else t_14
-    aim = 256 if t_16 > 256 else t_16
+    t_13 = (rows + 15) // 16
+    t_14 = depth > 16
+    t_15 = multiprocessors * _costs[80] // tiles_1
+    t_16 = depth // 32
+    t_17 = t_16 if t_15 > t_16 else t_15
+    aim = 256 if t_17 > 256 else t_17
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -349,12 +362,12 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_17 = -(-load_3 // _costs[80])
-    t_18 = depth > 32
-    t_19 = depth // 64
-    t_20 = multiprocessors * _costs[102] // tiles_2
-    t_21 = t_19 if t_20 > t_19 else t_20
-    aim_1 = 256 if t_21 > 256 else t_21
+    t_18 = -(-load_3 // _costs[80])
+    t_19 = depth > 32
+    t_20 = depth // 64
+    t_21 = multiprocessors * _costs[102] // tiles_2
+    t_22 = t_20 if t_21 > t_20 else t_21
+    aim_1 = 256 if t_22 > 256 else t_22
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -363,78 +376,78 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_22 = -(-load_4 // _costs[102])
-    t_23 = K % 8
-    t_24 = t_23 == 0
-    aligned_1 = t_24 and (not across or t_1)
-    t_25 = t_2 - _costs[124] / 1000.0
-    spilled = 0.0 if t_25 < 0.0 else t_25
+    t_23 = -(-load_4 // _costs[102])
+    t_24 = K % 8
+    t_25 = t_24 == 0
+    aligned_1 = t_25 and (not across or t_1)
+    t_26 = t_2 - _costs[124] / 1000.0
+    spilled = 0.0 if t_26 < 0.0 else t_26
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_26 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_27 = 1 if quads < 1 else quads
-    t_28 = r.power(2, r.log2(2 * t_27 - 1))
-    width = t_28 if t_26 > t_28 else t_26
+    t_27 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_28 = 1 if quads < 1 else quads
+    t_29 = r.power(2, r.log2(2 * t_28 - 1))
+    width = t_29 if t_27 > t_29 else t_27
     pace = 1.0 + 1.0 / (4 * width)
-    t_29 = passes * depth * 4 * quads * megabytes
-    reading_6 = _costs[118] * (t_29 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
-    t_30 = depth * width
+    t_30 = passes * depth * 4 * quads * megabytes
+    reading_6 = _costs[118] * (t_30 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    t_31 = depth * width
     tiles_3 = -(-quads // width) * passes
     load_5 = -(-tiles_3 // multiprocessors)
-    t_31 = -(-load_5 // _costs[113])
+    t_32 = -(-load_5 // _costs[113])
     slowdown = 2 if rows == 1 else 1
-    t_32 = t_2 - _costs[150] / 1000.0
-    spilled_1 = 0.0 if t_32 < 0.0 else t_32
+    t_33 = t_2 - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_33 < 0.0 else t_33
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_33 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_28 if t_33 > t_28 else t_33
+    t_34 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_29 if t_34 > t_29 else t_34
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    t_34 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_35 = across and width_1 < 16
-    reading_7 = _costs[144] * t_34 + spilled_1 * (_costs[149] if t_35 else _costs[148])
-    t_36 = depth * width_1
+    t_35 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_36 = across and width_1 < 16
+    reading_7 = _costs[144] * t_35 + spilled_1 * (_costs[149] if t_36 else _costs[148])
+    t_37 = depth * width_1
     tiles_4 = -(-quads // width_1) * passes_1
     load_6 = -(-tiles_4 // multiprocessors)
-    t_37 = -(-load_6 // _costs[139])
-    rounds_6 = (t_30 + 1023) // 1024
-    each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_5 + (_costs[117] + 1.0 * _costs[121]) * t_31
+    t_38 = -(-load_6 // _costs[139])
+    rounds_6 = (t_31 + 1023) // 1024
+    each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_5 + (_costs[117] + 1.0 * _costs[121]) * t_32
     each_workgroup_4 = _costs[115] + 1.0 * _costs[125]
-    rounds_7 = (t_36 + 1023) // 1024
-    each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_6 + (_costs[143] + 1.0 * _costs[147]) * t_37
+    rounds_7 = (t_37 + 1023) // 1024
+    each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_6 + (_costs[143] + 1.0 * _costs[147]) * t_38
     each_workgroup_5 = _costs[141] + 1.0 * _costs[151]
-    t_38 = depth > 2048
-    t_39 = multiprocessors * _costs[165] // tiles_4
-    t_40 = depth // 4096
-    t_41 = t_40 if t_39 > t_40 else t_39
-    aim_2 = 256 if t_41 > 256 else t_41
+    t_39 = depth > 2048
+    t_40 = multiprocessors * _costs[165] // tiles_4
+    t_41 = depth // 4096
+    t_42 = t_41 if t_40 > t_41 else t_40
+    aim_2 = 256 if t_42 > 256 else t_42
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = _costs[152] * -(-splits_2 // team_2)
-    t_42 = t_2 - _costs[164] / 1000.0
-    spilled_2 = 0.0 if t_42 < 0.0 else t_42
-    reading_8 = _costs[160] * t_34 + spilled_2 * (_costs[157] if t_35 else _costs[156])
-    t_43 = chunk_2 * width_1
+    t_43 = t_2 - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_43 < 0.0 else t_43
+    reading_8 = _costs[160] * t_35 + spilled_2 * (_costs[157] if t_36 else _costs[156])
+    t_44 = chunk_2 * width_1
     workgroups_2 = tiles_4 * splits_2
     load_7 = -(-workgroups_2 // multiprocessors)
-    t_44 = -(-load_7 // _costs[165])
-    lines = (32.0 / t_27 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_45 = -(-load_7 // _costs[165])
+    lines = (32.0 / t_28 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_8 = -(-workgroups_3 // multiprocessors)
     reading_9 = _costs[171] * t_2 + _costs[167] * (rounds_8 * load_8 * lines)
-    t_45 = -(-load_8 // _costs[176])
-    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_8 + (_costs[170] + 1.0 * _costs[175]) * t_45
+    t_46 = -(-load_8 // _costs[176])
+    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_8 + (_costs[170] + 1.0 * _costs[175]) * t_46
     each_workgroup_6 = _costs[169] + 1.0 * _costs[173]
     features = e.device.features
-    scores[4] = -(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[16])
-    scores[5] = -(_costs[21] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[26])
+    scores[4] = -(_costs[11] + each_workgroup * load + rounds * each_round + reading) * t_6 - (0.0 + 1.0 * _costs[16])
+    scores[5] = -(_costs[21] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_6 - (0.0 + 1.0 * _costs[26])
     scores[6] = -(_costs[31] + each_workgroup_2 * load_1 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[36])
     scores[7] = -(_costs[41] + each_workgroup_3 * load_2 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[46])
     scores[19] = -(_costs[114] + each_workgroup_4 * load_5 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
@@ -445,14 +458,15 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         if t_1:
             each_round_7 = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * t_5
             each_workgroup_7 = _costs[12] + 0.0 * _costs[19]
-            each_round_8 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_8
+            each_round_8 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_9
             each_workgroup_8 = _costs[22] + 0.0 * _costs[29]
-            each_round_9 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_9
+            each_round_9 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_10
             each_workgroup_9 = _costs[32] + 0.0 * _costs[39]
-            each_round_10 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_11
+            each_round_10 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_12
             each_workgroup_10 = _costs[42] + 0.0 * _costs[49]
+            spilling_1 = 4 if 48 > most_kept else 1
             reading_10 = _costs[55] * t_2
-            tiles_5 = t_6 * ((rows + 47) // 48) * batches
+            tiles_5 = t_7 * ((rows + 47) // 48) * batches
             load_9 = -(-tiles_5 // multiprocessors)
             each_round_11 = (_costs[53] + 0.0 * _costs[57]) * load_9 + (_costs[54] + 0.0 * _costs[58]) * -(-load_9 // _costs[50])
             each_workgroup_11 = _costs[52] + 0.0 * _costs[59]
@@ -460,28 +474,28 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             each_round_12 = (_costs[63] + 0.0 * _costs[67]) * load_2 + (_costs[64] + 0.0 * _costs[68]) * -(-load_2 // _costs[60])
             each_workgroup_12 = _costs[62] + 0.0 * _costs[69]
             reading_12 = _costs[75] * t_2
-            tiles_6 = t_10 * t_12 * batches
+            tiles_6 = t_11 * t_13 * batches
             load_10 = -(-tiles_6 // multiprocessors)
             each_round_13 = (_costs[73] + 0.0 * _costs[77]) * load_10 + (_costs[74] + 0.0 * _costs[78]) * -(-load_10 // _costs[70])
             each_workgroup_13 = _costs[72] + 0.0 * _costs[79]
-            each_round_14 = (_costs[166] + 0.0 * _costs[174]) * load_8 + (_costs[170] + 0.0 * _costs[175]) * t_45
+            each_round_14 = (_costs[166] + 0.0 * _costs[174]) * load_8 + (_costs[170] + 0.0 * _costs[175]) * t_46
             each_workgroup_14 = _costs[169] + 0.0 * _costs[173]
-            scores[0] = -(_costs[11] + each_workgroup_7 * load + rounds * each_round_7 + reading) - (0.0 + 0.0 * _costs[16])
-            scores[1] = -(_costs[21] + each_workgroup_8 * load_1 + rounds * each_round_8 + reading_1) - (0.0 + 0.0 * _costs[26])
+            scores[0] = -(_costs[11] + each_workgroup_7 * load + rounds * each_round_7 + reading) * t_6 - (0.0 + 0.0 * _costs[16])
+            scores[1] = -(_costs[21] + each_workgroup_8 * load_1 + rounds * each_round_8 + reading_1) * t_6 - (0.0 + 0.0 * _costs[26])
             scores[2] = -(_costs[31] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_2) - (0.0 + 0.0 * _costs[36])
             scores[3] = -(_costs[41] + each_workgroup_10 * load_2 + rounds_1 * each_round_10 + reading_3) - (0.0 + 0.0 * _costs[46])
-            scores[8] = -(_costs[51] + each_workgroup_11 * load_9 + rounds_1 * each_round_11 + reading_10) - (0.0 + 0.0 * _costs[56])
+            scores[8] = -(_costs[51] + each_workgroup_11 * load_9 + rounds_1 * each_round_11 + reading_10) * (1 * spilling_1) - (0.0 + 0.0 * _costs[56])
             scores[9] = -(_costs[61] + each_workgroup_12 * load_2 + rounds_2 * each_round_12 + reading_11) - (0.0 + 0.0 * _costs[66])
             scores[10] = -(_costs[71] + each_workgroup_13 * load_10 + rounds_3 * each_round_13 + reading_12) - (0.0 + 0.0 * _costs[76])
             scores[23] = -(_costs[168] + each_workgroup_14 * load_8 + rounds_8 * each_round_14 + reading_9) - (0.0 + 0.0 * _costs[172])
-            if t_13:
-                each_round_15 = (_costs[83] + 0.0 * _costs[87]) * load_3 + (_costs[84] + 0.0 * _costs[88]) * t_17
+            if t_14:
+                each_round_15 = (_costs[83] + 0.0 * _costs[87]) * load_3 + (_costs[84] + 0.0 * _costs[88]) * t_18
                 each_workgroup_15 = _costs[82] + 0.0 * _costs[90]
-                scores[11] = -(_costs[81] + each_workgroup_15 * load_3 + rounds_4 * each_round_15 + reading_4) - (other_steps + 0.0 * _costs[86])
-            if t_18:
-                t_46 = multiprocessors * _costs[91] // tiles_1
-                t_47 = t_19 if t_46 > t_19 else t_46
-                aim_3 = 256 if t_47 > 256 else t_47
+                scores[11] = -(_costs[81] + each_workgroup_15 * load_3 + rounds_4 * each_round_15 + reading_4) * t_6 - (other_steps + 0.0 * _costs[86])
+            if t_19:
+                t_47 = multiprocessors * _costs[91] // tiles_1
+                t_48 = t_20 if t_47 > t_20 else t_47
+                aim_3 = 256 if t_48 > 256 else t_48
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -492,87 +506,87 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 load_11 = -(-workgroups_4 // multiprocessors)
                 each_round_16 = (_costs[94] + 0.0 * _costs[98]) * load_11 + (_costs[95] + 0.0 * _costs[99]) * -(-load_11 // _costs[91])
                 each_workgroup_16 = _costs[93] + 0.0 * _costs[101]
-                each_round_17 = (_costs[105] + 0.0 * _costs[109]) * load_4 + (_costs[106] + 0.0 * _costs[110]) * t_22
+                each_round_17 = (_costs[105] + 0.0 * _costs[109]) * load_4 + (_costs[106] + 0.0 * _costs[110]) * t_23
                 each_workgroup_17 = _costs[104] + 0.0 * _costs[112]
                 scores[12] = -(_costs[92] + each_workgroup_16 * load_11 + rounds_9 * each_round_16 + reading_13) - (other_steps_3 + 0.0 * _costs[97])
                 scores[13] = -(_costs[103] + each_workgroup_17 * load_4 + rounds_5 * each_round_17 + reading_5) - (other_steps_1 + 0.0 * _costs[108])
-    if t_13:
-        each_round_18 = (_costs[83] + 1.0 * _costs[87]) * load_3 + (_costs[84] + 1.0 * _costs[88]) * t_17
+    if t_14:
+        each_round_18 = (_costs[83] + 1.0 * _costs[87]) * load_3 + (_costs[84] + 1.0 * _costs[88]) * t_18
         each_workgroup_18 = _costs[82] + 1.0 * _costs[90]
-        scores[14] = -(_costs[81] + each_workgroup_18 * load_3 + rounds_4 * each_round_18 + reading_4) - (other_steps + 1.0 * _costs[86])
-    if t_18:
-        each_round_19 = (_costs[105] + 1.0 * _costs[109]) * load_4 + (_costs[106] + 1.0 * _costs[110]) * t_22
+        scores[14] = -(_costs[81] + each_workgroup_18 * load_3 + rounds_4 * each_round_18 + reading_4) * t_6 - (other_steps + 1.0 * _costs[86])
+    if t_19:
+        each_round_19 = (_costs[105] + 1.0 * _costs[109]) * load_4 + (_costs[106] + 1.0 * _costs[110]) * t_23
         each_workgroup_19 = _costs[104] + 1.0 * _costs[112]
         scores[15] = -(_costs[103] + each_workgroup_19 * load_4 + rounds_5 * each_round_19 + reading_5) - (other_steps_1 + 1.0 * _costs[108])
     if aligned_1:
-        rounds_10 = (t_30 + 2047) // 2048
-        each_round_20 = (_costs[116] + 0.0 * _costs[120]) * load_5 + (_costs[117] + 0.0 * _costs[121]) * t_31
+        rounds_10 = (t_31 + 2047) // 2048
+        each_round_20 = (_costs[116] + 0.0 * _costs[120]) * load_5 + (_costs[117] + 0.0 * _costs[121]) * t_32
         each_workgroup_20 = _costs[115] + 0.0 * _costs[125]
-        t_48 = t_2 - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_48 < 0.0 else t_48
-        t_49 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_28 if t_49 > t_28 else t_49
+        t_49 = t_2 - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_49 < 0.0 else t_49
+        t_50 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_29 if t_50 > t_29 else t_50
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_14 = _costs[131] * (t_29 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        reading_14 = _costs[131] * (t_30 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_21 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
         each_workgroup_21 = _costs[128] + 0.0 * _costs[138]
-        rounds_12 = (t_36 + 2047) // 2048
-        each_round_22 = (_costs[142] + 0.0 * _costs[146]) * load_6 + (_costs[143] + 0.0 * _costs[147]) * t_37
+        rounds_12 = (t_37 + 2047) // 2048
+        each_round_22 = (_costs[142] + 0.0 * _costs[146]) * load_6 + (_costs[143] + 0.0 * _costs[147]) * t_38
         each_workgroup_22 = _costs[141] + 0.0 * _costs[151]
         scores[16] = -(_costs[114] + each_workgroup_20 * load_5 + rounds_10 * each_round_20 + reading_6) - (0.0 + 0.0 * _costs[119])
         scores[17] = -(_costs[127] + each_workgroup_21 * load_12 + rounds_11 * each_round_21 + reading_14) - (0.0 + 0.0 * _costs[132])
         scores[18] = -(_costs[140] + each_workgroup_22 * load_6 + rounds_12 * each_round_22 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
-        if t_38:
-            rounds_13 = (t_43 + 2047) // 2048
-            each_round_23 = (_costs[154] + 0.0 * _costs[155]) * load_7 + (_costs[159] + 0.0 * _costs[163]) * t_44
+        if t_39:
+            rounds_13 = (t_44 + 2047) // 2048
+            each_round_23 = (_costs[154] + 0.0 * _costs[155]) * load_7 + (_costs[159] + 0.0 * _costs[163]) * t_45
             each_workgroup_23 = _costs[153] + 0.0 * _costs[162]
             scores[21] = -(_costs[158] + each_workgroup_23 * load_7 + rounds_13 * each_round_23 + reading_8) * slowdown - (other_steps_2 + 0.0 * _costs[161])
-    if t_38:
-        rounds_14 = (t_43 + 1023) // 1024
-        each_round_24 = (_costs[154] + 1.0 * _costs[155]) * load_7 + (_costs[159] + 1.0 * _costs[163]) * t_44
+    if t_39:
+        rounds_14 = (t_44 + 1023) // 1024
+        each_round_24 = (_costs[154] + 1.0 * _costs[155]) * load_7 + (_costs[159] + 1.0 * _costs[163]) * t_45
         each_workgroup_24 = _costs[153] + 1.0 * _costs[162]
         scores[22] = -(_costs[158] + each_workgroup_24 * load_7 + rounds_14 * each_round_24 + reading_8) * slowdown - (other_steps_2 + 1.0 * _costs[161])
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        t_50 = 'cooperative_matrix2' in features
-        t_51 = subgroup_size == 32
-        t_52 = depth > 0
+        t_51 = 'cooperative_matrix2' in features
+        t_52 = subgroup_size == 32
+        t_53 = depth > 0
         padded_rows = t_4 * 128
         if 'subgroups' in features:
-            aligned_2 = t_24 and (not across or N % 8 == 0)
-            t_53 = e.device.min_subgroup_size == subgroup_size
+            aligned_2 = t_25 and (not across or N % 8 == 0)
+            t_54 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_54 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            t_55 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_1 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_54 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable = tuple([3 * i_ for i_ in t_55 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_55 = fragment_m > 0
-            t_56 = fragment_m >= 16
+            t_56 = fragment_m > 0
+            t_57 = fragment_m >= 16
             reading_15 = _costs[202] * t_2
-            t_57 = -(-load_1 // _costs[197])
-            suitable_1 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_58 = -(-load_1 // _costs[197])
+            suitable_1 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_58 = fragment_m_1 > 0
+            t_59 = fragment_m_1 > 0
             reading_16 = _costs[212] * t_2
-            t_59 = -(-load_1 // _costs[216])
-            suitable_2 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_60 = -(-load_1 // _costs[216])
+            suitable_2 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_60 = fragment_m_2 > 0
+            t_61 = fragment_m_2 > 0
             reading_17 = _costs[222] * t_2
-            t_61 = -(-load_2 // _costs[217])
-            t_62 = depth > 64
-            t_63 = multiprocessors * _costs[238] // tiles_1
-            t_64 = depth // 128
-            t_65 = t_64 if t_63 > t_64 else t_63
-            aim_4 = 256 if t_65 > 256 else t_65
+            t_62 = -(-load_2 // _costs[217])
+            t_63 = depth > 64
+            t_64 = multiprocessors * _costs[238] // tiles_1
+            t_65 = depth // 128
+            t_66 = t_65 if t_64 > t_65 else t_64
+            aim_4 = 256 if t_66 > 256 else t_66
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
@@ -581,48 +595,48 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             rounds_15 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_13 = -(-workgroups_5 // multiprocessors)
-            t_66 = -(-load_13 // _costs[238])
-            t_67 = e.device.vendor == 'nvidia'
-            t_68 = t_2 - 0.2
-            t_69 = 0.0 if t_68 < 0.0 else t_68
-            t_70 = rounds_2 * load if across else 0
-            t_71 = rounds_3 * load_1 if across else 0
+            t_67 = -(-load_13 // _costs[238])
+            t_68 = vendor == 'nvidia'
+            t_69 = t_2 - 0.2
+            t_70 = 0.0 if t_69 < 0.0 else t_69
+            t_71 = rounds_2 * load if across else 0
+            t_72 = rounds_3 * load_1 if across else 0
             padded_depth = rounds_2 * 64
-            copies_left = t_23 != 0
-            t_72 = batches if copies_left else 0
-            left_copy = (t_72, padded_rows, padded_depth)
+            copies_left = t_24 != 0
+            t_73 = batches if copies_left else 0
+            left_copy = (t_73, padded_rows, padded_depth)
             copies_right = t != 0 if across else copies_left
             padded_columns = t_3 * 128
-            t_73 = batches if copies_right else 0
-            right_copy = (t_73, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_74 = r.prod(left_copy) + r.prod(right_copy)
-            t_75 = t_74 <= 268435456
-            other_steps_5 = _costs[284] * (t_74 * megabytes)
-            reading_19 = _costs[292] * t_2 + _costs[286] * t_69 + _costs[285] * t_70
-            t_76 = -(-load // _costs[296])
-            padded_rows_1 = t_7 * 64
+            t_74 = batches if copies_right else 0
+            right_copy = (t_74, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_75 = r.prod(left_copy) + r.prod(right_copy)
+            t_76 = t_75 <= 268435456
+            other_steps_5 = _costs[284] * (t_75 * megabytes)
+            reading_19 = _costs[292] * t_2 + _costs[286] * t_70 + _costs[285] * t_71
+            t_77 = -(-load // _costs[296])
+            padded_rows_1 = t_8 * 64
             padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_72, padded_rows_1, padded_depth_1)
-            padded_columns_1 = t_6 * 64
-            right_copy_1 = (t_73, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
-            t_77 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_78 = t_77 <= 268435456
-            other_steps_6 = _costs[297] * (t_77 * megabytes)
-            reading_20 = _costs[305] * t_2 + _costs[299] * t_69 + _costs[298] * t_71
-            t_79 = -(-load_1 // _costs[309])
+            left_copy_1 = (t_73, padded_rows_1, padded_depth_1)
+            padded_columns_1 = t_7 * 64
+            right_copy_1 = (t_74, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
+            t_78 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_79 = t_78 <= 268435456
+            other_steps_6 = _costs[297] * (t_78 * megabytes)
+            reading_20 = _costs[305] * t_2 + _costs[299] * t_70 + _costs[298] * t_72
+            t_80 = -(-load_1 // _costs[309])
             if aligned_2:
                 if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    suitable_3 = tuple([3 * i_ for i_ in t_55 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_80 = fragment_m_3 > 0
-                    t_81 = fragment_m_3 >= 16
-                    if t_53:
-                        suitable_4 = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_81 = fragment_m_3 > 0
+                    t_82 = fragment_m_3 >= 16
+                    if t_54:
+                        suitable_4 = tuple([3 * i_ for i_ in t_55 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_80:
-                            if t_81:
+                        if t_81:
+                            if t_82:
                                 reading_21 = _costs[182] * t_2
                                 each_round_25 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
                                 each_workgroup_25 = _costs[179] + 0.0 * _costs[186]
@@ -630,31 +644,31 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
                                 reading_22 = _costs[192] * t_2
-                                tiles_8 = t_6 * t_4 * batches
+                                tiles_8 = t_7 * t_4 * batches
                                 load_14 = -(-tiles_8 // multiprocessors)
                                 each_round_26 = (_costs[190] + 0.0 * _costs[194]) * load_14 + (_costs[191] + 0.0 * _costs[195]) * -(-load_14 // _costs[187])
                                 each_workgroup_26 = _costs[189] + 0.0 * _costs[196]
                                 scores[26] = -(_costs[188] + each_workgroup_26 * load_14 + rounds_1 * each_round_26 + reading_22) * slowdown_1 - (0.0 + 0.0 * _costs[193])
-                        if t_55:
-                            if t_56:
-                                each_round_27 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_57
+                        if t_56:
+                            if t_57:
+                                each_round_27 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_58
                                 each_workgroup_27 = _costs[199] + 0.0 * _costs[206]
                                 scores[27] = -(_costs[198] + each_workgroup_27 * load_1 + rounds_2 * each_round_27 + reading_15) * slowdown_1 - (0.0 + 0.0 * _costs[203])
-                        if t_58:
-                            each_round_28 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_59
+                        if t_59:
+                            each_round_28 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_60
                             each_workgroup_28 = _costs[208] + 0.0 * _costs[214]
                             scores[28] = -(_costs[210] + each_workgroup_28 * load_1 + rounds_1 * each_round_28 + reading_16) * slowdown_1 - (0.0 + 0.0 * _costs[213])
-                        if t_60:
-                            each_round_29 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_61
+                        if t_61:
+                            each_round_29 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_62
                             each_workgroup_29 = _costs[219] + 0.0 * _costs[226]
                             scores[29] = -(_costs[218] + each_workgroup_29 * load_2 + rounds_3 * each_round_29 + reading_17) * slowdown_1 - (0.0 + 0.0 * _costs[223])
-                    if t_18:
-                        if t_53:
-                            if t_80:
-                                if t_81:
-                                    t_82 = multiprocessors * _costs[227] // tiles
-                                    t_83 = t_19 if t_82 > t_19 else t_82
-                                    aim_5 = 256 if t_83 > 256 else t_83
+                    if t_19:
+                        if t_54:
+                            if t_81:
+                                if t_82:
+                                    t_83 = multiprocessors * _costs[227] // tiles
+                                    t_84 = t_20 if t_83 > t_20 else t_83
+                                    aim_5 = 256 if t_84 > 256 else t_84
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -666,21 +680,21 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     each_round_30 = (_costs[230] + 0.0 * _costs[234]) * load_15 + (_costs[231] + 0.0 * _costs[235]) * -(-load_15 // _costs[227])
                                     each_workgroup_30 = _costs[229] + 0.0 * _costs[237]
                                     scores[33] = -(_costs[228] + each_workgroup_30 * load_15 + rounds_16 * each_round_30 + reading_23) * slowdown_1 - (other_steps_7 + 0.0 * _costs[233])
-                    if t_62:
-                        if t_53:
-                            suitable_5 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                    if t_63:
+                        if t_54:
+                            suitable_5 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_55:
-                                if t_56:
-                                    each_round_31 = (_costs[241] + 0.0 * _costs[245]) * load_13 + (_costs[242] + 0.0 * _costs[246]) * t_66
+                            if t_56:
+                                if t_57:
+                                    each_round_31 = (_costs[241] + 0.0 * _costs[245]) * load_13 + (_costs[242] + 0.0 * _costs[246]) * t_67
                                     each_workgroup_31 = _costs[240] + 0.0 * _costs[248]
                                     scores[34] = -(_costs[239] + each_workgroup_31 * load_13 + rounds_15 * each_round_31 + reading_18) * slowdown_1 - (other_steps_4 + 0.0 * _costs[244])
                             if fragment_m_5 > 0:
-                                tiles_9 = t_3 * t_12 * batches
-                                t_84 = multiprocessors * _costs[249] // tiles_9
-                                t_85 = t_64 if t_84 > t_64 else t_84
-                                aim_6 = 256 if t_85 > 256 else t_85
+                                tiles_9 = t_3 * t_13 * batches
+                                t_85 = multiprocessors * _costs[249] // tiles_9
+                                t_86 = t_65 if t_85 > t_65 else t_85
+                                aim_6 = 256 if t_86 > 256 else t_86
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
@@ -692,95 +706,95 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 each_round_32 = (_costs[252] + 0.0 * _costs[256]) * load_16 + (_costs[253] + 0.0 * _costs[257]) * -(-load_16 // _costs[249])
                                 each_workgroup_32 = _costs[251] + 0.0 * _costs[259]
                                 scores[35] = -(_costs[250] + each_workgroup_32 * load_16 + rounds_17 * each_round_32 + reading_24) * slowdown_1 - (other_steps_8 + 0.0 * _costs[255])
-            if t_53:
-                if t_55:
-                    if t_56:
-                        each_round_33 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_57
+            if t_54:
+                if t_56:
+                    if t_57:
+                        each_round_33 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_58
                         each_workgroup_33 = _costs[199] + 1.0 * _costs[206]
                         scores[30] = -(_costs[198] + each_workgroup_33 * load_1 + rounds_2 * each_round_33 + reading_15) * slowdown_1 - (0.0 + 1.0 * _costs[203])
-                if t_58:
-                    each_round_34 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_59
+                if t_59:
+                    each_round_34 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_60
                     each_workgroup_34 = _costs[208] + 1.0 * _costs[214]
                     scores[31] = -(_costs[210] + each_workgroup_34 * load_1 + rounds_1 * each_round_34 + reading_16) * slowdown_1 - (0.0 + 1.0 * _costs[213])
-                if t_60:
-                    each_round_35 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_61
+                if t_61:
+                    each_round_35 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_62
                     each_workgroup_35 = _costs[219] + 1.0 * _costs[226]
                     scores[32] = -(_costs[218] + each_workgroup_35 * load_2 + rounds_3 * each_round_35 + reading_17) * slowdown_1 - (0.0 + 1.0 * _costs[223])
-            if t_62:
-                if t_53:
-                    if t_55:
-                        if t_56:
-                            each_round_36 = (_costs[241] + 1.0 * _costs[245]) * load_13 + (_costs[242] + 1.0 * _costs[246]) * t_66
+            if t_63:
+                if t_54:
+                    if t_56:
+                        if t_57:
+                            each_round_36 = (_costs[241] + 1.0 * _costs[245]) * load_13 + (_costs[242] + 1.0 * _costs[246]) * t_67
                             each_workgroup_36 = _costs[240] + 1.0 * _costs[248]
                             scores[36] = -(_costs[239] + each_workgroup_36 * load_13 + rounds_15 * each_round_36 + reading_18) * slowdown_1 - (other_steps_4 + 1.0 * _costs[244])
             if aligned_1:
-                reading_25 = _costs[267] * t_2 + _costs[261] * t_69 + _costs[260] * t_70
-                t_86 = -(-load // _costs[271])
-                reading_26 = _costs[279] * t_2 + _costs[273] * t_69 + _costs[272] * t_71
-                t_87 = -(-load_1 // _costs[283])
+                reading_25 = _costs[267] * t_2 + _costs[261] * t_70 + _costs[260] * t_71
+                t_87 = -(-load // _costs[271])
+                reading_26 = _costs[279] * t_2 + _costs[273] * t_70 + _costs[272] * t_72
+                t_88 = -(-load_1 // _costs[283])
                 if t_1:
-                    if t_67:
-                        if t_50:
-                            if t_51:
-                                each_round_37 = (_costs[262] + 0.0 * _costs[264]) * load + (_costs[266] + 0.0 * _costs[270]) * t_86
+                    if t_68:
+                        if t_51:
+                            if t_52:
+                                each_round_37 = (_costs[262] + 0.0 * _costs[264]) * load + (_costs[266] + 0.0 * _costs[270]) * t_87
                                 each_workgroup_37 = _costs[263] + 0.0 * _costs[269]
-                                each_round_38 = (_costs[274] + 0.0 * _costs[276]) * load_1 + (_costs[278] + 0.0 * _costs[282]) * t_87
+                                each_round_38 = (_costs[274] + 0.0 * _costs[276]) * load_1 + (_costs[278] + 0.0 * _costs[282]) * t_88
                                 each_workgroup_38 = _costs[275] + 0.0 * _costs[281]
                                 scores[37] = -(_costs[265] + each_workgroup_37 * load + rounds_2 * each_round_37 + reading_25) - (0.0 + 0.0 * _costs[268])
                                 scores[38] = -(_costs[277] + each_workgroup_38 * load_1 + rounds_3 * each_round_38 + reading_26) - (0.0 + 0.0 * _costs[280])
-                if t_67:
-                    if t_50:
-                        if t_51:
-                            each_round_39 = (_costs[262] + 1.0 * _costs[264]) * load + (_costs[266] + 1.0 * _costs[270]) * t_86
+                if t_68:
+                    if t_51:
+                        if t_52:
+                            each_round_39 = (_costs[262] + 1.0 * _costs[264]) * load + (_costs[266] + 1.0 * _costs[270]) * t_87
                             each_workgroup_39 = _costs[263] + 1.0 * _costs[269]
-                            each_round_40 = (_costs[274] + 1.0 * _costs[276]) * load_1 + (_costs[278] + 1.0 * _costs[282]) * t_87
+                            each_round_40 = (_costs[274] + 1.0 * _costs[276]) * load_1 + (_costs[278] + 1.0 * _costs[282]) * t_88
                             each_workgroup_40 = _costs[275] + 1.0 * _costs[281]
                             scores[39] = -(_costs[265] + each_workgroup_39 * load + rounds_2 * each_round_39 + reading_25) - (0.0 + 1.0 * _costs[268])
                             scores[40] = -(_costs[277] + each_workgroup_40 * load_1 + rounds_3 * each_round_40 + reading_26) - (0.0 + 1.0 * _costs[280])
             if t_1:
-                if t_52:
-                    if t_75:
-                        if t_67:
-                            if t_50:
-                                if t_51:
-                                    each_round_41 = (_costs[287] + 0.0 * _costs[289]) * load + (_costs[291] + 0.0 * _costs[295]) * t_76
+                if t_53:
+                    if t_76:
+                        if t_68:
+                            if t_51:
+                                if t_52:
+                                    each_round_41 = (_costs[287] + 0.0 * _costs[289]) * load + (_costs[291] + 0.0 * _costs[295]) * t_77
                                     each_workgroup_41 = _costs[288] + 0.0 * _costs[294]
                                     scores[41] = -(_costs[290] + each_workgroup_41 * load + rounds_2 * each_round_41 + reading_19) - (other_steps_5 + 0.0 * _costs[293])
-                    if t_78:
-                        if t_67:
-                            if t_50:
-                                if t_51:
-                                    each_round_42 = (_costs[300] + 0.0 * _costs[302]) * load_1 + (_costs[304] + 0.0 * _costs[308]) * t_79
+                    if t_79:
+                        if t_68:
+                            if t_51:
+                                if t_52:
+                                    each_round_42 = (_costs[300] + 0.0 * _costs[302]) * load_1 + (_costs[304] + 0.0 * _costs[308]) * t_80
                                     each_workgroup_42 = _costs[301] + 0.0 * _costs[307]
                                     scores[42] = -(_costs[303] + each_workgroup_42 * load_1 + rounds_3 * each_round_42 + reading_20) - (other_steps_6 + 0.0 * _costs[306])
-            if t_52:
-                if t_75:
-                    if t_67:
-                        if t_50:
-                            if t_51:
-                                each_round_43 = (_costs[287] + 1.0 * _costs[289]) * load + (_costs[291] + 1.0 * _costs[295]) * t_76
+            if t_53:
+                if t_76:
+                    if t_68:
+                        if t_51:
+                            if t_52:
+                                each_round_43 = (_costs[287] + 1.0 * _costs[289]) * load + (_costs[291] + 1.0 * _costs[295]) * t_77
                                 each_workgroup_43 = _costs[288] + 1.0 * _costs[294]
                                 scores[43] = -(_costs[290] + each_workgroup_43 * load + rounds_2 * each_round_43 + reading_19) - (other_steps_5 + 1.0 * _costs[293])
-                if t_78:
-                    if t_67:
-                        if t_50:
-                            if t_51:
-                                each_round_44 = (_costs[300] + 1.0 * _costs[302]) * load_1 + (_costs[304] + 1.0 * _costs[308]) * t_79
+                if t_79:
+                    if t_68:
+                        if t_51:
+                            if t_52:
+                                each_round_44 = (_costs[300] + 1.0 * _costs[302]) * load_1 + (_costs[304] + 1.0 * _costs[308]) * t_80
                                 each_workgroup_44 = _costs[301] + 1.0 * _costs[307]
                                 scores[44] = -(_costs[303] + each_workgroup_44 * load_1 + rounds_3 * each_round_44 + reading_20) - (other_steps_6 + 1.0 * _costs[306])
-        if t_50:
-            if t_51:
-                if t_52:
+        if t_51:
+            if t_52:
+                if t_53:
                     padded_depth_2 = rounds_1 * 32
                     left_copy_2 = (batches, padded_rows, padded_depth_2)
-                    t_88 = (columns + 255) // 256
-                    padded_columns_2 = t_88 * 256
+                    t_89 = (columns + 255) // 256
+                    padded_columns_2 = t_89 * 256
                     right_copy_2 = (batches, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
-                    t_89 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                    if t_89 <= 268435456:
-                        other_steps_9 = _costs[319] * (t_89 * megabytes)
+                    t_90 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                    if t_90 <= 268435456:
+                        other_steps_9 = _costs[319] * (t_90 * megabytes)
                         reading_27 = _costs[315] * t_2
-                        tiles_10 = t_88 * t_4 * batches
+                        tiles_10 = t_89 * t_4 * batches
                         load_17 = -(-tiles_10 // multiprocessors)
                         each_round_45 = (_costs[313] + 1.0 * _costs[317]) * load_17 + (_costs[314] + 1.0 * _costs[318]) * -(-load_17 // _costs[310])
                         each_workgroup_45 = _costs[312] + 1.0 * _costs[320]
@@ -790,6 +804,9 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
 
 def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -810,12 +827,15 @@ def _scores_4(_costs: r.Costs, e: r.Env) -> list[float]:
     load_1 = -(-tiles_1 // multiprocessors)
     each_round_1 = (_costs[43] + 1.0 * _costs[47]) * load_1 + (_costs[44] + 1.0 * _costs[48]) * -(-load_1 // _costs[40])
     each_workgroup_1 = _costs[42] + 1.0 * _costs[49]
-    scores[0] = -(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26])
+    scores[0] = -(_costs[21] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[26])
     scores[1] = -(_costs[41] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 1.0 * _costs[46])
     return scores
 
 
 def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -829,10 +849,13 @@ def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
     each_workgroup = _costs[2] + 0.0 * _costs[9]
-    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6]))
+    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[6]))
 
 
 def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -846,10 +869,13 @@ def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * -(-load // _costs[10])
     each_workgroup = _costs[12] + 0.0 * _costs[19]
-    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[16]))
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[16]))
 
 
 def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -863,7 +889,7 @@ def _tiled_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[23] + 0.0 * _costs[27]) * load + (_costs[24] + 0.0 * _costs[28]) * -(-load // _costs[20])
     each_workgroup = _costs[22] + 0.0 * _costs[29]
-    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[26]))
+    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[26]))
 
 
 def _tiled_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -901,6 +927,9 @@ def _tiled_score_5(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -914,10 +943,13 @@ def _tiled_score_6(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * -(-load // _costs[10])
     each_workgroup = _costs[12] + 1.0 * _costs[19]
-    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[16]))
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[16]))
 
 
 def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -931,7 +963,7 @@ def _tiled_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * -(-load // _costs[20])
     each_workgroup = _costs[22] + 1.0 * _costs[29]
-    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26]))
+    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[26]))
 
 
 def _tiled_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -969,6 +1001,9 @@ def _tiled_score_9(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -982,10 +1017,13 @@ def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * -(-load // _costs[10])
     each_workgroup = _costs[12] + 0.0 * _costs[19]
-    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[16]))
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[16]))
 
 
 def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -999,7 +1037,7 @@ def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[23] + 0.0 * _costs[27]) * load + (_costs[24] + 0.0 * _costs[28]) * -(-load // _costs[20])
     each_workgroup = _costs[22] + 0.0 * _costs[29]
-    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[26]))
+    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[26]))
 
 
 def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
@@ -1037,6 +1075,9 @@ def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1050,10 +1091,13 @@ def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * -(-load // _costs[10])
     each_workgroup = _costs[12] + 1.0 * _costs[19]
-    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[16]))
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[16]))
 
 
 def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1067,7 +1111,7 @@ def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[23] + 1.0 * _costs[27]) * load + (_costs[24] + 1.0 * _costs[28]) * -(-load // _costs[20])
     each_workgroup = _costs[22] + 1.0 * _costs[29]
-    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[26]))
+    return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[26]))
 
 
 def _tiled_score_16(_costs: r.Costs, e: r.Env) -> float:
@@ -1105,6 +1149,9 @@ def _tiled_score_17(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1118,7 +1165,7 @@ def _sliced_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[53] + 0.0 * _costs[57]) * load + (_costs[54] + 0.0 * _costs[58]) * -(-load // _costs[50])
     each_workgroup = _costs[52] + 0.0 * _costs[59]
-    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[56]))
+    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[56]))
 
 
 def _sliced_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1156,6 +1203,9 @@ def _sliced_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1169,7 +1219,7 @@ def _sliced_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[53] + 1.0 * _costs[57]) * load + (_costs[54] + 1.0 * _costs[58]) * -(-load // _costs[50])
     each_workgroup = _costs[52] + 1.0 * _costs[59]
-    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[56]))
+    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[56]))
 
 
 def _sliced_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1207,6 +1257,9 @@ def _sliced_score_6(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1220,7 +1273,7 @@ def _sliced_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[53] + 0.0 * _costs[57]) * load + (_costs[54] + 0.0 * _costs[58]) * -(-load // _costs[50])
     each_workgroup = _costs[52] + 0.0 * _costs[59]
-    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[56]))
+    return float(-(_costs[51] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[56]))
 
 
 def _sliced_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -1272,6 +1325,9 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[89] * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = _costs[85] * (elements * megabytes)
@@ -1280,7 +1336,7 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[83] + 0.0 * _costs[87]) * load + (_costs[84] + 0.0 * _costs[88]) * -(-load // _costs[80])
     each_workgroup = _costs[82] + 0.0 * _costs[90]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[86]))
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[86]))
 
 
 def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1350,6 +1406,9 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[89] * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = _costs[85] * (elements * megabytes)
@@ -1358,7 +1417,7 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[83] + 1.0 * _costs[87]) * load + (_costs[84] + 1.0 * _costs[88]) * -(-load // _costs[80])
     each_workgroup = _costs[82] + 1.0 * _costs[90]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[86]))
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[86]))
 
 
 def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1402,6 +1461,9 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[89] * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[85] * (elements * megabytes)
@@ -1410,7 +1472,7 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[83] + 0.0 * _costs[87]) * load + (_costs[84] + 0.0 * _costs[88]) * -(-load // _costs[80])
     each_workgroup = _costs[82] + 0.0 * _costs[90]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[86]))
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[86]))
 
 
 def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1480,6 +1542,9 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[89] * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[85] * (elements * megabytes)
@@ -1488,7 +1553,7 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[83] + 1.0 * _costs[87]) * load + (_costs[84] + 1.0 * _costs[88]) * -(-load // _costs[80])
     each_workgroup = _costs[82] + 1.0 * _costs[90]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[86]))
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[86]))
 
 
 def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -1813,7 +1878,6 @@ def _matvec_score_10(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -1836,6 +1900,7 @@ def _matvec_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[152] * -(-splits // team)
+    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 4e-06 / multiprocessors
     t_5 = elements * megabytes - _costs[164] / 1000.0
@@ -1852,7 +1917,6 @@ def _matvec_split_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -1875,6 +1939,7 @@ def _matvec_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[152] * -(-splits // team)
+    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 4e-06 / multiprocessors
     t_5 = elements * megabytes - _costs[164] / 1000.0
@@ -1891,7 +1956,6 @@ def _matvec_split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -1914,6 +1978,7 @@ def _matvec_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[152] * -(-splits // team)
+    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_5 = elements * megabytes - _costs[164] / 1000.0
@@ -1930,7 +1995,6 @@ def _matvec_split_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -1953,6 +2017,7 @@ def _matvec_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[152] * -(-splits // team)
+    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_5 = elements * megabytes - _costs[164] / 1000.0
@@ -2184,7 +2249,6 @@ def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2199,6 +2263,7 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[236] * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[232] * (elements * megabytes)
@@ -2211,7 +2276,6 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2226,6 +2290,7 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[247] * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[243] * (elements * megabytes)
@@ -2238,7 +2303,6 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2253,6 +2317,7 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[258] * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[254] * (elements * megabytes)
@@ -2265,7 +2330,6 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2280,6 +2344,7 @@ def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[247] * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[243] * (elements * megabytes)
@@ -2843,76 +2908,76 @@ MODEL = r.CostModel(
     ),
     usual=(6, 1.83, 3.82, 2.94, 0.15, 30.6, 0.1, 0.0, 0.0, 0.01, 2, 3.09, 2.9, 1.29, 0.224, 66.1, 0.1, 0.346, 0.0497, 0.01, 2, 5.67, 0.645, 0.054, 0.764, 73.0, 0.1, 0.0296, 0.0377, 0.01, 2, 3.53, 1.32, 0.652, 0.432, 0.0, 0.1, 0.1, 0.247, 0.01, 4, 3.59, 0.227, 0.181, 0.328, 11.0, 0.1, 0.0567, 0.178, 0.01, 3, 3.76, 0.864, 0.53, 0.515, 22.8, 0.1, 0.00203, 0.0272, 0.01, 2, 2.88, 0.539, 0.454, 0.238, 7.06, 0.1, 0.0968, 0.104, 0.01, 1, 2.54, 0.893, 0.501, 0.501, 11.3, 0.1, 0.0896, 0.0896, 0.01, 6, 7.14, 0.714, 0.384, 0.486, 0.0, 0.1, 0.0, 0.225, 0.05, 0.01, 2, 5.13, 0.993, 0.738, 0.42, 7.08, 0.1, 0.0, 0.0, 0.05, 0.01, 8, 6.03, 0.282, 0.23, 0.282, 6.25, 0.1, 0.0723, 0.208, 0.05, 0.01, 8, 3.98, 0.118, 0.0, 0.135, 11.3, 0.0, 0.0, 0.0, 22.6, 29.38, 200, 0.01, 2, 4.37, 0.464, 0.0, 0.491, 11.0, 0.0, 0.0, 0.0, 22.0, 28.6, 200, 0.01, 2, 3.8, 1.02, 0.0, 0.234, 10.0, 0.0, 0.0, 0.0, 20.0, 26.0, 200, 0.01, 0.05, 0.512, 0.1024, 0.1024, 20.0, 30.0, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 100, 2, 0.1, 0.005, 3.0, 0.2, 0.3, 10.0, 0.1, 0.01, 0.02, 0.1, 8, 2, 3.42, 3.22, 0.31, 0.36, 20.6, 0.1, 0.0, 0.0, 0.01, 3, 3.15, 1.25, 0.307, 0.142, 9.7, 0.1, 0.0, 0.0, 0.01, 2, 2.9, 1.05, 0.29, 0.208, 7.77, 0.1, 0.443, 0.388, 0.01, 0.17225, 1.199, 0.107375, 3.0625, 0.2235, 12.1425, 0.1, 0.01, 0.21375000000000002, 2, 2, 2.78, 0.579, 0.313, 0.184, 10.5, 0.1, 0.208, 0.467, 0.01, 2, 2.75, 4.36, 0.0, 1.03, 0.0, 0.1, 0.0, 0.0, 0.05, 0.01, 3, 5.41, 1.15, 0.44, 0.0, 15.6, 0.1, 0.384, 0.296, 0.05, 0.01, 3, 5.34, 0.555, 0.458, 0.0, 19.5, 0.1, 0.0, 0.0, 0.05, 0.01, 0.04096, 20.0, 0.6990506666666667, 4.096, 1.048576, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 0.04096, 20.0, 0.34952533333333335, 1.024, 0.524288, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 100.0, 0.04096, 20.0, 0.6990506666666667, 4.096, 1.048576, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 100.0, 0.04096, 20.0, 0.34952533333333335, 1.024, 0.524288, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 100.0, 0.01),
     estimates={
-        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='2a520dcbd9df17c1'),
-        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='81759cc225eb6ac4'),
-        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='bfd284471497d415'),
+        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='cdeb94db3192e591'),
+        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='b7bcbc5fef09ca9c'),
+        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='c7e613e6fd0eee89'),
         'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='75a8ee52e9a631ec'),
         'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='7d8639a7ea3fffd7'),
-        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='11e40795d6613ef8'),
-        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='d44b6ed03a12f0bc'),
+        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='f9cbbbd26c61527a'),
+        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='ef7525bf201fa1bc'),
         'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='b5b4ea951f449d87'),
         'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='e7e4fe5cb2b9aca2'),
-        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='732a0b5722a19ba5'),
+        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='2db31bbb1a72478c'),
         'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='6c04fe6c06dae2b1'),
-        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x16', key='4ca1da5f2f1823cf'),
-        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x16', key='5a827d0663d6fc8b'),
+        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x16', key='aaec72ed43e88450'),
+        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x16', key='fd90c4d095abaecb'),
         'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x32', key='f7328cbe6eba3430'),
         'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.32x32x32', key='d88bbca3f58e84e0'),
-        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.128x128x16', key='e7f53424ae934d95'),
-        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.64x64x16', key='81e9744a7ec4884f'),
+        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.128x128x16', key='a8994130a50ac6c9'),
+        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.64x64x16', key='c3a2fb81cda8f9d5'),
         'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x32', key='cc9382810068ce09'),
         'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.32x32x32', key='589d60462c403574'),
-        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.64x64x16', key='f57cefbcc8bf4ea0'),
+        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.64x64x16', key='f79ad3cd538e1b00'),
         'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_17, scores=_scores_4, entry='tiled.32x32x32', key='d866dac595d6cfc7'),
-        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='c85f9fba2cc57930'),
+        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='4988b556efcaa51b'),
         'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='875fb8db235f4c74'),
         'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='34448822a0fd5522'),
-        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='c66fe2a5eab67c6d'),
+        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='697820e79a17d3b8'),
         'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='ab0255df24bb8886'),
         'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='3289d9058e34bc32'),
-        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='b07efca5dc277ab1'),
+        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='e4e9ebdd5efd8fda'),
         'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='ed56381d1d93e61a'),
         'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='0243dbc335672d49'),
-        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='774663d376770ae3', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='3db9ba638c62e92f', fixed=('resident',)),
         'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='03624ab43f2c27df', fixed=('resident',)),
         'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='85b3936922c1139d', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='aecd1d674fd3a577', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='a2b71bfafed6f505', fixed=('resident',)),
         'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='d73bc51c1e3f930f', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='2b96d3d2a1eaddf0', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='08c440b6a8d11681', fixed=('resident',)),
         'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='0c3b098b2e39f4ef', fixed=('resident',)),
         'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='fffb662acf5d52ba', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='46d7a9f970efb040', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='ab0cd8752d607c49', fixed=('resident',)),
         'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='634187ffa714fbab', fixed=('resident',)),
         'matmul_matvec_f32_row_major_vector_1x256': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='282ddbb45ac5d93d'),
         'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='d0ec526af81b6e48'),
-        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='38842bac8e263656'),
+        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='13a30331cddb84d6'),
         'matmul_matvec_f32_row_major_novector_1x256': r.Estimate(_matvec_score_4, scores=_scores_1, entry='matvec.1x256', key='76765fcebbfbd5ca'),
-        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='d162ce292c326d04'),
+        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='559254700b32988b'),
         'matmul_matvec_f16_row_major_vector_1x256': r.Estimate(_matvec_score_6, scores=_scores_3, entry='matvec.1x256', key='ad78f9fc6fc6a585'),
         'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='ad35785e70b9604b'),
-        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='aafdcf41f49c6c78'),
+        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='22db5929ef2aaa38'),
         'matmul_matvec_f16_row_major_novector_1x256': r.Estimate(_matvec_score_9, scores=_scores_3, entry='matvec.1x256', key='69b638d6bb3c2294'),
-        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='22b4066cd43d4ae9'),
-        'matmul_matvec_split_f32_row_major_vector_4x256': r.Estimate(_matvec_split_score_1, scores=_scores_1, entry='matvec_split.4x256', key='b0cfc4016f730d16', fixed=('resident',)),
-        'matmul_matvec_split_f32_row_major_novector_4x256': r.Estimate(_matvec_split_score_2, scores=_scores_1, entry='matvec_split.4x256', key='ed8f2cc0bc532335', fixed=('resident',)),
-        'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='dc8c7f62531fa10d', fixed=('resident',)),
-        'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='dcfff0e53e00fedc', fixed=('resident',)),
+        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='fe76dbc1316bde30'),
+        'matmul_matvec_split_f32_row_major_vector_4x256': r.Estimate(_matvec_split_score_1, scores=_scores_1, entry='matvec_split.4x256', key='8209f0e44f703a7c', fixed=('resident',)),
+        'matmul_matvec_split_f32_row_major_novector_4x256': r.Estimate(_matvec_split_score_2, scores=_scores_1, entry='matvec_split.4x256', key='8da6b90caefca1e0', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='6ace4b542bde6509', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='2aa15ad9ae6167b6', fixed=('resident',)),
         'matmul_small_f32_row_major_vector': r.Estimate(_small_score_1, scores=_scores_1, entry='small.all', key='2f51948d83170608'),
         'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='2d3ba02dc2c937be'),
         'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='1777fa2f9f0f060d'),
         'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='6848e402b96ba616'),
-        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='be06a633b497c9ac'),
-        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='7f011fd7682dd172'),
-        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='06ff3f69ee685ddd'),
-        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='a38b497cc0992246'),
-        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='c232fa92caf41feb'),
-        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='7cf3cd9fdb29c3ec'),
-        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='5c89f01b660d08d3'),
-        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='b0df9d9bf0423591'),
-        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='3649cd941510a979', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='32a4db46bfa4cd01', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='dd0fd085467620de', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='d41a4fbdb0ac1957', fixed=('resident',)),
+        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='41ef799613106cf3'),
+        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='519625d42eb9fbd5'),
+        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='60c8cdbccb5a1fdf'),
+        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='df238bd0f19cecfb'),
+        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='513f08e1b02364a2'),
+        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='22ad55dde2d5952b'),
+        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='b8b3b6c5fdadfff8'),
+        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='7fa443a7c8ad3db7'),
+        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='246283d1fee80c32', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='137948301f5c92a9', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='fb0da8e3131e0999', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='7678dc44c72a829e', fixed=('resident',)),
         'matmul_mma_f16_row_major_vector_128x128x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x128x64', key='fc57228699aa792e'),
         'matmul_mma_f16_row_major_vector_64x64x128': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.64x64x128', key='3b0e09dc201bdcc7'),
         'matmul_mma_f16_row_major_novector_128x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.128x128x64', key='edca2bbe9d7de429'),

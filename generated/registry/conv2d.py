@@ -63,48 +63,52 @@ def _scores_1(e: r.Env) -> list[float]:
     t_8 = 3.6 if suits else 3.7
     suits_1 = 16 == t_6
     t_9 = 3.6 if suits_1 else 3.7
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     t_10 = N * e.H * e.W * C
     elements_1 = t_10 + depth * _O
     t_11 = elements_1 * megabytes
     rounds = (depth + 31) // 32
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
+    t_12 = 1 * spilling
     reading = 6.13 * t_11
     rounds_1 = (depth + 15) // 16
-    t_12 = 1.62 * load
-    t_13 = (load + 1) // 2
+    t_13 = 1.62 * load
+    t_14 = (load + 1) // 2
     reading_1 = 5.08 * t_11
     tiles_2 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_14 = 0.0 * load_1
-    t_15 = (load_1 + 1) // 2
+    t_15 = 0.0 * load_1
+    t_16 = (load_1 + 1) // 2
     reading_2 = 1.49 * t_11
-    t_16 = (columns + 31) // 32
-    tiles_3 = t_16 * t_4 * batches
+    t_17 = (columns + 31) // 32
+    tiles_3 = t_17 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_17 = 0.165 * load_2
-    t_18 = (load_2 + 3) // 4
-    each_round = t_12 + 0.7293000000000001 * t_13
-    each_round_1 = t_14 + 1.141 * t_15
-    each_round_2 = t_17 + 0.698 * t_18
+    t_18 = 0.165 * load_2
+    t_19 = (load_2 + 3) // 4
+    each_round = t_13 + 0.7293000000000001 * t_14
+    each_round_1 = t_15 + 1.141 * t_16
+    each_round_2 = t_18 + 0.698 * t_19
     reading_3 = 0.0 * t_11
-    t_19 = (load_2 + 1) // 2
+    t_20 = (load_2 + 1) // 2
     reading_4 = 2.99 * t_11
     rounds_2 = (depth + 127) // 128
     reading_5 = 1.82 * t_11
     rounds_3 = (depth + 63) // 64
     reading_6 = 3.68 * t_11
-    tiles_4 = t_16 * ((rows + 15) // 16) * batches
+    tiles_4 = t_17 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_20 = 0.0 * ((load_3 + 1) // 2)
-    each_round_3 = 1.5190000000000001 * load_2 + 0.0628 * t_19
-    each_round_4 = 0.5381 * load_2 + 0.3238 * t_19
-    each_round_5 = 1.076 * load_3 + t_20
-    t_21 = depth > 16
-    t_22 = multiprocessors * 6 // tiles_2
-    t_23 = depth // 32
-    t_24 = t_23 if t_22 > t_23 else t_22
-    aim = 256 if t_24 > 256 else t_24
+    t_21 = 0.0 * ((load_3 + 1) // 2)
+    each_round_3 = 1.5190000000000001 * load_2 + 0.0628 * t_20
+    each_round_4 = 0.5381 * load_2 + 0.3238 * t_20
+    each_round_5 = 1.076 * load_3 + t_21
+    t_22 = depth > 16
+    t_23 = multiprocessors * 6 // tiles_2
+    t_24 = depth // 32
+    t_25 = t_24 if t_23 > t_24 else t_23
+    aim = 256 if t_25 > 256 else t_25
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -112,12 +116,12 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_25 = (load_4 + 5) // 6
-    t_26 = depth > 32
-    t_27 = depth // 64
-    t_28 = multiprocessors * 8 // tiles_3
-    t_29 = t_27 if t_28 > t_27 else t_28
-    aim_1 = 256 if t_29 > 256 else t_29
+    t_26 = (load_4 + 5) // 6
+    t_27 = depth > 32
+    t_28 = depth // 64
+    t_29 = multiprocessors * 8 // tiles_3
+    t_30 = t_28 if t_29 > t_28 else t_29
+    aim_1 = 256 if t_30 > 256 else t_30
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -126,12 +130,12 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_30 = (load_5 + 7) // 8
+    t_31 = (load_5 + 7) // 8
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
     scores[4] = t_7 - t_8
     scores[5] = t_7 - t_9
-    scores[13] = -(2.45 + 2.55 * load + rounds_1 * each_round + reading) - 0.1
-    scores[14] = -(5.42 + 0.542 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+    scores[13] = -(2.45 + 2.55 * load + rounds_1 * each_round + reading) * t_12 - 0.1
+    scores[14] = -(5.42 + 0.542 * load_1 + rounds_1 * each_round_1 + reading_1) * t_12 - 0.1
     scores[15] = -(3.49 + 0.263 * load_2 + rounds * each_round_2 + reading_2) - 0.1
     scores[23] = -(2.25 + 1.47 * load_2 + rounds_2 * each_round_3 + reading_4) - 0.1
     scores[24] = -(2.79 + 0.654 * load_2 + rounds_3 * each_round_4 + reading_5) - 0.1
@@ -150,43 +154,43 @@ def _scores_1(e: r.Env) -> list[float]:
                 rounds_6 = t_2 * _I // 4
                 workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
                 load_6 = -(-workgroups_2 // multiprocessors)
-                t_31 = int(narrow)
-                t_32 = t_31 * 0.1
-                each_round_6 = (0.02 + t_31 * 0.02) * load_6 + (0.3 + t_32) * ((load_6 + 3) // 4)
-                each_workgroup = 0.2 + t_31 * 0.01
-                scores[3] = -(3.0 + each_workgroup * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_32)
+                t_32 = int(narrow)
+                t_33 = t_32 * 0.1
+                each_round_6 = (0.02 + t_32 * 0.02) * load_6 + (0.3 + t_33) * ((load_6 + 3) // 4)
+                each_workgroup = 0.2 + t_32 * 0.01
+                scores[3] = -(3.0 + each_workgroup * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_33)
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
             time_1 = t_5 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_33 = -time_1
-            scores[6] = t_33 - t_8
-            scores[7] = t_33 - t_9
+            t_34 = -time_1
+            scores[6] = t_34 - t_8
+            scores[7] = t_34 - t_9
     if t and t_1:
         reading_9 = 4.43 * t_11
         each_round_7 = 3.15 * load + 0.295 * ((load + 3) // 4)
-        each_round_8 = t_12 + 0.0753 * t_13
-        each_round_9 = t_14 + 0.971 * t_15
+        each_round_8 = t_13 + 0.0753 * t_14
+        each_round_9 = t_15 + 0.971 * t_16
         reading_10 = 2.46 * t_11
-        each_round_10 = 0.653 * load_1 + 0.557 * t_15
-        each_round_11 = t_17 + 0.487 * t_18
-        each_round_12 = 1.28 * load_2 + 0.0 * t_19
-        each_round_13 = 0.483 * load_2 + 0.247 * t_19
-        each_round_14 = 0.955 * load_3 + t_20
-        scores[8] = -(1.51 + 3.04 * load + rounds * each_round_7 + reading_9) - 0.0
-        scores[9] = -(2.45 + 2.54 * load + rounds_1 * each_round_8 + reading) - 0.0
-        scores[10] = -(5.42 + 0.532 * load_1 + rounds_1 * each_round_9 + reading_1) - 0.0
+        each_round_10 = 0.653 * load_1 + 0.557 * t_16
+        each_round_11 = t_18 + 0.487 * t_19
+        each_round_12 = 1.28 * load_2 + 0.0 * t_20
+        each_round_13 = 0.483 * load_2 + 0.247 * t_20
+        each_round_14 = 0.955 * load_3 + t_21
+        scores[8] = -(1.51 + 3.04 * load + rounds * each_round_7 + reading_9) * t_12 - 0.0
+        scores[9] = -(2.45 + 2.54 * load + rounds_1 * each_round_8 + reading) * t_12 - 0.0
+        scores[10] = -(5.42 + 0.532 * load_1 + rounds_1 * each_round_9 + reading_1) * t_12 - 0.0
         scores[11] = -(3.2 + 0.912 * load_1 + rounds * each_round_10 + reading_10) - 0.0
         scores[12] = -(3.49 + 0.253 * load_2 + rounds * each_round_11 + reading_2) - 0.0
         scores[20] = -(2.25 + 1.46 * load_2 + rounds_2 * each_round_12 + reading_4) - 0.0
         scores[21] = -(2.79 + 0.644 * load_2 + rounds_3 * each_round_13 + reading_5) - 0.0
         scores[22] = -(2.5 + 1.05 * load_3 + rounds_2 * each_round_14 + reading_6) - 0.0
-        if t_21:
-            each_round_15 = 0.328 * load_4 + 0.668 * t_25
-            scores[26] = -(6.54 + 0.632 * load_4 + rounds_4 * each_round_15 + reading_3) - (other_steps + 0.0)
-        if t_26:
-            t_34 = multiprocessors * 2 // tiles_2
-            t_35 = t_27 if t_34 > t_27 else t_34
-            aim_2 = 256 if t_35 > 256 else t_35
+        if t_22:
+            each_round_15 = 0.328 * load_4 + 0.668 * t_26
+            scores[26] = -(6.54 + 0.632 * load_4 + rounds_4 * each_round_15 + reading_3) * t_12 - (other_steps + 0.0)
+        if t_27:
+            t_35 = multiprocessors * 2 // tiles_2
+            t_36 = t_28 if t_35 > t_28 else t_35
+            aim_2 = 256 if t_36 > 256 else t_36
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
@@ -196,63 +200,66 @@ def _scores_1(e: r.Env) -> list[float]:
             workgroups_3 = tiles_2 * splits_2
             load_7 = -(-workgroups_3 // multiprocessors)
             each_round_16 = 0.856 * load_7 + 0.272 * ((load_7 + 1) // 2)
-            each_round_17 = 0.258 * load_5 + 0.343 * t_30
+            each_round_17 = 0.258 * load_5 + 0.343 * t_31
             scores[27] = -(5.55 + 0.749 * load_7 + rounds_7 * each_round_16 + reading_11) - (other_steps_2 + 0.0)
             scores[28] = -(6.05 + 0.212 * load_5 + rounds_5 * each_round_17 + reading_7) - (other_steps_1 + 0.0)
     if t_2 == 1:
         if max(e.padding) == 0:
             if t:
                 if t_1:
-                    each_round_18 = 1.22 * load + 0.509 * t_13
+                    each_round_18 = 1.22 * load + 0.509 * t_14
                     reading_12 = 0.6 * t_11
-                    each_round_19 = t_14 + 0.912 * t_15
+                    each_round_19 = t_15 + 0.912 * t_16
                     reading_13 = 1.42 * t_11
-                    each_round_20 = 0.72 * load_1 + 0.353 * t_15
+                    each_round_20 = 0.72 * load_1 + 0.353 * t_16
                     reading_14 = 3.18 * t_11
-                    each_round_21 = 0.00922 * load_2 + 0.538 * t_19
-                    scores[16] = -(2.57 + 1.93 * load + rounds_1 * each_round_18 + reading_3) - 0.0
-                    scores[17] = -(4.66 + 0.418 * load_1 + rounds_1 * each_round_19 + reading_12) - 0.0
+                    each_round_21 = 0.00922 * load_2 + 0.538 * t_20
+                    scores[16] = -(2.57 + 1.93 * load + rounds_1 * each_round_18 + reading_3) * t_12 - 0.0
+                    scores[17] = -(4.66 + 0.418 * load_1 + rounds_1 * each_round_19 + reading_12) * t_12 - 0.0
                     scores[18] = -(3.01 + 0.878 * load_1 + rounds * each_round_20 + reading_13) - 0.0
                     scores[19] = -(3.31 + 0.199 * load_2 + rounds * each_round_21 + reading_14) - 0.0
-    if t_21:
-        each_round_22 = 0.3937 * load_4 + 0.898 * t_25
-        scores[29] = -(6.54 + 0.642 * load_4 + rounds_4 * each_round_22 + reading_3) - (other_steps + 0.1)
-    if t_26:
-        each_round_23 = 0.2856 * load_5 + 0.5760000000000001 * t_30
+    if t_22:
+        each_round_22 = 0.3937 * load_4 + 0.898 * t_26
+        scores[29] = -(6.54 + 0.642 * load_4 + rounds_4 * each_round_22 + reading_3) * t_12 - (other_steps + 0.1)
+    if t_27:
+        each_round_23 = 0.2856 * load_5 + 0.5760000000000001 * t_31
         scores[30] = -(6.05 + 0.222 * load_5 + rounds_5 * each_round_23 + reading_7) - (other_steps_1 + 0.1)
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
                 if e.groups == 1:
                     if elements > 0:
-                        slowdown = 2 if e.device.kind != 'discrete' else 1
+                        spilling_1 = 4 if 160 > most_kept else 1
                         depth_1 = (_I + 7) // 8 * 8
                         elements_2 = t_10 + depth_1 * _O
                         reading_15 = 0.0 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips_1 = N * strips_down * strips
-                        t_36 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_36
+                        t_37 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_37
                         load_8 = -(-tiles_5 // multiprocessors)
-                        t_37 = 0.731 * load_8
-                        t_38 = (load_8 + 1) // 2
+                        t_38 = 0.731 * load_8
+                        t_39 = (load_8 + 1) // 2
+                        t_40 = 1 * spilling_1
+                        spilling_2 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
                         elements_3 = t_10 + depth_2 * _O
                         reading_16 = 0.0 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_36
+                        tiles_6 = (_O + 31) // 32 * t_37
                         load_9 = -(-tiles_6 // multiprocessors)
-                        t_39 = (load_9 + 1) // 2
-                        each_round_24 = t_37 + 0.801 * t_38
-                        each_round_25 = 0.8561000000000001 * load_9 + 0.6930000000000001 * t_39
-                        scores[33] = -(4.08 + 1.89 * load_8 + rounds_8 * each_round_24 + reading_15) * slowdown - 0.1
-                        scores[34] = -(4.13 + 1.36 * load_9 + rounds_9 * each_round_25 + reading_16) - 0.1
+                        t_41 = (load_9 + 1) // 2
+                        t_42 = 1 * spilling_2
+                        each_round_24 = t_38 + 0.801 * t_39
+                        each_round_25 = 0.8561000000000001 * load_9 + 0.6930000000000001 * t_41
+                        scores[33] = -(4.08 + 1.89 * load_8 + rounds_8 * each_round_24 + reading_15) * t_40 - 0.1
+                        scores[34] = -(4.13 + 1.36 * load_9 + rounds_9 * each_round_25 + reading_16) * t_42 - 0.1
                         if _O % 4 == 0:
-                            each_round_26 = t_37 + 0.406 * t_38
-                            each_round_27 = 0.799 * load_9 + 0.556 * t_39
-                            scores[31] = -(4.08 + 1.88 * load_8 + rounds_8 * each_round_26 + reading_15) * slowdown - 0.0
-                            scores[32] = -(4.13 + 1.35 * load_9 + rounds_9 * each_round_27 + reading_16) - 0.0
+                            each_round_26 = t_38 + 0.406 * t_39
+                            each_round_27 = 0.799 * load_9 + 0.556 * t_41
+                            scores[31] = -(4.08 + 1.88 * load_8 + rounds_8 * each_round_26 + reading_15) * t_40 - 0.0
+                            scores[32] = -(4.13 + 1.35 * load_9 + rounds_9 * each_round_27 + reading_16) * t_42 - 0.0
     return scores
 
 
@@ -265,6 +272,9 @@ def _scores_2(e: r.Env) -> list[float]:
     _O = e.O
     C = e.C
     columns = e.columns
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
     depth = t * channels
@@ -278,6 +288,7 @@ def _scores_2(e: r.Env) -> list[float]:
     load = -(-tiles // multiprocessors)
     t_2 = 0.0 * load
     t_3 = (load + 1) // 2
+    t_4 = 1 * spilling
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -290,19 +301,19 @@ def _scores_2(e: r.Env) -> list[float]:
         each_round = t_2 + 1.141 * t_3
         reading_1 = 1.49 * t_1
         each_round_1 = 0.165 * load_1 + 0.698 * ((load_1 + 3) // 4)
-        scores[2] = -(5.42 + 0.542 * load + rounds * each_round + reading) - 0.1
+        scores[2] = -(5.42 + 0.542 * load + rounds * each_round + reading) * t_4 - 0.1
         scores[3] = -(3.49 + 0.263 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     if t == 1:
         if max(e.padding) == 0:
-            t_4 = _I % 4 == 0
-            if t_4:
-                t_5 = columns % 4 == 0
-                if t_5:
+            t_5 = _I % 4 == 0
+            if t_5:
+                t_6 = columns % 4 == 0
+                if t_6:
                     reading_2 = 0.6 * t_1
                     each_round_2 = t_2 + 0.912 * t_3
                     reading_3 = 3.18 * t_1
                     each_round_3 = 0.00922 * load_1 + 0.538 * ((load_1 + 1) // 2)
-                    scores[4] = -(4.66 + 0.428 * load + rounds * each_round_2 + reading_2) - 0.1
+                    scores[4] = -(4.66 + 0.428 * load + rounds * each_round_2 + reading_2) * t_4 - 0.1
                     scores[5] = -(3.31 + 0.20900000000000002 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
     return scores
 
@@ -342,6 +353,9 @@ def _scores_3(e: r.Env) -> list[float]:
     features = e.device.features
     t_10 = 'subgroups' in features
     min_subgroup_size = e.device.min_subgroup_size
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     t_11 = N * e.H * e.W * C
     elements_1 = t_11 + depth * _O
     t_12 = elements_1 * megabytes
@@ -352,28 +366,29 @@ def _scores_3(e: r.Env) -> list[float]:
     load = -(-tiles_1 // multiprocessors)
     t_14 = 1.62 * load
     t_15 = (load + 1) // 2
+    t_16 = 1 * spilling
     reading_1 = 5.08 * t_12
     tiles_2 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_16 = 0.0 * load_1
-    t_17 = (load_1 + 1) // 2
+    t_17 = 0.0 * load_1
+    t_18 = (load_1 + 1) // 2
     rounds_1 = (depth + 31) // 32
     reading_2 = 1.49 * t_12
-    t_18 = (columns + 31) // 32
-    tiles_3 = t_18 * t_4 * batches
+    t_19 = (columns + 31) // 32
+    tiles_3 = t_19 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_19 = 0.165 * load_2
-    t_20 = (load_2 + 3) // 4
+    t_20 = 0.165 * load_2
+    t_21 = (load_2 + 3) // 4
     each_round = t_14 + 0.7293000000000001 * t_15
-    each_round_1 = t_16 + 1.141 * t_17
-    each_round_2 = t_19 + 0.698 * t_20
+    each_round_1 = t_17 + 1.141 * t_18
+    each_round_2 = t_20 + 0.698 * t_21
     reading_3 = 0.0 * t_12
-    t_21 = (load_2 + 1) // 2
-    t_22 = depth > 16
-    t_23 = multiprocessors * 6 // tiles_2
-    t_24 = depth // 32
-    t_25 = t_24 if t_23 > t_24 else t_23
-    aim = 256 if t_25 > 256 else t_25
+    t_22 = (load_2 + 1) // 2
+    t_23 = depth > 16
+    t_24 = multiprocessors * 6 // tiles_2
+    t_25 = depth // 32
+    t_26 = t_25 if t_24 > t_25 else t_24
+    aim = 256 if t_26 > 256 else t_26
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -381,13 +396,13 @@ def _scores_3(e: r.Env) -> list[float]:
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_26 = (load_3 + 5) // 6
-    t_27 = depth > 32
-    t_28 = multiprocessors * 2
-    t_29 = depth // 64
-    t_30 = multiprocessors * 8 // tiles_3
-    t_31 = t_29 if t_30 > t_29 else t_30
-    aim_1 = 256 if t_31 > 256 else t_31
+    t_27 = (load_3 + 5) // 6
+    t_28 = depth > 32
+    t_29 = multiprocessors * 2
+    t_30 = depth // 64
+    t_31 = multiprocessors * 8 // tiles_3
+    t_32 = t_30 if t_31 > t_30 else t_31
+    aim_1 = 256 if t_32 > 256 else t_32
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -396,13 +411,13 @@ def _scores_3(e: r.Env) -> list[float]:
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_32 = (load_4 + 7) // 8
+    t_33 = (load_4 + 7) // 8
     depth_1 = (_I + 7) // 8 * 8
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
     scores[4] = t_7 - t_8
     scores[5] = t_7 - t_9
-    scores[12] = -(2.45 + 2.55 * load + rounds * each_round + reading) - 0.1
-    scores[13] = -(5.42 + 0.542 * load_1 + rounds * each_round_1 + reading_1) - 0.1
+    scores[12] = -(2.45 + 2.55 * load + rounds * each_round + reading) * t_16 - 0.1
+    scores[13] = -(5.42 + 0.542 * load_1 + rounds * each_round_1 + reading_1) * t_16 - 0.1
     scores[14] = -(3.49 + 0.263 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.1
     scores[53] = -1e+30
     if _I == 1:
@@ -418,47 +433,47 @@ def _scores_3(e: r.Env) -> list[float]:
                 rounds_4 = t_2 * _I // 4
                 workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
                 load_5 = -(-workgroups_2 // multiprocessors)
-                t_33 = int(narrow)
-                t_34 = t_33 * 0.1
-                each_round_3 = (0.02 + t_33 * 0.02) * load_5 + (0.3 + t_34) * ((load_5 + 3) // 4)
-                each_workgroup = 0.2 + t_33 * 0.01
-                scores[3] = -(3.0 + each_workgroup * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_34)
+                t_34 = int(narrow)
+                t_35 = t_34 * 0.1
+                each_round_3 = (0.02 + t_34 * 0.02) * load_5 + (0.3 + t_35) * ((load_5 + 3) // 4)
+                each_workgroup = 0.2 + t_34 * 0.01
+                scores[3] = -(3.0 + each_workgroup * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_35)
     if t_10:
         if min_subgroup_size >= 4:
             time_1 = t_5 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_35 = -time_1
-            scores[6] = t_35 - t_8
-            scores[7] = t_35 - t_9
+            t_36 = -time_1
+            scores[6] = t_36 - t_8
+            scores[7] = t_36 - t_9
     if t and t_1:
         each_round_4 = t_14 + 0.0753 * t_15
-        each_round_5 = t_16 + 0.971 * t_17
+        each_round_5 = t_17 + 0.971 * t_18
         reading_6 = 2.46 * t_12
-        each_round_6 = 0.653 * load_1 + 0.557 * t_17
-        each_round_7 = t_19 + 0.487 * t_20
+        each_round_6 = 0.653 * load_1 + 0.557 * t_18
+        each_round_7 = t_20 + 0.487 * t_21
         reading_7 = 2.99 * t_12
         rounds_5 = (depth + 127) // 128
-        each_round_8 = 1.28 * load_2 + 0.0 * t_21
+        each_round_8 = 1.28 * load_2 + 0.0 * t_22
         reading_8 = 1.82 * t_12
         rounds_6 = (depth + 63) // 64
-        each_round_9 = 0.483 * load_2 + 0.247 * t_21
+        each_round_9 = 0.483 * load_2 + 0.247 * t_22
         reading_9 = 3.68 * t_12
-        tiles_4 = t_18 * ((rows + 15) // 16) * batches
+        tiles_4 = t_19 * ((rows + 15) // 16) * batches
         load_6 = -(-tiles_4 // multiprocessors)
         each_round_10 = 0.955 * load_6 + 0.0 * ((load_6 + 1) // 2)
-        scores[8] = -(2.45 + 2.54 * load + rounds * each_round_4 + reading) - 0.0
-        scores[9] = -(5.42 + 0.532 * load_1 + rounds * each_round_5 + reading_1) - 0.0
+        scores[8] = -(2.45 + 2.54 * load + rounds * each_round_4 + reading) * t_16 - 0.0
+        scores[9] = -(5.42 + 0.532 * load_1 + rounds * each_round_5 + reading_1) * t_16 - 0.0
         scores[10] = -(3.2 + 0.912 * load_1 + rounds_1 * each_round_6 + reading_6) - 0.0
         scores[11] = -(3.49 + 0.253 * load_2 + rounds_1 * each_round_7 + reading_2) - 0.0
         scores[19] = -(2.25 + 1.46 * load_2 + rounds_5 * each_round_8 + reading_7) - 0.0
         scores[20] = -(2.79 + 0.644 * load_2 + rounds_6 * each_round_9 + reading_8) - 0.0
         scores[21] = -(2.5 + 1.05 * load_6 + rounds_5 * each_round_10 + reading_9) - 0.0
-        if t_22:
-            each_round_11 = 0.328 * load_3 + 0.668 * t_26
-            scores[22] = -(6.54 + 0.632 * load_3 + rounds_2 * each_round_11 + reading_3) - (other_steps + 0.0)
-        if t_27:
-            t_36 = t_28 // tiles_2
-            t_37 = t_29 if t_36 > t_29 else t_36
-            aim_2 = 256 if t_37 > 256 else t_37
+        if t_23:
+            each_round_11 = 0.328 * load_3 + 0.668 * t_27
+            scores[22] = -(6.54 + 0.632 * load_3 + rounds_2 * each_round_11 + reading_3) * t_16 - (other_steps + 0.0)
+        if t_28:
+            t_37 = t_29 // tiles_2
+            t_38 = t_30 if t_37 > t_30 else t_37
+            aim_2 = 256 if t_38 > 256 else t_38
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
@@ -468,7 +483,7 @@ def _scores_3(e: r.Env) -> list[float]:
             workgroups_3 = tiles_2 * splits_2
             load_7 = -(-workgroups_3 // multiprocessors)
             each_round_12 = 0.856 * load_7 + 0.272 * ((load_7 + 1) // 2)
-            each_round_13 = 0.258 * load_4 + 0.343 * t_32
+            each_round_13 = 0.258 * load_4 + 0.343 * t_33
             scores[23] = -(5.55 + 0.749 * load_7 + rounds_7 * each_round_12 + reading_10) - (other_steps_2 + 0.0)
             scores[24] = -(6.05 + 0.212 * load_4 + rounds_3 * each_round_13 + reading_4) - (other_steps_1 + 0.0)
     if t_2 == 1:
@@ -477,99 +492,102 @@ def _scores_3(e: r.Env) -> list[float]:
                 if t_1:
                     each_round_14 = 1.22 * load + 0.509 * t_15
                     reading_11 = 0.6 * t_12
-                    each_round_15 = t_16 + 0.912 * t_17
+                    each_round_15 = t_17 + 0.912 * t_18
                     reading_12 = 1.42 * t_12
-                    each_round_16 = 0.72 * load_1 + 0.353 * t_17
+                    each_round_16 = 0.72 * load_1 + 0.353 * t_18
                     reading_13 = 3.18 * t_12
-                    each_round_17 = 0.00922 * load_2 + 0.538 * t_21
-                    scores[15] = -(2.57 + 1.93 * load + rounds * each_round_14 + reading_3) - 0.0
-                    scores[16] = -(4.66 + 0.418 * load_1 + rounds * each_round_15 + reading_11) - 0.0
+                    each_round_17 = 0.00922 * load_2 + 0.538 * t_22
+                    scores[15] = -(2.57 + 1.93 * load + rounds * each_round_14 + reading_3) * t_16 - 0.0
+                    scores[16] = -(4.66 + 0.418 * load_1 + rounds * each_round_15 + reading_11) * t_16 - 0.0
                     scores[17] = -(3.01 + 0.878 * load_1 + rounds_1 * each_round_16 + reading_12) - 0.0
                     scores[18] = -(3.31 + 0.199 * load_2 + rounds_1 * each_round_17 + reading_13) - 0.0
-    if t_22:
-        each_round_18 = 0.3937 * load_3 + 0.898 * t_26
-        scores[25] = -(6.54 + 0.642 * load_3 + rounds_2 * each_round_18 + reading_3) - (other_steps + 0.1)
-    if t_27:
-        each_round_19 = 0.2856 * load_4 + 0.5760000000000001 * t_32
+    if t_23:
+        each_round_18 = 0.3937 * load_3 + 0.898 * t_27
+        scores[25] = -(6.54 + 0.642 * load_3 + rounds_2 * each_round_18 + reading_3) * t_16 - (other_steps + 0.1)
+    if t_28:
+        each_round_19 = 0.2856 * load_4 + 0.5760000000000001 * t_33
         scores[26] = -(6.05 + 0.222 * load_4 + rounds_3 * each_round_19 + reading_4) - (other_steps_1 + 0.1)
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
                 if e.groups == 1:
                     if elements > 0:
-                        slowdown = 2 if e.device.kind != 'discrete' else 1
-                        t_38 = depth_1 * _O
-                        other_steps_3 = 3.0 + t_38 * 0.0043 / multiprocessors
-                        elements_2 = t_11 + t_38
+                        t_39 = depth_1 * _O
+                        other_steps_3 = 3.0 + t_39 * 0.0043 / multiprocessors
+                        spilling_1 = 4 if 160 > most_kept else 1
+                        elements_2 = t_11 + t_39
                         reading_14 = 1.14 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips_1 = N * strips_down * strips
-                        t_39 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_39
+                        t_40 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_40
                         load_8 = -(-tiles_5 // multiprocessors)
-                        t_40 = 0.917 * load_8
-                        t_41 = (load_8 + 1) // 2
+                        t_41 = 0.917 * load_8
+                        t_42 = (load_8 + 1) // 2
+                        t_43 = 1 * spilling_1
                         depth_2 = (_I + 15) // 16 * 16
-                        t_42 = depth_2 * _O
-                        other_steps_4 = 3.0 + t_42 * 0.0043 / multiprocessors
-                        elements_3 = t_11 + t_42
+                        t_44 = depth_2 * _O
+                        other_steps_4 = 3.0 + t_44 * 0.0043 / multiprocessors
+                        spilling_2 = 4 if 96 > most_kept else 1
+                        elements_3 = t_11 + t_44
                         reading_15 = 13.7 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_39
+                        tiles_6 = (_O + 31) // 32 * t_40
                         load_9 = -(-tiles_6 // multiprocessors)
-                        t_43 = (load_9 + 1) // 2
-                        each_round_20 = t_40 + 0.865 * t_41
-                        each_round_21 = 1.073 * load_9 + 0.6457999999999999 * t_43
-                        scores[29] = -(3.44 + 1.41 * load_8 + rounds_8 * each_round_20 + reading_14) * slowdown - (other_steps_3 + 0.1)
-                        scores[30] = -(3.46 + 1.12 * load_9 + rounds_9 * each_round_21 + reading_15) - (other_steps_4 + 0.1)
+                        t_45 = (load_9 + 1) // 2
+                        t_46 = 1 * spilling_2
+                        each_round_20 = t_41 + 0.865 * t_42
+                        each_round_21 = 1.073 * load_9 + 0.6457999999999999 * t_45
+                        scores[29] = -(3.44 + 1.41 * load_8 + rounds_8 * each_round_20 + reading_14) * t_43 - (other_steps_3 + 0.1)
+                        scores[30] = -(3.46 + 1.12 * load_9 + rounds_9 * each_round_21 + reading_15) * t_46 - (other_steps_4 + 0.1)
                         if _O % 4 == 0:
-                            each_round_22 = t_40 + 0.595 * t_41
-                            each_round_23 = 0.941 * load_9 + 0.582 * t_43
-                            scores[27] = -(3.44 + 1.4 * load_8 + rounds_8 * each_round_22 + reading_14) * slowdown - (other_steps_3 + 0.0)
-                            scores[28] = -(3.46 + 1.11 * load_9 + rounds_9 * each_round_23 + reading_15) - (other_steps_4 + 0.0)
+                            each_round_22 = t_41 + 0.595 * t_42
+                            each_round_23 = 0.941 * load_9 + 0.582 * t_45
+                            scores[27] = -(3.44 + 1.4 * load_8 + rounds_8 * each_round_22 + reading_14) * t_43 - (other_steps_3 + 0.0)
+                            scores[28] = -(3.46 + 1.11 * load_9 + rounds_9 * each_round_23 + reading_15) * t_46 - (other_steps_4 + 0.0)
     if 'cooperative_matrix' in features:
         if t_10:
-            t_44 = _I % 8
-            t_45 = t_44 == 0
+            t_47 = _I % 8
+            t_48 = t_47 == 0
             subgroup_size = e.device.subgroup_size
-            t_46 = min_subgroup_size == subgroup_size
+            t_49 = min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_47 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            suitable = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+            t_50 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            suitable = tuple([3 * i_ for i_ in t_50 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_48 = fragment_m > 0
-            t_49 = fragment_m >= 16
-            slowdown_1 = 1000 if e.on_cpu else 1
+            t_51 = fragment_m > 0
+            t_52 = fragment_m >= 16
+            slowdown = 1000 if e.on_cpu else 1
             depth_3 = t_2 * depth_1
             elements_4 = t_11 + depth_3 * _O
-            t_50 = elements_4 * megabytes
+            t_53 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
-            suitable_1 = tuple([3 * i_ for i_ in t_47 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable_1 = tuple([3 * i_ for i_ in t_50 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_51 = fragment_m_1 > 0
-            t_52 = fragment_m_1 >= 16
-            reading_16 = 6.69 * t_50
+            t_54 = fragment_m_1 > 0
+            t_55 = fragment_m_1 >= 16
+            reading_16 = 6.69 * t_53
             rounds_11 = (depth_3 + 63) // 64
-            suitable_2 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            suitable_2 = tuple([3 * i_ for i_ in t_50 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_53 = fragment_m_2 > 0
-            reading_17 = 7.06 * t_50
-            suitable_3 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_56 = fragment_m_2 > 0
+            reading_17 = 7.06 * t_53
+            suitable_3 = tuple([3 * i_ for i_ in t_50 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_54 = fragment_m_3 > 0
+            t_57 = fragment_m_3 > 0
             rounds_12 = (depth_3 + 127) // 128
-            t_55 = depth_3 > 32
-            t_56 = t_28 // tiles_1
-            t_57 = depth_3 // 64
-            t_58 = t_57 if t_56 > t_57 else t_56
-            aim_3 = 256 if t_58 > 256 else t_58
+            t_58 = depth_3 > 32
+            t_59 = t_29 // tiles_1
+            t_60 = depth_3 // 64
+            t_61 = t_60 if t_59 > t_60 else t_59
+            aim_3 = 256 if t_61 > 256 else t_61
             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
             splits_3 = -(-depth_3 // chunk_3)
             team_3 = 8 if splits_3 > 12 else 1
@@ -577,144 +595,144 @@ def _scores_3(e: r.Env) -> list[float]:
             rounds_13 = (chunk_3 + 31) // 32
             workgroups_4 = tiles_1 * splits_3
             load_10 = -(-workgroups_4 // multiprocessors)
-            t_59 = (load_10 + 1) // 2
-            t_60 = depth_3 > 64
-            t_61 = multiprocessors * 3 // tiles_2
-            t_62 = depth_3 // 128
-            t_63 = t_62 if t_61 > t_62 else t_61
-            aim_4 = 256 if t_63 > 256 else t_63
+            t_62 = (load_10 + 1) // 2
+            t_63 = depth_3 > 64
+            t_64 = multiprocessors * 3 // tiles_2
+            t_65 = depth_3 // 128
+            t_66 = t_65 if t_64 > t_65 else t_64
+            aim_4 = 256 if t_66 > 256 else t_66
             chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth_3 // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
             other_steps_6 = 0.05 * -(-splits_4 // team_4)
-            reading_18 = 18.7 * t_50
+            reading_18 = 18.7 * t_53
             rounds_14 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_2 * splits_4
             load_11 = -(-workgroups_5 // multiprocessors)
-            t_64 = (load_11 + 2) // 3
-            t_65 = 0.0 * t_64
-            t_66 = other_steps_6 + 0.1
-            if t_45 and t_1:
-                if t_46:
-                    suitable_4 = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+            t_67 = (load_11 + 2) // 3
+            t_68 = 0.0 * t_67
+            t_69 = other_steps_6 + 0.1
+            if t_48 and t_1:
+                if t_49:
+                    suitable_4 = tuple([3 * i_ for i_ in t_50 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    if t_48:
-                        if t_49:
-                            reading_19 = 3.94 * t_50
+                    if t_51:
+                        if t_52:
+                            reading_19 = 3.94 * t_53
                             each_round_24 = 0.269 * load + 0.498 * t_15
-                            scores[31] = -(4.09 + 2.39 * load + rounds_10 * each_round_24 + reading_19) * slowdown_1 - 0.0
+                            scores[31] = -(4.09 + 2.39 * load + rounds_10 * each_round_24 + reading_19) * slowdown - 0.0
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_20 = 5.61 * t_50
+                            reading_20 = 5.61 * t_53
                             tiles_7 = t_3 * t_13 * batches
                             load_12 = -(-tiles_7 // multiprocessors)
                             each_round_25 = 0.249 * load_12 + 0.322 * ((load_12 + 2) // 3)
-                            scores[32] = -(3.48 + 1.13 * load_12 + rounds_10 * each_round_25 + reading_20) * slowdown_1 - 0.0
-                    if t_51:
-                        if t_52:
-                            each_round_26 = 0.241 * load_1 + 0.36 * t_17
-                            scores[33] = -(2.92 + 0.985 * load_1 + rounds_11 * each_round_26 + reading_16) * slowdown_1 - 0.0
-                    if t_53:
-                        each_round_27 = 0.1408125 * load_1 + 0.36975 * t_17
-                        scores[34] = -(3.3099999999999996 + 1.068875 * load_1 + rounds_10 * each_round_27 + reading_17) * slowdown_1 - 0.0
+                            scores[32] = -(3.48 + 1.13 * load_12 + rounds_10 * each_round_25 + reading_20) * slowdown - 0.0
                     if t_54:
-                        reading_21 = 12.0 * t_50
-                        each_round_28 = 0.251 * load_2 + 0.299 * t_21
-                        scores[35] = -(2.75 + 0.532 * load_2 + rounds_12 * each_round_28 + reading_21) * slowdown_1 - 0.0
-                if t_55:
-                    if t_46:
-                        if t_48:
-                            if t_49:
-                                reading_22 = 3.85 * t_50
-                                each_round_29 = 0.182 * load_10 + 0.694 * t_59
-                                scores[38] = -(4.29 + 3.22 * load_10 + rounds_13 * each_round_29 + reading_22) * slowdown_1 - (other_steps_5 + 0.0)
-                if t_60:
-                    if t_46:
+                        if t_55:
+                            each_round_26 = 0.241 * load_1 + 0.36 * t_18
+                            scores[33] = -(2.92 + 0.985 * load_1 + rounds_11 * each_round_26 + reading_16) * slowdown - 0.0
+                    if t_56:
+                        each_round_27 = 0.1408125 * load_1 + 0.36975 * t_18
+                        scores[34] = -(3.3099999999999996 + 1.068875 * load_1 + rounds_10 * each_round_27 + reading_17) * slowdown - 0.0
+                    if t_57:
+                        reading_21 = 12.0 * t_53
+                        each_round_28 = 0.251 * load_2 + 0.299 * t_22
+                        scores[35] = -(2.75 + 0.532 * load_2 + rounds_12 * each_round_28 + reading_21) * slowdown - 0.0
+                if t_58:
+                    if t_49:
                         if t_51:
                             if t_52:
-                                each_round_30 = 0.456 * load_11 + t_65
-                                scores[39] = -(5.68 + 1.04 * load_11 + rounds_14 * each_round_30 + reading_18) * slowdown_1 - (other_steps_6 + 0.0)
-            if t_46:
-                if t_51:
-                    if t_52:
-                        each_round_31 = 0.5800000000000001 * load_1 + 0.944 * t_17
-                        scores[36] = -(2.92 + 0.995 * load_1 + rounds_11 * each_round_31 + reading_16) * slowdown_1 - 0.1
-                if t_53:
-                    each_round_32 = 0.1831875 * load_1 + 0.51575 * t_17
-                    scores[37] = -(3.3099999999999996 + 1.078875 * load_1 + rounds_10 * each_round_32 + reading_17) * slowdown_1 - 0.1
-            if t_60:
-                if t_46:
-                    if t_51:
-                        if t_52:
-                            each_round_33 = 0.916 * load_11 + 0.166 * t_64
-                            scores[40] = -(5.68 + 1.05 * load_11 + rounds_14 * each_round_33 + reading_18) * slowdown_1 - t_66
-            if t_45:
-                t_67 = e.device.vendor == 'nvidia'
-                t_68 = 'cooperative_matrix2' in features
-                t_69 = subgroup_size == 32
-                t_70 = t_50 - 0.2
-                reading_23 = 10.0 * t_50 + 20.0 * (0.0 if t_70 < 0.0 else t_70) + 0.0
+                                reading_22 = 3.85 * t_53
+                                each_round_29 = 0.182 * load_10 + 0.694 * t_62
+                                scores[38] = -(4.29 + 3.22 * load_10 + rounds_13 * each_round_29 + reading_22) * slowdown - (other_steps_5 + 0.0)
+                if t_63:
+                    if t_49:
+                        if t_54:
+                            if t_55:
+                                each_round_30 = 0.456 * load_11 + t_68
+                                scores[39] = -(5.68 + 1.04 * load_11 + rounds_14 * each_round_30 + reading_18) * slowdown - (other_steps_6 + 0.0)
+            if t_49:
+                if t_54:
+                    if t_55:
+                        each_round_31 = 0.5800000000000001 * load_1 + 0.944 * t_18
+                        scores[36] = -(2.92 + 0.995 * load_1 + rounds_11 * each_round_31 + reading_16) * slowdown - 0.1
+                if t_56:
+                    each_round_32 = 0.1831875 * load_1 + 0.51575 * t_18
+                    scores[37] = -(3.3099999999999996 + 1.078875 * load_1 + rounds_10 * each_round_32 + reading_17) * slowdown - 0.1
+            if t_63:
+                if t_49:
+                    if t_54:
+                        if t_55:
+                            each_round_33 = 0.916 * load_11 + 0.166 * t_67
+                            scores[40] = -(5.68 + 1.05 * load_11 + rounds_14 * each_round_33 + reading_18) * slowdown - t_69
+            if t_48:
+                t_70 = vendor == 'nvidia'
+                t_71 = 'cooperative_matrix2' in features
+                t_72 = subgroup_size == 32
+                t_73 = t_53 - 0.2
+                reading_23 = 10.0 * t_53 + 20.0 * (0.0 if t_73 < 0.0 else t_73) + 0.0
                 if t_1:
-                    if t_67:
-                        if t_68:
-                            if t_69:
+                    if t_70:
+                        if t_71:
+                            if t_72:
                                 each_round_34 = 0.6990506666666667 * load + 0.3 * t_15
-                                each_round_35 = 0.34952533333333335 * load_1 + 0.3 * t_17
+                                each_round_35 = 0.34952533333333335 * load_1 + 0.3 * t_18
                                 scores[41] = -(3.0 + 4.096 * load + rounds_11 * each_round_34 + reading_23) - 0.0
                                 scores[42] = -(3.0 + 1.024 * load_1 + rounds_12 * each_round_35 + reading_23) - 0.0
-                if t_67:
-                    if t_68:
-                        if t_69:
+                if t_70:
+                    if t_71:
+                        if t_72:
                             each_round_36 = 1.7476266666666667 * load + 0.4 * t_15
-                            each_round_37 = 0.8738133333333333 * load_1 + 0.4 * t_17
+                            each_round_37 = 0.8738133333333333 * load_1 + 0.4 * t_18
                             scores[43] = -(3.0 + 4.106 * load + rounds_11 * each_round_36 + reading_23) - 0.1
                             scores[44] = -(3.0 + 1.034 * load_1 + rounds_12 * each_round_37 + reading_23) - 0.1
-            if t_44 != 0:
-                reading_24 = 88.5 * t_50
-                t_71 = 0.328 * load
-                reading_25 = 74.3 * t_50
-                t_72 = 0.268 * t_17
-                reading_26 = 69.6 * t_50
+            if t_47 != 0:
+                reading_24 = 88.5 * t_53
+                t_74 = 0.328 * load
+                reading_25 = 74.3 * t_53
+                t_75 = 0.268 * t_18
+                reading_26 = 69.6 * t_53
                 if t_1:
-                    if t_46:
-                        if t_48:
-                            if t_49:
-                                each_round_38 = t_71 + 0.395 * t_15
-                                scores[45] = -(6.89 + 2.59 * load + rounds_10 * each_round_38 + reading_24) * slowdown_1 - 0.0
+                    if t_49:
                         if t_51:
                             if t_52:
-                                each_round_39 = 0.292 * load_1 + t_72
-                                scores[46] = -(5.34 + 1.11 * load_1 + rounds_11 * each_round_39 + reading_25) * slowdown_1 - 0.0
+                                each_round_38 = t_74 + 0.395 * t_15
+                                scores[45] = -(6.89 + 2.59 * load + rounds_10 * each_round_38 + reading_24) * slowdown - 0.0
                         if t_54:
-                            each_round_40 = 0.243 * load_2 + 0.297 * t_21
-                            scores[47] = -(5.06 + 0.641 * load_2 + rounds_12 * each_round_40 + reading_26) * slowdown_1 - 0.0
-                if t_46:
-                    if t_48:
-                        if t_49:
-                            each_round_41 = t_71 + 0.754 * t_15
-                            scores[48] = -(6.89 + 2.5999999999999996 * load + rounds_10 * each_round_41 + reading_24) * slowdown_1 - 0.1
+                            if t_55:
+                                each_round_39 = 0.292 * load_1 + t_75
+                                scores[46] = -(5.34 + 1.11 * load_1 + rounds_11 * each_round_39 + reading_25) * slowdown - 0.0
+                        if t_57:
+                            each_round_40 = 0.243 * load_2 + 0.297 * t_22
+                            scores[47] = -(5.06 + 0.641 * load_2 + rounds_12 * each_round_40 + reading_26) * slowdown - 0.0
+                if t_49:
                     if t_51:
                         if t_52:
-                            each_round_42 = 0.428 * load_1 + t_72
-                            scores[49] = -(5.34 + 1.12 * load_1 + rounds_11 * each_round_42 + reading_25) * slowdown_1 - 0.1
+                            each_round_41 = t_74 + 0.754 * t_15
+                            scores[48] = -(6.89 + 2.5999999999999996 * load + rounds_10 * each_round_41 + reading_24) * slowdown - 0.1
                     if t_54:
-                        each_round_43 = 0.2729 * load_2 + 0.34309999999999996 * t_21
-                        scores[50] = -(5.06 + 0.651 * load_2 + rounds_12 * each_round_43 + reading_26) * slowdown_1 - 0.1
-                if t_55:
-                    if t_46:
-                        if t_48:
-                            if t_49:
-                                reading_27 = 40.7 * t_50
-                                each_round_44 = 0.1548 * load_10 + 0.756 * t_59
-                                scores[51] = -(5.35 + 4.77 * load_10 + rounds_13 * each_round_44 + reading_27) * slowdown_1 - (other_steps_5 + 0.1)
-                if t_60:
-                    if t_46:
+                        if t_55:
+                            each_round_42 = 0.428 * load_1 + t_75
+                            scores[49] = -(5.34 + 1.12 * load_1 + rounds_11 * each_round_42 + reading_25) * slowdown - 0.1
+                    if t_57:
+                        each_round_43 = 0.2729 * load_2 + 0.34309999999999996 * t_22
+                        scores[50] = -(5.06 + 0.651 * load_2 + rounds_12 * each_round_43 + reading_26) * slowdown - 0.1
+                if t_58:
+                    if t_49:
                         if t_51:
                             if t_52:
-                                reading_28 = 62.0 * t_50
-                                each_round_45 = 0.474 * load_11 + t_65
-                                scores[52] = -(7.81 + 1.42 * load_11 + rounds_14 * each_round_45 + reading_28) * slowdown_1 - t_66
+                                reading_27 = 40.7 * t_53
+                                each_round_44 = 0.1548 * load_10 + 0.756 * t_62
+                                scores[51] = -(5.35 + 4.77 * load_10 + rounds_13 * each_round_44 + reading_27) * slowdown - (other_steps_5 + 0.1)
+                if t_63:
+                    if t_49:
+                        if t_54:
+                            if t_55:
+                                reading_28 = 62.0 * t_53
+                                each_round_45 = 0.474 * load_11 + t_68
+                                scores[52] = -(7.81 + 1.42 * load_11 + rounds_14 * each_round_45 + reading_28) * slowdown - t_69
     return scores
 
 
@@ -727,6 +745,9 @@ def _scores_4(e: r.Env) -> list[float]:
     _O = e.O
     C = e.C
     columns = e.columns
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (_I + 3) // 4 * 4
     t = KH * KW
     depth = t * channels
@@ -740,6 +761,7 @@ def _scores_4(e: r.Env) -> list[float]:
     load = -(-tiles // multiprocessors)
     t_2 = 0.0 * load
     t_3 = (load + 1) // 2
+    t_4 = 1 * spilling
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -752,19 +774,19 @@ def _scores_4(e: r.Env) -> list[float]:
         each_round = t_2 + 1.141 * t_3
         reading_1 = 1.49 * t_1
         each_round_1 = 0.165 * load_1 + 0.698 * ((load_1 + 3) // 4)
-        scores[2] = -(5.42 + 0.542 * load + rounds * each_round + reading) - 0.1
+        scores[2] = -(5.42 + 0.542 * load + rounds * each_round + reading) * t_4 - 0.1
         scores[3] = -(3.49 + 0.263 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     if t == 1:
         if max(e.padding) == 0:
-            t_4 = _I % 4 == 0
-            if t_4:
-                t_5 = columns % 4 == 0
-                if t_5:
+            t_5 = _I % 4 == 0
+            if t_5:
+                t_6 = columns % 4 == 0
+                if t_6:
                     reading_2 = 0.6 * t_1
                     each_round_2 = t_2 + 0.912 * t_3
                     reading_3 = 3.18 * t_1
                     each_round_3 = 0.00922 * load_1 + 0.538 * ((load_1 + 1) // 2)
-                    scores[4] = -(4.66 + 0.428 * load + rounds * each_round_2 + reading_2) - 0.1
+                    scores[4] = -(4.66 + 0.428 * load + rounds * each_round_2 + reading_2) * t_4 - 0.1
                     scores[5] = -(3.31 + 0.20900000000000002 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
     return scores
 
@@ -1044,6 +1066,9 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 
 def _tiled_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1054,7 +1079,7 @@ def _tiled_score_1(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 3.15 * load + 0.295 * ((load + 3) // 4)
-    return float(-(1.51 + 3.04 * load + rounds * each_round + reading) - 0.0)
+    return float(-(1.51 + 3.04 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -1077,6 +1102,9 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_2(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1087,7 +1115,7 @@ def _tiled_score_2(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.62 * load + 0.0753 * ((load + 1) // 2)
-    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1106,6 +1134,9 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_3(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1116,7 +1147,7 @@ def _tiled_score_3(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.971 * ((load + 1) // 2)
-    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.0)
+    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1193,6 +1224,9 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_6(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1203,10 +1237,13 @@ def _tiled_score_6(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.62 * load + 0.7293000000000001 * ((load + 1) // 2)
-    return float(-(2.45 + 2.55 * load + rounds * each_round + reading) - 0.1)
+    return float(-(2.45 + 2.55 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _tiled_score_7(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1217,7 +1254,7 @@ def _tiled_score_7(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 1.141 * ((load + 1) // 2)
-    return float(-(5.42 + 0.542 * load + rounds * each_round + reading) - 0.1)
+    return float(-(5.42 + 0.542 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _tiled_score_8(e: r.Env) -> float:
@@ -1269,6 +1306,9 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_9(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1279,7 +1319,7 @@ def _tiled_score_9(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.62 * load + 0.0753 * ((load + 1) // 2)
-    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1298,6 +1338,9 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_10(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1308,7 +1351,7 @@ def _tiled_score_10(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.971 * ((load + 1) // 2)
-    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) - 0.0)
+    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1385,6 +1428,9 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_13(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1395,10 +1441,13 @@ def _tiled_score_13(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.62 * load + 0.7293000000000001 * ((load + 1) // 2)
-    return float(-(2.45 + 2.55 * load + rounds * each_round + reading) - 0.1)
+    return float(-(2.45 + 2.55 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _tiled_score_14(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1409,7 +1458,7 @@ def _tiled_score_14(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 1.141 * ((load + 1) // 2)
-    return float(-(5.42 + 0.542 * load + rounds * each_round + reading) - 0.1)
+    return float(-(5.42 + 0.542 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _tiled_score_15(e: r.Env) -> float:
@@ -1465,6 +1514,9 @@ def _pointwise_when_2(e: r.Env) -> bool:
 
 
 def _pointwise_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1475,7 +1527,7 @@ def _pointwise_score_1(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.22 * load + 0.509 * ((load + 1) // 2)
-    return float(-(2.57 + 1.93 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.57 + 1.93 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1494,6 +1546,9 @@ def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _pointwise_score_2(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1504,7 +1559,7 @@ def _pointwise_score_2(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) - 0.0)
+    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1581,6 +1636,9 @@ def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _pointwise_score_5(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1591,7 +1649,7 @@ def _pointwise_score_5(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.428 * load + rounds * each_round + reading) - 0.1)
+    return float(-(4.66 + 0.428 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1639,6 +1697,9 @@ def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _pointwise_score_7(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1649,7 +1710,7 @@ def _pointwise_score_7(e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 1.22 * load + 0.509 * ((load + 1) // 2)
-    return float(-(2.57 + 1.93 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.57 + 1.93 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1668,6 +1729,9 @@ def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _pointwise_score_8(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1678,7 +1742,7 @@ def _pointwise_score_8(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) - 0.0)
+    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1755,6 +1819,9 @@ def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _pointwise_score_11(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
@@ -1765,7 +1832,7 @@ def _pointwise_score_11(e: r.Env) -> float:
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
     each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.428 * load + rounds * each_round + reading) - 0.1)
+    return float(-(4.66 + 0.428 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _pointwise_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2018,6 +2085,9 @@ def _split_score_1(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -2025,7 +2095,7 @@ def _split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.328 * load + 0.668 * ((load + 5) // 6)
-    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2266,6 +2336,9 @@ def _split_score_4(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -2273,7 +2346,7 @@ def _split_score_4(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.3937 * load + 0.898 * ((load + 5) // 6)
-    return float(-(6.54 + 0.642 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(6.54 + 0.642 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
 
 
 def _split_score_5(e: r.Env) -> float:
@@ -2312,6 +2385,9 @@ def _split_score_6(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -2319,7 +2395,7 @@ def _split_score_6(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.328 * load + 0.668 * ((load + 5) // 6)
-    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2456,6 +2532,9 @@ def _split_score_9(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -2463,7 +2542,7 @@ def _split_score_9(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.3937 * load + 0.898 * ((load + 5) // 6)
-    return float(-(6.54 + 0.642 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(6.54 + 0.642 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
@@ -2518,7 +2597,9 @@ def _winograd_weights_1(e: r.Env) -> dict[str, object]:
 
 
 def _winograd_score_1(e: r.Env) -> float:
-    slowdown = 2 if e.device.kind != 'discrete' else 1
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
     _O = e.O
@@ -2533,7 +2614,7 @@ def _winograd_score_1(e: r.Env) -> float:
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.731 * load + 0.406 * ((load + 1) // 2)
-    return float(-(4.08 + 1.88 * load + rounds * each_round + reading) * slowdown - 0.0)
+    return float(-(4.08 + 1.88 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2556,6 +2637,9 @@ def _winograd_weights_2(e: r.Env) -> dict[str, object]:
 
 
 def _winograd_score_2(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
     _O = e.O
@@ -2570,7 +2654,7 @@ def _winograd_score_2(e: r.Env) -> float:
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.799 * load + 0.556 * ((load + 1) // 2)
-    return float(-(4.13 + 1.35 * load + rounds * each_round + reading) - 0.0)
+    return float(-(4.13 + 1.35 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2589,7 +2673,9 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _winograd_score_3(e: r.Env) -> float:
-    slowdown = 2 if e.device.kind != 'discrete' else 1
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     N = e.N
     _O = e.O
@@ -2604,10 +2690,13 @@ def _winograd_score_3(e: r.Env) -> float:
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.731 * load + 0.801 * ((load + 1) // 2)
-    return float(-(4.08 + 1.89 * load + rounds * each_round + reading) * slowdown - 0.1)
+    return float(-(4.08 + 1.89 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _winograd_score_4(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     N = e.N
     _O = e.O
@@ -2622,7 +2711,7 @@ def _winograd_score_4(e: r.Env) -> float:
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.8561000000000001 * load + 0.6930000000000001 * ((load + 1) // 2)
-    return float(-(4.13 + 1.36 * load + rounds * each_round + reading) - 0.1)
+    return float(-(4.13 + 1.36 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
@@ -2633,12 +2722,14 @@ def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
 
 
 def _winograd_widened_score_1(e: r.Env) -> float:
-    slowdown = 2 if e.device.kind != 'discrete' else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = 3.0 + t * 0.0043 / multiprocessors
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -2650,7 +2741,7 @@ def _winograd_widened_score_1(e: r.Env) -> float:
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.917 * load + 0.595 * ((load + 1) // 2)
-    return float(-(3.44 + 1.4 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+    return float(-(3.44 + 1.4 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
 
 
 def _winograd_widened_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2677,6 +2768,9 @@ def _winograd_widened_score_2(e: r.Env) -> float:
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = 3.0 + t * 0.0043 / multiprocessors
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -2688,7 +2782,7 @@ def _winograd_widened_score_2(e: r.Env) -> float:
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.941 * load + 0.582 * ((load + 1) // 2)
-    return float(-(3.46 + 1.11 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    return float(-(3.46 + 1.11 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
 
 
 def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2703,12 +2797,14 @@ def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
 
 
 def _winograd_widened_score_3(e: r.Env) -> float:
-    slowdown = 2 if e.device.kind != 'discrete' else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = 3.0 + t * 0.0043 / multiprocessors
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -2720,7 +2816,7 @@ def _winograd_widened_score_3(e: r.Env) -> float:
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.917 * load + 0.865 * ((load + 1) // 2)
-    return float(-(3.44 + 1.41 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    return float(-(3.44 + 1.41 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
 
 
 def _winograd_widened_score_4(e: r.Env) -> float:
@@ -2729,6 +2825,9 @@ def _winograd_widened_score_4(e: r.Env) -> float:
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = 3.0 + t * 0.0043 / multiprocessors
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -2740,7 +2839,7 @@ def _winograd_widened_score_4(e: r.Env) -> float:
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 1.073 * load + 0.6457999999999999 * ((load + 1) // 2)
-    return float(-(3.46 + 1.12 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(3.46 + 1.12 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
 
 
 def _fragments_when_1(e: r.Env) -> bool:
@@ -3075,7 +3174,6 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -3088,6 +3186,7 @@ def _fragments_split_score_1(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 3.85 * (elements * megabytes)
@@ -3175,7 +3274,6 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -3188,6 +3286,7 @@ def _fragments_split_score_2(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 18.7 * (elements * megabytes)
@@ -3253,7 +3352,6 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_score_3(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -3266,6 +3364,7 @@ def _fragments_split_score_3(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 18.7 * (elements * megabytes)
@@ -3576,7 +3675,6 @@ def _padded_score_6(e: r.Env) -> float:
 
 
 def _padded_split_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -3589,6 +3687,7 @@ def _padded_split_score_1(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 40.7 * (elements * megabytes)
@@ -3656,7 +3755,6 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 
 def _padded_split_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -3669,6 +3767,7 @@ def _padded_split_score_2(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = 62.0 * (elements * megabytes)

@@ -32,6 +32,9 @@ def _scores_1(e: r.Env) -> list[float]:
     K = e.K
     across = e.across
     aligned = K % 4 == 0 and (not across or e.N % 4 == 0)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -43,44 +46,47 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
+    t_1 = 1 * spilling
     reading = 66.1 * t
     rounds_1 = (depth + 15) // 16
-    t_1 = (load + 1) // 2
+    t_2 = (load + 1) // 2
     reading_1 = 73.0 * t
-    t_2 = (columns + 63) // 64
-    tiles_1 = t_2 * ((rows + 63) // 64) * batches
+    t_3 = (columns + 63) // 64
+    tiles_1 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_3 = (load_1 + 1) // 2
+    t_4 = (load_1 + 1) // 2
     reading_2 = 0.0 * t
     reading_3 = 11.0 * t
-    t_4 = (columns + 31) // 32
-    tiles_2 = t_4 * ((rows + 31) // 32) * batches
+    t_5 = (columns + 31) // 32
+    tiles_2 = t_5 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_5 = (load_2 + 3) // 4
-    each_round = 1.6360000000000001 * load + 0.2737 * t_1
-    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_3
-    each_round_2 = 0.752 * load_1 + 0.679 * t_3
-    each_round_3 = 0.2377 * load_2 + 0.506 * t_5
+    t_6 = (load_2 + 3) // 4
+    each_round = 1.6360000000000001 * load + 0.2737 * t_2
+    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_4
+    each_round_2 = 0.752 * load_1 + 0.679 * t_4
+    each_round_3 = 0.2377 * load_2 + 0.506 * t_6
+    spilling_1 = 4 if 48 > most_kept else 1
     reading_4 = 22.8 * t
-    tiles_3 = t_2 * ((rows + 47) // 48) * batches
+    tiles_3 = t_3 * ((rows + 47) // 48) * batches
     load_3 = -(-tiles_3 // multiprocessors)
-    t_6 = (load_3 + 2) // 3
+    t_7 = (load_3 + 2) // 3
+    t_8 = 1 * spilling_1
     reading_5 = 7.06 * t
     rounds_2 = (depth + 63) // 64
-    t_7 = (load_2 + 1) // 2
+    t_9 = (load_2 + 1) // 2
     reading_6 = 11.3 * t
     rounds_3 = (depth + 127) // 128
-    tiles_4 = t_4 * ((rows + 15) // 16) * batches
+    tiles_4 = t_5 * ((rows + 15) // 16) * batches
     load_4 = -(-tiles_4 // multiprocessors)
-    each_round_4 = 0.53203 * load_3 + 0.5422 * t_6
-    each_round_5 = 0.5508 * load_2 + 0.34199999999999997 * t_7
-    t_8 = 0.5906 * load_4
-    each_round_6 = t_8 + t_8
-    t_9 = depth > 16
-    t_10 = multiprocessors * 6 // tiles_1
-    t_11 = depth // 32
-    t_12 = t_11 if t_10 > t_11 else t_10
-    aim = 256 if t_12 > 256 else t_12
+    each_round_4 = 0.53203 * load_3 + 0.5422 * t_7
+    each_round_5 = 0.5508 * load_2 + 0.34199999999999997 * t_9
+    t_10 = 0.5906 * load_4
+    each_round_6 = t_10 + t_10
+    t_11 = depth > 16
+    t_12 = multiprocessors * 6 // tiles_1
+    t_13 = depth // 32
+    t_14 = t_13 if t_12 > t_13 else t_12
+    aim = 256 if t_14 > 256 else t_14
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -88,14 +94,14 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_5 = -(-workgroups // multiprocessors)
-    t_13 = 0.384 * load_5
-    t_14 = (load_5 + 5) // 6
-    t_15 = depth > 32
-    t_16 = multiprocessors * 2
-    t_17 = depth // 64
-    t_18 = multiprocessors * 8 // tiles_2
-    t_19 = t_17 if t_18 > t_17 else t_18
-    aim_1 = 256 if t_19 > 256 else t_19
+    t_15 = 0.384 * load_5
+    t_16 = (load_5 + 5) // 6
+    t_17 = depth > 32
+    t_18 = multiprocessors * 2
+    t_19 = depth // 64
+    t_20 = multiprocessors * 8 // tiles_2
+    t_21 = t_19 if t_20 > t_19 else t_20
+    aim_1 = 256 if t_21 > 256 else t_21
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -104,24 +110,24 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_6 = -(-workgroups_1 // multiprocessors)
-    t_20 = (load_6 + 7) // 8
+    t_22 = (load_6 + 7) // 8
     aligned_1 = K % 8 == 0 and (not across or e.N % 4 == 0)
-    t_21 = t - 0.2
-    spilled = 0.0 if t_21 < 0.0 else t_21
+    t_23 = t - 0.2
+    spilled = 0.0 if t_23 < 0.0 else t_23
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_22 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_23 = 1 if quads < 1 else quads
-    t_24 = r.power(2, r.log2(2 * t_23 - 1))
-    width = t_24 if t_22 > t_24 else t_22
+    t_24 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_25 = 1 if quads < 1 else quads
+    t_26 = r.power(2, r.log2(2 * t_25 - 1))
+    width = t_26 if t_24 > t_26 else t_24
     pace = 1.0 + 1.0 / (4 * width)
-    t_25 = passes * depth * 4 * quads * megabytes
-    reading_8 = 11.3 * (t_25 * pace) + spilled * (29.38 if across and width < 16 else 22.6)
-    t_26 = depth * width
+    t_27 = passes * depth * 4 * quads * megabytes
+    reading_8 = 11.3 * (t_27 * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    t_28 = depth * width
     tiles_5 = -(-quads // width) * passes
     load_7 = -(-tiles_5 // multiprocessors)
     each_round_7 = 0.0 * load_7 + 0.135 * ((load_7 + 7) // 8)
@@ -129,46 +135,46 @@ def _scores_1(e: r.Env) -> list[float]:
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_27 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_24 if t_27 > t_24 else t_27
+    t_29 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_26 if t_29 > t_26 else t_29
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    t_28 = 10.0 * (passes_1 * depth * 4 * quads * megabytes * pace_1)
-    t_29 = across and width_1 < 16
-    reading_9 = t_28 + spilled * (26.0 if t_29 else 20.0)
-    t_30 = depth * width_1
+    t_30 = 10.0 * (passes_1 * depth * 4 * quads * megabytes * pace_1)
+    t_31 = across and width_1 < 16
+    reading_9 = t_30 + spilled * (26.0 if t_31 else 20.0)
+    t_32 = depth * width_1
     tiles_6 = -(-quads // width_1) * passes_1
     load_8 = -(-tiles_6 // multiprocessors)
     each_round_8 = 0.0 * load_8 + 0.234 * ((load_8 + 1) // 2)
-    rounds_6 = (t_26 + 1023) // 1024
-    rounds_7 = (t_30 + 1023) // 1024
-    t_31 = depth > 2048
-    t_32 = t_16 // tiles_6
-    t_33 = depth // 4096
-    t_34 = t_33 if t_32 > t_33 else t_32
-    aim_2 = 256 if t_34 > 256 else t_34
+    rounds_6 = (t_28 + 1023) // 1024
+    rounds_7 = (t_32 + 1023) // 1024
+    t_33 = depth > 2048
+    t_34 = t_18 // tiles_6
+    t_35 = depth // 4096
+    t_36 = t_35 if t_34 > t_35 else t_34
+    aim_2 = 256 if t_36 > 256 else t_36
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = 0.05 * -(-splits_2 // team_2)
-    t_35 = t - 0.1
-    spilled_1 = 0.0 if t_35 < 0.0 else t_35
-    reading_10 = t_28 + spilled_1 * (30.0 if t_29 else 20.0)
-    t_36 = chunk_2 * width_1
+    t_37 = t - 0.1
+    spilled_1 = 0.0 if t_37 < 0.0 else t_37
+    reading_10 = t_30 + spilled_1 * (30.0 if t_31 else 20.0)
+    t_38 = chunk_2 * width_1
     workgroups_2 = tiles_6 * splits_2
     load_9 = -(-workgroups_2 // multiprocessors)
-    t_37 = (load_9 + 1) // 2
-    lines = (32.0 / t_23 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_39 = (load_9 + 1) // 2
+    lines = (32.0 / t_25 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
     reading_11 = 10.0 * t + 0.005 * (rounds_8 * load_10 * lines)
-    t_38 = (load_10 + 7) // 8
-    each_round_9 = 0.12000000000000001 * load_10 + 0.4 * t_38
-    scores[5] = -(3.09 + 2.9099999999999997 * load + rounds_1 * each_round + reading) - 0.1
-    scores[6] = -(5.67 + 0.655 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+    t_40 = (load_10 + 7) // 8
+    each_round_9 = 0.12000000000000001 * load_10 + 0.4 * t_40
+    scores[5] = -(3.09 + 2.9099999999999997 * load + rounds_1 * each_round + reading) * t_1 - 0.1
+    scores[6] = -(5.67 + 0.655 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - 0.1
     scores[7] = -(3.53 + 1.33 * load_1 + rounds * each_round_2 + reading_2) - 0.1
     scores[8] = -(3.59 + 0.23700000000000002 * load_2 + rounds * each_round_3 + reading_3) - 0.1
-    scores[12] = -(3.76 + 0.874 * load_3 + rounds * each_round_4 + reading_4) - 0.1
+    scores[12] = -(3.76 + 0.874 * load_3 + rounds * each_round_4 + reading_4) * t_8 - 0.1
     scores[13] = -(2.88 + 0.549 * load_2 + rounds_2 * each_round_5 + reading_5) - 0.1
     scores[14] = -(2.54 + 0.903 * load_4 + rounds_3 * each_round_6 + reading_6) - 0.1
     scores[23] = -(3.98 + 0.128 * load_7 + rounds_6 * each_round_7 + reading_8) - 0.0
@@ -176,35 +182,35 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[28] = -(3.0 + 0.21000000000000002 * load_10 + rounds_8 * each_round_9 + reading_11) - 0.1
     scores[29] = -1e+30
     if aligned:
-        t_39 = e.N % 4 == 0
-        if t_39:
+        t_41 = e.N % 4 == 0
+        if t_41:
             reading_12 = 30.6 * t
             each_round_10 = 2.94 * load + 0.15 * ((load + 5) // 6)
-            each_round_11 = 1.29 * load + 0.224 * t_1
-            each_round_12 = 0.054 * load_1 + 0.764 * t_3
-            each_round_13 = 0.652 * load_1 + 0.432 * t_3
-            each_round_14 = 0.181 * load_2 + 0.328 * t_5
-            each_round_15 = 0.53 * load_3 + 0.515 * t_6
-            each_round_16 = 0.454 * load_2 + 0.238 * t_7
-            t_40 = 0.501 * load_4
-            each_round_17 = t_40 + t_40
-            each_round_18 = 0.1 * load_10 + 0.3 * t_38
-            scores[0] = -(1.83 + 3.82 * load + rounds * each_round_10 + reading_12) - 0.0
-            scores[1] = -(3.09 + 2.9 * load + rounds_1 * each_round_11 + reading) - 0.0
-            scores[2] = -(5.67 + 0.645 * load_1 + rounds_1 * each_round_12 + reading_1) - 0.0
+            each_round_11 = 1.29 * load + 0.224 * t_2
+            each_round_12 = 0.054 * load_1 + 0.764 * t_4
+            each_round_13 = 0.652 * load_1 + 0.432 * t_4
+            each_round_14 = 0.181 * load_2 + 0.328 * t_6
+            each_round_15 = 0.53 * load_3 + 0.515 * t_7
+            each_round_16 = 0.454 * load_2 + 0.238 * t_9
+            t_42 = 0.501 * load_4
+            each_round_17 = t_42 + t_42
+            each_round_18 = 0.1 * load_10 + 0.3 * t_40
+            scores[0] = -(1.83 + 3.82 * load + rounds * each_round_10 + reading_12) * t_1 - 0.0
+            scores[1] = -(3.09 + 2.9 * load + rounds_1 * each_round_11 + reading) * t_1 - 0.0
+            scores[2] = -(5.67 + 0.645 * load_1 + rounds_1 * each_round_12 + reading_1) * t_1 - 0.0
             scores[3] = -(3.53 + 1.32 * load_1 + rounds * each_round_13 + reading_2) - 0.0
             scores[4] = -(3.59 + 0.227 * load_2 + rounds * each_round_14 + reading_3) - 0.0
-            scores[9] = -(3.76 + 0.864 * load_3 + rounds * each_round_15 + reading_4) - 0.0
+            scores[9] = -(3.76 + 0.864 * load_3 + rounds * each_round_15 + reading_4) * t_8 - 0.0
             scores[10] = -(2.88 + 0.539 * load_2 + rounds_2 * each_round_16 + reading_5) - 0.0
             scores[11] = -(2.54 + 0.893 * load_4 + rounds_3 * each_round_17 + reading_6) - 0.0
             scores[27] = -(3.0 + 0.2 * load_10 + rounds_8 * each_round_18 + reading_11) - 0.0
-            if t_9:
-                each_round_19 = t_13 + 0.486 * t_14
-                scores[15] = -(7.14 + 0.714 * load_5 + rounds_4 * each_round_19 + reading_2) - (other_steps + 0.0)
-            if t_15:
-                t_41 = t_16 // tiles_1
-                t_42 = t_17 if t_41 > t_17 else t_41
-                aim_3 = 256 if t_42 > 256 else t_42
+            if t_11:
+                each_round_19 = t_15 + 0.486 * t_16
+                scores[15] = -(7.14 + 0.714 * load_5 + rounds_4 * each_round_19 + reading_2) * t_1 - (other_steps + 0.0)
+            if t_17:
+                t_43 = t_18 // tiles_1
+                t_44 = t_19 if t_43 > t_19 else t_43
+                aim_3 = 256 if t_44 > 256 else t_44
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -214,42 +220,45 @@ def _scores_1(e: r.Env) -> list[float]:
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
                 each_round_20 = 0.738 * load_11 + 0.42 * ((load_11 + 1) // 2)
-                each_round_21 = 0.23 * load_6 + 0.282 * t_20
+                each_round_21 = 0.23 * load_6 + 0.282 * t_22
                 scores[16] = -(5.13 + 0.993 * load_11 + rounds_9 * each_round_20 + reading_13) - (other_steps_3 + 0.0)
                 scores[17] = -(6.03 + 0.282 * load_6 + rounds_5 * each_round_21 + reading_7) - (other_steps_1 + 0.0)
-    if t_9:
-        each_round_22 = t_13 + 0.711 * t_14
-        scores[18] = -(7.14 + 0.724 * load_5 + rounds_4 * each_round_22 + reading_2) - (other_steps + 0.1)
-    if t_15:
-        each_round_23 = 0.3023 * load_6 + 0.49 * t_20
+    if t_11:
+        each_round_22 = t_15 + 0.711 * t_16
+        scores[18] = -(7.14 + 0.724 * load_5 + rounds_4 * each_round_22 + reading_2) * t_1 - (other_steps + 0.1)
+    if t_17:
+        each_round_23 = 0.3023 * load_6 + 0.49 * t_22
         scores[19] = -(6.03 + 0.292 * load_6 + rounds_5 * each_round_23 + reading_7) - (other_steps_1 + 0.1)
     if aligned_1:
-        rounds_10 = (t_26 + 2047) // 2048
-        t_43 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_24 if t_43 > t_24 else t_43
+        rounds_10 = (t_28 + 2047) // 2048
+        t_45 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_26 if t_45 > t_26 else t_45
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_14 = 11.0 * (t_25 * pace_2) + spilled * (28.6 if across and width_2 < 16 else 22.0)
+        reading_14 = 11.0 * (t_27 * pace_2) + spilled * (28.6 if across and width_2 < 16 else 22.0)
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_24 = 0.0 * load_12 + 0.491 * ((load_12 + 1) // 2)
-        rounds_12 = (t_30 + 2047) // 2048
+        rounds_12 = (t_32 + 2047) // 2048
         scores[20] = -(3.98 + 0.118 * load_7 + rounds_10 * each_round_7 + reading_8) - 0.0
         scores[21] = -(4.37 + 0.464 * load_12 + rounds_11 * each_round_24 + reading_14) - 0.0
         scores[22] = -(3.8 + 1.02 * load_8 + rounds_12 * each_round_8 + reading_9) * slowdown - 0.0
-        if t_31:
-            rounds_13 = (t_36 + 2047) // 2048
-            each_round_25 = 0.1024 * load_9 + 0.3 * t_37
+        if t_33:
+            rounds_13 = (t_38 + 2047) // 2048
+            each_round_25 = 0.1024 * load_9 + 0.3 * t_39
             scores[25] = -(3.0 + 0.512 * load_9 + rounds_13 * each_round_25 + reading_10) * slowdown - (other_steps_2 + 0.0)
-    if t_31:
-        rounds_14 = (t_36 + 1023) // 1024
-        each_round_26 = 0.2048 * load_9 + 0.4 * t_37
+    if t_33:
+        rounds_14 = (t_38 + 1023) // 1024
+        each_round_26 = 0.2048 * load_9 + 0.4 * t_39
         scores[26] = -(3.0 + 0.522 * load_9 + rounds_14 * each_round_26 + reading_10) * slowdown - (other_steps_2 + 0.1)
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -268,7 +277,7 @@ def _scores_2(e: r.Env) -> list[float]:
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
     each_round_1 = 0.2377 * load_1 + 0.506 * ((load_1 + 3) // 4)
-    scores[0] = -(5.67 + 0.655 * load + rounds * each_round + reading) - 0.1
+    scores[0] = -(5.67 + 0.655 * load + rounds * each_round + reading) * (1 * spilling) - 0.1
     scores[1] = -(3.59 + 0.23700000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     return scores
 
@@ -281,6 +290,9 @@ def _scores_3(e: r.Env) -> list[float]:
     t = N % 4
     t_1 = t == 0
     aligned = K % 4 == 0 and (not across or t_1)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -296,32 +308,33 @@ def _scores_3(e: r.Env) -> list[float]:
     tiles = t_3 * t_4 * batches
     load = -(-tiles // multiprocessors)
     t_5 = (load + 1) // 2
+    t_6 = 1 * spilling
     reading_1 = 73.0 * t_2
-    t_6 = (columns + 63) // 64
-    t_7 = (rows + 63) // 64
-    tiles_1 = t_6 * t_7 * batches
+    t_7 = (columns + 63) // 64
+    t_8 = (rows + 63) // 64
+    tiles_1 = t_7 * t_8 * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_8 = (load_1 + 1) // 2
+    t_9 = (load_1 + 1) // 2
     reading_2 = 0.0 * t_2
     rounds_1 = (depth + 31) // 32
     reading_3 = 11.0 * t_2
-    t_9 = (columns + 31) // 32
-    tiles_2 = t_9 * ((rows + 31) // 32) * batches
+    t_10 = (columns + 31) // 32
+    tiles_2 = t_10 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_10 = (load_2 + 3) // 4
+    t_11 = (load_2 + 3) // 4
     each_round = 1.6360000000000001 * load + 0.2737 * t_5
-    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_8
-    each_round_2 = 0.752 * load_1 + 0.679 * t_8
-    each_round_3 = 0.2377 * load_2 + 0.506 * t_10
+    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_9
+    each_round_2 = 0.752 * load_1 + 0.679 * t_9
+    each_round_3 = 0.2377 * load_2 + 0.506 * t_11
     rounds_2 = (depth + 63) // 64
-    t_11 = (load_2 + 1) // 2
+    t_12 = (load_2 + 1) // 2
     rounds_3 = (depth + 127) // 128
-    t_12 = (rows + 15) // 16
-    t_13 = depth > 16
-    t_14 = multiprocessors * 6 // tiles_1
-    t_15 = depth // 32
-    t_16 = t_15 if t_14 > t_15 else t_14
-    aim = 256 if t_16 > 256 else t_16
+    t_13 = (rows + 15) // 16
+    t_14 = depth > 16
+    t_15 = multiprocessors * 6 // tiles_1
+    t_16 = depth // 32
+    t_17 = t_16 if t_15 > t_16 else t_15
+    aim = 256 if t_17 > 256 else t_17
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -329,14 +342,14 @@ def _scores_3(e: r.Env) -> list[float]:
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_17 = 0.384 * load_3
-    t_18 = (load_3 + 5) // 6
-    t_19 = depth > 32
-    t_20 = multiprocessors * 2
-    t_21 = depth // 64
-    t_22 = multiprocessors * 8 // tiles_2
-    t_23 = t_21 if t_22 > t_21 else t_22
-    aim_1 = 256 if t_23 > 256 else t_23
+    t_18 = 0.384 * load_3
+    t_19 = (load_3 + 5) // 6
+    t_20 = depth > 32
+    t_21 = multiprocessors * 2
+    t_22 = depth // 64
+    t_23 = multiprocessors * 8 // tiles_2
+    t_24 = t_22 if t_23 > t_22 else t_23
+    aim_1 = 256 if t_24 > 256 else t_24
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -345,26 +358,26 @@ def _scores_3(e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_24 = (load_4 + 7) // 8
-    t_25 = K % 8
-    t_26 = t_25 == 0
-    aligned_1 = t_26 and (not across or t_1)
-    t_27 = t_2 - 0.2
-    spilled = 0.0 if t_27 < 0.0 else t_27
+    t_25 = (load_4 + 7) // 8
+    t_26 = K % 8
+    t_27 = t_26 == 0
+    aligned_1 = t_27 and (not across or t_1)
+    t_28 = t_2 - 0.2
+    spilled = 0.0 if t_28 < 0.0 else t_28
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_28 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_29 = 1 if quads < 1 else quads
-    t_30 = r.power(2, r.log2(2 * t_29 - 1))
-    width = t_30 if t_28 > t_30 else t_28
+    t_29 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_30 = 1 if quads < 1 else quads
+    t_31 = r.power(2, r.log2(2 * t_30 - 1))
+    width = t_31 if t_29 > t_31 else t_29
     pace = 1.0 + 1.0 / (4 * width)
-    t_31 = passes * depth * 4 * quads * megabytes
-    reading_5 = 11.3 * (t_31 * pace) + spilled * (29.38 if across and width < 16 else 22.6)
-    t_32 = depth * width
+    t_32 = passes * depth * 4 * quads * megabytes
+    reading_5 = 11.3 * (t_32 * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    t_33 = depth * width
     tiles_3 = -(-quads // width) * passes
     load_5 = -(-tiles_3 // multiprocessors)
     each_round_4 = 0.0 * load_5 + 0.135 * ((load_5 + 7) // 8)
@@ -372,45 +385,45 @@ def _scores_3(e: r.Env) -> list[float]:
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_33 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_30 if t_33 > t_30 else t_33
+    t_34 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_31 if t_34 > t_31 else t_34
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    t_34 = 10.0 * (passes_1 * depth * 4 * quads * megabytes * pace_1)
-    t_35 = across and width_1 < 16
-    reading_6 = t_34 + spilled * (26.0 if t_35 else 20.0)
-    t_36 = depth * width_1
+    t_35 = 10.0 * (passes_1 * depth * 4 * quads * megabytes * pace_1)
+    t_36 = across and width_1 < 16
+    reading_6 = t_35 + spilled * (26.0 if t_36 else 20.0)
+    t_37 = depth * width_1
     tiles_4 = -(-quads // width_1) * passes_1
     load_6 = -(-tiles_4 // multiprocessors)
     each_round_5 = 0.0 * load_6 + 0.234 * ((load_6 + 1) // 2)
-    rounds_6 = (t_32 + 1023) // 1024
-    rounds_7 = (t_36 + 1023) // 1024
-    t_37 = depth > 2048
-    t_38 = t_20 // tiles_4
-    t_39 = depth // 4096
-    t_40 = t_39 if t_38 > t_39 else t_38
-    aim_2 = 256 if t_40 > 256 else t_40
+    rounds_6 = (t_33 + 1023) // 1024
+    rounds_7 = (t_37 + 1023) // 1024
+    t_38 = depth > 2048
+    t_39 = t_21 // tiles_4
+    t_40 = depth // 4096
+    t_41 = t_40 if t_39 > t_40 else t_39
+    aim_2 = 256 if t_41 > 256 else t_41
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = 0.05 * -(-splits_2 // team_2)
-    t_41 = t_2 - 0.1
-    spilled_1 = 0.0 if t_41 < 0.0 else t_41
-    reading_7 = t_34 + spilled_1 * (30.0 if t_35 else 20.0)
-    t_42 = chunk_2 * width_1
+    t_42 = t_2 - 0.1
+    spilled_1 = 0.0 if t_42 < 0.0 else t_42
+    reading_7 = t_35 + spilled_1 * (30.0 if t_36 else 20.0)
+    t_43 = chunk_2 * width_1
     workgroups_2 = tiles_4 * splits_2
     load_7 = -(-workgroups_2 // multiprocessors)
-    t_43 = (load_7 + 1) // 2
-    lines = (32.0 / t_29 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_44 = (load_7 + 1) // 2
+    lines = (32.0 / t_30 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_8 = -(-workgroups_3 // multiprocessors)
-    t_44 = 10.0 * t_2
-    reading_8 = t_44 + 0.005 * (rounds_8 * load_8 * lines)
-    t_45 = (load_8 + 7) // 8
-    each_round_6 = 0.12000000000000001 * load_8 + 0.4 * t_45
+    t_45 = 10.0 * t_2
+    reading_8 = t_45 + 0.005 * (rounds_8 * load_8 * lines)
+    t_46 = (load_8 + 7) // 8
+    each_round_6 = 0.12000000000000001 * load_8 + 0.4 * t_46
     features = e.device.features
-    scores[4] = -(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) - 0.1
-    scores[5] = -(5.67 + 0.655 * load_1 + rounds * each_round_1 + reading_1) - 0.1
+    scores[4] = -(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) * t_6 - 0.1
+    scores[5] = -(5.67 + 0.655 * load_1 + rounds * each_round_1 + reading_1) * t_6 - 0.1
     scores[6] = -(3.53 + 1.33 * load_1 + rounds_1 * each_round_2 + reading_2) - 0.1
     scores[7] = -(3.59 + 0.23700000000000002 * load_2 + rounds_1 * each_round_3 + reading_3) - 0.1
     scores[19] = -(3.98 + 0.128 * load_5 + rounds_6 * each_round_4 + reading_5) - 0.0
@@ -420,36 +433,37 @@ def _scores_3(e: r.Env) -> list[float]:
     if aligned:
         if t_1:
             each_round_7 = 1.29 * load + 0.224 * t_5
-            each_round_8 = 0.054 * load_1 + 0.764 * t_8
-            each_round_9 = 0.652 * load_1 + 0.432 * t_8
-            each_round_10 = 0.181 * load_2 + 0.328 * t_10
+            each_round_8 = 0.054 * load_1 + 0.764 * t_9
+            each_round_9 = 0.652 * load_1 + 0.432 * t_9
+            each_round_10 = 0.181 * load_2 + 0.328 * t_11
+            spilling_1 = 4 if 48 > most_kept else 1
             reading_9 = 22.8 * t_2
-            tiles_5 = t_6 * ((rows + 47) // 48) * batches
+            tiles_5 = t_7 * ((rows + 47) // 48) * batches
             load_9 = -(-tiles_5 // multiprocessors)
             each_round_11 = 0.53 * load_9 + 0.515 * ((load_9 + 2) // 3)
             reading_10 = 7.06 * t_2
-            each_round_12 = 0.454 * load_2 + 0.238 * t_11
+            each_round_12 = 0.454 * load_2 + 0.238 * t_12
             reading_11 = 11.3 * t_2
-            tiles_6 = t_9 * t_12 * batches
+            tiles_6 = t_10 * t_13 * batches
             load_10 = -(-tiles_6 // multiprocessors)
-            t_46 = 0.501 * load_10
-            each_round_13 = t_46 + t_46
-            each_round_14 = 0.1 * load_8 + 0.3 * t_45
-            scores[0] = -(3.09 + 2.9 * load + rounds * each_round_7 + reading) - 0.0
-            scores[1] = -(5.67 + 0.645 * load_1 + rounds * each_round_8 + reading_1) - 0.0
+            t_47 = 0.501 * load_10
+            each_round_13 = t_47 + t_47
+            each_round_14 = 0.1 * load_8 + 0.3 * t_46
+            scores[0] = -(3.09 + 2.9 * load + rounds * each_round_7 + reading) * t_6 - 0.0
+            scores[1] = -(5.67 + 0.645 * load_1 + rounds * each_round_8 + reading_1) * t_6 - 0.0
             scores[2] = -(3.53 + 1.32 * load_1 + rounds_1 * each_round_9 + reading_2) - 0.0
             scores[3] = -(3.59 + 0.227 * load_2 + rounds_1 * each_round_10 + reading_3) - 0.0
-            scores[8] = -(3.76 + 0.864 * load_9 + rounds_1 * each_round_11 + reading_9) - 0.0
+            scores[8] = -(3.76 + 0.864 * load_9 + rounds_1 * each_round_11 + reading_9) * (1 * spilling_1) - 0.0
             scores[9] = -(2.88 + 0.539 * load_2 + rounds_2 * each_round_12 + reading_10) - 0.0
             scores[10] = -(2.54 + 0.893 * load_10 + rounds_3 * each_round_13 + reading_11) - 0.0
             scores[23] = -(3.0 + 0.2 * load_8 + rounds_8 * each_round_14 + reading_8) - 0.0
-            if t_13:
-                each_round_15 = t_17 + 0.486 * t_18
-                scores[11] = -(7.14 + 0.714 * load_3 + rounds_4 * each_round_15 + reading_2) - (other_steps + 0.0)
-            if t_19:
-                t_47 = t_20 // tiles_1
-                t_48 = t_21 if t_47 > t_21 else t_47
-                aim_3 = 256 if t_48 > 256 else t_48
+            if t_14:
+                each_round_15 = t_18 + 0.486 * t_19
+                scores[11] = -(7.14 + 0.714 * load_3 + rounds_4 * each_round_15 + reading_2) * t_6 - (other_steps + 0.0)
+            if t_20:
+                t_48 = t_21 // tiles_1
+                t_49 = t_22 if t_48 > t_22 else t_48
+                aim_3 = 256 if t_49 > 256 else t_49
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -459,73 +473,73 @@ def _scores_3(e: r.Env) -> list[float]:
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
                 each_round_16 = 0.738 * load_11 + 0.42 * ((load_11 + 1) // 2)
-                each_round_17 = 0.23 * load_4 + 0.282 * t_24
+                each_round_17 = 0.23 * load_4 + 0.282 * t_25
                 scores[12] = -(5.13 + 0.993 * load_11 + rounds_9 * each_round_16 + reading_12) - (other_steps_3 + 0.0)
                 scores[13] = -(6.03 + 0.282 * load_4 + rounds_5 * each_round_17 + reading_4) - (other_steps_1 + 0.0)
-    if t_13:
-        each_round_18 = t_17 + 0.711 * t_18
-        scores[14] = -(7.14 + 0.724 * load_3 + rounds_4 * each_round_18 + reading_2) - (other_steps + 0.1)
-    if t_19:
-        each_round_19 = 0.3023 * load_4 + 0.49 * t_24
+    if t_14:
+        each_round_18 = t_18 + 0.711 * t_19
+        scores[14] = -(7.14 + 0.724 * load_3 + rounds_4 * each_round_18 + reading_2) * t_6 - (other_steps + 0.1)
+    if t_20:
+        each_round_19 = 0.3023 * load_4 + 0.49 * t_25
         scores[15] = -(6.03 + 0.292 * load_4 + rounds_5 * each_round_19 + reading_4) - (other_steps_1 + 0.1)
     if aligned_1:
-        rounds_10 = (t_32 + 2047) // 2048
-        t_49 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_30 if t_49 > t_30 else t_49
+        rounds_10 = (t_33 + 2047) // 2048
+        t_50 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_31 if t_50 > t_31 else t_50
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_13 = 11.0 * (t_31 * pace_2) + spilled * (28.6 if across and width_2 < 16 else 22.0)
+        reading_13 = 11.0 * (t_32 * pace_2) + spilled * (28.6 if across and width_2 < 16 else 22.0)
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_20 = 0.0 * load_12 + 0.491 * ((load_12 + 1) // 2)
-        rounds_12 = (t_36 + 2047) // 2048
+        rounds_12 = (t_37 + 2047) // 2048
         scores[16] = -(3.98 + 0.118 * load_5 + rounds_10 * each_round_4 + reading_5) - 0.0
         scores[17] = -(4.37 + 0.464 * load_12 + rounds_11 * each_round_20 + reading_13) - 0.0
         scores[18] = -(3.8 + 1.02 * load_6 + rounds_12 * each_round_5 + reading_6) * slowdown - 0.0
-        if t_37:
-            rounds_13 = (t_42 + 2047) // 2048
-            each_round_21 = 0.1024 * load_7 + 0.3 * t_43
+        if t_38:
+            rounds_13 = (t_43 + 2047) // 2048
+            each_round_21 = 0.1024 * load_7 + 0.3 * t_44
             scores[21] = -(3.0 + 0.512 * load_7 + rounds_13 * each_round_21 + reading_7) * slowdown - (other_steps_2 + 0.0)
-    if t_37:
-        rounds_14 = (t_42 + 1023) // 1024
-        each_round_22 = 0.2048 * load_7 + 0.4 * t_43
+    if t_38:
+        rounds_14 = (t_43 + 1023) // 1024
+        each_round_22 = 0.2048 * load_7 + 0.4 * t_44
         scores[22] = -(3.0 + 0.522 * load_7 + rounds_14 * each_round_22 + reading_7) * slowdown - (other_steps_2 + 0.1)
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        t_50 = 'cooperative_matrix2' in features
-        t_51 = subgroup_size == 32
-        t_52 = depth > 0
+        t_51 = 'cooperative_matrix2' in features
+        t_52 = subgroup_size == 32
+        t_53 = depth > 0
         padded_rows = t_4 * 128
         if 'subgroups' in features:
-            aligned_2 = t_26 and (not across or N % 8 == 0)
-            t_53 = e.device.min_subgroup_size == subgroup_size
+            aligned_2 = t_27 and (not across or N % 8 == 0)
+            t_54 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_54 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            t_55 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_1 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_54 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable = tuple([3 * i_ for i_ in t_55 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_55 = fragment_m > 0
-            t_56 = fragment_m >= 16
+            t_56 = fragment_m > 0
+            t_57 = fragment_m >= 16
             reading_14 = 7.77 * t_2
-            suitable_1 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            suitable_1 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_57 = fragment_m_1 > 0
+            t_58 = fragment_m_1 > 0
             reading_15 = 12.1425 * t_2
-            suitable_2 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            suitable_2 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_58 = fragment_m_2 > 0
+            t_59 = fragment_m_2 > 0
             reading_16 = 10.5 * t_2
-            t_59 = depth > 64
-            t_60 = multiprocessors * 3
-            t_61 = t_60 // tiles_1
-            t_62 = depth // 128
-            t_63 = t_62 if t_61 > t_62 else t_61
-            aim_4 = 256 if t_63 > 256 else t_63
+            t_60 = depth > 64
+            t_61 = multiprocessors * 3
+            t_62 = t_61 // tiles_1
+            t_63 = depth // 128
+            t_64 = t_63 if t_62 > t_63 else t_62
+            aim_4 = 256 if t_64 > 256 else t_64
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
@@ -534,78 +548,78 @@ def _scores_3(e: r.Env) -> list[float]:
             rounds_15 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_13 = -(-workgroups_5 // multiprocessors)
-            t_64 = (load_13 + 2) // 3
-            t_65 = e.device.vendor == 'nvidia'
-            t_66 = t_44 + 20.0 * spilled
-            reading_18 = t_66 + 0.04096 * (rounds_2 * load if across else 0)
+            t_65 = (load_13 + 2) // 3
+            t_66 = vendor == 'nvidia'
+            t_67 = t_45 + 20.0 * spilled
+            reading_18 = t_67 + 0.04096 * (rounds_2 * load if across else 0)
             each_round_23 = 0.6990506666666667 * load + 0.3 * t_5
-            t_67 = -(3.0 + 4.096 * load + rounds_2 * each_round_23 + reading_18)
-            reading_19 = t_66 + 0.04096 * (rounds_3 * load_1 if across else 0)
-            each_round_24 = 0.34952533333333335 * load_1 + 0.3 * t_8
-            t_68 = -(3.0 + 1.024 * load_1 + rounds_3 * each_round_24 + reading_19)
+            t_68 = -(3.0 + 4.096 * load + rounds_2 * each_round_23 + reading_18)
+            reading_19 = t_67 + 0.04096 * (rounds_3 * load_1 if across else 0)
+            each_round_24 = 0.34952533333333335 * load_1 + 0.3 * t_9
+            t_69 = -(3.0 + 1.024 * load_1 + rounds_3 * each_round_24 + reading_19)
             each_round_25 = 1.7476266666666667 * load + 0.4 * t_5
-            t_69 = -(3.0 + 4.106 * load + rounds_2 * each_round_25 + reading_18)
-            each_round_26 = 0.8738133333333333 * load_1 + 0.4 * t_8
-            t_70 = -(3.0 + 1.034 * load_1 + rounds_3 * each_round_26 + reading_19)
+            t_70 = -(3.0 + 4.106 * load + rounds_2 * each_round_25 + reading_18)
+            each_round_26 = 0.8738133333333333 * load_1 + 0.4 * t_9
+            t_71 = -(3.0 + 1.034 * load_1 + rounds_3 * each_round_26 + reading_19)
             padded_depth = rounds_2 * 64
-            copies_left = t_25 != 0
-            t_71 = batches if copies_left else 0
-            left_copy = (t_71, padded_rows, padded_depth)
+            copies_left = t_26 != 0
+            t_72 = batches if copies_left else 0
+            left_copy = (t_72, padded_rows, padded_depth)
             copies_right = t != 0 if across else copies_left
             padded_columns = t_3 * 128
-            t_72 = batches if copies_right else 0
-            right_copy = (t_72, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_73 = r.prod(left_copy) + r.prod(right_copy)
-            t_74 = t_73 <= 268435456
-            other_steps_5 = 100.0 * (t_73 * megabytes)
-            padded_rows_1 = t_7 * 64
+            t_73 = batches if copies_right else 0
+            right_copy = (t_73, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_74 = r.prod(left_copy) + r.prod(right_copy)
+            t_75 = t_74 <= 268435456
+            other_steps_5 = 100.0 * (t_74 * megabytes)
+            padded_rows_1 = t_8 * 64
             padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_71, padded_rows_1, padded_depth_1)
-            padded_columns_1 = t_6 * 64
-            right_copy_1 = (t_72, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
-            t_75 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_76 = t_75 <= 268435456
-            other_steps_6 = 100.0 * (t_75 * megabytes)
+            left_copy_1 = (t_72, padded_rows_1, padded_depth_1)
+            padded_columns_1 = t_7 * 64
+            right_copy_1 = (t_73, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
+            t_76 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_77 = t_76 <= 268435456
+            other_steps_6 = 100.0 * (t_76 * megabytes)
             if aligned_2:
                 if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    suitable_3 = tuple([3 * i_ for i_ in t_55 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_77 = fragment_m_3 > 0
-                    t_78 = fragment_m_3 >= 16
-                    if t_53:
-                        suitable_4 = tuple([3 * i_ for i_ in t_54 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_78 = fragment_m_3 > 0
+                    t_79 = fragment_m_3 >= 16
+                    if t_54:
+                        suitable_4 = tuple([3 * i_ for i_ in t_55 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_77:
-                            if t_78:
+                        if t_78:
+                            if t_79:
                                 reading_20 = 20.6 * t_2
                                 each_round_27 = 0.31 * load + 0.36 * t_5
                                 scores[25] = -(3.42 + 3.22 * load + rounds_1 * each_round_27 + reading_20) * slowdown_1 - 0.0
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
                                 reading_21 = 9.7 * t_2
-                                tiles_8 = t_6 * t_4 * batches
+                                tiles_8 = t_7 * t_4 * batches
                                 load_14 = -(-tiles_8 // multiprocessors)
                                 each_round_28 = 0.307 * load_14 + 0.142 * ((load_14 + 2) // 3)
                                 scores[26] = -(3.15 + 1.25 * load_14 + rounds_1 * each_round_28 + reading_21) * slowdown_1 - 0.0
-                        if t_55:
-                            if t_56:
-                                each_round_29 = 0.29 * load_1 + 0.208 * t_8
+                        if t_56:
+                            if t_57:
+                                each_round_29 = 0.29 * load_1 + 0.208 * t_9
                                 scores[27] = -(2.9 + 1.05 * load_1 + rounds_2 * each_round_29 + reading_14) * slowdown_1 - 0.0
-                        if t_57:
-                            each_round_30 = 0.17225 * load_1 + 0.2235 * t_8
-                            scores[28] = -(3.0625 + 1.199 * load_1 + rounds_1 * each_round_30 + reading_15) * slowdown_1 - 0.0
                         if t_58:
-                            each_round_31 = 0.313 * load_2 + 0.184 * t_11
+                            each_round_30 = 0.17225 * load_1 + 0.2235 * t_9
+                            scores[28] = -(3.0625 + 1.199 * load_1 + rounds_1 * each_round_30 + reading_15) * slowdown_1 - 0.0
+                        if t_59:
+                            each_round_31 = 0.313 * load_2 + 0.184 * t_12
                             scores[29] = -(2.78 + 0.579 * load_2 + rounds_3 * each_round_31 + reading_16) * slowdown_1 - 0.0
-                    if t_19:
-                        if t_53:
-                            if t_77:
-                                if t_78:
-                                    t_79 = t_20 // tiles
-                                    t_80 = t_21 if t_79 > t_21 else t_79
-                                    aim_5 = 256 if t_80 > 256 else t_80
+                    if t_20:
+                        if t_54:
+                            if t_78:
+                                if t_79:
+                                    t_80 = t_21 // tiles
+                                    t_81 = t_22 if t_80 > t_22 else t_80
+                                    aim_5 = 256 if t_81 > 256 else t_81
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -615,20 +629,20 @@ def _scores_3(e: r.Env) -> list[float]:
                                     load_15 = -(-workgroups_6 // multiprocessors)
                                     each_round_32 = 0.0 * load_15 + 1.03 * ((load_15 + 1) // 2)
                                     scores[33] = -(2.75 + 4.36 * load_15 + rounds_16 * each_round_32 + reading_2) * slowdown_1 - (other_steps_7 + 0.0)
-                    if t_59:
-                        if t_53:
-                            suitable_5 = tuple([3 * i_ for i_ in t_54 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                    if t_60:
+                        if t_54:
+                            suitable_5 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_55:
-                                if t_56:
-                                    each_round_33 = 0.44 * load_13 + 0.0 * t_64
+                            if t_56:
+                                if t_57:
+                                    each_round_33 = 0.44 * load_13 + 0.0 * t_65
                                     scores[34] = -(5.41 + 1.15 * load_13 + rounds_15 * each_round_33 + reading_17) * slowdown_1 - (other_steps_4 + 0.0)
                             if fragment_m_5 > 0:
-                                tiles_9 = t_3 * t_12 * batches
-                                t_81 = t_60 // tiles_9
-                                t_82 = t_62 if t_81 > t_62 else t_81
-                                aim_6 = 256 if t_82 > 256 else t_82
+                                tiles_9 = t_3 * t_13 * batches
+                                t_82 = t_61 // tiles_9
+                                t_83 = t_63 if t_82 > t_63 else t_82
+                                aim_6 = 256 if t_83 > 256 else t_83
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
@@ -639,71 +653,71 @@ def _scores_3(e: r.Env) -> list[float]:
                                 load_16 = -(-workgroups_7 // multiprocessors)
                                 each_round_34 = 0.458 * load_16 + 0.0 * ((load_16 + 2) // 3)
                                 scores[35] = -(5.34 + 0.555 * load_16 + rounds_17 * each_round_34 + reading_22) * slowdown_1 - (other_steps_8 + 0.0)
-            if t_53:
-                if t_55:
-                    if t_56:
-                        each_round_35 = 0.733 * load_1 + 0.596 * t_8
+            if t_54:
+                if t_56:
+                    if t_57:
+                        each_round_35 = 0.733 * load_1 + 0.596 * t_9
                         scores[30] = -(2.9 + 1.06 * load_1 + rounds_2 * each_round_35 + reading_14) * slowdown_1 - 0.1
-                if t_57:
-                    each_round_36 = 0.279625 * load_1 + 0.43725 * t_8
-                    scores[31] = -(3.0625 + 1.209 * load_1 + rounds_1 * each_round_36 + reading_15) * slowdown_1 - 0.1
                 if t_58:
-                    each_round_37 = 0.521 * load_2 + 0.651 * t_11
+                    each_round_36 = 0.279625 * load_1 + 0.43725 * t_9
+                    scores[31] = -(3.0625 + 1.209 * load_1 + rounds_1 * each_round_36 + reading_15) * slowdown_1 - 0.1
+                if t_59:
+                    each_round_37 = 0.521 * load_2 + 0.651 * t_12
                     scores[32] = -(2.78 + 0.589 * load_2 + rounds_3 * each_round_37 + reading_16) * slowdown_1 - 0.1
-            if t_59:
-                if t_53:
-                    if t_55:
-                        if t_56:
-                            each_round_38 = 0.8240000000000001 * load_13 + 0.296 * t_64
+            if t_60:
+                if t_54:
+                    if t_56:
+                        if t_57:
+                            each_round_38 = 0.8240000000000001 * load_13 + 0.296 * t_65
                             scores[36] = -(5.41 + 1.16 * load_13 + rounds_15 * each_round_38 + reading_17) * slowdown_1 - (other_steps_4 + 0.1)
             if aligned_1:
                 if t_1:
-                    if t_65:
-                        if t_50:
-                            if t_51:
-                                scores[37] = t_67 - 0.0
-                                scores[38] = t_68 - 0.0
-                if t_65:
-                    if t_50:
+                    if t_66:
                         if t_51:
-                            scores[39] = t_69 - 0.1
-                            scores[40] = t_70 - 0.1
+                            if t_52:
+                                scores[37] = t_68 - 0.0
+                                scores[38] = t_69 - 0.0
+                if t_66:
+                    if t_51:
+                        if t_52:
+                            scores[39] = t_70 - 0.1
+                            scores[40] = t_71 - 0.1
             if t_1:
-                if t_52:
-                    if t_74:
-                        if t_65:
-                            if t_50:
-                                if t_51:
-                                    scores[41] = t_67 - (other_steps_5 + 0.0)
-                    if t_76:
-                        if t_65:
-                            if t_50:
-                                if t_51:
-                                    scores[42] = t_68 - (other_steps_6 + 0.0)
+                if t_53:
+                    if t_75:
+                        if t_66:
+                            if t_51:
+                                if t_52:
+                                    scores[41] = t_68 - (other_steps_5 + 0.0)
+                    if t_77:
+                        if t_66:
+                            if t_51:
+                                if t_52:
+                                    scores[42] = t_69 - (other_steps_6 + 0.0)
+            if t_53:
+                if t_75:
+                    if t_66:
+                        if t_51:
+                            if t_52:
+                                scores[43] = t_70 - (other_steps_5 + 0.1)
+                if t_77:
+                    if t_66:
+                        if t_51:
+                            if t_52:
+                                scores[44] = t_71 - (other_steps_6 + 0.1)
+        if t_51:
             if t_52:
-                if t_74:
-                    if t_65:
-                        if t_50:
-                            if t_51:
-                                scores[43] = t_69 - (other_steps_5 + 0.1)
-                if t_76:
-                    if t_65:
-                        if t_50:
-                            if t_51:
-                                scores[44] = t_70 - (other_steps_6 + 0.1)
-        if t_50:
-            if t_51:
-                if t_52:
+                if t_53:
                     padded_depth_2 = rounds_1 * 32
                     left_copy_2 = (batches, padded_rows, padded_depth_2)
-                    t_83 = (columns + 255) // 256
-                    padded_columns_2 = t_83 * 256
+                    t_84 = (columns + 255) // 256
+                    padded_columns_2 = t_84 * 256
                     right_copy_2 = (batches, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
-                    t_84 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                    if t_84 <= 268435456:
-                        other_steps_9 = 100.0 * (t_84 * megabytes)
+                    t_85 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                    if t_85 <= 268435456:
+                        other_steps_9 = 100.0 * (t_85 * megabytes)
                         reading_23 = 31.5 * t_2
-                        tiles_10 = t_83 * t_4 * batches
+                        tiles_10 = t_84 * t_4 * batches
                         load_17 = -(-tiles_10 // multiprocessors)
                         each_round_39 = 0.99 * load_17 + 0.0 * ((load_17 + 1) // 2)
                         scores[45] = -(0.786 + 10.31 * load_17 + rounds_1 * each_round_39 + reading_23) - (other_steps_9 + 0.0)
@@ -712,6 +726,9 @@ def _scores_3(e: r.Env) -> list[float]:
 
 def _scores_4(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -730,7 +747,7 @@ def _scores_4(e: r.Env) -> list[float]:
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
     each_round_1 = 0.2377 * load_1 + 0.506 * ((load_1 + 3) // 4)
-    scores[0] = -(5.67 + 0.655 * load + rounds * each_round + reading) - 0.1
+    scores[0] = -(5.67 + 0.655 * load + rounds * each_round + reading) * (1 * spilling) - 0.1
     scores[1] = -(3.59 + 0.23700000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
     return scores
 
@@ -745,6 +762,9 @@ def _tiled_when_2(e: r.Env) -> bool:
 
 
 def _tiled_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -757,7 +777,7 @@ def _tiled_score_1(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 2.94 * load + 0.15 * ((load + 5) // 6)
-    return float(-(1.83 + 3.82 * load + rounds * each_round + reading) - 0.0)
+    return float(-(1.83 + 3.82 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -780,6 +800,9 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_2(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -792,7 +815,7 @@ def _tiled_score_2(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.29 * load + 0.224 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -811,6 +834,9 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_3(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -823,7 +849,7 @@ def _tiled_score_3(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.054 * load + 0.764 * ((load + 1) // 2)
-    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) - 0.0)
+    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -912,6 +938,9 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_6(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -924,10 +953,13 @@ def _tiled_score_6(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.6360000000000001 * load + 0.2737 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _tiled_score_7(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -940,7 +972,7 @@ def _tiled_score_7(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
-    return float(-(5.67 + 0.655 * load + rounds * each_round + reading) - 0.1)
+    return float(-(5.67 + 0.655 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _tiled_score_8(e: r.Env) -> float:
@@ -1006,6 +1038,9 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_10(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1018,7 +1053,7 @@ def _tiled_score_10(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.29 * load + 0.224 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1037,6 +1072,9 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_11(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1049,7 +1087,7 @@ def _tiled_score_11(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.054 * load + 0.764 * ((load + 1) // 2)
-    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) - 0.0)
+    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1130,6 +1168,9 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_score_14(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1142,10 +1183,13 @@ def _tiled_score_14(e: r.Env) -> float:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = 1.6360000000000001 * load + 0.2737 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _tiled_score_15(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1158,7 +1202,7 @@ def _tiled_score_15(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
-    return float(-(5.67 + 0.655 * load + rounds * each_round + reading) - 0.1)
+    return float(-(5.67 + 0.655 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _tiled_score_16(e: r.Env) -> float:
@@ -1224,6 +1268,9 @@ def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _sliced_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1236,7 +1283,7 @@ def _sliced_score_1(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.53 * load + 0.515 * ((load + 2) // 3)
-    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1318,6 +1365,9 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _sliced_score_4(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1330,7 +1380,7 @@ def _sliced_score_4(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.53203 * load + 0.5422 * ((load + 2) // 3)
-    return float(-(3.76 + 0.874 * load + rounds * each_round + reading) - 0.1)
+    return float(-(3.76 + 0.874 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
 
 
 def _sliced_score_5(e: r.Env) -> float:
@@ -1367,6 +1417,9 @@ def _sliced_score_6(e: r.Env) -> float:
 
 
 def _sliced_score_7(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 48 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1379,7 +1432,7 @@ def _sliced_score_7(e: r.Env) -> float:
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
     each_round = 0.53 * load + 0.515 * ((load + 2) // 3)
-    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) - 0.0)
+    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
@@ -1449,6 +1502,9 @@ def _split_score_1(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -1456,7 +1512,7 @@ def _split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.384 * load + 0.486 * ((load + 5) // 6)
-    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1693,6 +1749,9 @@ def _split_score_4(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -1700,7 +1759,7 @@ def _split_score_4(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.384 * load + 0.711 * ((load + 5) // 6)
-    return float(-(7.14 + 0.724 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(7.14 + 0.724 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
 
 
 def _split_score_5(e: r.Env) -> float:
@@ -1743,6 +1802,9 @@ def _split_score_6(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -1750,7 +1812,7 @@ def _split_score_6(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.384 * load + 0.486 * ((load + 5) // 6)
-    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1893,6 +1955,9 @@ def _split_score_9(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -1900,7 +1965,7 @@ def _split_score_9(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.384 * load + 0.711 * ((load + 5) // 6)
-    return float(-(7.14 + 0.724 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    return float(-(7.14 + 0.724 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
 
 
 def _split_score_10(e: r.Env) -> float:
@@ -2379,7 +2444,6 @@ def _matvec_split_partial_1(e: r.Env) -> r.Shape:
 
 def _matvec_split_score_1(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2402,6 +2466,7 @@ def _matvec_split_score_1(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 4e-06 / multiprocessors
     t_5 = elements * megabytes - 0.1
@@ -2481,7 +2546,6 @@ def _matvec_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _matvec_split_score_2(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2504,6 +2568,7 @@ def _matvec_split_score_2(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 4e-06 / multiprocessors
     t_5 = elements * megabytes - 0.1
@@ -2554,7 +2619,6 @@ def _matvec_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _matvec_split_score_3(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2577,6 +2641,7 @@ def _matvec_split_score_3(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_5 = elements * megabytes - 0.1
@@ -2592,7 +2657,6 @@ def _matvec_split_score_3(e: r.Env) -> float:
 
 def _matvec_split_score_4(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2615,6 +2679,7 @@ def _matvec_split_score_4(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_5 = elements * megabytes - 0.1
@@ -3066,7 +3131,6 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -3081,6 +3145,7 @@ def _fragments_split_score_1(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 0.0 * (elements * megabytes)
@@ -3163,7 +3228,6 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -3178,6 +3242,7 @@ def _fragments_split_score_2(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 15.6 * (elements * megabytes)
@@ -3265,7 +3330,6 @@ def _fragments_split_partial_3(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_3(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -3280,6 +3344,7 @@ def _fragments_split_score_3(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 19.5 * (elements * megabytes)
@@ -3343,7 +3408,6 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_score_4(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -3358,6 +3422,7 @@ def _fragments_split_score_4(e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = 0.05 * -(-splits // team)
+    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = 15.6 * (elements * megabytes)
@@ -3959,7 +4024,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0xDF9399C74F614D3C,
+        basis=0x61B3B6CDD044C0B3,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32_product',
@@ -3988,7 +4053,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0x13C8E8F8CA1BAEFE,
+        basis=0xB6081ADD38B20A62,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16_product',
@@ -4017,7 +4082,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0x474D18AF4F7E1F71,
+        basis=0x1D34E855747A918A,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16_product',
@@ -4046,7 +4111,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0xD51500D6957392C9,
+        basis=0xC0BD2F1F77CED72F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32_product',
@@ -4075,7 +4140,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0x580342DBF7DC9BBF,
+        basis=0xC38E528F1CB9D760,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32_product',
@@ -4100,7 +4165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0x6DA72A454D3C0447,
+        basis=0x17414621D50733BE,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16_product',
@@ -4125,7 +4190,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0x5574248EC921FEAE,
+        basis=0xF55935BEF80BA56E,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16_product',
@@ -4150,7 +4215,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0xCE5D6FA42B3445ED,
+        basis=0x47D1EE6ED241C079,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32_product',
@@ -4175,7 +4240,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0x0D67DBD4708335F9,
+        basis=0xD79E0C4F0660E157,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32_product',
@@ -4200,7 +4265,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0x9EE09B339F2AC2F4,
+        basis=0xFC0C33EE65CC2096,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
@@ -4225,7 +4290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0xF588AB8212285C57,
+        basis=0xC4FB30F6EACA26C7,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
@@ -4255,7 +4320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0xC838C7314D7B3029,
+        basis=0x93CE04EEAE7D4548,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16_product',
@@ -4285,7 +4350,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x2A3385D1D53E0E2E,
+        basis=0x5B8BC5E5D0B46EB6,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16_product',
@@ -4315,7 +4380,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0x78AA3047F3296BF2,
+        basis=0xC5C9C711AB80DC56,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32_product',
@@ -4345,7 +4410,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0x55C239D9CA049B7E,
+        basis=0x705F8ED3C1FE5E48,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32_product',
@@ -4371,7 +4436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0x381974CCBD5D9156,
+        basis=0xD1C1BFDFAF5E6314,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16_product',
@@ -4397,7 +4462,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0xF4F8B41E9EF79851,
+        basis=0x0C5305800C1BF60A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16_product',
@@ -4423,7 +4488,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0x62B17A71AA3754D6,
+        basis=0xD7DEB67DB2D63227,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32_product',
@@ -4449,7 +4514,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0x2A3DFDBFD31895C0,
+        basis=0x2E8C534924A596D3,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32_product',
@@ -4475,7 +4540,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_15,
         scores=_scores_4, place=0,
-        basis=0x0B28B1EFDEA02021,
+        basis=0xBD80B28F9A37655C,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
@@ -4501,7 +4566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_17,
         scores=_scores_4, place=1,
-        basis=0x438EAE6C372AE84A,
+        basis=0x82570298B58B0099,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32_product',

@@ -101,12 +101,11 @@ parts:
     params:
       depth: round_up(I, tile.k)
       sums: tile.tm * tile.tn
+      kept: sums + 32  # a thread also transforms its patches
       strips_across: ceil_div(OW, 8)
       strips_down: ceil_div(OH, 2)
       strips: N * strips_down * strips_across
       tiles: ceil_div(O, tile.n) * ceil_div(4 * strips, tile.m)
-      # 128 sums for a thread need the registers of a large GPU.
-      slowdown: 2 if tile.tn > 8 and device.kind != 'discrete' else 1
   winograd_step:
     template: winograd.wgsl.j2
     workgroup: 16 * tile.m * tile.n // (tile.tm * tile.tn)

@@ -9,7 +9,7 @@ what the timings show of one tile's `launch` also moves its kernel's other tiles
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +32,7 @@ _PRIORS: list[tuple[Callable[[Term], object], float]] = [
 _NOISE = 0.12  # of one timing
 _CALL_NOISE = 0.2  # that a call's timings share, which says nothing of their order
 _MULTIPLES = (0.5, 1, 1.5, 2, 3, 4)  # of the spec's guess, at which a count is tried
-_CLEARLY_BETTER = 6.0  # the fall in the loss for which a count changes
+_CLEARLY_BETTER = 8.0  # twice the gain in log-likelihood for which a count changes
 _STEPS = 20
 
 
@@ -65,7 +65,6 @@ class _Problem:
     measured: Array
     weights: Array
     calls: Array  # for each row, numbered from 0
-    call_noise: float
 
     def times(self, logs: Array) -> Array:
         return np.asarray(np.maximum(self.offsets + self.columns @ np.exp(logs), 1e-9))
@@ -73,20 +72,16 @@ class _Problem:
     def errors(self, logs: Array) -> Array:
         return np.asarray(np.log(self.times(logs) / self.measured))
 
-    def call_means(self, rows: Array) -> tuple[Array, Array]:
-        """For each row, the weighted mean over its call, and that mean's precision."""
-        starts, squares = (
-            np.flatnonzero(np.diff(self.calls, prepend=-1)),
-            self.weights[:, None] ** 2,
-        )
-        totals = np.add.reduceat(squares, starts)
-        return (np.add.reduceat(rows * squares, starts) / totals)[self.calls], totals[self.calls]
-
     def whitened(self, rows: Array) -> Array:
-        """Errors, or their derivatives, scaled to be independent with a variance of 1."""
-        means, precisions = self.call_means(rows)
-        shared = 1 - 1 / np.sqrt(1 + self.call_noise**2 * precisions)
-        return np.asarray((rows - shared * means) * self.weights[:, None])
+        """Errors, or their derivatives, scaled to be independent with a variance of 1.
+
+        That takes away most of what a call's rows have in common.
+        """
+        starts, weights = np.flatnonzero(np.diff(self.calls, prepend=-1)), self.weights[:, None]
+        precisions = np.add.reduceat(weights**2, starts)
+        means = np.add.reduceat(rows * weights**2, starts) / precisions
+        common = means * (1 - 1 / np.sqrt(1 + _CALL_NOISE**2 * precisions))
+        return np.asarray((rows - common[self.calls]) * weights)
 
 
 def fit(kernels: Kernels, timings: Sequence[Timing]) -> Solution | None:
@@ -104,14 +99,9 @@ def fit(kernels: Kernels, timings: Sequence[Timing]) -> Solution | None:
     solved = [(*_solve(problem, centre, precision), centre) for centre in centres]
     _, logs, centre = min(solved, key=lambda each: each[0])
 
-    call_errors = problem.call_means(problem.errors(logs)[:, None])[0][:, 0]
-    levelled = [
-        sample._replace(micros=sample.micros * np.exp(error))
-        for sample, error in zip(samples, call_errors, strict=True)
-    ]
     for count in (term for term in kernels.terms if term.is_count and not term.fixed):
         own = [index for index, term in enumerate(times) if term.entry == count.entry]
-        rows = [sample for sample in levelled if sample.entry == count.entry]
+        rows = [sample for sample in samples if sample.entry == count.entry]
         if own and len(rows) > 2 * len(own):
             terms = [times[index] for index in own]
             costs[count.place] = _best_count(kernels, rows, terms, costs, count, logs[own])
@@ -161,7 +151,6 @@ def _problem(
         measured=np.array([sample.micros for sample in samples]),
         weights=np.array([sample.weight for sample in samples]),
         calls=np.unique([sample.number for sample in samples], return_inverse=True)[1],
-        call_noise=_CALL_NOISE,
     )
 
 
@@ -211,7 +200,8 @@ def _best_count(
     present, losses, trial = costs[count.place], dict[int, float](), list(costs)
     for value in sorted({present, *(max(round(count.guess * by), 1) for by in _MULTIPLES)}):
         trial[count.place] = value
-        problem = replace(_problem(kernels, samples, times, trial), call_noise=0.0)
-        losses[value] = _solve(problem, logs, np.eye(len(times)))[0]
+        problem = _problem(kernels, samples, times, trial)
+        loss, _ = _solve(problem, logs, np.eye(len(times)) / 3**2)
+        losses[value] = len(samples) * np.log1p(loss)  # as the noise itself is unknown
     losses[present] -= _CLEARLY_BETTER
     return min(losses, key=losses.__getitem__)

@@ -20,6 +20,12 @@ parts:
     params:
       narrow: true  # it loads or stores one element at a time
       sums: 0  # that a thread keeps in registers
+      kept: sums  # those, and any other values that it keeps for a whole round
+      # With more than this, a device's compiler spills registers to memory in the inner loop.
+      most_kept: >-
+        32 if device.vendor == 'intel' else 64 if device.vendor == 'apple'
+        else 160 if device.kind == 'discrete' else 96
+      spilling: 4 if kept > 32 and kept > most_kept else 1
       # The busiest multiprocessor gets `load` workgroups. In a round it does the arithmetic of each,
       # and waits for loads once for every `resident` of them.
       load: ceil_div(workgroups, device.multiprocessors)
@@ -34,7 +40,7 @@ parts:
       slowdown: 1  # for devices that a kernel is known not to suit
       other_steps: 0  # the time of a kernel's further dispatches
     score: >-
-      -(cost.launch + each_workgroup * load + rounds * each_round + reading) * slowdown
+      -(cost.launch + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling)
       - (other_steps + narrow * cost.narrow_launch)
 
   # For a kernel with a workgroup for each tile of the result.

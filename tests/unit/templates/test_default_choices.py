@@ -8,6 +8,22 @@ from export_harness import DEVICES
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.formats import Form
+from shaderloom.tools.library import open_library
+from shaderloom.tools.profiles import load_profile, profile_names
+from shaderloom.tools.tune import words
+
+ORDINARY_CALLS = """
+    matmul 2048x2048 2048x2048
+    matmul 512x768 3072x768 transpose_b=true
+    matmul 128x4096 4096x1024
+    matmul 1001x999 999x1003
+    matmul 12x197x64 12x64x197
+    conv2d 1x3x224x224 64x3x7x7 stride=2 padding=3
+    conv2d 1x64x56x56 64x64x3x3 padding=1
+    conv2d 32x256x28x28 256x256x3x3 padding=1
+    conv2d 1x512x7x7 512x512x3x3 padding=1
+    conv2d 8x256x56x56 128x256x1x1
+"""
 
 
 @pytest.mark.parametrize("multiprocessors", [4, 16, 40, 132])
@@ -24,3 +40,32 @@ def test_a_matmul_tile_suits_its_rows(multiprocessors, dtype):
     one, many = chosen(1), chosen(4096)
     assert (one.kernel, one.axes["tile"]["rows"]) == ("matvec", 1)
     assert (many.kernel, many.axes["tile"]["m"]) == ("tiled", 128)
+
+
+def spills_heavily(variant, vendor):
+    """Whether Mesa's compiler for this vendor spills it about a hundred times or more."""
+    tile = variant.axes.get("tile", {})
+    if "winograd" in variant.kernel:
+        return vendor in ("intel", "apple")
+    in_registers = "cooperative_matrix" not in variant.requires
+    return vendor == "intel" and in_registers and tile.get("tm", 0) * tile.get("tn", 0) > 32
+
+
+def defaults_on(device):
+    dispatcher = Dispatcher(device, LIBRARY, [])
+    for dtype in ("f32", "f16") if "f16" in device.features else ("f32",):
+        for line in ORDINARY_CALLS.strip().splitlines():
+            (call,) = words.calls(open_library(None), f"{line} {dtype}", device)
+            yield dispatcher.choose(*call).variant
+
+
+@pytest.mark.parametrize("profile", profile_names())
+def test_no_default_spills_heavily(profile):
+    device = load_profile(profile)
+    assert not [v.name for v in defaults_on(device) if spills_heavily(v, device.vendor)]
+
+
+def test_a_device_with_the_registers_keeps_the_large_tiles():
+    chosen = list(defaults_on(load_profile("amd_rdna3")))
+    assert any(spills_heavily(variant, "apple") for variant in chosen)
+    assert any(spills_heavily(v, "intel") and not spills_heavily(v, "apple") for v in chosen)
