@@ -97,19 +97,23 @@ def _join(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> Need:
         return Need.WIDE
     # Where no product follows, a fed value costs no hot path its f16.
     fed_last = term.name in uses.last and Need.ANY in computed
-    if need == Need.HALF and (fed_last or _follows_cast(term, op, uses)):
+    if need == Need.HALF and (fed_last or _follows_cast(term, op, operands, uses)):
         return Need.WIDE
     if need == Need.ANY and (term.dtype == np.float16 or _starts_half(term, op, operands, uses)):
         return Need.HALF
     return need
 
 
-def _follows_cast(term: Term, op: str, uses: Uses) -> bool:
+def _follows_cast(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> bool:
     """Whether it computes with a value that an f32 model casts to f32, as `x.float()` does."""
     if term.node is None or op != term.op or op in MOVES:  # a fused op computes in f32 anyway
         return False
     if term.name in uses.last:
         return not uses.cast.isdisjoint(term.node.inputs)
+    # A tracer hands the result of a cast that changes nothing to every later reader of its input.
+    # So a residual sum seems to read the cast before a norm, although the model never asked for it.
+    if op == "Add" and all(each.constant is None for each in operands):
+        return False
     return op not in NORMS | BOUNDED and not uses.upcast.isdisjoint(term.node.inputs)
 
 

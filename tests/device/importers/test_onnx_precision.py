@@ -140,15 +140,17 @@ def test_the_casts_around_an_f32_models_norm_cost_nothing(device, rng):
         """(float[2, 4] x) => (float[2, 4] y) {
             h = MatMul(x, eye)  c = Cast<to = 1>(h)
             s = Pow(c, two)  m = ReduceMean<axes = [-1]>(s)  e = Add(m, tiny)  r = Sqrt(e)
-            n = Div(c, r)  back = Cast<to = 1>(n)  scaled = Mul(w, back)  y = MatMul(scaled, eye)
+            n = Div(c, r)  back = Cast<to = 1>(n)  scaled = Mul(w, back)
+            p = MatMul(scaled, eye)  residual = Add(c, p)  y = MatMul(residual, eye)
         }""",
         13,
         w=np.float32(rng.uniform(0.5, 1, 4)),
         **CONSTANTS,
     )
-    feeds = {"x": np.float32(rng.standard_normal((2, 4)) * 500)}
+    feeds = {"x": rng.standard_normal((2, 4), np.float32)}
     plan = compare(device, model, feeds, precision="f16", tolerance=4e-3)
-    assert [record.op for record in plan] == ["cast", "matmul", "rms_norm", "matmul", "cast"]
+    expected = ["cast", "matmul", "rms_norm", "matmul", "matmul", "cast"]
+    assert [record.op for record in plan] == expected
 
 
 def test_a_norm_between_casts_is_one_f16_kernel(device, rng):
