@@ -231,7 +231,7 @@ def replays(device: sl.Device) -> Iterator[Row]:
                 graph.run({"x": array})
             with _without_driver(device):
                 times = [_best(work, [[graph] * 20] * 200) * 1e6 for graph in (short, long)]
-            yield what, "{:.0f}, {:.0f} µs".format(*times), "30 µs" * (work is replay)
+            yield what, "{:.0f}, {:.0f} µs".format(*times), "30 µs" if work is replay else ""
 
 
 def activations(device: sl.Device) -> Iterator[Row]:

@@ -30,7 +30,7 @@ class ConstantTensor:
         self.array: Array | None = None  # a weight's elements, while it is off the device
 
 
-class Source(NamedTuple):
+class WeightSource(NamedTuple):
     """A constant as one op reads it, which may be under another shape."""
 
     constant: ConstantTensor
@@ -39,7 +39,7 @@ class Source(NamedTuple):
 
 class Recipe(NamedTuple):
     choice: Choice
-    inputs: Mapping[str, Source | list[Source] | None]
+    inputs: Mapping[str, WeightSource | list[WeightSource] | None]
     output: int
 
 
@@ -151,7 +151,7 @@ class Weights:
         return constant.storage
 
     def _compute(self, constant: ConstantTensor, recipe: Recipe) -> None:
-        def tensor(source: Source) -> TensorData:
+        def tensor(source: WeightSource) -> TensorData:
             return TensorData(source.form, self._restore(source.constant))
 
         inputs = {name: mapped(tensor, given) for name, given in recipe.inputs.items()}

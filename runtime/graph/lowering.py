@@ -17,7 +17,7 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form, same_bytes
 from shaderloom.runtime.registry_v1 import Env, Library, Shape, Variant
 from shaderloom.runtime.tensors.data import TensorData
-from shaderloom.runtime.weights import ConstantTensor, Recipe, Source
+from shaderloom.runtime.weights import ConstantTensor, Recipe, WeightSource
 
 from . import fusion, placement
 from .feeds import DeclaredInput
@@ -228,9 +228,9 @@ class _Lowering:
     def _fold(self, group: Group, bound: Mapping[str, Bound], index: int) -> Place:
         """An output of constants alone is a constant, which all graphs on the device share."""
 
-        def source(place: Place) -> Source:
+        def source(place: Place) -> WeightSource:
             assert isinstance(place.block.home, ConstantTensor)
-            return Source(place.block.home, place.form)
+            return WeightSource(place.block.home, place.form)
 
         library, op, forms, attrs, forced, _ = group.request
         recipe = Recipe(group.choice, {n: mapped(source, g) for n, g in bound.items()}, index)

@@ -10,7 +10,7 @@ from shaderloom.runtime.dispatch.calls import bind
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
-from shaderloom.tools.check.plans import EFFORTS, Planner, ruled_out
+from shaderloom.tools.check.plans import EFFORTS, CasePlanner, ruled_out
 from shaderloom.tools.check.space import Case
 from shaderloom.tools.check.subjects import subjects
 from shaderloom.tools.library import open_library
@@ -54,7 +54,7 @@ def requests_of(op):
         served = [*_served(subject, dispatcher, cases)]
         if not served or subject.model.kernel not in kernels:
             kernels.add(subject.model.kernel)
-            planner = Planner(subject, dispatcher, _ONE_CASE, 0)
+            planner = CasePlanner(subject, dispatcher, _ONE_CASE, 0)
             planned = planner.stated() or ([] if served else planner.plan())
             cases |= dict.fromkeys(_case(each.choice.call) for each in planned)
             served = [*_served(subject, dispatcher, cases)]

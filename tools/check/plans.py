@@ -63,7 +63,7 @@ def _conditions(space: Space) -> list[Constraint]:
     ]
 
 
-class Planner:
+class CasePlanner:
     def __init__(self, subject: Subject, dispatcher: Dispatcher, effort: Effort, seed: int) -> None:
         self.subject, self.dispatcher, self.effort = subject, dispatcher, effort
         device = dispatcher.device

@@ -15,7 +15,7 @@ from shaderloom.runtime.registry_v1 import Env
 from shaderloom.tools.library import Source, open_library
 
 from .oracle import BadReference, Oracle, Undefined
-from .plans import Effort, Planned, Planner, ruled_out
+from .plans import CasePlanner, Effort, Planned, ruled_out
 from .report import Outcome
 from .sample import sample
 from .shrinking import shrink
@@ -39,7 +39,7 @@ class Session:
     def check(self, subjects: list[Subject]) -> Iterator[Outcome]:
         """Check some variants of one op."""
         op = subjects[0].op.name
-        planners: dict[Subject, Planner] = {}
+        planners: dict[Subject, CasePlanner] = {}
         for subject in subjects:
             if reason := self.unsupported(subject):
                 yield self._outcome(subject, "unsupported", reason)
@@ -84,10 +84,10 @@ class Session:
             for call in sorted(calls, key=calls.__getitem__)[:_GAPS_SHOWN]
         ]
 
-    def _planner(self, subject: Subject) -> Planner:
-        return Planner(subject, self._dispatcher, self.effort, self.seed)
+    def _planner(self, subject: Subject) -> CasePlanner:
+        return CasePlanner(subject, self._dispatcher, self.effort, self.seed)
 
-    def _as_on_gpu(self, planner: Planner) -> Planner | None:
+    def _as_on_gpu(self, planner: CasePlanner) -> CasePlanner | None:
         """The cases of a variant's first pipeline, where a GPU would get other constants.
 
         A kernel may take a branch that is quicker to compile when `device.kind` is "cpu". That
@@ -112,11 +112,11 @@ class Session:
                     cases[case] = planned._replace(choice=choice)
         if not cases:
             return None
-        on_gpu = Planner(subject, dispatcher, self.effort, self.seed)
+        on_gpu = CasePlanner(subject, dispatcher, self.effort, self.seed)
         on_gpu.planned = cases
         return on_gpu
 
-    def _look_outside(self, planner: Planner, planners: dict[Subject, Planner]) -> None:
+    def _look_outside(self, planner: CasePlanner, planners: dict[Subject, CasePlanner]) -> None:
         """A call past a variant's `when` goes to the variant that would get it, or is a gap."""
         op = planner.subject.op.name
         for case in planner.outside():
@@ -134,7 +134,7 @@ class Session:
                 if subject.variant.key == choice.variant.key and self.effort.exhaustive:
                     heir.adopt(case)
 
-    def _run(self, planner: Planner) -> Outcome:
+    def _run(self, planner: CasePlanner) -> Outcome:
         subject, cases, real, obstacle = planner.subject, 0, False, planner.obstacle
         cut_short = ""
         for planned in planner.planned.values():

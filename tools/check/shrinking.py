@@ -5,7 +5,7 @@ from math import prod
 
 from shaderloom.runtime.dispatch.launches import Choice
 
-from .plans import Planned, Planner
+from .plans import CasePlanner, Planned
 from .solver import moved, slots, value_at
 from .space import Case, Point, Space
 
@@ -13,7 +13,7 @@ MOST_TRIALS = 150
 
 
 def shrink(
-    planner: Planner, failing: Planned, fault: str, trial: Callable[[Choice], str | None]
+    planner: CasePlanner, failing: Planned, fault: str, trial: Callable[[Choice], str | None]
 ) -> tuple[Choice, str]:
     """Simplify one variable at a time, mending the others, for as long as the fault stays."""
     space, choice, point = planner.space, failing.choice, failing.point

@@ -84,7 +84,9 @@ def _build(source: Source, lines: list[str], out: Path) -> int:
         if not catalog.can_build:
             raise Error(f"building candidates needs shaderc\n  fix: {shaderc.INSTALL}")
         for op, wanted in asked:
-            owners = [source.home(op), *[source.library] * (op in source.library.extends)]
+            owners = [source.home(op)]
+            if op in source.library.extends:
+                owners.append(source.library)
             every = [prospect for owner in owners for prospect in catalog.prospects(owner, op)]
             chosen = [p for p in every if not apart(dict(wanted), p.axes) and p.model]
             try:

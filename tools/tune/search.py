@@ -17,7 +17,7 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Array
 from shaderloom.runtime.registry_v1 import Library, Variant
 from shaderloom.tools.check.oracle import Oracle, Undefined
-from shaderloom.tools.check.plans import EFFORTS, Planner
+from shaderloom.tools.check.plans import EFFORTS, CasePlanner
 from shaderloom.tools.check.session import describe
 from shaderloom.tools.check.subjects import Subject
 from shaderloom.tools.check.trials import Bench
@@ -276,7 +276,7 @@ class Search:
         return fault
 
     def _elsewhere(self, bench: Bench, subject: Subject) -> str | None:
-        for planned in Planner(subject, self._dispatcher, EFFORTS["quick"], 0).plan():
+        for planned in CasePlanner(subject, self._dispatcher, EFFORTS["quick"], 0).plan():
             call = planned.choice.call
             try:
                 if fault := bench.fault(planned.choice, Oracle(subject, call), 2):

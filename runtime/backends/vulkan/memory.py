@@ -77,7 +77,7 @@ class Ranges:
         self._free[first:last] = [(start, end)]
 
 
-class Block(NamedTuple):
+class MemoryBlock(NamedTuple):
     """One VkDeviceMemory. `host` is where it is mapped, or null."""
 
     handle: CData
@@ -87,8 +87,8 @@ class Block(NamedTuple):
 
 
 class Allocation(NamedTuple):
-    pool: list[Block]
-    block: Block
+    pool: list[MemoryBlock]
+    block: MemoryBlock
     offset: int
     size: int
 
@@ -99,7 +99,7 @@ class Allocator:
     def __init__(self, device: Device) -> None:
         self._device = device
         # Images and buffers never share a block, so bufferImageGranularity cannot matter.
-        self._pools: dict[tuple[int, Purpose, bool], list[Block]] = {}
+        self._pools: dict[tuple[int, Purpose, bool], list[MemoryBlock]] = {}
 
     def allocate(self, needs: CData, purpose: Purpose, *, image: bool) -> Allocation:
         """Memory that meets a VkMemoryRequirements, of the best type that has room."""
@@ -174,7 +174,7 @@ class Allocator:
         pool.append(block)
         return Allocation(pool, block, 0, size)
 
-    def _new_block(self, index: int, size: int, mapped: bool, image: bool) -> Block:
+    def _new_block(self, index: int, size: int, mapped: bool, image: bool) -> MemoryBlock:
         device = self._device
         flags = NULL
         if "bufferDeviceAddress" in device.adapter.enabled and not mapped and not image:
@@ -191,8 +191,8 @@ class Allocator:
             lib.vkFreeMemory(device.handle, handle[0], NULL)
             device.check(result, f"map {size:,} bytes")
         coherent = bool(device.adapter.memory_types[index][0] & _COHERENT)
-        return Block(handle[0], Ranges(size), ffi.cast("char *", host[0]), coherent)
+        return MemoryBlock(handle[0], Ranges(size), ffi.cast("char *", host[0]), coherent)
 
-    def _release(self, pool: list[Block], block: Block) -> None:
+    def _release(self, pool: list[MemoryBlock], block: MemoryBlock) -> None:
         pool.remove(block)
         lib.vkFreeMemory(self._device.handle, block.handle, NULL)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import ops_page
 from shaderloom.runtime.formats import LAYOUTS
 from shaderloom.tools import library
-from shaderloom.tools.check.plans import EFFORTS, Planner, ruled_out
+from shaderloom.tools.check.plans import EFFORTS, CasePlanner, ruled_out
 from shaderloom.tools.check.subjects import subjects
 
 PAGE = ops_page.PAGE.read_text("utf-8")
@@ -21,7 +21,7 @@ def calls(variants, dtype, layout, dispatcher):
     effort = replace(EFFORTS["quick"], cases=1)
     for subject in variants:
         if subject.variant.serves("dtype", dtype) and subject.variant.axes["layout"] == layout:
-            planner = Planner(subject, dispatcher, effort, 0)
+            planner = CasePlanner(subject, dispatcher, effort, 0)
             if not ruled_out(subject, dispatcher.device):
                 yield from (each.choice.call for each in planner.stated() or planner.plan())
 

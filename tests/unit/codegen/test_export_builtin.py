@@ -28,7 +28,7 @@ from shaderloom.generated import LIBRARY
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.operands import flat, mapped
 from shaderloom.runtime.formats import DTYPES, LAYOUTS, Form
-from shaderloom.tools.check.plans import EFFORTS, Planner, ruled_out
+from shaderloom.tools.check.plans import EFFORTS, CasePlanner, ruled_out
 from shaderloom.tools.check.solver import Cap
 from shaderloom.tools.check.subjects import subjects
 from shaderloom.tools.export import COMMITTED
@@ -69,7 +69,7 @@ def request_of(call, device, variant=None):
 
 def calls_for(subject, dispatcher, random):
     """Calls that a variant can serve: a small one, then some of any size."""
-    planner = Planner(subject, dispatcher, EFFORTS["quick"], 0)
+    planner = CasePlanner(subject, dispatcher, EFFORTS["quick"], 0)
     space, planner.solver.cap = planner.space, Cap(*[inf] * len(Cap._fields))
     for planned in planner.stated()[subject.ordinal % 2 :: 2][:2]:
         yield planned.choice.call

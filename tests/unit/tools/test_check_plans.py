@@ -6,7 +6,7 @@ import pytest
 
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
-from shaderloom.tools.check.plans import EFFORTS, Planner
+from shaderloom.tools.check.plans import EFFORTS, CasePlanner
 from shaderloom.tools.check.subjects import subjects
 from shaderloom.tools.library import open_library
 
@@ -97,7 +97,7 @@ def plan(write_specs):
 
     def choices(op, kernel, effort, seed=0, source=source):
         subject = next(s for s in subjects(source, op) if kernel in (s.variant.kernel, None))
-        planned = Planner(subject, dispatcher, EFFORTS[effort], seed).plan()
+        planned = CasePlanner(subject, dispatcher, EFFORTS[effort], seed).plan()
         return [case.choice for case in planned]
 
     return choices
