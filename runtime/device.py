@@ -20,7 +20,7 @@ from .errors import Error
 from .formats import Array, Form, dlpack
 from .operators import Operators
 from .operators.promotion import KINDS
-from .registry_v1 import Input, Library, Op, Shape
+from .registry_v1 import PREFERRING_WGPU, Input, Library, Op, Shape
 from .tensors.data import TensorData
 from .tuning.folders import Where
 from .tuning.migration import folder_of
@@ -42,7 +42,8 @@ class Device:
     """A GPU, through Vulkan or wgpu. Threads may share it.
 
     Args:
-        backend: "vulkan" or "wgpu". The best available one by default.
+        backend: "vulkan" or "wgpu". The best available one by default, or wgpu once a package
+            that was generated with no shaderc has been imported.
         adapter: An index or part of a name, as `shaderloom doctor` lists them.
         libraries: Generated packages whose `extends` kernels join the built-in ops.
         tuning: The folder of tuning tables, or False to use none. By default, the one that
@@ -65,6 +66,8 @@ class Device:
             raise Error("`libraries` takes a list of generated packages: `libraries=[my_kernels]`")
         extensions = [_library_of(package) for package in libraries]
         folder = folder_of(tuning)
+        if backend is None and PREFERRING_WGPU:
+            backend = "wgpu"
         opened = open_backend(backend, adapter=adapter, validate=validate)
         #: The device's working parts, for the toolkit's own tools. It is not a stable interface.
         self.context = Context(opened, LIBRARY, extensions, folder)

@@ -10,6 +10,7 @@ from importlib import import_module
 from math import inf, prod, sqrt
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from weakref import WeakSet
 
 from .bundles import BundledFile
 from .errors import Error
@@ -205,6 +206,15 @@ class Library:
     extends: tuple[str, ...] = ()
     bundled: bool = False  # its shaders are in two files for each op
     costed: tuple[str, ...] = ()  # the ops for which it has kernels with costs
+    without_spirv: tuple[str, ...] = ()  # the shaders that were generated with no shaderc
+    prefers_wgpu: bool = False  # some of those have WGSL, so only wgpu can run them
+
+    def __post_init__(self) -> None:
+        if self.prefers_wgpu:
+            PREFERRING_WGPU.add(self)
+
+    def lacks_spirv(self, variant: Variant) -> bool:
+        return any(step.name in self.without_spirv for step in variant.steps)
 
     def op(self, name: str) -> Op:
         found: Op = import_module(f"{self.package}.registry.{name}").OP
@@ -228,6 +238,10 @@ class Library:
         if step.folder:
             return Path(step.folder) / name
         return BundledFile(shaders, op, name) if self.bundled else shaders / op / name
+
+
+#: While any such library is imported, a device opens on wgpu unless it is told otherwise.
+PREFERRING_WGPU: WeakSet[Library] = WeakSet()
 
 
 class Operand(Protocol):

@@ -78,7 +78,9 @@ def export(
             files.check_depfile(depfile, out)
         unshipped = {entry.variant or "" for _, entry in tuned if entry.stored}
         used = needs.calls.keys() if needs else ()
-        found = gather(root, COMMITTED, ops, filters.usable, built, unshipped, used)
+        found = gather(
+            root, COMMITTED, ops, filters.usable, built, unshipped, used, spirv=target != "js"
+        )
         ours = [pair for pair in tuned if pair[1].builtin == (pair[1].op in found.builtin)]
         library, stale = bake(found.library, [(e.op, e.key, _tuned(name, e)) for name, e in ours])
         library = narrow(library, found.wanted, filters, needs)

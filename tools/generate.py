@@ -1,14 +1,18 @@
 """The generator, as the rest of the toolkit calls it."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
 from shaderloom import templates
+from shaderloom.codegen.compilers.errors import NoDriver
 from shaderloom.codegen.errors import BuildError
 from shaderloom.codegen.package import generate as _codegen
+from shaderloom.codegen.package import left_out
 from shaderloom.runtime.cache_dir import cache_dir
+from shaderloom.runtime.drivers import driver_fix
 from shaderloom.runtime.errors import Error
 
 BUILTIN = Path(templates.__file__).resolve().parent
@@ -21,6 +25,8 @@ def as_user_error() -> Iterator[None]:
         yield
     except BuildError as error:
         raise Error(str(error)) from None
+    except NoDriver:
+        raise Error(f"no GPU driver was found to validate WGSL\n  fix: {driver_fix()}") from None
 
 
 def build(
@@ -40,7 +46,20 @@ def build(
             listed += f"\n  ... and {len(stale) - 20} more"
         fix = f"shaderloom generate {specs} -o {out}"
         raise Error(f"{out} is stale:{listed}\n  fix: run `{fix}`")
+    if (missing := left_out.read(out)).shaders:
+        warnings.warn(_without_shaderc(missing), RuntimeWarning, stacklevel=1)
     return report
+
+
+def _without_shaderc(missing: left_out.LeftOut) -> str:
+    from shaderloom.codegen.compilers.shaderc import INSTALL
+
+    lines = ["shaderc was not found, so SPIR-V was left out."]
+    if missing.wgsl:
+        lines.append(f"The WGSL shaders ({len(missing.wgsl)}) run through wgpu, and not on Vulkan.")
+    if missing.glsl:
+        lines.append(f"The GLSL shaders ({len(missing.glsl)}) were not compiled, and cannot run.")
+    return f"{' '.join(lines)}\n  to complete the package, {INSTALL}; then generate it again"
 
 
 def require_fresh(specs: Path, out: Path) -> None:

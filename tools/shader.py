@@ -13,7 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from shaderloom.codegen.compilers import binaries, naga, shaderc
-from shaderloom.codegen.compilers.errors import CompileError, ToolMissing
+from shaderloom.codegen.compilers.errors import CompileError, NoDriver, ToolMissing
 from shaderloom.codegen.errors import BuildError, Place, Problem, suggest
 from shaderloom.codegen.shader.raw import interface, spirv_interface, text, wgsl_interface
 from shaderloom.codegen.shader.source import vulkan_version
@@ -152,6 +152,8 @@ class Shader:
             raise self._error(line, error.message) from None
         except interface.Unsupported as error:
             raise Error(str(Problem(self._text.find(error.word), error.cause, error.fix))) from None
+        except NoDriver:
+            raise Error("wgpu finds no driver to validate WGSL: install naga-cli") from None
         except ToolMissing as missing:
             raise Error(str(missing)) from None
 

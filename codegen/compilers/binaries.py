@@ -57,6 +57,7 @@ class Job:
     source: Source
     previous: Binary | None  # the last build's, whose SPIR-V still serves if its text does
     compile: bool
+    spirv: bool = True  # False leaves out any SPIR-V that `previous` does not have
 
 
 @dataclass(frozen=True)
@@ -164,10 +165,7 @@ def _validate(jobs: Sequence[Job], texts: Mapping[str, _Texts | Failure]) -> dic
             unproven[job.source.name] = job.source.wgsl
         elif text.unchecked and not (job.previous and job.previous.wgsl == text.wgsl):
             unproven[job.source.name] = text.unchecked
-    try:
-        errors = naga.validate(unproven) if unproven else {}
-    except ToolMissing as missing:
-        return dict.fromkeys(unproven, _missing(missing))
+    errors = naga.validate(unproven) if unproven else {}
     return {
         name: Failure("wgsl", error.line, error.message)
         for name, error in errors.items()
@@ -199,7 +197,7 @@ def _compile(job: Job, texts: _Texts) -> Binary | Failure:
     previous = job.previous if job.previous and job.previous.glsl == glsl else None
     code = previous.spirv if previous else None
     try:
-        if code is None and job.compile:
+        if code is None and job.compile and job.spirv:
             code = compile_glsl(glsl, source.vulkan, trusted=source.trusted or source.is_wgsl)
     except ToolMissing as missing:
         return _missing(missing)

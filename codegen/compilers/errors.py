@@ -27,3 +27,7 @@ class ToolMissing(Exception):
 
     def __str__(self) -> str:
         return f"{self.tool} was not found: {self.fix}"
+
+
+class NoDriver(Exception):
+    """There is no naga-cli to validate WGSL, and no driver on which wgpu could."""

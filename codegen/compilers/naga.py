@@ -12,7 +12,7 @@ from pathlib import Path
 from shaderloom.codegen.wgsl import Editor, extensions
 
 from . import processes
-from .errors import CompileError, ToolMissing
+from .errors import CompileError, NoDriver, ToolMissing
 from .processes import Limits, interruptibly
 
 _OLDEST = 25  # the first with f16
@@ -128,7 +128,10 @@ def _validate_with_naga(naga: str, items: list[tuple[str, str]]) -> dict[str, Co
 
 
 def _validate_with_wgpu(items: list[tuple[str, str]]) -> dict[str, CompileError]:
-    """wgpu validates only on a device, and only for the features that the device has."""
+    """wgpu validates only on a device, and only for the features that the device has.
+
+    A shader that needs others cannot run here, and is left to the translator's own checks.
+    """
     import wgpu
 
     def features(adapter: wgpu.GPUAdapter) -> set[str]:
@@ -136,13 +139,12 @@ def _validate_with_wgpu(items: list[tuple[str, str]]) -> dict[str, CompileError]
 
     adapters = wgpu.gpu.enumerate_adapters_sync()
     if not adapters:
-        raise ToolMissing("naga", f"{INSTALL}, or a Vulkan driver so that wgpu can validate WGSL")
+        raise NoDriver
     adapter = max(adapters, key=lambda adapter: len(features(adapter) & _FEATURES.keys()))
-    for feature in sorted(_FEATURES.keys() - features(adapter)):
-        for name, source in items:
-            if _FEATURES[feature] in extensions.needed(source):
-                cause = f"{name} needs {feature}, which wgpu cannot validate on this machine"
-                raise ToolMissing("naga", f"{cause}; {INSTALL}")
+    lacking = {_FEATURES[feature] for feature in _FEATURES.keys() - features(adapter)}
+    items = [(name, source) for name, source in items if not lacking & extensions.needed(source)]
+    if not items:
+        return {}
 
     wanted = sorted({*_FEATURES, "subgroup"} & adapter.features)
     device = adapter.request_device_sync(required_features=wanted)
@@ -153,9 +155,6 @@ def _validate_with_wgpu(items: list[tuple[str, str]]) -> dict[str, CompileError]
                 # The comment is how wgpu-py tells WGSL from GLSL when there is no entry point.
                 device.create_shader_module(code=source + "\n// @compute\n")
             except wgpu.GPUError as error:
-                if re.search("capabilit", str(error), re.IGNORECASE):
-                    cause = f"{name} needs a feature that wgpu cannot validate on this machine"
-                    raise ToolMissing("naga", f"{cause}; {INSTALL}") from None
                 errors[name] = _parse(str(error))
     finally:
         device.destroy()

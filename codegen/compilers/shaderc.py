@@ -113,6 +113,17 @@ def describe() -> str | None:
         return None
 
 
+def is_absent() -> bool:
+    """Whether there is none. One that SHADERLOOM_SHADERC names, and that fails, is an error."""
+    if os.environ.get("SHADERLOOM_SHADERC"):
+        return False
+    try:
+        _compiler()
+    except ToolMissing:
+        return True
+    return False
+
+
 def _compiler() -> Library | str:
     """The library, or the path of `glslc`."""
     return _find(os.environ.get("SHADERLOOM_SHADERC", ""))

@@ -48,8 +48,12 @@ class BuildCache:
             }
             self._variants = sum(op.variants for op in ops.values()) if usable else None
         except (OSError, ValueError, TypeError, KeyError, AttributeError):
-            self.trusted, self._variants = False, None
-            self.changed, self.current = set(self._inputs), {}
+            self.forget()
+
+    def forget(self) -> None:
+        """Vouch for nothing."""
+        self.trusted, self._variants = False, None
+        self.changed, self.current = set(self._inputs), {}
 
     def unchanged(self) -> int | None:
         """The number of variants, if nothing has changed since the last build."""

@@ -6,7 +6,7 @@ from shaderloom.codegen.emit.python import functions, registry
 from shaderloom.codegen.files import MANIFEST
 from shaderloom.codegen.spec.signatures import Signature, analyse
 
-from . import output, shader_files
+from . import left_out, output, shader_files
 from .built import Built
 from .describe import describe
 from .stages import RenderedLibrary
@@ -19,10 +19,12 @@ def package(
     kept: Collection[str],
     *,
     bundled: bool,
+    partial: bool,
 ) -> dict[str, bytes | None]:
     """The package's shared files, and those of the ops that were rendered.
 
-    A binary that was not compiled is None. The ops in `kept` stay as `folder` has them.
+    A binary that was not compiled is None, or in a `partial` package is left out. The ops in `kept`
+    stay as `folder` has them.
     """
     homes: dict[str, Signature] = {}  # an op's definition if it is here, or else an extension
     for signature in sorted(library.signatures, key=lambda signature: signature.spec.extends):
@@ -44,9 +46,6 @@ def package(
         "__init__.py": functions.package_module(),
         "py.typed": registry.banner(),
         "ops.py": functions.ops_module(public),
-        "registry/__init__.py": registry.index_module(
-            sorted(own), sorted(extended), sorted(costed), bundled=bundled
-        ),
     }
     for name, op in ops.items():
         texts[f"registry/{name}.py"] = registry.op_module(op, variants_only=name in extended)
@@ -61,5 +60,17 @@ def package(
         files |= shader_files.files(name, binaries, bundled=bundled)
         for shader, binary in binaries.items():
             records[shader_files.spirv_name(name, shader)] = shader_files.record(binary)
-    names = [*files, *(name for name in folder.ours if output.op_of(name) in kept)]
+    if partial:
+        files = {name: data for name, data in files.items() if data is not None}
+    index = "registry/__init__.py"
+    names = [index, *files, *(name for name in folder.ours if output.op_of(name) in kept)]
+    missing = left_out.find(names, records) if partial else left_out.LeftOut()
+    files[index] = registry.index_module(
+        sorted(own),
+        sorted(extended),
+        sorted(costed),
+        bundled=bundled,
+        without_spirv=missing.shaders,
+        prefers_wgpu=bool(missing.wgsl),
+    ).encode()
     return dict(sorted(files.items())) | {MANIFEST: output.manifest(names, records)}

@@ -127,10 +127,9 @@ def _variant(built: Built, home: Signature, outer: Lowering) -> model.VariantInf
     dtype_names = [i.dtype for i in op.inputs.values() if i.dtype not in schema.DTYPES]
     dtype_names += [name for name, attr in op.attrs.items() if {*attr.values} & {*schema.DTYPES}]
     scratch = (
-        model.Scratch(
-            name, variant.operands[name].dtype, lowering.rule(scope.symbol(name).use, INTS)
-        )
-        for name in variant.model.scratch
+        model.Scratch(name, operand.dtype, lowering.rule(scope.symbol(name).use, INTS))
+        for name, operand in variant.operands.items()
+        if operand.role == "scratch"
     )
     info = model.VariantInfo(
         name=variant.name,

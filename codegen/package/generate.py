@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from shaderloom.codegen.errors import Place, fail
 
+from . import left_out
 from .build_cache import BuildCache, OpRecord
 
 
@@ -33,12 +34,15 @@ def generate(
     check: bool = False,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> Report:
-    """The built-in library gets bundles of shaders, and any other a file for each shader."""
+    """The built-in library gets bundles of shaders, and any other a file for each shader.
+
+    With no shaderc, such another is built without the SPIR-V that it does not hold already.
+    """
     root, out = root.resolve(), out.resolve()
-    with writing(root, out) as name:
+    with writing(root, out):
         if check:
             return _build(root, out, builtin, None, progress)
-        last_build = BuildCache(cache / "builds" / f"{name}.json", root, builtin, out)
+        last_build = _last_build(root, out, builtin, cache)
         if (count := last_build.unchanged()) is not None:
             return Report(count, (), ())
         return _build(root, out, builtin, last_build, progress)
@@ -64,8 +68,20 @@ def writing(root: Path, out: Path) -> Iterator[str]:
 def known_fresh(root: Path, out: Path, *, builtin: Path | None, cache: Path) -> bool:
     """Whether the cache vouches that nothing has changed since `out` was built."""
     root, out = root.resolve(), out.resolve()
+    return _last_build(root, out, builtin, cache).unchanged() is not None
+
+
+def _last_build(root: Path, out: Path, builtin: Path | None, cache: Path) -> BuildCache:
     last_build = BuildCache(cache / "builds" / f"{_name(out)}.json", root, builtin, out)
-    return last_build.unchanged() is not None
+    if left_out.read(out).shaders and not _shaderc_is_absent():
+        last_build.forget()
+    return last_build
+
+
+def _shaderc_is_absent() -> bool:
+    from shaderloom.codegen.compilers import shaderc  # slow to load, so not for a needless build
+
+    return shaderc.is_absent()
 
 
 def _name(out: Path) -> str:
@@ -96,10 +112,17 @@ def _build(
 
     library = stages.render(root, builtin, pick, kept)
     trusted = bool(last_build and last_build.trusted)
+    bundled = root == builtin
+    partial = not bundled and _shaderc_is_absent()
     built = stages.compile_all(
-        library, folder, compile=bool(last_build), same_toolkit=trusted, progress=progress
+        library,
+        folder,
+        compile=bool(last_build),
+        same_toolkit=trusted,
+        needs_spirv=lambda source: not partial,
+        progress=progress,
     )
-    files = contents.package(library, built, folder, kept, bundled=root == builtin)
+    files = contents.package(library, built, folder, kept, bundled=bundled, partial=partial)
     changed, unused = folder.differences(files)
     removed = [name for name in unused if output.op_of(name) not in kept]
     ops = kept | library.records

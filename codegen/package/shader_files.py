@@ -14,11 +14,11 @@ def spirv_name(op: str, shader: str) -> str:
     return f"shaders/{op}/{shader}.spv"
 
 
-def record(binary: Binary) -> dict[str, str | int]:
+def record(binary: Binary) -> dict[str, str | int | None]:
     """What lets a later build trust the SPIR-V, and so do without a compiler."""
     return {
         "source": _digest(f"{binary.wgsl or ''}\0{binary.glsl}".encode()),
-        "spirv": _digest(binary.spirv or b""),
+        "spirv": _digest(binary.spirv) if binary.spirv else None,
         "workgroup_bytes": binary.workgroup_bytes,
     }
 
@@ -58,7 +58,7 @@ class PreviousBuild:
         if not isinstance(recorded, dict):
             return None
         wgsl, glsl, spirv = (self._read(op, f"{shader}.{end}") for end in ("wgsl", "glsl", "spv"))
-        if glsl is None or spirv is None:
+        if glsl is None:
             return None
         binary = Binary(
             wgsl=wgsl.decode(errors="replace") if wgsl else None,

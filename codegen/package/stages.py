@@ -11,7 +11,7 @@ from shaderloom.codegen.errors import BuildError, Problem
 from shaderloom.codegen.files import noting
 from shaderloom.codegen.shader.jinja import Renderer
 from shaderloom.codegen.shader.render import finish_steps, render_steps
-from shaderloom.codegen.shader.source import Shader
+from shaderloom.codegen.shader.source import Shader, Source
 from shaderloom.codegen.spec import candidates, checks, signatures, specs, variants
 from shaderloom.codegen.spec.signatures import Signature, collecting
 from shaderloom.codegen.spec.variants import Variant
@@ -113,6 +113,7 @@ def compile_all(
     *,
     compile: bool = True,
     same_toolkit: bool = False,
+    needs_spirv: Callable[[Source], bool] = lambda source: True,
     progress: Progress = lambda done, total: None,
 ) -> list[Built]:
     """Translate and compile what `folder` does not already hold.
@@ -125,10 +126,10 @@ def compile_all(
     jobs = []
     for name, (variant, shader) in owners.items():
         previous = last.binary(variant.signature.spec.name, name) if last else None
-        if same_toolkit and previous and previous.wgsl == shader.source.wgsl:
+        if same_toolkit and previous and previous.spirv and previous.wgsl == shader.source.wgsl:
             done[name] = previous
         else:
-            jobs.append(Job(shader.source, previous, compile))
+            jobs.append(Job(shader.source, previous, compile, needs_spirv(shader.source)))
     failures: dict[str, Failure] = {}
     for count, (name, result) in enumerate(binaries.build_all(jobs), 1):
         progress(count, len(jobs))

@@ -39,18 +39,19 @@ def render_steps(variant: Variant, renderer: Renderer) -> tuple[Shader, ...]:
 def finish_steps(
     variant: Variant, shaders: Sequence[Shader], codes: Sequence[bytes | None]
 ) -> tuple[Shader, ...]:
-    """Complete the shaders from their SPIR-V. It is None only where the package is stale."""
+    """Complete the shaders from their SPIR-V. It is None where it was not compiled."""
     with _naming(variant):
         pairs = zip(shaders, codes, strict=True)
-        finished = tuple(
-            _finish(variant, shader, code) if code else shader for shader, code in pairs
-        )
+        finished = tuple(_finish(variant, shader, code) for shader, code in pairs)
         _check_outputs(variant, finished)
     return finished
 
 
-def _finish(variant: Variant, shader: Shader, code: bytes) -> Shader:
+def _finish(variant: Variant, shader: Shader, code: bytes | None) -> Shader:
     source = shader.source
+    if code is None:
+        complete = source.checked and not shader.finish
+        return bounds.with_bounds(variant, shader) if complete else shader
     if shader.finish:
         shader = replace(shader.finish(code), source=source)
     elif source.foreign and not source.trusted:
@@ -79,6 +80,9 @@ def _check_glsl_template(shader: Shader, glsl: str, code: bytes) -> None:
 
 def assemble(variant: Variant, step: VariantStep, renderer: Renderer) -> Shader:
     at = partial(variant.place, *step.keys)
+    if step.wgsl:
+        own = TemplateText(step.wgsl, "wgsl", lambda line: at())
+        return wrap_template(variant, step, variant.signature.spec.document.path, own)
     path = renderer.find(str(step.model.template), at("template"))
     suffixes = path.name.split(".")[1:]
     if not {"wgsl", "glsl", "comp"} & set(suffixes):

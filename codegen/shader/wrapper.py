@@ -14,7 +14,7 @@ from shaderloom.codegen.spec.scopes import Scope
 from shaderloom.codegen.spec.variants import Variant, VariantStep, workgroup_symbol
 from shaderloom.codegen.wgsl import Editor, extensions, glsl_name
 
-from . import accessors, entry_point, params, walks
+from . import accessors, atomics, entry_point, params, walks
 from .params import Param
 from .source import Binding, Shader, Source, header, vulkan_version
 from .template_text import TemplateText
@@ -45,7 +45,11 @@ def _prelude() -> dict[str, str]:
     return functions
 
 
-_accessors = cache(accessors.functions)
+@cache
+def _accessors(operand: Operand, shares_words: bool) -> dict[str, str | accessors.Refusal]:
+    if operand.atomic:
+        return atomics.functions(operand)
+    return accessors.functions(operand, shares_words)
 
 
 class _Uses(NamedTuple):
@@ -208,6 +212,8 @@ class _Wrapper:
                 queue += sorted(fresh)
             elif found:
                 problems.append(Problem(place(), found.cause, found.fix))
+            elif word.startswith(atomics.PREFIXES) and (refusal := self._not_atomic(word)):
+                problems.append(Problem(place(), refusal.cause, refusal.fix))
             elif word.startswith(_OFFERED_PREFIXES) and self.text.calls(word):
                 problems.append(
                     Problem(place(), f"there is no `{word}`", self._nearest(word, offered))
@@ -216,6 +222,11 @@ class _Wrapper:
             raise BuildError(*problems)
         used = words - own
         return [str(text) for name, text in offered.items() if name in used], words
+
+    def _not_atomic(self, word: str) -> accessors.Refusal | None:
+        """Why there is no such accessor, if the word is called and names one of the operands."""
+        found = (atomics.refusals(operand).get(word) for operand in self.step.operands.values())
+        return next(filter(None, found), None) if self.text.calls(word) else None
 
     def _nearest(self, accessor: str, offered: Iterable[str]) -> str:
         """One letter is no misspelling of another, so `load_x` is told the operands."""
@@ -228,6 +239,9 @@ class _Wrapper:
         bindings: list[Binding] = []
         lines = ["@group(0) @binding(0) var<uniform> params: Params;"]
         for operand in self.step.operands.values():
+            if operand.atomic and atomics.binding(operand) in words:
+                bindings.append(Binding(len(lines), operand, True))
+                lines.append(f"@group(0) @binding({len(lines)}) {atomics.declaration(operand)}")
             names = [name for name in accessors.bindings(operand) if name in words]
             stores = {f"store{w}_{operand.name}{at}" for w in ("", "4") for at in ("", "_at")}
             raw = not self.text.names.isdisjoint(names)

@@ -50,6 +50,7 @@ _HELP = {
     "specialize": "Params to fix when the pipeline is built.",
     "prepack": "For an input, an op to pass it through first.",
     "scratch": "Temporary tensors, with their shapes.",
+    "atomic": "The tensors that the kernel accumulates with atomics, each with its initial value.",
     "steps": "Several dispatches, in order.",
 }
 

@@ -28,6 +28,7 @@ class Operand:
     source: str  # its name in the op; a loop's item has another in the shader
     broadcast: bool = False
     bits: bool = False  # it stands for any dtype of its width
+    atomic: bool = False
 
     @property
     def element(self) -> formats.Dtype:

@@ -278,6 +278,7 @@ class KernelSpec(StepSpec):
     layouts: dict[Name, Name] = {}
     prepack: dict[Name, Annotated[PrepackSpec, _short_for("op")]] = {}
     scratch: dict[Name, Annotated[ScratchSpec, _short_for("shape")]] = {}
+    atomic: dict[Name, Expression] = {}
     steps: dict[Name, StepSpec] = {}
     faults: Faults = {}
     check: Check = Check()

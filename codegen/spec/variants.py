@@ -14,6 +14,7 @@ from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
 
 from . import faults, schema
+from .atomic import Accumulation, OwnStep
 from .axes import check_values, is_excluded, label
 from .cost_names import KernelCosts
 from .formats import constant
@@ -36,6 +37,7 @@ class VariantStep:
     workgroup: tuple[Expr, ...] | None
     each: str | None
     sizes: tuple[tuple[int, ...], ...]  # other workgroups that it is right for
+    wgsl: str | None = None  # its template, if the toolkit writes that
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,11 @@ class _Expander:
         for key, param in () if looping else self.model.params.items():
             scope.define(key, self.at("params", key), param)
 
+        atomic = Accumulation()
+        for key, initial in self.model.atomic.items():
+            atomic.add(key, initial, self.op, operands, scope, self.at("atomic", key))
+        when += [(text, scope.compile(text, self.at("atomic"), x.BOOL)) for text in atomic.when]
+
         for index, whole in enumerate(self.model.when):
             for text in x.conjuncts(whole):
                 with collecting(problems):
@@ -195,7 +202,12 @@ class _Expander:
             prepack[operand] = (how.op, {k: scope.compile(v, place) for k, v in how.attrs.items()})
         for key, step in (self.model.steps or {"": self.model}).items():
             with collecting(problems):
-                steps.append(self._step(name, key, step, scope, operands))
+                steps.append(self._step(name, key, step, scope, operands | atomic.seen))
+        operands |= atomic.scratch
+        first, last = (
+            [self._own_step(name, own, scope, operands) for own in added]
+            for added in (atomic.first, atomic.last)
+        )
         return Variant(
             name=name,
             signature=self.signature,
@@ -206,8 +218,14 @@ class _Expander:
             when=tuple(when),
             score=score,
             prepack=prepack,
-            steps=tuple(steps),
+            steps=(*first, *steps, *last),
         )
+
+    def _own_step(
+        self, variant: str, own: OwnStep, scope: Scope, operands: dict[str, Operand]
+    ) -> VariantStep:
+        step = self._step(variant, own.key, own.model, scope, operands)
+        return replace(step, keys=("kernels", self.name, "atomic"), wgsl=own.wgsl)
 
     def _step(
         self,

@@ -2,27 +2,17 @@
 
 import importlib
 import os
-import sys
 import threading
 import warnings
 from typing import Protocol, cast
 
+from shaderloom.runtime.drivers import driver_fix
 from shaderloom.runtime.errors import Error
 
 from .protocol import Backend, DeviceInfo
 
 #: The backends in order of preference, and their modules.
 BACKENDS = {"vulkan": "vulkan", "wgpu": "webgpu"}
-
-DRIVER_FIX = {
-    "darwin": "use the wgpu backend, which runs on Metal, or install MoltenVK for Vulkan",
-    "win32": "install your GPU maker's current driver",
-}.get(
-    sys.platform,
-    "install your GPU's Vulkan driver, or Mesa's lavapipe to run on the CPU: "
-    "`apt install libvulkan1 mesa-vulkan-drivers`, or conda-forge's libvulkan-loader and "
-    "mesa-lavapipe",
-)
 
 FORKED = (
     "GPU drivers do not survive a fork: start this process with multiprocessing's "
@@ -82,7 +72,7 @@ def _choose(names: list[str], adapter: int | str | None) -> tuple[int, DeviceInf
                 return index, info
         seen += found
     if not seen:
-        raise Error(f"no {' or '.join(names)} device was found: {DRIVER_FIX}{''.join(causes)}")
+        raise Error(f"no {' or '.join(names)} device was found: {driver_fix()}{''.join(causes)}")
     if adapter is None:
         return seen[0]
     choices = "".join(f"\n  {info.backend} {index}: {info.name}" for index, info in seen)

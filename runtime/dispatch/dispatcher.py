@@ -103,7 +103,9 @@ class Dispatcher:
                 yield self.candidate(owner, variant)
 
     def candidate(self, owner: Library, variant: Variant) -> Candidate:
-        return Candidate(owner, variant, self._unsupported(variant))
+        return Candidate(
+            owner, variant, self._unbuilt(owner, variant) or self._unsupported(variant)
+        )
 
     def choose(
         self,
@@ -286,6 +288,18 @@ class Dispatcher:
             for tried in dict.fromkeys((*near, *LAYOUTS) if owner is library or anywhere else near)
             if groups.get((owner, tried))
         ]
+
+    def _unbuilt(self, owner: Library, variant: Variant) -> str | None:
+        if not owner.without_spirv or not owner.lacks_spirv(variant):
+            return None
+        if not all(step.wgsl for step in variant.steps):
+            return "its GLSL was not compiled: install shaderc, and generate its package again"
+        if self.device.backend == "wgpu":
+            return None
+        return (
+            "it was generated with no shaderc, so it runs through wgpu only: import its package "
+            "before sl.Device() is opened, or open sl.Device('wgpu')"
+        )
 
     def _unsupported(self, variant: Variant) -> str | None:
         device = self.device

@@ -80,6 +80,10 @@ def run(
     outcomes: list[Outcome] = []
     gaps: dict[str, list[str]] = {}
     notes: list[str] = []
+    variants = [subject.variant for group in chosen for subject in group]
+    if where is None and variants and all(map(source.library.lacks_spirv, variants)):
+        where = "wgpu"
+        notes.append("vulkan was not checked, as these variants have no SPIR-V")
     with ExitStack() as stack:
         for device in _devices(where, stack, notes):
             many = device.info.kind == "cpu" and sum(map(len, chosen)) > _FEW_VARIANTS

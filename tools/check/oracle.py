@@ -47,7 +47,7 @@ class Oracle:
         for operand, given in zip(call.op.inputs, call.inputs, strict=True):
             if operand.update and isinstance(given, Form):
                 self.forms[operand.name] = (given.shape, given.dtype)
-        self._tolerances = _tolerances(subject)
+        self.judging(subject)
         self.inputs = self._draw()
         self.expected = self._answer(self.inputs) if answer else []
         self._spread: list[Array] | None = None
@@ -55,6 +55,9 @@ class Oracle:
     def judging(self, subject: Subject) -> "Oracle":
         """Take on the tolerances of another variant of the op, and keep the answers."""
         self._tolerances = _tolerances(subject)
+        atomic = (subject.model.operands[name] for name in subject.model.model.atomic)
+        #: Whether floats are accumulated in any order, so that runs may round differently.
+        self.unordered = any(operand.element.kind == "float" for operand in atomic)
         return self
 
     def mismatch(self, results: Sequence[Array]) -> str | None:

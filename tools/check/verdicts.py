@@ -27,8 +27,12 @@ def judge(runs: list[list[Array]], oracle: Oracle) -> str | None:
     for (name, (_, dtype)), *arrays in zip(oracle.forms.items(), *runs, strict=True):
         if DTYPES[dtype].kind == "bool" and (odd := arrays[0].view(np.uint32) > 1).any():
             return f"{first(name, odd)[1]} is stored as neither 0 nor 1"
-        if fault := _unsteady(name, arrays):
+        may_differ = oracle.unordered and DTYPES[dtype].kind == "float"
+        if not may_differ and (fault := _unsteady(name, arrays)):
             return fault
+    for run in runs[1:] if oracle.unordered else ():
+        if mismatch := oracle.mismatch(_values(run, oracle)):
+            return f"{mismatch}, in a later run: {_WHY_UNSTEADY}"
     return None
 
 

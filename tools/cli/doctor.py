@@ -10,9 +10,10 @@ from pathlib import Path
 
 from shaderloom.codegen.compilers import naga, shaderc
 from shaderloom.codegen.compilers.errors import ToolMissing
-from shaderloom.runtime.backends import BACKENDS, DRIVER_FIX, list_adapters, open_backend
+from shaderloom.runtime.backends import BACKENDS, list_adapters, open_backend
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.cache_dir import cache_dir
+from shaderloom.runtime.drivers import driver_fix
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.tuning import folders
 
@@ -50,10 +51,10 @@ def _show_backend(name: str) -> bool:
     try:
         adapters = list_adapters(name)
     except Error as error:
-        print(f"  {error}")
+        print(f"  {error}\n    fix: {driver_fix()}")
         return False
     if not adapters:
-        print(f"  no device\n    fix: {DRIVER_FIX}")
+        print(f"  no device\n    fix: {driver_fix()}")
     for index, info in enumerate(adapters):
         print(f"  {index}: {info.name}")
         for label, value in _facts(info).items():
@@ -95,7 +96,7 @@ def _show_shaderc() -> None:
     try:
         shaderc.compile_glsl("#version 450\nvoid main() {}")
     except ToolMissing as error:
-        print(f"  {error.tool} is missing: `generate` needs it, running does not")
+        print(f"  {error.tool} is missing: your own kernels need it for Vulkan, but not for wgpu")
         print(f"    fix: {error.fix}")
         return
     print(f"  {shaderc.describe()}")

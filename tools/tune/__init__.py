@@ -58,13 +58,15 @@ def tune(
 
 
 @contextmanager
-def catalog_of(source: Source, prepared: str | os.PathLike[str] | None) -> Iterator[Catalog]:
+def catalog_of(
+    source: Source, prepared: str | os.PathLike[str] | None, backend: str = "vulkan"
+) -> Iterator[Catalog]:
     if prepared is not None and not Path(prepared).is_dir():
         fix = f"make it with `shaderloom tune OP --build-only {prepared}`"
         raise Error(f"{prepared}: there is no such folder of candidates\n  fix: {fix}")
     with tempfile.TemporaryDirectory() as work, as_user_error():
         folder = None if prepared is None else Path(prepared).absolute()
-        yield Catalog([source, open_library(None)], Path(work), folder)
+        yield Catalog([source, open_library(None)], Path(work), folder, backend)
 
 
 def checked_folder(device: Device, budget: float) -> Path:
@@ -89,7 +91,7 @@ def run(
 ) -> Report:
     folder = checked_folder(device, budget)
     deadline = timing.now() + budget
-    with catalog_of(source, prepared) as catalog, device.context.session():
+    with catalog_of(source, prepared, device.info.backend) as catalog, device.context.session():
         tuner = _Tuner(device, folder, catalog, jobs(targets, device, source))
         return tuner.run(deadline, progress)
 

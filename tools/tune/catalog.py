@@ -56,7 +56,10 @@ class Prospect:
 class Catalog:
     """Candidates are taken from `prepared` where it has them, and else built into `work`."""
 
-    def __init__(self, sources: Sequence[Source], work: Path, prepared: Path | None) -> None:
+    def __init__(
+        self, sources: Sequence[Source], work: Path, prepared: Path | None, backend: str
+    ) -> None:
+        self._backend = backend
         self._sources = [source for source in sources if source.specs]
         self._work, self._prepared = work, prepared
         self._subjects: dict[tuple[Library, str], list[Subject]] = {}
@@ -65,8 +68,13 @@ class Catalog:
         self._renderers: dict[Path, Renderer] = {}
 
     @cached_property
+    def _spirv(self) -> bool:
+        """wgpu needs none, so there it is built only if it can be."""
+        return self._backend != "wgpu" or not shaderc.is_absent()
+
+    @cached_property
     def can_build(self) -> bool:
-        return shaderc.describe() is not None
+        return not self._spirv or shaderc.describe() is not None
 
     def subjects(self, library: Library, op: str) -> list[Subject]:
         """A library's variants of an op, with their specs. Empty where those are not known."""
@@ -120,7 +128,8 @@ class Catalog:
                     yield model.name, error.problems[0].cause
                 else:
                     rendered.append((prospect, model, shaders))
-        jobs = [binaries.Job(s.source, None, True) for _, _, shaders in rendered for s in shaders]
+        sources = [shader.source for _, _, shaders in rendered for shader in shaders]
+        jobs = [binaries.Job(s, None, True, self._spirv or not s.is_wgsl) for s in sources]
         results = dict(binaries.build_all(jobs))
         stopped = binaries.Failure("", 0, "the build stopped at an earlier shader")
         for prospect, model, shaders in rendered:
@@ -163,7 +172,8 @@ def _write(out: Path, built: Built) -> None:
     files = {stored.RULES: rules.encode()}
     for shader, binary in zip(built.shaders, built.binaries, strict=True):
         files[f"{shader.source.name}.glsl"] = binary.glsl.encode()
-        files[f"{shader.source.name}.spv"] = binary.spirv or b""
+        if binary.spirv:
+            files[f"{shader.source.name}.spv"] = binary.spirv
         if binary.wgsl:
             files[f"{shader.source.name}.wgsl"] = binary.wgsl.encode()
     for older in (out / model.name).glob(f"*/{stored.RULES}"):

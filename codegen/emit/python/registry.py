@@ -20,7 +20,13 @@ def banner(sources: Iterable[str] = ()) -> str:
 
 
 def index_module(
-    ops: Sequence[str], extends: Sequence[str], costed: Sequence[str], *, bundled: bool
+    ops: Sequence[str],
+    extends: Sequence[str],
+    costed: Sequence[str],
+    *,
+    bundled: bool,
+    without_spirv: Sequence[str],
+    prefers_wgpu: bool,
 ) -> str:
     fields = [
         "package=__name__.rpartition('.')[0]",
@@ -28,7 +34,8 @@ def index_module(
         _block("ops=(", map(repr, ops), ")"),
         *_listed("extends", map(repr, extends)),
         *_listed("costed", map(repr, costed)),
-        *_keywords(bundled=bundled),
+        *_listed("without_spirv", map(repr, without_spirv)),
+        *_keywords(bundled=bundled, prefers_wgpu=prefers_wgpu),
     ]
     library = _block("LIBRARY = r.Library(", fields, ")")
     return f'{banner()}"""The ops that have a module here."""\n\n{IMPORT}\n\n{library}\n'

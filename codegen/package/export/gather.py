@@ -8,7 +8,7 @@ from itertools import starmap
 from pathlib import Path
 
 from shaderloom.codegen import model
-from shaderloom.codegen.compilers import binaries
+from shaderloom.codegen.compilers import binaries, shaderc
 from shaderloom.codegen.compilers.errors import CompileError, ToolMissing
 from shaderloom.codegen.errors import fail, suggest
 from shaderloom.codegen.package import output, stages
@@ -16,7 +16,7 @@ from shaderloom.codegen.package.built import Built
 from shaderloom.codegen.package.describe import describe
 from shaderloom.codegen.shader.jinja import Renderer
 from shaderloom.codegen.shader.render import render_steps
-from shaderloom.codegen.shader.source import Shader
+from shaderloom.codegen.shader.source import Shader, Source
 from shaderloom.codegen.spec import candidates
 from shaderloom.codegen.spec.axes import label
 from shaderloom.codegen.spec.signatures import Signature
@@ -49,17 +49,23 @@ def gather(
     package: Path | None = None,
     unshipped: Collection[str] = (),
     used: Collection[str] = (),
+    *,
+    spirv: bool = True,
 ) -> Gathered:
     """The ops that match `patterns`, or else all. A shader that is not `usable` is not compiled.
 
     `package` may hold the folder's binaries. `unshipped` names variants that only tuning builds.
-    `used` takes the place of `patterns`, with ops of either library.
+    `used` takes the place of `patterns`, with ops of either library. Without `spirv`, a shader
+    that is written in WGSL needs no shaderc.
     """
     wanted: set[str] = set()
 
     def pick(specs: list[Spec]) -> list[Spec]:
         wanted.update(used or _matching(patterns, {spec.name for spec in specs}))
         return _with_helpers(wanted | {model.CONVERT} if root == builtin.specs else wanted, specs)
+
+    def needs_spirv(source: Source) -> bool:
+        return spirv or not source.is_wgsl or not shaderc.is_absent()
 
     own = stages.render(root, builtin.specs, pick)
     defined = {s.spec.name for s in own.signatures if not s.spec.extends}
@@ -83,7 +89,8 @@ def gather(
             totals[variant.signature.spec.name] = totals.get(variant.signature.spec.name, 0) + 1
         kept = tuple(item for item in rendered if all(map(usable, item[1])))
         folder = output.Folder(previous) if previous else None
-        for built in stages.compile_all(replace(library, rendered=kept), folder, same_toolkit=True):
+        chosen = replace(library, rendered=kept)
+        for built in stages.compile_all(chosen, folder, same_toolkit=True, needs_spirv=needs_spirv):
             members.setdefault(built.variant.signature.spec.name, []).append(built)
 
     ops = tuple(describe(homes[name], members.get(name, ())) for name in sorted(homes))

@@ -127,7 +127,7 @@ def test_threads_take_turns_to_validate_with_wgpu(monkeypatch):
     assert crowds == [1] * 4
 
 
-def test_feature_that_wgpu_lacks_asks_for_naga(monkeypatch):
+def test_a_feature_that_wgpu_lacks_does_not_stop_a_build(monkeypatch):
     import wgpu
 
     class Adapter:
@@ -135,8 +135,7 @@ def test_feature_that_wgpu_lacks_asks_for_naga(monkeypatch):
 
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(type(wgpu.gpu), "enumerate_adapters_sync", lambda self: [Adapter()])
-    with pytest.raises(ToolMissing, match=r"half needs shader-f16.*cargo install"):
-        naga.validate({"half": WGSL})
+    assert naga.validate({"half": WGSL}) == {}
 
 
 def test_spirv_becomes_wgsl_that_a_browser_accepts():
