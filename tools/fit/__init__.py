@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from math import exp, log
+from math import exp, log, sqrt
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
 from shaderloom.runtime.device import Device
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
@@ -28,8 +28,9 @@ from .survey import Survey
 _TIMING_SHARE = 0.65  # of the budget. The rest is for the regression and the held-out calls.
 _MOST_BATCHES, _MOST_HELD_OUT_BATCHES = 100, 16  # for each op
 _LEAST_HELD_OUT = 8
+_LEAST_TIMINGS = 2  # for each tile, on average. With fewer, a fit is mostly guesswork.
 _LONGEST_CALL = 0.01  # seconds, so that slow variants stay far from the driver's watchdog
-# New costs are accepted unless they are this much slower on average, or on any one call.
+# New costs are accepted unless they may be this much slower on average, or are on any one call.
 _NOISE, _CLIFF = 1.01, 3.0
 
 
@@ -70,7 +71,8 @@ def run(
     seed: int,
     write_costs: Path | None,
 ) -> Report:
-    folder, started = checked_folder(device, budget), timing.now()
+    folder = checked_folder(device, budget)
+    deadline = timing.now() + budget
     context, dispatcher = device.context, device.context.dispatcher
     with catalog_of(source, None) as catalog, context.session():
         found = costed_kernels(ops, dispatcher, source, catalog)
@@ -80,12 +82,13 @@ def run(
             raise Error(f"{write_costs}: none of these ops has costs in {source.specs} to write")
         call_seconds = min(budget / len(found) / 5000, _LONGEST_CALL)
         surveys = [Survey(device, kernels, seed, call_seconds) for kernels in found]
-        _time(surveys, started + budget * _TIMING_SHARE)
+        _time(surveys, timing.now() + (deadline - timing.now()) * _TIMING_SHARE)
 
-        solved = {s: each for s in surveys if (each := regression.fit(s.kernels, s.timings))}
+        enough = (s for s in surveys if s.count >= _LEAST_TIMINGS * s.entries)
+        solved = {s: each for s in enough if (each := regression.fit(s.kernels, s.timings))}
         fits = {s: _fit_of(s.kernels, each, dispatcher) for s, each in solved.items()}
         path = table_path(folder, device.info, COSTS)
-        _compare(list(fits), dispatcher.with_costs(Fits(path, [*fits.values()])), started + budget)
+        _compare(list(fits), dispatcher.with_costs(Fits(path, [*fits.values()])), deadline)
         results = {survey: _result(survey, solved.get(survey)) for survey in surveys}
         accepted = {s.kernels: fit for s, fit in fits.items() if results[s].accepted}
 
@@ -130,21 +133,24 @@ def _result(survey: Survey, solution: Solution | None) -> Result:
     result = Result(
         op=survey.kernels.op,
         calls=len(survey.timings),
-        timings=sum(len(each.seconds) for each in survey.timings),
+        timings=survey.count,
         failures=tuple(f"{name}: {cause}" for name, cause in survey.failures.items()),
     )
     if solution is None:
-        cause = "nothing was timed: give it a larger budget, or its spec `typical` calls"
+        cause = "too little was timed: give it a larger budget, or its spec `typical` calls"
         return replace(result, rejection=cause)
     ratios = [comparison.ratio for comparison in survey.comparisons]
     if len(ratios) < _LEAST_HELD_OUT:
         return replace(result, error=solution.error, rejection="too few calls could be held out")
-    mean, rejection = exp(fmean(map(log, ratios))), ""
+    logs, rejection = [log(ratio) for ratio in ratios], ""
+    mean = exp(fmean(logs))
     if max(ratios) > _CLIFF:
         worst = max(survey.comparisons, key=lambda comparison: comparison.ratio)
         rejection = f"the new ones choose badly for {worst.call}: try a larger budget"
     elif mean > _NOISE:
         rejection = "the new ones choose worse"
+    elif mean * exp(stdev(logs) / sqrt(len(logs))) > _NOISE:  # by one standard error
+        rejection = "the new ones gain on some calls about what they lose on others"
     return replace(
         result,
         error=solution.error,

@@ -64,6 +64,16 @@ class Survey:
         self._building = self._running = 0.0  # seconds
         self._stalled = True
 
+    @property
+    def entries(self) -> int:
+        """How many sets of costs the device has variants for."""
+        return len(self._groups)
+
+    @property
+    def count(self) -> int:
+        """Of the timings."""
+        return sum(len(each.seconds) for each in self.timings)
+
     def time_batch(self, deadline: float) -> None:
         """Time a few more calls.
 

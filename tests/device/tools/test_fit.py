@@ -150,6 +150,12 @@ def test_costs_that_choose_worse_on_held_out_calls_are_not_kept(library, vulkan,
     assert "choose worse" in str(report) and sizes(library, vulkan) == UNFITTED
 
 
+def test_a_run_that_is_too_short_changes_nothing(library, vulkan, specs):
+    report = sl.fit_costs("copy", device=vulkan, specs=specs, budget=0.1)
+    assert report.costs is None and "larger budget" in report.results[0].rejection
+    assert sizes(library, vulkan) == UNFITTED
+
+
 def test_a_variant_that_cannot_run_is_reported_and_never_made_the_default(
     library, vulkan, specs, machine
 ):
