@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import ctypes
 import os
 import sys
 import tempfile
@@ -41,15 +40,6 @@ def _arguments() -> argparse.Namespace:
     return args
 
 
-def _hold_clocks() -> None:
-    """NVIDIA's server cards fall to idle clocks between short Vulkan jobs, unless a CUDA context
-    is open. One is, beside PyTorch; so that every run is alike, open it without."""
-    with contextlib.suppress(OSError):
-        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-        if cuda.cuInit(0) == 0:
-            cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
-
-
 def _beside_peers(args: argparse.Namespace, devices: list[sl.Device], small: bool) -> bool:
     contenders = [*map(Ours, devices), *peers.installed(() if small else args.peers)]
     for contender in contenders:
@@ -67,11 +57,12 @@ def _beside_peers(args: argparse.Namespace, devices: list[sl.Device], small: boo
 def main() -> int:
     args = _arguments()
     suites = args.suites or SUITES
-    _hold_clocks()
     with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
         os.environ["SHADERLOOM_CACHE"] = cache  # so that no pipeline of an earlier run applies
         backends = [args.backend] if args.backend else compare.BACKENDS
         devices = [stack.enter_context(sl.Device(backend, tuning=False)) for backend in backends]
+        for device in devices:
+            device.context.wait_for_clocks()
         if small := devices[0].info.kind == "cpu":
             print(
                 "There is no GPU: these are small sizes, with no peers, and say nothing of speed."

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import loop_limit
 from .backends import FORKED
+from .backends.clocks import ClockHold
 from .backends.protocol import Backend
 from .dispatch.dispatcher import Dispatcher
 from .dispatch.eager import Eager
@@ -30,9 +31,11 @@ class Context:
         builtin: Library,
         extensions: Sequence[Library],
         tuning_folder: Path | None,
+        clocks: ClockHold | None = None,
     ) -> None:
         backend, self.faults = loop_limit.guarded(backend)
         self.backend, self.info = backend, backend.info
+        self._clocks = clocks
         self.lock = threading.RLock()
         self._process: int | None = os.getpid()  # None once closed
         self.memory = Memory(backend, self.faults)
@@ -66,6 +69,11 @@ class Context:
             self.dispatcher.fitted = Fits.open(found[COSTS], self.info)
         self.dispatcher.forget()
 
+    def wait_for_clocks(self) -> None:
+        """Call this before timing. A card's clocks are held only a moment after it is opened."""
+        if self._clocks:
+            self._clocks.wait()
+
     def wait(self) -> None:
         with self.session():
             self.memory.collect()
@@ -76,7 +84,7 @@ class Context:
     def close(self) -> None:
         if self._process == os.getpid():
             with self.lock:
-                self._process = None
+                self._process = self._clocks = None
                 self.backend.close()
                 self._report()
 

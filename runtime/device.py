@@ -1,6 +1,7 @@
 """The public classes for a GPU and for an array on it, each of which gives the other."""
 
 import operator
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
@@ -10,8 +11,7 @@ from typing import Any, Self
 
 import numpy.typing as npt
 
-from . import formats
-from .backends import open_backend
+from . import backends, formats
 from .backends.protocol import DeviceInfo
 from .context import Context
 from .dispatch import resizing
@@ -49,6 +49,8 @@ class Device:
         tuning: The folder of tuning tables, or False to use none. By default, the one that
             `SHADERLOOM_TUNING` names, or else one in the user's data folder.
         validate: Turn on the driver's validation. What it finds is raised by `wait` and `close`.
+        hold_clocks: Keep an NVIDIA server card at full speed while the device is open. It is on
+            unless `SHADERLOOM_HOLD_CLOCKS` is 0.
     """
 
     def __init__(
@@ -59,6 +61,7 @@ class Device:
         libraries: Sequence[ModuleType] = (),
         tuning: Where = None,
         validate: bool = False,
+        hold_clocks: bool | None = None,
     ) -> None:
         from shaderloom.generated import LIBRARY
 
@@ -68,9 +71,13 @@ class Device:
         folder = folder_of(tuning)
         if backend is None and PREFERRING_WGPU:
             backend = "wgpu"
-        opened = open_backend(backend, adapter=adapter, validate=validate)
+        if hold_clocks is None:
+            hold_clocks = os.environ.get("SHADERLOOM_HOLD_CLOCKS") != "0"
+        index, info = backends.choose_adapter(backend, adapter)
+        clocks = backends.hold_clocks(index, info) if hold_clocks else None
+        opened = backends.open_adapter(index, info, validate=validate)
         #: The device's working parts, for the toolkit's own tools. It is not a stable interface.
-        self.context = Context(opened, LIBRARY, extensions, folder)
+        self.context = Context(opened, LIBRARY, extensions, folder, clocks)
 
     @property
     def info(self) -> DeviceInfo:

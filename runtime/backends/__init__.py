@@ -9,6 +9,7 @@ from typing import Protocol, cast
 from shaderloom.runtime.drivers import driver_fix
 from shaderloom.runtime.errors import Error
 
+from . import clocks
 from .protocol import Backend, DeviceInfo
 
 #: The backends in order of preference, and their modules.
@@ -40,6 +41,32 @@ def open_backend(
     name: str | None, *, adapter: int | str | None = None, validate: bool = False
 ) -> Backend:
     """Open an adapter, given by its index or part of its name, or else the best one."""
+    return open_adapter(*choose_adapter(name, adapter), validate=validate)
+
+
+def open_adapter(index: int, info: DeviceInfo, *, validate: bool) -> Backend:
+    return _load(info.backend).open_adapter(index, validate=validate)
+
+
+def hold_clocks(index: int, info: DeviceInfo) -> clocks.ClockHold | None:
+    """Keep an adapter's card at full speed while the result lives, if the card needs that."""
+    if not clocks.idles(info):
+        return None
+    twins = [i for i, other in enumerate(list_adapters(info.backend)) if other.name == info.name]
+    if len(twins) == 1:
+        return clocks.hold(info.name, "")
+    # wgpu gives no UUID, but it lists the cards in Vulkan's order.
+    from . import vulkan
+
+    try:
+        uuids = vulkan.uuids(info.name)
+    except Error:
+        return None
+    return clocks.hold(info.name, uuids[twins.index(index)]) if len(uuids) == len(twins) else None
+
+
+def choose_adapter(name: str | None, adapter: int | str | None) -> tuple[int, DeviceInfo]:
+    """The adapter that `open_backend` would open, and its index among those of its backend."""
     if adapter is None and (default := os.environ.get("SHADERLOOM_ADAPTER")):
         adapter = int(default) if default.isdecimal() else default
     if isinstance(adapter, bool) or not isinstance(adapter, int | str | None):
@@ -54,7 +81,7 @@ def open_backend(
             RuntimeWarning,
             stacklevel=3,
         )
-    return _load(info.backend).open_adapter(index, validate=validate)
+    return index, info
 
 
 def _choose(names: list[str], adapter: int | str | None) -> tuple[int, DeviceInfo]:

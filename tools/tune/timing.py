@@ -60,6 +60,7 @@ class Rig:
 
     def __init__(self, device: Device, call: Call, inputs: Sequence[Data | TensorData]) -> None:
         device.context.faults.check()  # of earlier work, which `watch` would discard
+        device.context.wait_for_clocks()
         self._device = device
         self._arrays = {i.name: data for i, data in zip(call.op.inputs, inputs, strict=True)}
         self._updated = [i.name for i in call.op.inputs if i.update]

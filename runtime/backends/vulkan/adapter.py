@@ -128,6 +128,11 @@ class Adapter:
             max_grid=tuple(limits.maxComputeWorkGroupCount),
         )
 
+    def uuid(self) -> str:
+        """In hex. Other APIs know the device by the same one."""
+        identity = self._query("VkPhysicalDeviceIDProperties")
+        return bytes(ffi.buffer(identity.deviceUUID)).hex()
+
     def _query(self, name: str) -> CData:
         properties = new(name)
         head = new("VkPhysicalDeviceProperties2", pNext=properties)
