@@ -101,10 +101,11 @@ def reductions(size: Sizes) -> Iterator[Case]:
         yield from floats("cumsum", shape, axis=axis)
         yield from floats("argmax", shape, axis=axis)
         # These share their kernels with those above, so they take turns.
-        other = ("max", "mean", "min", "prod")[index % 4]
-        between = (0.9999, 1.0001) if other == "prod" else None
-        yield from floats(other, Input(shape, between=between), axes=(axis,))
+        yield from floats(("max", "mean", "min")[index % 3], shape, axes=(axis,))
         yield case("argmin", FLOATS[index % 2], shape, axis=axis)
+    yield from floats(
+        "prod", Input((aligned(2048), aligned(4096)), between=(0.99, 1.01)), axes=(1,)
+    )
     for shape, axes in (
         ((32, 96, odd(56), odd(56)), (0, 2, 3)),
         ((aligned(256), 768, 7, 7), (2, 3)),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -35,10 +36,6 @@ def _copied(view: Tensor) -> Tensor:
 
 def _reduction(function: Form) -> Form:
     return lambda call, x: function(x, list(call.axes) or list(range(x.ndim)))
-
-
-def _product(call: Any, x: Tensor) -> Tensor:
-    return x.prod(*call.axes, dtype=x.dtype)
 
 
 def _slice(call: Any, x: Tensor) -> Tensor:
@@ -78,6 +75,7 @@ def _swiglu(_: Any, x: Tensor) -> Tensor:
     return functional.silu(gate) * up
 
 
+# `prod` is left out, since PyTorch spends seconds compiling it for each shape.
 FORMS: dict[str, Form] = {
     **{name: _plain(getattr(torch, name)) for name in _SAME_NAME.split()},
     "equal": _plain(torch.eq),
@@ -94,7 +92,6 @@ FORMS: dict[str, Form] = {
     "mean": _reduction(torch.mean),
     "max": _reduction(torch.amax),
     "min": _reduction(torch.amin),
-    "prod": _product,
     "argmax": lambda call, x: x.argmax(call.axis),
     "argmin": lambda call, x: x.argmin(call.axis),
     "cumsum": lambda call, x: x.cumsum(call.axis, dtype=x.dtype),
@@ -114,7 +111,7 @@ FORMS: dict[str, Form] = {
     "to_layout": _to_layout,
     "permute": lambda call, x: _copied(x.permute(call.axes)),
     "slice": _slice,
-    "expand": lambda call, x: _copied(x.expand(torch.broadcast_shapes(x.shape, call.shape))),
+    "expand": lambda call, x: _copied(x.expand(np.broadcast_shapes(x.shape, call.shape))),
     "concat": lambda call, tensors: torch.cat(tensors, call.axis),
     "gather": lambda call, x, indices: x.index_select(call.axis, indices),
     "pad": _pad,

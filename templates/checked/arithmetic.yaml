@@ -41,5 +41,6 @@ check:
     - {a: [], b: [3, 5, 7]}
 
 kernels:
-  direct:
+  stream:
+    include: elementwise/broadcast.yaml:pairs
     template: arithmetic.wgsl.j2

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-Axes = tuple[int, ...]
-
 add, sub, mul, mod, fmod = np.add, np.subtract, np.multiply, np.mod, np.fmod
 neg, absolute = np.negative, np.abs
 
@@ -18,19 +16,6 @@ def power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def cast(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.nan_to_num(x, posinf=2**31 - 1, neginf=-(2**31))).astype(np.int64)
-
-
-def total(x: np.ndarray, *, axes: Axes, keepdims: bool) -> np.ndarray:
-    return np.asarray(x.sum(axes or None, keepdims=keepdims))
-
-
-def product(x: np.ndarray, *, axes: Axes, keepdims: bool) -> np.ndarray:
-    return np.asarray(x.prod(axes or None, keepdims=keepdims))
-
-
-def cumsum(x: np.ndarray, *, axis: int, exclusive: bool, reverse: bool) -> np.ndarray:
-    sums = np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
-    return np.asarray(sums - x) if exclusive else sums
 
 
 def require(x: np.ndarray, condition: np.ndarray) -> np.ndarray:

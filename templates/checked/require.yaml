@@ -16,4 +16,4 @@ kernels:
     axes:
       dtype: all_widths
     workgroup: 128
-    grid: ceil_div(max(x.size, condition.size), 128)
+    grid: ceil_div(max(x.vectors, condition.vectors), 128)

@@ -51,7 +51,11 @@ family:
   tanh:
     doc: The hyperbolic tangent.
     reference: reference.py:tanh
-    vars: {body: return safe_tanh(x);}
+    vars:
+      single: return safe_tanh(x);
+      body: |-
+        // Quicker than the built-in, and exact enough for f16.
+        return select(1.0 - 2.0 / (exp(2.0 * min(x, 15.0)) + 1.0), x, abs(x) < 0.004 || is_nan(x));
   sin:
     doc: The sine of an angle in radians, however large.
     reference: reference.py:sin

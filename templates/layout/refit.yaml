@@ -17,7 +17,12 @@ check:
 
 kernels:
   copy:
-    template: refit.wgsl.j2
+    include: movement/padding.yaml:padding
     axes:
       dtype: [f32, f16, bool, all_widths]
       layout: [row_major]
+    params:
+      pads:
+        value: "[0 for size in shape] + [shape[i] - x.shape[i] for i in range(x.rank)]"
+        max_length: 12
+      kept: "[min(shape[i], x.shape[i]) for i in range(x.rank)]"

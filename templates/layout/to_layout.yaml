@@ -14,6 +14,20 @@ check:
   cases:
     - {x: [2, 68, 6, 12]}
     - {x: [2, 33, 5, 7]}
+    - {x: [2, 3, 5, 7]}
+
+parts:
+  # Between the two buffer layouts, each image is a matrix of channels and pixels to transpose.
+  matrices:
+    axes:
+      dtype: [f32, f16]
+      layout: all_buffers
+      to: all_buffers
+    exclude: layout == to
+    params:
+      dims: nchw(x.shape)
+      rows: dims[1] if layout == 'row_major' else dims[2] * dims[3]
+      columns: dims[2] * dims[3] if layout == 'row_major' else dims[1]
 
 kernels:
   copy:
@@ -26,19 +40,20 @@ kernels:
     exclude: >-
       layout != 'row_major' and to != 'row_major'
       and (dtype not in ['f32', 'f16'] or layout == to or layout.vector_axis != 1 or to.vector_axis != 1)
+  narrow:
+    doc: Between the buffer layouts, where channels or pixels are few.
+    include: matrices
+    template: narrow.wgsl.j2
+    score: 0.5
+    workgroup: 128
+    grid: ceil_div(y.vectors, 2 * 128)
   tiled:
-    doc: Between the two buffer layouts, each image is a matrix of channels and pixels to transpose.
+    doc: Between the buffer layouts, through workgroup memory.
+    include: matrices
     template: movement/transpose.wgsl.j2
     axes:
-      dtype: [f32, f16]
-      layout: &buffers [row_major, channels_last]
-      to: *buffers
       width: [4, 1]
-    exclude: layout == to
     params:
-      dims: nchw(x.shape)
-      rows: dims[1] if layout == 'row_major' else dims[2] * dims[3]
-      columns: dims[2] * dims[3] if layout == 'row_major' else dims[1]
       row_step: columns
       column_step: rows
       batch_rank: 1

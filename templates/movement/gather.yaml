@@ -38,8 +38,10 @@ kernels:
       dtype: [f32, f16, bool, all_widths]
     params:
       aligned: inner % 4 == 0
+      single: inner == 1
+      leading: prod(x.shape[:along]) == 1
       # The variants for each width also serve the devices that have no more than 128 threads.
       threads: 256 if dtype in ['f32', 'f16'] else 128
-    specialize: aligned
+    specialize: [aligned, single, leading]
     workgroup: threads
     grid: ceil_div(y.vectors, 2 * threads)

@@ -26,14 +26,10 @@ check:
 
 kernels:
   direct:
-    template: pad.wgsl.j2
+    include: padding.yaml:padding
     axes:
       dtype: all_dtypes
     params:
-      rank: x.rank
-      before: "[max(pads[i], 0) for i in range(rank)]"
-      x_strides: strides(x.shape)
-      origin: sum([min(max(-pads[i], 0), x.shape[i]) * x_strides[i] for i in range(rank)])
       whole: {value: "int(max(-2147483648, min(value, 2147483647)))", type: i32}
       unsigned: int(max(-2147483648, min(value, 4294967295))) % 4294967296
-    specialize: [rank, mode]
+    specialize: mode

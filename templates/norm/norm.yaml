@@ -21,6 +21,7 @@ family:
         - {x: [3, 197]}
         - {x: [2, 37, 5], axis: 1}
         - {x: [2, 9000]}
+        - {x: [300, 19], axis: 0}
   log_softmax:
     doc: y = x - log(sum(exp(x))) along an axis.
     reference: reference.py:log_softmax
@@ -140,18 +141,28 @@ kernels:
       dtype: [f32, f16]
       width: [4, 1]
     params:
-      parts: max(1, min(threads, ceil_div(quads, 4 * threads), ceil_div(2048, max(rows, 1))))
+      across: inner > 1
+      # Where rows are strided, up to 16 teams stand side by side so that their loads coalesce.
+      lanes: threads // 2 ** log2(2 * max(1, min(inner, 16)) - 1)
+      groups_of_rows: ceil_div(rows, threads // lanes)
+      parts: >-
+        max(1, min(threads, 4 * lanes, ceil_div(quads, 4 * lanes), ceil_div(2048, max(groups_of_rows, 1))))
+      # Registers would hold too few rows to fill the device or to coalesce, or would spill.
+      wanted: >-
+        length > 16384 and rows <= 32 or across and length > 1024 and x.size > 2 ** 19
+        or length > 32768 and grain % 4 != 0 and not has_scale
     when: grain % width == 0
-    score: 10 + width if length > 16384 and rows <= 32 else width - 10
+    score: 10 + width if wanted else width - 10
     scratch:
       summaries: rows, parts, 4
     steps:
       summarise:
         template: summarise.wgsl.j2
+        specialize: [lanes, across]
         workgroup: threads
-        grid: parts, rows
+        grid: parts, groups_of_rows
       apply:
         template: apply.wgsl.j2
-        specialize: [has_scale, has_bias]
+        specialize: [lanes, across, has_scale, has_bias]
         workgroup: threads
-        grid: parts, rows
+        grid: parts, groups_of_rows

@@ -35,21 +35,53 @@ check:
     - {x: [2, 8, 9, 7], window: 3, stride: 2, padding: 1}
     - {x: [1, 5, 8, 11], window: [2, 3], stride: [3, 2], padding: [1, 0, 0, 1], ceil_mode: true}
     - {x: [1, 3, 7, 7], window: 2, dilation: [2, 3]}
+    - {x: [1, 6, 19, 23], window: [17, 21], stride: 5, padding: [2, 3, 4, 1]}
+
+parts:
+  taps:
+    params:
+      # The most taps of a window that can lie in the input.
+      rows: min(window[0], H)
+      columns: min(window[1], W)
+      dilated: max(dilation) > 1
+      threads: min(128, device.max_workgroup_threads)
+    specialize: [rows, columns, dilated]
 
 kernels:
   direct:
+    include: taps
     template: direct.wgsl.j2
     axes:
       dtype: [f32, f16]
       layout: [row_major, texture_width]
-    params: &window {window_h: "window[0]", window_w: "window[1]", aligned: C % 4 == 0}
-    specialize: [window_h, window_w]
+  teams:
+    doc: For large windows that are few or far apart, where a thread each would not coalesce.
+    include: taps
+    template: teams.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+    params:
+      across: false
+      few: y.size < 256 * device.multiprocessors
+      lanes: 2 ** log2(max(1, min(threads, rows * columns // (4 if few else 16))))
+    score: 1 if lanes >= 8 and (few or stride[1] >= 8) else -1
+    specialize: [lanes, across]
+    workgroup: threads
+    grid: ceil_div(y.size, threads // lanes)
   channels:
+    include: taps
     template: channels.wgsl.j2
     axes:
       dtype: [f32, f16]
       layout: [channels_last, texture_channels]
-    params: *window
-    specialize: [window_h, window_w, aligned]
-    workgroup: 128
-    grid: ceil_div(N * OH * OW * ceil_div(C, 4), 128)
+    params:
+      aligned: C % 4 == 0
+      across: true
+      windows: N * OH * OW * ceil_div(C, 4)
+      # As many as it takes to fill the device. Four teams stand side by side, so that loads coalesce.
+      lanes: >-
+        2 ** log2(max(1, min(threads // min(ceil_div(max(C, 1), 4), 4), rows * columns // 8,
+        1024 * device.multiprocessors // max(windows, 1))))
+    specialize: [aligned, lanes, across]
+    workgroup: threads
+    grid: ceil_div(windows, threads // lanes)

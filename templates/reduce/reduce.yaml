@@ -1,21 +1,40 @@
 family:
   sum:
     doc: The sum over some axes, kept in f32 for floats.
+    include: textures
     reference: reference.py:total
   mean:
     doc: The mean over some axes, summed in f32.
+    include: textures
     reference: reference.py:mean
     axes: {dtype: [f32, f16]}
   max:
     doc: The largest value over some axes, or NaN if there is one. Of nothing, it is the lowest value.
+    include: textures
     reference: reference.py:largest
   min:
     doc: The smallest value over some axes, or NaN if there is one. Of nothing, it is the highest value.
+    include: textures
     reference: reference.py:smallest
   prod:
     doc: The product over some axes, kept in f32 for floats.
+    include: textures
     reference: reference.py:product
     check: {ranges: {x: [0.99, 1.01]}}
+  checked_sum:
+    doc: As `sum` for i32, but a total that does not fit is an error.
+    reference: reference.py:total
+    axes: {dtype: [i32]}
+    faults: &overflow
+      overflow: a result does not fit in i32, the widest integer that the device holds
+    values: {words: 2}
+  checked_prod:
+    doc: As `prod` for i32, but a product that does not fit is an error.
+    reference: reference.py:product
+    axes: {dtype: [i32]}
+    faults: *overflow
+    values: {words: 2}
+    check: {ranges: {x: [-2 if count < 31 else -1, 2 if count < 31 else 1]}}
 
 inputs:
   x: ...
@@ -28,6 +47,7 @@ values:
   reduced: "[i for i in range(x.rank) if len(axes) == 0 or i in axes or i - x.rank in axes]"
   kept: "[1 if i in reduced else x.shape[i] for i in range(x.rank)]"
   count: prod([x.shape[i] for i in reduced])
+  words: 1  # in a partial total
   spatial: x.rank >= 3 and x.rank - 1 in reduced and x.rank - 2 in reduced
   threads: 256 if device.max_workgroup_threads >= 256 else 128
 assert:
@@ -91,7 +111,7 @@ kernels:
     params: *teams
     score: parts - 3.5
     scratch:
-      partial: {shape: "y.size, parts", dtype: sums}
+      partial: {shape: "y.size, parts, words", dtype: sums}
     steps:
       parts:
         template: teams.wgsl.j2
@@ -106,16 +126,19 @@ kernels:
         workgroup: threads
         grid: ceil_div(y.size, threads // mergers)
 
-  texels:
-    template: texels.wgsl.j2
-    axes:
-      dtype: [f32, f16]
-      layout: [texture_channels]
-    when: spatial and len(reduced) == 2
-    layouts: *row_major
-    params:
-      lanes: threads if count > 1024 else 32 if count > 16 else 1
-      planes: prod(x.shape[:-3]) * ceil_div(x.shape[-3], 4)
-    specialize: lanes
-    workgroup: threads
-    grid: ceil_div(planes, threads // lanes)
+parts:
+  textures:
+    kernels:
+      texels:
+        template: texels.wgsl.j2
+        axes:
+          dtype: [f32, f16]
+          layout: [texture_channels]
+        when: spatial and len(reduced) == 2
+        layouts: {y: row_major}
+        params:
+          lanes: threads if count > 1024 else 32 if count > 16 else 1
+          planes: prod(x.shape[:-3]) * ceil_div(x.shape[-3], 4)
+        specialize: lanes
+        workgroup: threads
+        grid: ceil_div(planes, threads // lanes)

@@ -86,4 +86,10 @@ kernels:
           [min(1.2e-7 * (2 + (old[i] if crop or (scale[i] > 0 and mode == 'nearest') else 0)), 0.1)
           for i in [0, 1]]
       shrink: {value: "[min(ratio[i], 1.0) if antialias else 1.0 for i in [0, 1]]", length: 2}
-    specialize: [mode, crop]
+      dims: nchw(y.shape)
+      planes: dims[1] if layout == 'channels_last' else dims[0] * dims[1]
+      slices: ceil_div(planes, 4)
+      jobs: y.size // max(planes, 1) * slices
+    specialize: [mode, crop, antialias]
+    workgroup: 128
+    grid: ceil_div(jobs, 128)

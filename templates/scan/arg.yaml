@@ -18,6 +18,7 @@ values:
   along: axis % x.rank
   length: x.shape[axis]
   inner: prod(x.shape[along + 1:])
+  lines: x.size // max(length, 1)
 assert:
   - {that: -x.rank <= axis < x.rank, else: the axis is out of range}
   - {that: length > 0, else: the axis is empty}
@@ -26,19 +27,43 @@ check:
     - {x: [3, 5000]}
     - {x: [5, 197], select_last_index: true}
     - {x: [2, 37, 5], axis: 1, keepdims: true}
+    - {x: [2, 700, 5], axis: 1}
 
-kernels:
-  teams:
-    template: arg.wgsl.j2
+parts:
+  search:
+    include: lines.yaml:teams
     axes:
       dtype: [f32, f16, i32]
     params:
-      across: inner > 1
       width: 4 if length % 4 == 0 and not across else 1
       loads: length // width
-      threads: 256 if device.max_workgroup_threads >= 256 else 128
-      most_lanes: threads // min(inner, 16) if across else device.max_workgroup_threads if y.size < 128 else threads
-      lanes: 2 ** log2(max(1, min(most_lanes, loads // 4, 1024)))
+      # Loads for each thread: few for low latency, or many to outweigh the team's work.
+      wanted: 16 if x.size > 16384 * device.multiprocessors and loads >= 128 else 4
+      lanes: 2 ** log2(max(1, min(most_lanes, loads // wanted)))
+  step:
+    template: arg.wgsl.j2
     specialize: [across, width, lanes]
-    workgroup: max(lanes, threads)
-    grid: ceil_div(y.size, workgroup.x // lanes)
+    workgroup: threads
+
+kernels:
+  teams:
+    include: [search, step]
+    grid: groups
+
+  split:
+    doc: For few long lines, several workgroups share each line.
+    include: search
+    params:
+      parts: max(1, min(spare, loads // (4 * lanes)))
+    score: 1 if parts >= 3 and loads >= 24 * lanes else -1
+    scratch:
+      partial: {shape: "lines, parts, 2", dtype: u32}
+    steps:
+      parts: {include: step, grid: "groups, parts"}
+      finish:
+        template: best.wgsl.j2
+        params:
+          mergers: threads if parts > 128 else 32 if parts > 8 else 1
+        specialize: mergers
+        workgroup: threads
+        grid: ceil_div(lines, threads // mergers)

@@ -1,5 +1,14 @@
-op: cumsum
-doc: The running sum along an axis, kept in f32 for floats.
+family:
+  cumsum:
+    doc: The running sum along an axis, kept in f32 for floats.
+    reference: reference.py:cumsum
+  checked_cumsum:
+    doc: As `cumsum` for i32, but a running sum that does not fit is an error.
+    reference: reference.py:cumsum
+    axes: {dtype: [i32]}
+    faults:
+      overflow: a result does not fit in i32, the widest integer that the device holds
+
 inputs:
   x: ...
 outputs:
@@ -14,22 +23,46 @@ values:
   lines: x.size // max(length, 1)
 assert:
   - {that: -x.rank <= axis < x.rank, else: the axis is out of range}
-reference: reference.py:cumsum
 check:
   cases:
-    - {x: [2, 2500]}
+    - {x: [2, 4500]}
     - {x: [5, 197], exclusive: true, reverse: true}
     - {x: [2, 37, 5], axis: 1, exclusive: true}
+    - {x: [2, 700, 5], axis: 1, reverse: true}
+    - {x: [70, 3]}
 
-kernels:
-  teams:
-    template: cumsum.wgsl.j2
+parts:
+  rounds:
+    include: lines.yaml:teams
     axes:
       dtype: [f32, f16, i32]
     params:
-      threads: 256 if device.max_workgroup_threads >= 256 else 128
-      # Many strided lines fill the device, and coalesce, with one thread each.
-      lanes: 1 if length <= 32 or inner > 1 and lines >= 4096 else 32 if length <= 512 else threads
-    specialize: lanes
+      # A thread takes up to 8 values a round. A short line still gets enough threads to coalesce.
+      wanted: max(2 * ceil_div(length, 8) - 1, 1 if across else min(length // 4, 16))
+      lanes: 2 ** log2(max(1, min(most_lanes, wanted)))
+      items: min(8, 2 ** log2(2 * ceil_div(max(length, 1), lanes) - 1))
+  step:
+    specialize: [across, lanes, items]
     workgroup: threads
-    grid: ceil_div(lines, threads // lanes)
+
+kernels:
+  teams:
+    include: [rounds, step]
+    template: cumsum.wgsl.j2
+    grid: groups
+
+  split:
+    doc: For few long lines, several workgroups share each line.
+    include: rounds
+    axes:
+      sums: [f32, i32]
+    exclude: (dtype == 'i32') != (sums == 'i32')
+    params:
+      share: round_up(ceil_div(max(length, 1), spare), items * lanes)
+      parts: ceil_div(length, share)
+    score: 1 if parts >= 4 and length >= 8 * items * lanes else -1
+    scratch:
+      totals: {shape: "lines, parts", dtype: sums}
+    steps:
+      totals: {include: step, template: totals.wgsl.j2, grid: "groups, parts"}
+      scan: {include: step, template: cumsum.wgsl.j2, grid: "groups, parts"}
