@@ -1,4 +1,4 @@
-"""What is timed, and the targets. Each op's output has its input's shape, so that it chains."""
+"""What is timed beside the peers. Each op's output has its input's shape, so that it chains."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -13,8 +13,6 @@ from shaderloom.templates.conv.reference import conv2d
 from .measure import verify
 
 NUMPY = {"f32": np.float32, "f16": np.float16}
-#: For each backend, a contender and how many times as fast as it we mean to be.
-Targets = Mapping[str, tuple[str, float]]
 Expected = tuple[Any, np.ndarray]  # an index into the output, and the values there
 
 _POOL = np.random.default_rng(0).standard_normal(4_000_037, np.float32)
@@ -65,7 +63,6 @@ class Model:
 class Case:
     name: str
     work: Link | Model
-    targets: Targets
     links: int = 40  # in the long chain, past the first
     flops: float = 0
     nbytes: float = 0  # read and written, where that is the bound
@@ -75,7 +72,7 @@ def _wide(array: np.ndarray) -> np.ndarray:
     return array.astype(np.float64)
 
 
-def matmul(dtype: str, rows: int, side: int, targets: Targets, links: int = 40) -> Case:
+def matmul(dtype: str, rows: int, side: int, links: int = 40) -> Case:
     def arrays() -> tuple[np.ndarray, ...]:
         return draw(dtype, rows, side), draw(dtype, side, side, scale=side**-0.5, skip=1)
 
@@ -84,10 +81,10 @@ def matmul(dtype: str, rows: int, side: int, targets: Targets, links: int = 40) 
 
     name = f"matmul {dtype} " + (f"{side}³" if rows == side else f"{rows}x{side}x{side}")
     bound = {"flops": 2 * rows * side**2} if rows > 1 else {"nbytes": 2 * side**2}
-    return Case(name, Link("matmul", dtype, arrays, expect), targets, links, **bound)
+    return Case(name, Link("matmul", dtype, arrays, expect), links, **bound)
 
 
-def int4(side: int, targets: Targets) -> Case:
+def int4(side: int) -> Case:
     def arrays() -> tuple[np.ndarray, ...]:
         weight = draw("f16", side, side, scale=side**-0.5, skip=1)
         return draw("f16", 1, side), *sl.quantize(weight, group_size=128, symmetric=True)
@@ -98,10 +95,10 @@ def int4(side: int, targets: Targets) -> Case:
         return np.s_[:, ::61], _wide(a) @ weight.T
 
     link = Link("quantized_matmul", "f16", arrays, expect)
-    return Case(f"matmul int4 1x{side}x{side}", link, targets, 100, nbytes=side**2 * 0.516)
+    return Case(f"matmul int4 1x{side}x{side}", link, 100, nbytes=side**2 * 0.516)
 
 
-def conv(dtype: str, channels: int, side: int, targets: Targets, links: int = 40) -> Case:
+def conv(dtype: str, channels: int, side: int, links: int = 40) -> Case:
     def arrays() -> tuple[np.ndarray, ...]:
         weight = draw(dtype, channels, channels, 3, 3, scale=(9 * channels) ** -0.5, skip=1)
         return draw(dtype, 1, channels, side, side), weight
@@ -114,10 +111,10 @@ def conv(dtype: str, channels: int, side: int, targets: Targets, links: int = 40
 
     link = Link("conv2d", dtype, arrays, expect, {"padding": 1}, "channels_last")
     name = f"conv 3x3 {dtype}, {channels} channels, {side}²"
-    return Case(name, link, targets, links, flops=18 * channels**2 * side**2)
+    return Case(name, link, links, flops=18 * channels**2 * side**2)
 
 
-def attention(heads: int, length: int, targets: Targets) -> Case:
+def attention(heads: int, length: int) -> Case:
     def arrays() -> tuple[np.ndarray, ...]:
         return tuple(draw("f16", 1, heads, length, 64, skip=skip) for skip in (0, 1001, 2003))
 
@@ -127,7 +124,7 @@ def attention(heads: int, length: int, targets: Targets) -> Case:
 
     name = f"attention f16, {heads} heads x {length} x 64"
     link = Link("attention", "f16", arrays, expect)
-    return Case(name, link, targets, 20, flops=4 * heads * length**2 * 64)
+    return Case(name, link, 20, flops=4 * heads * length**2 * 64)
 
 
 def _normalized(x: np.ndarray) -> np.ndarray:
@@ -144,7 +141,7 @@ _ROWWISE: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 def streaming(op: str, dtype: str, side: int) -> Case:
-    """An op that reads and writes each element once. `neg` is the copy that others are held to."""
+    """An op that reads and writes each element once. `neg` stands for a copy."""
     shape = (4 // NUMPY[dtype]().itemsize, side, side)
 
     def expect(x: np.ndarray) -> Expected:
@@ -154,9 +151,8 @@ def streaming(op: str, dtype: str, side: int) -> Case:
 
     attrs = {"axes": (0, 2, 1)} if op == "permute" else {}
     link = Link(op, dtype, lambda: (draw(dtype, *shape),), expect, attrs)
-    targets = {} if op == "neg" else dict.fromkeys(("vulkan", "wgpu"), (COPY, 0.85))
     name = COPY if op == "neg" else f"{op} {dtype}, {side**2 * 4 >> 20} MiB"
-    return Case(name, link, targets, 20, nbytes=8 * side**2)
+    return Case(name, link, 20, nbytes=8 * side**2)
 
 
 COPY = "copy"
@@ -166,34 +162,27 @@ def every(small: bool) -> list[Case]:
     """The cases, at a sixteenth of each side if `small`."""
     cut = 16 if small else 1
 
-    def aim(torch: float, ort: float) -> Targets:
-        return {"vulkan": ("torch", torch), "wgpu": ("ort", ort)}
-
-    def past_ort(vulkan: float, wgpu: float) -> Targets:
-        return {"vulkan": ("ort", vulkan), "wgpu": ("ort", wgpu)}
-
-    vector = matmul("f16", 1, 8192 // cut, aim(0.95, 5), 100)
     streamed = ("silu", "softmax", "layer_norm", "rms_norm", "permute")
     cases = [
         streaming("neg", "f32", 8192 // cut),
-        matmul("f16", 4096 // cut, 4096 // cut, aim(0.45, 1.3), 20),
-        matmul("f16", 1024 // cut, 1024 // cut, aim(0.45, 1.1), 200),
-        matmul("f32", 4096 // cut, 4096 // cut, aim(0.8, 1.5), 10),
-        vector,
-        int4(8192 // cut, dict.fromkeys(("vulkan", "wgpu"), (vector.name, 2))),
-        conv("f16", 128, 512 // cut, aim(0.3, 1.4), 20),
-        conv("f16", 320 // cut, 64, aim(0.35, 1.5), 100),
-        conv("f16", 1280 // cut, 8, aim(0.5, 5), 100),
-        conv("f32", 128, 512 // cut, aim(0.9, 1.5), 20),
-        attention(16, 4096 // cut, {"vulkan": ("torch", 0.35)}),
+        matmul("f16", 4096 // cut, 4096 // cut, 20),
+        matmul("f16", 1024 // cut, 1024 // cut, 200),
+        matmul("f32", 4096 // cut, 4096 // cut, 10),
+        matmul("f16", 1, 8192 // cut, 100),
+        int4(8192 // cut),
+        conv("f16", 128, 512 // cut, 20),
+        conv("f16", 320 // cut, 64, 100),
+        conv("f16", 1280 // cut, 8, 100),
+        conv("f32", 128, 512 // cut, 20),
+        attention(16, 4096 // cut),
         *(streaming(op, dtype, 8192 // cut) for op in streamed for dtype in NUMPY),
-        Case("MiniLM-L6 f32, 1x128 tokens", Model("minilm", "f32", 1), past_ort(8, 4)),
-        Case("ResNet-50 f32, batch 1", Model("resnet50", "f32", 1), past_ort(3, 2)),
+        Case("MiniLM-L6 f32, 1x128 tokens", Model("minilm", "f32", 1)),
+        Case("ResNet-50 f32, batch 1", Model("resnet50", "f32", 1)),
     ]
     if small:
-        return [Case(c.name, c.work, {}, min(c.links, 4), c.flops, c.nbytes) for c in cases]
+        return [Case(c.name, c.work, min(c.links, 4), c.flops, c.nbytes) for c in cases]
     return [
         *cases,
-        Case("ResNet-50 f32, batch 32", Model("resnet50", "f32", 32), past_ort(2, 1.6)),
-        Case("ResNet-50 f16, batch 1", Model("resnet50", "f16", 1), {"vulkan": ("torch", 0.8)}),
+        Case("ResNet-50 f32, batch 32", Model("resnet50", "f32", 32)),
+        Case("ResNet-50 f16, batch 1", Model("resnet50", "f16", 1)),
     ]

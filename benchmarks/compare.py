@@ -36,7 +36,7 @@ def run(cases: Sequence[Case], contenders: Sequence[Contender]) -> tuple[Results
 
 
 def table(cases: Sequence[Case], results: Results) -> str:
-    """Markdown. A ratio is how many times as fast we are; its target follows in brackets."""
+    """Markdown. A ratio is how many times as fast we are."""
     peers = [name for name in MODULES if any(name in row for row in results.values())]
     backends = [name for name in BACKENDS if any(name in row for row in results.values())]
     head = ["case (µs)", *peers, *(f"{b}{part}" for b in backends for part in ("", " against"))]
@@ -55,23 +55,14 @@ def _against(case: Case, backend: str, cases: Sequence[Case], results: Results) 
     if backend not in row:
         return ""
     ours = row[backend].seconds
-    baselines = {peer: row[peer].seconds for peer in MODULES if peer in row}
-    baseline, goal = case.targets.get(backend, ("", 0))
-    if backend in results.get(baseline, {}):
-        baselines[baseline] = results[baseline][backend].seconds
-    parts = []
-    for name, seconds in baselines.items():
-        note = (
-            f" [{goal:g}{'' if seconds / ours >= goal else ', missed'}]" if name == baseline else ""
-        )
-        parts.append(f"{seconds / ours:.2f}x {name if name in (*MODULES, COPY) else 'f16'}{note}")
+    parts = [f"{row[peer].seconds / ours:.2f}x {peer}" for peer in MODULES if peer in row]
     if case.flops:
         rate = case.flops / ours
         share = rate / _matrix_rate(case, cases, results)
         parts.append(f"{rate / 1e12:.3g} TFLOP/s, {share:.0%} of peak")
     elif case.nbytes:
         rate, share = case.nbytes / ours, ""
-        if baseline != COPY != case.name and backend in results.get(COPY, {}):
+        if case.name != COPY and backend in results.get(COPY, {}):
             copy = next(other for other in cases if other.name == COPY)
             share = f", {rate * results[COPY][backend].seconds / copy.nbytes:.0%} of copy"
         parts.append(f"{rate / 1e9:.0f} GB/s{share}")

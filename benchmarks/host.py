@@ -8,7 +8,6 @@ import gc
 import hashlib
 import itertools
 import math
-import os
 import runpy
 import shutil
 import subprocess
@@ -29,7 +28,7 @@ from shaderloom.generated import LIBRARY
 from shaderloom.runtime.formats import Form
 from shaderloom.tools.generate import BUILTIN
 
-Row = tuple[str, str, str]  # what, the figure, the target
+Row = tuple[str, str]  # what, and the figure
 
 _EXAMPLES = Path(__file__).parent.parent / "examples"
 # Runs a command, and prints the CPU seconds of its processes and the most KiB that one held.
@@ -46,7 +45,7 @@ from shaderloom.runtime.backends import open_backend
 open_backend(sys.argv[1], adapter=0).close()
 start = time.process_time()
 import shaderloom as sl
-device = sl.Device(sys.argv[1], adapter=0)
+device = sl.Device(sys.argv[1], adapter=0, tuning=False)
 sl.ops.add(device.tensor([1.0]), device.tensor([2.0])).numpy()
 print(start, time.process_time() - start)
 """
@@ -75,26 +74,20 @@ def _best(work: Callable[[Any], object], batches: Iterable[list[Any]]) -> float:
 def yardstick() -> Iterator[Row]:
     """The other figures grow with this one, from machine to machine."""
     seconds = _best(lambda count: sum(range(count)), [[1000] * 10] * 500)
-    yield "this Python's sum(range(1000))", f"{seconds * 1e6:.0f} µs", ""
+    yield "this Python's sum(range(1000))", f"{seconds * 1e6:.0f} µs"
 
 
 def generator(folder: Path) -> Iterator[Row]:
     specs, out = shutil.copytree(BUILTIN, folder / "specs"), folder / "out"
     count = sum(len(LIBRARY.variants(op)) for op in LIBRARY.ops)
     cold, peak = _generate(specs, out)
-    sample = sorted(out.glob("shaders/*/*.glsl"))[::60]
-    glslc = ("glslc", "-O", "-fshader-stage=compute", "--target-env=vulkan1.3", "-o", os.devnull)
-    target = "a third of one glslc -O"
-    if shutil.which("glslc"):
-        bare = np.mean([_python(_METER, *glslc, shader)[0] for shader in sample])
-        target += f": {bare / 3 * 1e3:.0f} ms"
-    yield f"cold generate, each of {count} variants", f"{cold / count * 1e3:.1f} ms", target
-    yield "its largest process", f"{peak / 1024:.0f} MiB", "1024 MiB"
+    yield f"cold generate, each of {count} variants", f"{cold / count * 1e3:.1f} ms"
+    yield "its largest process", f"{peak / 1024:.0f} MiB"
     again = min(_generate(specs, out)[0] for _ in range(3))
-    yield "generate, nothing changed", f"{again:.2f} s", f"1/20 of cold: {cold / 20:.2f} s"
+    yield "generate, nothing changed", f"{again:.2f} s"
     template = specs / "gated" / "swiglu.wgsl.j2"
     template.write_text(f"// Edited.\n{template.read_text('utf-8')}", "utf-8")
-    yield "generate, one template edited", f"{_generate(specs, out)[0]:.2f} s", ""
+    yield "generate, one template edited", f"{_generate(specs, out)[0]:.2f} s"
 
     costs = []
     for copies in (20, 200):
@@ -103,8 +96,8 @@ def generator(folder: Path) -> Iterator[Row]:
             spec.write(f"      copy: {list(range(copies))}\n")
         costs.append(_generate(specs, folder / f"out{copies}"))
     seconds, memory = np.divide(costs[1], costs[0])
-    yield "generate, 1,604 variants against 164", f"{seconds:.1f}x", "10x"
-    yield "  its memory", f"{memory:.1f}x", "10x"
+    yield "generate, 1,604 variants against 164", f"{seconds:.1f}x"
+    yield "  its memory", f"{memory:.1f}x"
 
 
 def _forms(*shapes: tuple[int, ...] | None) -> list[Form | None]:
@@ -131,8 +124,8 @@ def dispatcher(device: sl.Device) -> Iterator[Row]:
             new = min(new, _best(work, batches))
         seen = _best(work, [[forms(9)] * 200] * 200)
         count = len(LIBRARY.variants(op))
-        yield f"choose among {count} of {op}, a shape seen before", f"{seen * 1e6:.1f} µs", "2 µs"
-        yield "  a new shape", f"{new * 1e6:.0f} µs", "30 µs"
+        yield f"choose among {count} of {op}, a shape seen before", f"{seen * 1e6:.1f} µs"
+        yield "  a new shape", f"{new * 1e6:.0f} µs"
 
 
 def keys() -> Iterator[Row]:
@@ -143,14 +136,14 @@ def keys() -> Iterator[Row]:
     by_text = {hashlib.blake2b(text, digest_size=8).digest(): text for text in sources}
     compact = _best(lambda step: by_key[step.key, ()], [steps] * 200)
     whole = _best(lambda t: by_text[hashlib.blake2b(t, digest_size=8).digest()], [sources] * 50)
-    yield "find a pipeline by its key", f"{compact * 1e6:.2f} µs", ""
-    yield "  by a digest of its source", f"{whole * 1e6:.2f} µs", ""
+    yield "find a pipeline by its key", f"{compact * 1e6:.2f} µs"
+    yield "  by a digest of its source", f"{whole * 1e6:.2f} µs"
 
 
 def start(backend: str) -> Iterator[Row]:
     own, ours = min((_python(_START, backend) for _ in range(3)), key=lambda pair: pair[1])
     what = f"import, open and first add on {backend}, beyond NumPy and the backend's {own:.2f} s"
-    yield what, f"{ours:.2f} s", "0.3 s"
+    yield what, f"{ours:.2f} s"
 
 
 def _chain(device: sl.Device, layers: int) -> sl.Graph:
@@ -178,9 +171,9 @@ def graphs(device: sl.Device) -> Iterator[Row]:
             resize(graph, 1024)
             physical.append(resize(graph, 4096))
             virtual += [resize(graph, rows) for rows in range(4000, 4010)]
-    yield "resize 120 nodes, virtually", f"{min(virtual) * 1e3:.2f} ms", ""
-    yield "  physically", f"{min(physical) * 1e3:.2f} ms", ""
-    yield "plan 1,200 nodes against 120", f"{min(planning[400]) / min(planning[40]):.1f}x", "10x"
+    yield "resize 120 nodes, virtually", f"{min(virtual) * 1e3:.2f} ms"
+    yield "  physically", f"{min(physical) * 1e3:.2f} ms"
+    yield "plan 1,200 nodes against 120", f"{min(planning[400]) / min(planning[40]):.1f}x"
 
     peaks = []
     for layers in planning:
@@ -190,7 +183,7 @@ def graphs(device: sl.Device) -> Iterator[Row]:
             resize(graph, 64)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    yield "  its memory", f"{peaks[1] / peaks[0]:.1f}x", "10x"
+    yield "  its memory", f"{peaks[1] / peaks[0]:.1f}x"
 
 
 @contextlib.contextmanager
@@ -231,7 +224,7 @@ def replays(device: sl.Device) -> Iterator[Row]:
                 graph.run({"x": array})
             with _without_driver(device):
                 times = [_best(work, [[graph] * 20] * 200) * 1e6 for graph in (short, long)]
-            yield what, "{:.0f}, {:.0f} µs".format(*times), "30 µs" if work is replay else ""
+            yield what, "{:.0f}, {:.0f} µs".format(*times)
 
 
 def activations(device: sl.Device) -> Iterator[Row]:
@@ -248,7 +241,7 @@ def activations(device: sl.Device) -> Iterator[Row]:
             for block in set(plan.blocks) - scratch:
                 live[block.first : block.last + 1] += plan.values.resolve(block.form).nbytes
         what = f"ResNet-50's activations at batch {batch}, {held / 2**20:.1f} MiB, against the peak"
-        yield what, f"{held / live.max():.2f}x", "1.3x"
+        yield what, f"{held / live.max():.2f}x"
 
 
 def main() -> None:
@@ -259,9 +252,9 @@ def main() -> None:
         parts.append(activations(device))
         if sys.platform != "win32":  # which has no `resource`
             parts.append(generator(Path(folder)))
-        print(f"\n{'the host, with ' + device.info.name:<80}{'':>10}  target")
-        for what, figure, target in itertools.chain(*parts):
-            print(f"{what:<80}{figure:>10}  {target}", flush=True)
+        print(f"\nThe host, with {device.info.name}:")
+        for what, figure in itertools.chain(*parts):
+            print(f"{what:<80}{figure:>10}", flush=True)
 
 
 if __name__ == "__main__":

@@ -554,7 +554,7 @@ def checked_cumsum(
     """As `cumsum` for i32, but a running sum that does not fit is an error.
 
     Args:
-        x: Shape [...], i32.
+        x: Shape [...].
         axis: The axis to sum along.
         exclusive: Each sum stops short of its own element.
         reverse: Sum from the end.
@@ -564,7 +564,7 @@ def checked_cumsum(
             inputs.
 
     Returns:
-        y: Shape [...], i32.
+        y: Shape [...].
     """
     return _r.call(_LIBRARY, 'checked_cumsum', (x,), (axis, exclusive, reverse), variant, out)[0]
 
@@ -741,7 +741,7 @@ def checked_prod(
     """As `prod` for i32, but a product that does not fit is an error.
 
     Args:
-        x: Shape [...], i32.
+        x: Shape [...].
         axes: The axes to reduce, or none for all.
         keepdims: Keep each reduced axis, with size 1.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
@@ -750,7 +750,7 @@ def checked_prod(
             inputs.
 
     Returns:
-        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]], i32.
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
     """
     return _r.call(_LIBRARY, 'checked_prod', (x,), (axes, keepdims), variant, out)[0]
 
@@ -789,7 +789,7 @@ def checked_sum(
     """As `sum` for i32, but a total that does not fit is an error.
 
     Args:
-        x: Shape [...], i32.
+        x: Shape [...].
         axes: The axes to reduce, or none for all.
         keepdims: Keep each reduced axis, with size 1.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
@@ -798,7 +798,7 @@ def checked_sum(
             inputs.
 
     Returns:
-        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]], i32.
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
     """
     return _r.call(_LIBRARY, 'checked_sum', (x,), (axes, keepdims), variant, out)[0]
 

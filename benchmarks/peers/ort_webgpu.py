@@ -1,5 +1,6 @@
-"""ONNX Runtime with its WebGPU plugin."""
+"""ONNX Runtime with its WebGPU plugin, under graph capture wherever it accepts the model."""
 
+import copy
 import json
 import tempfile
 from collections.abc import Callable
@@ -66,7 +67,52 @@ class Peer:
         heavy = [node for node in nodes if any(word in node["op_name"] for word in _HEAVY)]
         if not heavy or any("WebGpu" not in node["provider"] for node in heavy):
             raise Failed("ONNX Runtime fell back to the CPU")
-        return lambda: session.run(None, feeds)[0]
+        results = session.run(None, feeds)
+        try:
+            return self._captured(proto, feeds, results)
+        except Exception as refusal:  # its errors have no common base
+            print(f"  ort: timed without graph capture ({str(refusal).splitlines()[0]})")
+            return lambda: session.run(None, feeds)[0]
+
+    def _captured(
+        self, proto: onnx.ModelProto, feeds: dict[str, np.ndarray], results: list[np.ndarray]
+    ) -> Callable[[], np.ndarray]:
+        """A replay needs every node on the GPU, fixed shapes, and buffers that stay bound."""
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level, options.enable_mem_pattern = 3, False
+        settings = {"enableGraphCapture": "1", "enableInt64": "1"}
+        options.add_provider_for_devices(self._devices, settings)
+        session = onnxruntime.InferenceSession(_fixed(proto, feeds).SerializeToString(), options)
+        binding = session.io_binding()
+
+        def on_device(like: np.ndarray) -> onnxruntime.OrtValue:
+            create = session.create_ortvalue_from_shape_and_type
+            return create(like.shape, like.dtype.type, "webgpu")
+
+        inputs = {name: on_device(array) for name, array in feeds.items()}
+        for name, value in inputs.items():
+            binding.bind_ortvalue_input(name, value)
+        for output, result in zip(session.get_outputs(), results, strict=True):
+            binding.bind_ortvalue_output(output.name, on_device(result))
+
+        def replay() -> np.ndarray:
+            for name, value in inputs.items():
+                value.update_inplace(feeds[name])
+            session.run_with_iobinding(binding)
+            return binding.copy_outputs_to_cpu()[0]
+
+        replay()  # records the graph, so that the result which is checked is a replay's
+        return replay
+
+
+def _fixed(proto: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> onnx.ModelProto:
+    """A copy whose inputs have the feeds' shapes, so that its shape arithmetic folds away."""
+    fixed = copy.deepcopy(proto)
+    for given in fixed.graph.input:
+        dims = given.type.tensor_type.shape.dim
+        for dim, size in zip(dims, feeds[given.name].shape, strict=True):
+            dim.dim_value = size
+    return fixed
 
 
 def _chain(link: Link, length: int) -> onnx.ModelProto:

@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='add_stream_f32_row_major',
-        key=0x9DCC664862B20F79,
+        key=0xC86CE4460CA1DFF3,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='add_stream_f32_row_major',
-                key=0x9DCC664862B20F79,
+                key=0xC86CE4460CA1DFF3,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_f32_channels_last',
-        key=0xB9D18F45275BF3A1,
+        key=0x1FEE6D18C86EDAF9,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='add_stream_f32_channels_last',
-                key=0xB9D18F45275BF3A1,
+                key=0x1FEE6D18C86EDAF9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_f16_row_major',
-        key=0x6155E39EAC05FC82,
+        key=0xDAF2B288A191829A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_f16_row_major',
-                key=0x6155E39EAC05FC82,
+                key=0xDAF2B288A191829A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_f16_channels_last',
-        key=0x1FD77EDFDE57046A,
+        key=0x1993520C15B75801,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_f16_channels_last',
-                key=0x1FD77EDFDE57046A,
+                key=0x1993520C15B75801,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -527,14 +527,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_i32_row_major',
-        key=0x589A5761A2C54922,
+        key=0xC83DB7B49BB173D8,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='add_stream_i32_row_major',
-                key=0x589A5761A2C54922,
+                key=0xC83DB7B49BB173D8,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_bf16_row_major',
-        key=0x729219C2A13BADFC,
+        key=0xD531C832EB22C943,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='add_stream_bf16_row_major',
-                key=0x729219C2A13BADFC,
+                key=0xD531C832EB22C943,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -567,14 +567,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_i8_row_major',
-        key=0x5774CBFB8380FE3D,
+        key=0xEE7740D933D838AA,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='add_stream_i8_row_major',
-                key=0x5774CBFB8380FE3D,
+                key=0xEE7740D933D838AA,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -587,14 +587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_u8_row_major',
-        key=0xADDD115D94832EE8,
+        key=0x18C292228A87818F,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='add_stream_u8_row_major',
-                key=0xADDD115D94832EE8,
+                key=0x18C292228A87818F,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -607,14 +607,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_u32_row_major',
-        key=0x9ADAE35EA3978735,
+        key=0x5A2A239869B78CC9,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='add_stream_u32_row_major',
-                key=0x9ADAE35EA3978735,
+                key=0x5A2A239869B78CC9,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -12,44 +12,157 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('the axis is empty', length=e.length)
     e.along = e.axis % len(e.x)
     e.inner = r.prod(e.x[e.along + 1:])
+    e.lines = r.prod(e.x) // max(e.length, 1)
     e.y = e.x[0:e.along] + ((1,) if e.keepdims else ()) + e.x[e.along + 1:]
 
 
-def _workgroup_1(e: r.Env) -> r.Extent:
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     inner = e.inner
     across = inner > 1
-    max_workgroup_threads = e.device.max_workgroup_threads
-    threads = 256 if max_workgroup_threads >= 256 else 128
-    most_lanes = threads // (16 if inner > 16 else inner) if across else max_workgroup_threads if r.prod(e.y) < 128 else threads
+    multiprocessors = e.device.multiprocessors
+    lines = e.lines
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * multiprocessors // (1 if lines < 1 else lines)) if across else threads
     length = e.length
     width = 4 if length % 4 == 0 and not across else 1
     loads = length // width
-    t = loads // 4
+    wanted = 16 if r.prod(e.x) > 16384 * multiprocessors and loads >= 128 else 4
+    t = loads // wanted
     t_1 = t if most_lanes > t else most_lanes
-    t_2 = 1024 if t_1 > 1024 else t_1
-    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
-    return (threads if lanes < threads else lanes, 1, 1)
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    groups = -(-lines // (threads // lanes))
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_2 = loads // (4 * lanes)
+    t_3 = t_2 if spare > t_2 else spare
+    parts = t_3 if 1 < t_3 else 1
+    scores[0] = 0.0
+    scores[1] = float(1 if parts >= 3 and loads >= 24 * lanes else -1)
+    return scores
+
+
+def _workgroup_1(e: r.Env) -> r.Extent:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    return (threads, 1, 1)
 
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     inner = e.inner
     across = inner > 1
-    max_workgroup_threads = e.device.max_workgroup_threads
-    threads = 256 if max_workgroup_threads >= 256 else 128
-    most_lanes = threads // (16 if inner > 16 else inner) if across else max_workgroup_threads if r.prod(e.y) < 128 else threads
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
     length = e.length
     width = 4 if length % 4 == 0 and not across else 1
     loads = length // width
-    t = loads // 4
+    multiprocessors = e.device.multiprocessors
+    wanted = 16 if r.prod(e.x) > 16384 * multiprocessors and loads >= 128 else 4
+    t = loads // wanted
     t_1 = t if most_lanes > t else most_lanes
-    t_2 = 1024 if t_1 > 1024 else t_1
-    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
-    t_3 = r.prod(e.y)
-    t_4 = workgroup[0]
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
     return r.Launch(
-        (-(-t_3 // (t_4 // lanes)), 1, 1),
-        (inner, length, loads, e.select_last_index, t_3),
+        (groups, 1, 1),
+        (inner, length, lines, loads, e.select_last_index),
         (int(across), width, lanes),
+    )
+
+
+def _split_partial_1(e: r.Env) -> r.Shape:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
+    length = e.length
+    width = 4 if length % 4 == 0 and not across else 1
+    loads = length // width
+    multiprocessors = e.device.multiprocessors
+    wanted = 16 if r.prod(e.x) > 16384 * multiprocessors and loads >= 128 else 4
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_2 = loads // (4 * lanes)
+    t_3 = t_2 if spare > t_2 else spare
+    parts = t_3 if 1 < t_3 else 1
+    partial = (lines, parts, 2)
+    return tuple(partial)
+
+
+def _split_score_1(e: r.Env) -> float:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
+    length = e.length
+    width = 4 if length % 4 == 0 and not across else 1
+    loads = length // width
+    multiprocessors = e.device.multiprocessors
+    wanted = 16 if r.prod(e.x) > 16384 * multiprocessors and loads >= 128 else 4
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_2 = loads // (4 * lanes)
+    t_3 = t_2 if spare > t_2 else spare
+    parts = t_3 if 1 < t_3 else 1
+    return float(float(1 if parts >= 3 and loads >= 24 * lanes else -1))
+
+
+def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
+    length = e.length
+    width = 4 if length % 4 == 0 and not across else 1
+    loads = length // width
+    multiprocessors = e.device.multiprocessors
+    wanted = 16 if r.prod(e.x) > 16384 * multiprocessors and loads >= 128 else 4
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_2 = loads // (4 * lanes)
+    t_3 = t_2 if spare > t_2 else spare
+    parts = t_3 if 1 < t_3 else 1
+    return r.Launch(
+        (groups, parts, 1),
+        (inner, length, lines, loads, parts, e.select_last_index),
+        (int(across), width, lanes),
+    )
+
+
+def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
+    length = e.length
+    width = 4 if length % 4 == 0 and not across else 1
+    loads = length // width
+    multiprocessors = e.device.multiprocessors
+    wanted = 16 if r.prod(e.x) > 16384 * multiprocessors and loads >= 128 else 4
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_2 = loads // (4 * lanes)
+    t_3 = t_2 if spare > t_2 else spare
+    parts = t_3 if 1 < t_3 else 1
+    mergers = threads if parts > 128 else 32 if parts > 8 else 1
+    return r.Launch(
+        (-(-lines // (threads // mergers)), 1, 1),
+        (lines, parts, e.select_last_index),
+        (mergers,),
     )
 
 
@@ -70,14 +183,15 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='argmin_teams_f32',
-        key=0x5DF5884D740F3FFD,
+        key=0xFC799E5B3E78DA46,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='argmin_teams_f32',
-                key=0x5DF5884D740F3FFD,
+                key=0xFC799E5B3E78DA46,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -90,15 +204,16 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='argmin_teams_f16',
-        key=0x3392DCBC9D5E8A09,
+        key=0xA895B61AAC215293,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='argmin_teams_f16',
-                key=0x3392DCBC9D5E8A09,
+                key=0xA895B61AAC215293,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -111,14 +226,15 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='argmin_teams_i32',
-        key=0x72AAB34F514739B8,
+        key=0x11F05C595ABD8F84,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='argmin_teams_i32',
-                key=0x72AAB34F514739B8,
+                key=0x11F05C595ABD8F84,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -126,6 +242,112 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4IIIIII12x',
                 workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='argmin_split_f32',
+        key=0xBC806088665146EC,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        scratch=(
+            ('partial', 'u32', _split_partial_1),
+        ),
+        score=_split_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='argmin_split_f32_parts',
+                key=0xEED0FCE826E31701,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'x', 'f32'),
+                    r.Binding(3, 'partial', 'u32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='argmin_split_f32_finish',
+                key=0x9CF2CDEB73EA085E,
+                bindings=(
+                    r.Binding(1, 'y', 'i32', writable=True),
+                    r.Binding(2, 'partial', 'u32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='argmin_split_f16',
+        key=0x89E7241F2D8BD016,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        scratch=(
+            ('partial', 'u32', _split_partial_1),
+        ),
+        score=_split_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='argmin_split_f16_parts',
+                key=0xE46B75A0B362EA11,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'x', 'f16'),
+                    r.Binding(3, 'partial', 'u32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='argmin_split_f16_finish',
+                key=0xEAB9164C7A81B856,
+                bindings=(
+                    r.Binding(1, 'y', 'i32', writable=True),
+                    r.Binding(2, 'partial', 'u32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='argmin_split_i32',
+        key=0xF25A9D0662C97604,
+        kernel='split',
+        axes={'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        scratch=(
+            ('partial', 'u32', _split_partial_1),
+        ),
+        score=_split_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='argmin_split_i32_parts',
+                key=0x065149FE1D79AEE5,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'x', 'i32'),
+                    r.Binding(3, 'partial', 'u32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='argmin_split_i32_finish',
+                key=0x604418E5B81BABA6,
+                bindings=(
+                    r.Binding(1, 'y', 'i32', writable=True),
+                    r.Binding(2, 'partial', 'u32'),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),

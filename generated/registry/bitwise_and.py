@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='bitwise_and_stream_i32_row_major',
-        key=0x3C911BC25AAC82C6,
+        key=0x48C37549D7377696,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_and_stream_i32_row_major',
-                key=0x3C911BC25AAC82C6,
+                key=0x48C37549D7377696,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -123,14 +123,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_and_stream_i8_row_major',
-        key=0xB04BAD1C57602A6F,
+        key=0x02E68AEFC8B3C98C,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_and_stream_i8_row_major',
-                key=0xB04BAD1C57602A6F,
+                key=0x02E68AEFC8B3C98C,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -143,14 +143,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_and_stream_u8_row_major',
-        key=0x0D6BF6A448F6268B,
+        key=0x6B89577B35F31C1B,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_and_stream_u8_row_major',
-                key=0x0D6BF6A448F6268B,
+                key=0x6B89577B35F31C1B,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -163,14 +163,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_and_stream_u32_row_major',
-        key=0xA1239C9886E59322,
+        key=0x7DF1F61E4716F0D9,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_and_stream_u32_row_major',
-                key=0xA1239C9886E59322,
+                key=0x7DF1F61E4716F0D9,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

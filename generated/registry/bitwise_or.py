@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='bitwise_or_stream_i32_row_major',
-        key=0x061A4839E9E98B8A,
+        key=0x515E64A1AB941445,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_or_stream_i32_row_major',
-                key=0x061A4839E9E98B8A,
+                key=0x515E64A1AB941445,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -123,14 +123,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_or_stream_i8_row_major',
-        key=0x8665C303E9AD3E4E,
+        key=0x1BD3121BF72E7059,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_or_stream_i8_row_major',
-                key=0x8665C303E9AD3E4E,
+                key=0x1BD3121BF72E7059,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -143,14 +143,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_or_stream_u8_row_major',
-        key=0x2010A406605BF14D,
+        key=0xEF54F044FFD25D18,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_or_stream_u8_row_major',
-                key=0x2010A406605BF14D,
+                key=0xEF54F044FFD25D18,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -163,14 +163,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_or_stream_u32_row_major',
-        key=0x9972257B102B478C,
+        key=0x64430D0BD40AA56D,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_or_stream_u32_row_major',
-                key=0x9972257B102B478C,
+                key=0x64430D0BD40AA56D,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='bitwise_xor_stream_i32_row_major',
-        key=0x59B5197EB732BA5F,
+        key=0x43EB60E62FE6F6A0,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_xor_stream_i32_row_major',
-                key=0x59B5197EB732BA5F,
+                key=0x43EB60E62FE6F6A0,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -123,14 +123,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_xor_stream_i8_row_major',
-        key=0x893D8656D8790F6F,
+        key=0xE12C735AC7072D11,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_xor_stream_i8_row_major',
-                key=0x893D8656D8790F6F,
+                key=0xE12C735AC7072D11,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -143,14 +143,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_xor_stream_u8_row_major',
-        key=0x3BFA12036663A8D7,
+        key=0xCFCD37085B3D29CA,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_xor_stream_u8_row_major',
-                key=0x3BFA12036663A8D7,
+                key=0xCFCD37085B3D29CA,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -163,14 +163,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='bitwise_xor_stream_u32_row_major',
-        key=0xF7D99826F77A5533,
+        key=0x6C33C571E6B21B05,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='bitwise_xor_stream_u32_row_major',
-                key=0xF7D99826F77A5533,
+                key=0x6C33C571E6B21B05,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -8,7 +8,7 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
-def _direct_faults_1(e: r.Env) -> r.Shape:
+def _stream_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
 
 
@@ -17,17 +17,41 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
-def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = r.prod(e.y)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
-    lead = e._lead
-    t_4 = r.broadcast_runs(e.a[0:], lead)
-    t_5 = r.broadcast_runs(e.b[0:], lead)
+def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a = e.a
+    a_axes = ((1, 1, 1, 1, 1, 1) + a)[-6:]
+    a_stored = (a_axes[0], a_axes[1], a_axes[2], a_axes[3], a_axes[4], a_axes[5])
+    b = e.b
+    b_axes = ((1, 1, 1, 1, 1, 1) + b)[-6:]
+    b_stored = (b_axes[0], b_axes[1], b_axes[2], b_axes[3], b_axes[4], b_axes[5])
+    t = a_stored[0]
+    t_1 = b_stored[0]
+    t_2 = a_stored[1]
+    t_3 = b_stored[1]
+    t_4 = a_stored[2]
+    t_5 = b_stored[2]
+    t_6 = a_stored[3]
+    t_7 = b_stored[3]
+    t_8 = a_stored[4]
+    t_9 = b_stored[4]
+    t_10 = a_stored[5]
+    t_11 = b_stored[5]
+    y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
+    a_runs = r.broadcast_runs(a_stored, y_stored)
+    b_runs = r.broadcast_runs(b_stored, y_stored)
+    t_12 = r.prod(a)
+    t_13 = r.prod(e.y)
+    a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
+    t_14 = r.prod(b)
+    b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
+    a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
+    b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    t_15 = (t_13 + 3) // 4
+    t_16 = workgroup[0]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*t_4[0:3], *t_4[3:6], *t_4[6:9], *t_5[0:3], *t_5[3:6], *t_5[6:9], t),
+        (-(-t_15 // (t_16 * 2)), 1, 1),
+        (*a_runs, *b_runs, t_13, t_15),
+        (a_mode, b_mode, a_depth, b_depth),
     )
 
 
@@ -44,27 +68,27 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='checked_add_direct',
-        key=0xBD12F2CD30FAF7AF,
-        kernel='direct',
+        name='checked_add_stream',
+        key=0x3E218B9843380B2F,
+        kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         faults=('a result does not fit in i32, the widest integer that the device holds',),
         scratch=(
-            ('faults', 'i32', _direct_faults_1),
+            ('faults', 'i32', _stream_faults_1),
         ),
         steps=(
             r.Step(
-                name='checked_add_direct',
-                key=0xBD12F2CD30FAF7AF,
+                name='checked_add_stream',
+                key=0x3E218B9843380B2F,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3II',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

@@ -8,7 +8,7 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
-def _direct_faults_1(e: r.Env) -> r.Shape:
+def _stream_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
 
 
@@ -17,14 +17,13 @@ def _workgroup_1(e: r.Env) -> r.Extent:
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
-def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.y)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
+    t_1 = (t + 3) // 4
+    t_2 = workgroup[0]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (t,),
+        (-(-t_1 // (2 * t_2)), 1, 1),
+        (t, t_1),
     )
 
 
@@ -40,51 +39,51 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='checked_cast_direct_f32',
-        key=0xFB593E4CFF45D125,
-        kernel='direct',
+        name='checked_cast_stream_f32',
+        key=0x010ABF8FB203DAFD,
+        kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         faults=('a result does not fit in i32, the widest integer that the device holds',),
         scratch=(
-            ('faults', 'i32', _direct_faults_1),
+            ('faults', 'i32', _stream_faults_1),
         ),
         steps=(
             r.Step(
-                name='checked_cast_direct_f32',
-                key=0xFB593E4CFF45D125,
+                name='checked_cast_stream_f32',
+                key=0x010ABF8FB203DAFD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                     r.Binding(3, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+                params='<4III8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
-        name='checked_cast_direct_f16',
-        key=0x15F40CF890D7D62F,
-        kernel='direct',
+        name='checked_cast_stream_f16',
+        key=0x092C95D6C75F2A1E,
+        kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         faults=('a result does not fit in i32, the widest integer that the device holds',),
         scratch=(
-            ('faults', 'i32', _direct_faults_1),
+            ('faults', 'i32', _stream_faults_1),
         ),
         steps=(
             r.Step(
-                name='checked_cast_direct_f16',
-                key=0x15F40CF890D7D62F,
+                name='checked_cast_stream_f16',
+                key=0x092C95D6C75F2A1E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'i32', writable=True),
                     r.Binding(3, 'faults', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+                params='<4III8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
             ),
         ),
     ),

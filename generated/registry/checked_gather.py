@@ -40,12 +40,14 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     aligned = inner % 4 == 0
+    single = inner == 1
+    leading = r.prod(e.x[0:e.along]) == 1
     t = r.prod(e.y)
     t_1 = (t + 3) // 4
     return r.Launch(
         ((t_1 + 511) // 512, 1, 1),
         (r.prod(e.indices), inner, e.length, t, t_1),
-        (int(aligned),),
+        (int(aligned), int(single), int(leading)),
     )
 
 
@@ -56,12 +58,14 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     aligned = inner % 4 == 0
+    single = inner == 1
+    leading = r.prod(e.x[0:e.along]) == 1
     t = r.prod(e.y)
     t_1 = (t + 3) // 4
     return r.Launch(
         ((t_1 + 255) // 256, 1, 1),
         (r.prod(e.indices), inner, e.length, t, t_1),
-        (int(aligned),),
+        (int(aligned), int(single), int(leading)),
     )
 
 
@@ -81,7 +85,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='checked_gather_stream_f32',
-        key=0xF4107DD869D75A51,
+        key=0xAC9A3B67AA8A2277,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -93,7 +97,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_gather_stream_f32',
-                key=0xF4107DD869D75A51,
+                key=0xAC9A3B67AA8A2277,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -102,13 +106,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'),),
+                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='checked_gather_stream_f16',
-        key=0x09460FCCDFD845F2,
+        key=0x6FCF98A78742EE2C,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -121,7 +125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_gather_stream_f16',
-                key=0x09460FCCDFD845F2,
+                key=0x6FCF98A78742EE2C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -130,13 +134,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'),),
+                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='checked_gather_stream_bool',
-        key=0x8C722C7DC3A4CBD3,
+        key=0x0021EBADB611AD8C,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -148,7 +152,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_gather_stream_bool',
-                key=0x8C722C7DC3A4CBD3,
+                key=0x0021EBADB611AD8C,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -157,13 +161,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='checked_gather_stream_i32',
-        key=0xE39281A092146088,
+        key=0x6B5643EC845C18C3,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -176,7 +180,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_gather_stream_i32',
-                key=0xE39281A092146088,
+                key=0x6B5643EC845C18C3,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -185,13 +189,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='checked_gather_stream_bf16',
-        key=0x94D373C3E40716CB,
+        key=0x6C9E76A75226932C,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -204,7 +208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_gather_stream_bf16',
-                key=0x94D373C3E40716CB,
+                key=0x6C9E76A75226932C,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'indices', 'i32'),
@@ -212,13 +216,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='checked_gather_stream_i8',
-        key=0x635B34637A41D993,
+        key=0x31C5D40E55F73F54,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -230,7 +234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_gather_stream_i8',
-                key=0x635B34637A41D993,
+                key=0x31C5D40E55F73F54,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'indices', 'i32'),
@@ -238,7 +242,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),

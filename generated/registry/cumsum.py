@@ -13,6 +13,32 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    multiprocessors = e.device.multiprocessors
+    lines = e.lines
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * multiprocessors // (1 if lines < 1 else lines)) if across else threads
+    length = e.length
+    t = 2 * ((length + 7) // 8) - 1
+    t_1 = 1 if across else min(length // 4, 16)
+    wanted = t_1 if t < t_1 else t
+    t_2 = wanted if most_lanes > wanted else most_lanes
+    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
+    groups = -(-lines // (threads // lanes))
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_3 = 1 if length < 1 else length
+    t_4 = r.power(2, r.log2(2 * -(-t_3 // lanes) - 1))
+    items = t_4 if 8 > t_4 else 8
+    share = r.round_up(-(-t_3 // spare), items * lanes)
+    parts = -(-length // share)
+    scores[0] = 0.0
+    scores[1] = float(1 if parts >= 4 and length >= 8 * items * lanes else -1)
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
     return (threads, 1, 1)
@@ -20,14 +46,124 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = 256 if e.device.max_workgroup_threads >= 256 else 128
-    length = e.length
-    lanes = 1 if length <= 32 or (e.inner > 1 and e.lines >= 4096) else 32 if length <= 512 else threads
-    lines = e.lines
     inner = e.inner
+    across = inner > 1
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
+    length = e.length
+    t = 2 * ((length + 7) // 8) - 1
+    t_1 = 1 if across else min(length // 4, 16)
+    wanted = t_1 if t < t_1 else t
+    t_2 = wanted if most_lanes > wanted else most_lanes
+    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
+    t_3 = r.power(2, r.log2(2 * -(-(1 if length < 1 else length) // lanes) - 1))
+    items = t_3 if 8 > t_3 else 8
     return r.Launch(
-        (-(-lines // (threads // lanes)), 1, 1),
+        (groups, 1, 1),
         (e.exclusive, inner, length, lines, e.reverse),
-        (lanes,),
+        (int(across), lanes, items),
+    )
+
+
+def _split_totals_1(e: r.Env) -> r.Shape:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
+    length = e.length
+    t = 2 * ((length + 7) // 8) - 1
+    t_1 = 1 if across else min(length // 4, 16)
+    wanted = t_1 if t < t_1 else t
+    t_2 = wanted if most_lanes > wanted else most_lanes
+    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
+    multiprocessors = e.device.multiprocessors
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_3 = 1 if length < 1 else length
+    t_4 = r.power(2, r.log2(2 * -(-t_3 // lanes) - 1))
+    items = t_4 if 8 > t_4 else 8
+    share = r.round_up(-(-t_3 // spare), items * lanes)
+    parts = -(-length // share)
+    totals = (lines, parts)
+    return tuple(totals)
+
+
+def _split_score_1(e: r.Env) -> float:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
+    length = e.length
+    t = 2 * ((length + 7) // 8) - 1
+    t_1 = 1 if across else min(length // 4, 16)
+    wanted = t_1 if t < t_1 else t
+    t_2 = wanted if most_lanes > wanted else most_lanes
+    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
+    multiprocessors = e.device.multiprocessors
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_3 = 1 if length < 1 else length
+    t_4 = r.power(2, r.log2(2 * -(-t_3 // lanes) - 1))
+    items = t_4 if 8 > t_4 else 8
+    share = r.round_up(-(-t_3 // spare), items * lanes)
+    parts = -(-length // share)
+    return float(float(1 if parts >= 4 and length >= 8 * items * lanes else -1))
+
+
+def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
+    length = e.length
+    t = 2 * ((length + 7) // 8) - 1
+    t_1 = 1 if across else min(length // 4, 16)
+    wanted = t_1 if t < t_1 else t
+    t_2 = wanted if most_lanes > wanted else most_lanes
+    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
+    multiprocessors = e.device.multiprocessors
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_3 = 1 if length < 1 else length
+    t_4 = r.power(2, r.log2(2 * -(-t_3 // lanes) - 1))
+    items = t_4 if 8 > t_4 else 8
+    share = r.round_up(-(-t_3 // spare), items * lanes)
+    parts = -(-length // share)
+    return r.Launch(
+        (groups, parts, 1),
+        (inner, length, lines, parts, e.reverse, share),
+        (int(across), lanes, items),
+    )
+
+
+def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = 256 if e.device.max_workgroup_threads >= 256 else 128
+    inner = e.inner
+    across = inner > 1
+    most_lanes = min(threads // r.power(2, r.log2(2 * (32 if inner > 32 else inner) - 1)), 2048 * e.device.multiprocessors // max(e.lines, 1)) if across else threads
+    length = e.length
+    t = 2 * ((length + 7) // 8) - 1
+    t_1 = 1 if across else min(length // 4, 16)
+    wanted = t_1 if t < t_1 else t
+    t_2 = wanted if most_lanes > wanted else most_lanes
+    lanes = r.power(2, r.log2(t_2 if 1 < t_2 else 1))
+    lines = e.lines
+    groups = -(-lines // (threads // lanes))
+    multiprocessors = e.device.multiprocessors
+    spare = -(-(8 * multiprocessors) // (1 if groups < 1 else groups))
+    t_3 = 1 if length < 1 else length
+    t_4 = r.power(2, r.log2(2 * -(-t_3 // lanes) - 1))
+    items = t_4 if 8 > t_4 else 8
+    share = r.round_up(-(-t_3 // spare), items * lanes)
+    parts = -(-length // share)
+    return r.Launch(
+        (groups, parts, 1),
+        (e.exclusive, inner, length, lines, parts, e.reverse, share),
+        (int(across), lanes, items),
     )
 
 
@@ -48,59 +184,168 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='cumsum_teams_f32',
-        key=0x0A1EEB034AB55143,
+        key=0x0B1C599291CE230A,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='cumsum_teams_f32',
-                key=0x0A1EEB034AB55143,
+                key=0x0B1C599291CE230A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=10496,
             ),
         ),
     ),
     r.Variant(
         name='cumsum_teams_f16',
-        key=0x9DF76D3B62C10CF6,
+        key=0x012ED2A7A2E42A52,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='cumsum_teams_f16',
-                key=0x9DF76D3B62C10CF6,
+                key=0x012ED2A7A2E42A52,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=10496,
             ),
         ),
     ),
     r.Variant(
         name='cumsum_teams_i32',
-        key=0x5386A2286C07DDAB,
+        key=0x65A4A742776B4400,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='cumsum_teams_i32',
-                key=0x5386A2286C07DDAB,
+                key=0x65A4A742776B4400,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=10496,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cumsum_split_f32_f32',
+        key=0xC606CA03F57335E2,
+        kernel='split',
+        axes={'sums': 'f32', 'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'totals': 'row_major'},
+        scratch=(
+            ('totals', 'f32', _split_totals_1),
+        ),
+        score=_split_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='cumsum_split_f32_f32_totals',
+                key=0xBDA04D8D14BA6137,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'totals', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='cumsum_split_f32_f32_scan',
+                key=0x2EEFEF5FFC68EC88,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(3, 'totals', 'f32'),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=10496,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cumsum_split_f32_f16',
+        key=0x97471D20A035ECA1,
+        kernel='split',
+        axes={'sums': 'f32', 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'totals': 'row_major'},
+        requires=('f16',),
+        scratch=(
+            ('totals', 'f32', _split_totals_1),
+        ),
+        score=_split_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='cumsum_split_f32_f16_totals',
+                key=0x8CB5EA8F0F8A9359,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'totals', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='cumsum_split_f32_f16_scan',
+                key=0xF63C5015B9B7C123,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                    r.Binding(3, 'totals', 'f32'),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=10496,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='cumsum_split_i32_i32',
+        key=0x19C91415A06FE0D5,
+        kernel='split',
+        axes={'sums': 'i32', 'dtype': 'i32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major', 'totals': 'row_major'},
+        scratch=(
+            ('totals', 'i32', _split_totals_1),
+        ),
+        score=_split_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='cumsum_split_i32_i32_totals',
+                key=0x2086715822BD05F7,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'totals', 'i32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='cumsum_split_i32_i32_scan',
+                key=0x826EC83395D91A86,
+                bindings=(
+                    r.Binding(1, 'x', 'i32'),
+                    r.Binding(2, 'y', 'i32', writable=True),
+                    r.Binding(3, 'totals', 'i32'),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=10496,
             ),
         ),
     ),

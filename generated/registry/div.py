@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='div_stream_f32_row_major',
-        key=0x3E18D0B959DF6D78,
+        key=0x257FD140D92E71CA,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='div_stream_f32_row_major',
-                key=0x3E18D0B959DF6D78,
+                key=0x257FD140D92E71CA,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f32_channels_last',
-        key=0x6A53753F7AB4DC01,
+        key=0x5DB01FC12E8E2825,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='div_stream_f32_channels_last',
-                key=0x6A53753F7AB4DC01,
+                key=0x5DB01FC12E8E2825,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f16_row_major',
-        key=0x789054B1504F1476,
+        key=0x26493D08F233F228,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_f16_row_major',
-                key=0x789054B1504F1476,
+                key=0x26493D08F233F228,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f16_channels_last',
-        key=0xA07404D09474FFF8,
+        key=0xCEF77B89F7191D17,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_f16_channels_last',
-                key=0xA07404D09474FFF8,
+                key=0xCEF77B89F7191D17,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -527,14 +527,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_i32_row_major',
-        key=0x159415799B3C8A52,
+        key=0xEE4740EDE3E6D729,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='div_stream_i32_row_major',
-                key=0x159415799B3C8A52,
+                key=0xEE4740EDE3E6D729,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_bf16_row_major',
-        key=0xB425CE2DBF5A7179,
+        key=0x74DCCAB8C351D284,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='div_stream_bf16_row_major',
-                key=0xB425CE2DBF5A7179,
+                key=0x74DCCAB8C351D284,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -567,14 +567,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_i8_row_major',
-        key=0x0DC9823BA6CCD366,
+        key=0x50804395A5206244,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='div_stream_i8_row_major',
-                key=0x0DC9823BA6CCD366,
+                key=0x50804395A5206244,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -587,14 +587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_u8_row_major',
-        key=0x2C5ABA484D7EA721,
+        key=0x6304F3A85D99980D,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='div_stream_u8_row_major',
-                key=0x2C5ABA484D7EA721,
+                key=0x6304F3A85D99980D,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -607,14 +607,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_u32_row_major',
-        key=0xDB71BCA14C198F6C,
+        key=0x0B00D74739F3C558,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='div_stream_u32_row_major',
-                key=0xDB71BCA14C198F6C,
+                key=0x0B00D74739F3C558,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

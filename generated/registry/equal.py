@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='equal_stream_f32_row_major',
-        key=0x141680F50CE089B7,
+        key=0x3B12484C013E9F4B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_f32_row_major',
-                key=0x141680F50CE089B7,
+                key=0x3B12484C013E9F4B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -123,7 +123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_f16_row_major',
-        key=0xE2E1EE84476A587E,
+        key=0x6974EC02806383FE,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -131,7 +131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_f16_row_major',
-                key=0xE2E1EE84476A587E,
+                key=0x6974EC02806383FE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -144,14 +144,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_i32_row_major',
-        key=0xBD41A6C2BA7A830D,
+        key=0x23B5E8DF69F9DAC2,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_i32_row_major',
-                key=0xBD41A6C2BA7A830D,
+                key=0x23B5E8DF69F9DAC2,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -164,14 +164,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_bool_row_major',
-        key=0x6FAE46848BC9A42D,
+        key=0xAAC42719C2928B3B,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_bool_row_major',
-                key=0x6FAE46848BC9A42D,
+                key=0xAAC42719C2928B3B,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),
@@ -184,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_bf16_row_major',
-        key=0x9461A8E6C5F04A2B,
+        key=0x3D9BFFBEED0C73D4,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_bf16_row_major',
-                key=0x9461A8E6C5F04A2B,
+                key=0x3D9BFFBEED0C73D4,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -204,14 +204,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_i8_row_major',
-        key=0x5F12FA8637D6403D,
+        key=0x8D0B625653FC1EB2,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_i8_row_major',
-                key=0x5F12FA8637D6403D,
+                key=0x8D0B625653FC1EB2,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_u8_row_major',
-        key=0xBA7BBCF9D5EEE0DD,
+        key=0xACEF1BB08A36EF75,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_u8_row_major',
-                key=0xBA7BBCF9D5EEE0DD,
+                key=0xACEF1BB08A36EF75,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -244,14 +244,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_u32_row_major',
-        key=0x07114EB19691F267,
+        key=0xCC0514348F0B88D3,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='equal_stream_u32_row_major',
-                key=0x07114EB19691F267,
+                key=0xCC0514348F0B88D3,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='floor_div_stream_f32_row_major',
-        key=0x369D26C6B994C099,
+        key=0x74F1C2BE34AEFE47,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='floor_div_stream_f32_row_major',
-                key=0x369D26C6B994C099,
+                key=0x74F1C2BE34AEFE47,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -123,7 +123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_f16_row_major',
-        key=0xD8B97EC54253860C,
+        key=0xD8D008DDB0A9E350,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -131,7 +131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='floor_div_stream_f16_row_major',
-                key=0xD8B97EC54253860C,
+                key=0xD8D008DDB0A9E350,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -144,14 +144,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_i32_row_major',
-        key=0xD27FB1363622BA55,
+        key=0xF147114A7E8C543E,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='floor_div_stream_i32_row_major',
-                key=0xD27FB1363622BA55,
+                key=0xF147114A7E8C543E,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -164,14 +164,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_bf16_row_major',
-        key=0x9393EF99CF226EB4,
+        key=0x9A7633C525CCC463,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='floor_div_stream_bf16_row_major',
-                key=0x9393EF99CF226EB4,
+                key=0x9A7633C525CCC463,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -184,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_i8_row_major',
-        key=0xED469839E19402AA,
+        key=0x730805A46852B2BE,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='floor_div_stream_i8_row_major',
-                key=0xED469839E19402AA,
+                key=0x730805A46852B2BE,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -204,14 +204,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_u8_row_major',
-        key=0xA0D461FCDF92E790,
+        key=0x40A491A7167D2DE1,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='floor_div_stream_u8_row_major',
-                key=0xA0D461FCDF92E790,
+                key=0x40A491A7167D2DE1,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='floor_div_stream_u32_row_major',
-        key=0xE93F88D379A106A0,
+        key=0xE8511D97FC3023E5,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='floor_div_stream_u32_row_major',
-                key=0xE93F88D379A106A0,
+                key=0xE8511D97FC3023E5,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

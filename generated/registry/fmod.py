@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='fmod_stream_f32_row_major',
-        key=0xFF7CA0CC5EF07420,
+        key=0xF73940F9EC45CB75,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_row_major',
-                key=0xFF7CA0CC5EF07420,
+                key=0xF73940F9EC45CB75,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f32_channels_last',
-        key=0x4C49C9B45A4356B5,
+        key=0xA20DBFE8663FC60B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_channels_last',
-                key=0x4C49C9B45A4356B5,
+                key=0xA20DBFE8663FC60B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_row_major',
-        key=0x4269E9311E75F6AE,
+        key=0xE0A8ECEFB2EC29E1,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f16_row_major',
-                key=0x4269E9311E75F6AE,
+                key=0xE0A8ECEFB2EC29E1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_channels_last',
-        key=0x580A8F081CE92421,
+        key=0x7A840AA1DFDCF174,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f16_channels_last',
-                key=0x580A8F081CE92421,
+                key=0x7A840AA1DFDCF174,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -467,14 +467,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_texture_width',
-        key=0xF4188EAFD666BC14,
+        key=0x039F107B6E5B0975,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='fmod_stream_f16_texture_width',
-                key=0xF4188EAFD666BC14,
+                key=0x039F107B6E5B0975,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -487,14 +487,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_texture_channels',
-        key=0xA8D24B591589FFC7,
+        key=0x05F33C6D2C9E02E3,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='fmod_stream_f16_texture_channels',
-                key=0xA8D24B591589FFC7,
+                key=0x05F33C6D2C9E02E3,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -507,14 +507,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_texture_2d',
-        key=0x4353BF2EC06D66AB,
+        key=0x20232FC171DF2635,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='fmod_stream_f16_texture_2d',
-                key=0x4353BF2EC06D66AB,
+                key=0x20232FC171DF2635,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -527,14 +527,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_i32_row_major',
-        key=0xC9736521E2934453,
+        key=0x07C5616F7D2A00FB,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='fmod_stream_i32_row_major',
-                key=0xC9736521E2934453,
+                key=0x07C5616F7D2A00FB,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_bf16_row_major',
-        key=0xA126C9C6956364F8,
+        key=0x5CBBD05177F465B1,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='fmod_stream_bf16_row_major',
-                key=0xA126C9C6956364F8,
+                key=0x5CBBD05177F465B1,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -567,14 +567,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_i8_row_major',
-        key=0x8D1358A698299826,
+        key=0x000E6353E35D9CC1,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='fmod_stream_i8_row_major',
-                key=0x8D1358A698299826,
+                key=0x000E6353E35D9CC1,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -587,14 +587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_u8_row_major',
-        key=0xB757DBB6AB7580BE,
+        key=0xDE743CE3BF6FA96F,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='fmod_stream_u8_row_major',
-                key=0xB757DBB6AB7580BE,
+                key=0xDE743CE3BF6FA96F,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -607,14 +607,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_u32_row_major',
-        key=0xD9C3092E8BB2FE97,
+        key=0xCAC1A139C49B7911,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='fmod_stream_u32_row_major',
-                key=0xD9C3092E8BB2FE97,
+                key=0xCAC1A139C49B7911,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -36,12 +36,14 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     aligned = inner % 4 == 0
+    single = inner == 1
+    leading = r.prod(e.x[0:e.along]) == 1
     t = r.prod(e.y)
     t_1 = (t + 3) // 4
     return r.Launch(
         ((t_1 + 511) // 512, 1, 1),
         (r.prod(e.indices), inner, e.length, t, t_1),
-        (int(aligned),),
+        (int(aligned), int(single), int(leading)),
     )
 
 
@@ -52,12 +54,14 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     inner = e.inner
     aligned = inner % 4 == 0
+    single = inner == 1
+    leading = r.prod(e.x[0:e.along]) == 1
     t = r.prod(e.y)
     t_1 = (t + 3) // 4
     return r.Launch(
         ((t_1 + 255) // 256, 1, 1),
         (r.prod(e.indices), inner, e.length, t, t_1),
-        (int(aligned),),
+        (int(aligned), int(single), int(leading)),
     )
 
 
@@ -77,7 +81,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='gather_stream_f32',
-        key=0x752EE2034059F3B1,
+        key=0x664D2F3A22587982,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
@@ -85,7 +89,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gather_stream_f32',
-                key=0x752EE2034059F3B1,
+                key=0x664D2F3A22587982,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -93,13 +97,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'),),
+                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gather_stream_f16',
-        key=0x9CC4125A0CE00618,
+        key=0x541DEEEB4E0BE765,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
@@ -108,7 +112,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gather_stream_f16',
-                key=0x9CC4125A0CE00618,
+                key=0x541DEEEB4E0BE765,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -116,13 +120,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'),),
+                workgroup=_workgroup_1, launch=_stream_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gather_stream_bool',
-        key=0xE46EE63B983E845E,
+        key=0xA25AF48BE2BE49B6,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
@@ -130,7 +134,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gather_stream_bool',
-                key=0xE46EE63B983E845E,
+                key=0xA25AF48BE2BE49B6,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'x', 'bool'),
@@ -138,13 +142,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'bool', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gather_stream_i32',
-        key=0xE93C6850D5BCD2B9,
+        key=0x6245469FF848EACE,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
@@ -153,7 +157,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gather_stream_i32',
-                key=0xE93C6850D5BCD2B9,
+                key=0x6245469FF848EACE,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -161,13 +165,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'i32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gather_stream_bf16',
-        key=0x4ADEC91C453EEAD0,
+        key=0x7D07C1197CF6BD08,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
@@ -176,20 +180,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gather_stream_bf16',
-                key=0x4ADEC91C453EEAD0,
+                key=0x7D07C1197CF6BD08,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'indices', 'i32'),
                     r.Binding(3, 'y', 'bf16', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gather_stream_i8',
-        key=0x798C279E0E74E0DB,
+        key=0xFF2DE195FF8D9F8A,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'y': 'row_major'},
@@ -197,14 +201,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gather_stream_i8',
-                key=0x798C279E0E74E0DB,
+                key=0xFF2DE195FF8D9F8A,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'indices', 'i32'),
                     r.Binding(3, 'y', 'i8', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_2, launch=_stream_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),

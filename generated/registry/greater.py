@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='greater_stream_f32_row_major',
-        key=0xBBA4D1C8AE4E7454,
+        key=0x4AE4176905FC61A9,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_stream_f32_row_major',
-                key=0xBBA4D1C8AE4E7454,
+                key=0x4AE4176905FC61A9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -123,7 +123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_stream_f16_row_major',
-        key=0x033AE37790D3CB9D,
+        key=0x557A8104CB068D6B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -131,7 +131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_stream_f16_row_major',
-                key=0x033AE37790D3CB9D,
+                key=0x557A8104CB068D6B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -144,14 +144,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_stream_i32_row_major',
-        key=0x15DD659992E90B44,
+        key=0xF379F14434192FAC,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_stream_i32_row_major',
-                key=0x15DD659992E90B44,
+                key=0xF379F14434192FAC,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -164,14 +164,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_stream_bf16_row_major',
-        key=0xF77684FD307967A7,
+        key=0x0B4DA4971B9ECC9E,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_stream_bf16_row_major',
-                key=0xF77684FD307967A7,
+                key=0x0B4DA4971B9ECC9E,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -184,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_stream_i8_row_major',
-        key=0x49B1542C1B828E90,
+        key=0x15E70852963B394F,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_stream_i8_row_major',
-                key=0x49B1542C1B828E90,
+                key=0x15E70852963B394F,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -204,14 +204,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_stream_u8_row_major',
-        key=0xD5F111385BCFAC07,
+        key=0x19BA7E99FD95D106,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_stream_u8_row_major',
-                key=0xD5F111385BCFAC07,
+                key=0x19BA7E99FD95D106,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_stream_u32_row_major',
-        key=0xD617340D9D98FB05,
+        key=0x80538D169D10FD40,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_stream_u32_row_major',
-                key=0xD617340D9D98FB05,
+                key=0x80538D169D10FD40,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='greater_equal_stream_f32_row_major',
-        key=0xBDD8EA609063BAC1,
+        key=0xA0CC64653D708A3D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_equal_stream_f32_row_major',
-                key=0xBDD8EA609063BAC1,
+                key=0xA0CC64653D708A3D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -123,7 +123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_f16_row_major',
-        key=0xA005CA4B010DC0AB,
+        key=0xDAA0520872B48ABD,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -131,7 +131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_f16_row_major',
-                key=0xA005CA4B010DC0AB,
+                key=0xDAA0520872B48ABD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -144,14 +144,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_i32_row_major',
-        key=0x9A8631338F019A3A,
+        key=0x231CF480E6327540,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_equal_stream_i32_row_major',
-                key=0x9A8631338F019A3A,
+                key=0x231CF480E6327540,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -164,14 +164,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_bf16_row_major',
-        key=0x56792375A54FCE00,
+        key=0xCB8954CA4625C6BA,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_equal_stream_bf16_row_major',
-                key=0x56792375A54FCE00,
+                key=0xCB8954CA4625C6BA,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -184,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_i8_row_major',
-        key=0x4920986929293B23,
+        key=0x65DA062C705B7143,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_equal_stream_i8_row_major',
-                key=0x4920986929293B23,
+                key=0x65DA062C705B7143,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -204,14 +204,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_u8_row_major',
-        key=0xFF516FAA5A20329E,
+        key=0x33C5A2A8216D9E24,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_equal_stream_u8_row_major',
-                key=0xFF516FAA5A20329E,
+                key=0x33C5A2A8216D9E24,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_u32_row_major',
-        key=0x07EEAB94FC9330DE,
+        key=0x95641D466ABC0BF3,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='greater_equal_stream_u32_row_major',
-                key=0x07EEAB94FC9330DE,
+                key=0x95641D466ABC0BF3,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -25,31 +25,32 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 4
     grain = e.grain
+    t = grain % 4
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    t = r.prod(e.x) // 65536 + 1
-    wanted = t if 8 > t else 8
+    t_1 = r.prod(e.x) // 65536 + 1
+    wanted = t_1 if 8 > t_1 else 8
     quads = e.quads
-    t_1 = (2 * quads - 1) // wanted
-    t_2 = length > 16384 and e.rows <= 32
-    if grain % 4 == 0:
+    t_2 = (2 * quads - 1) // wanted
+    wanted_1 = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
+    if t == 0:
         t_3 = length // 4
         fewest = 8 if t_3 > 8 else t_3
         t_4 = fewest if 1 < fewest else 1
-        t_5 = t_1 if t_4 < t_1 else t_4
+        t_5 = t_2 if t_4 < t_2 else t_4
         lanes = r.power(2, r.log2(t_5 if most_lanes > t_5 else most_lanes))
         items = -(-quads // lanes)
-        scores[2] = float(14 if t_2 else -6)
+        scores[2] = float(14 if wanted_1 else -6)
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
         fewest_1 = 32 if length > 32 else length
         t_6 = fewest_1 if 1 < fewest_1 else 1
-        t_7 = t_1 if t_6 < t_1 else t_6
+        t_7 = t_2 if t_6 < t_2 else t_6
         lanes_1 = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
         items_1 = -(-quads // lanes_1)
-        scores[3] = float(11 if t_2 else -9)
+        scores[3] = float(11 if wanted_1 else -9)
         if items_1 <= 16:
             scores[1] = 1.0
     return scores
@@ -177,19 +178,20 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    threads = e.threads
-    t = -(-e.quads // (4 * threads))
-    t_1 = t if threads > t else threads
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    threads = e.threads
+    groups_of_rows = -(-rows // (threads // threads))
+    t = 4 * threads
+    t_1 = min(2 * threads, t, -(-e.quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
     summaries = (rows, parts, 4)
     return tuple(summaries)
 
 
 def _split_score_1(e: r.Env) -> float:
-    return float(float(14 if e.length > 16384 and e.rows <= 32 else -6))
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(14 if wanted else -6))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -197,38 +199,39 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = e.threads
-    quads = e.quads
-    t = -(-quads // (4 * threads))
-    t_1 = t if threads > t else threads
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    threads = e.threads
+    groups_of_rows = -(-rows // (threads // threads))
+    t = 4 * threads
+    quads = e.quads
+    t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
     return r.Launch(
-        (parts, rows, 1),
-        (e.length, parts, quads),
+        (parts, groups_of_rows, 1),
+        (e.length, parts, quads, rows),
+        (threads, 0),
     )
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = e.threads
-    quads = e.quads
-    t = -(-quads // (4 * threads))
-    t_1 = t if threads > t else threads
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    threads = e.threads
+    groups_of_rows = -(-rows // (threads // threads))
+    t = 4 * threads
+    quads = e.quads
+    t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
     return r.Launch(
-        (parts, rows, 1),
-        (e.C, e.epsilon, e.grain, e.length, parts, quads),
-        (e.has_scale, e.has_bias),
+        (parts, groups_of_rows, 1),
+        (e.C, e.epsilon, e.grain, e.length, parts, quads, rows),
+        (threads, 0, e.has_scale, e.has_bias),
     )
 
 
 def _split_score_2(e: r.Env) -> float:
-    return float(float(11 if e.length > 16384 and e.rows <= 32 else -9))
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(11 if wanted else -9))
 
 
 OP = r.Op(
@@ -249,7 +252,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='group_norm_registers_f32_4',
-        key=0x0FB03075D39EBED8,
+        key=0xE34FB845CCE8E642,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -262,7 +265,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_4',
-                key=0x0FB03075D39EBED8,
+                key=0xE34FB845CCE8E642,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -276,7 +279,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f32_1',
-        key=0x0FD85DB6DA666416,
+        key=0x12D99D0AC4EC40CB,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -289,7 +292,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_1',
-                key=0x0FD85DB6DA666416,
+                key=0x12D99D0AC4EC40CB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -303,7 +306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f16_4',
-        key=0xA4B2A8B8FBEF6E66,
+        key=0xDA943C4DB1CFD77F,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -317,7 +320,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_4',
-                key=0xA4B2A8B8FBEF6E66,
+                key=0xDA943C4DB1CFD77F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -331,7 +334,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f16_1',
-        key=0x65BBE06F5A74587A,
+        key=0x8B86A8922739A586,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -345,7 +348,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_1',
-                key=0x65BBE06F5A74587A,
+                key=0x8B86A8922739A586,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -359,7 +362,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f32_4',
-        key=0x0FFD9BBFA0314AF1,
+        key=0x185C2F3C7015D3D1,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -374,17 +377,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f32_4_summarise',
-                key=0xFEEF66E59004FC4C,
+                key=0xE61791BA3CE15BEA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f32_4_apply',
-                key=0xABECC364CCF6846D,
+                key=0x8E7F410EE5A572F6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -392,14 +395,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f32_1',
-        key=0x638F8A48F75DEFF7,
+        key=0x1614D6578F6DD3BE,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -414,17 +417,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f32_1_summarise',
-                key=0xC3F3961FE43474F5,
+                key=0x61A282EB0AAE235F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f32_1_apply',
-                key=0x094DE6FEC8CD57D8,
+                key=0xF8C1A942DC44E6AD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -432,14 +435,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f16_4',
-        key=0x1D3E1DD74C4C196F,
+        key=0xF9A7F2D21ADA3482,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -455,17 +458,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f16_4_summarise',
-                key=0xA1B56EAAC9E69A92,
+                key=0x75C7C0F237D149C4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f16_4_apply',
-                key=0x43CAA467E912D24F,
+                key=0x15E7DA18A7942EBF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -473,14 +476,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f16_1',
-        key=0x9F58DF058EEB953C,
+        key=0x69F4BBFF4BDDCEB3,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -496,17 +499,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_split_f16_1_summarise',
-                key=0x2639FE192C22DF41,
+                key=0x58187A0C61321598,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f16_1_apply',
-                key=0xE3F9E44D8B9676D2,
+                key=0x919ED43CC457A7B1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -514,8 +517,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

@@ -23,31 +23,32 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 4
     grain = e.grain
+    t = grain % 4
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    t = r.prod(e.x) // 65536 + 1
-    wanted = t if 8 > t else 8
+    t_1 = r.prod(e.x) // 65536 + 1
+    wanted = t_1 if 8 > t_1 else 8
     quads = e.quads
-    t_1 = (2 * quads - 1) // wanted
-    t_2 = length > 16384 and e.rows <= 32
-    if grain % 4 == 0:
+    t_2 = (2 * quads - 1) // wanted
+    wanted_1 = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
+    if t == 0:
         t_3 = length // 4
         fewest = 8 if t_3 > 8 else t_3
         t_4 = fewest if 1 < fewest else 1
-        t_5 = t_1 if t_4 < t_1 else t_4
+        t_5 = t_2 if t_4 < t_2 else t_4
         lanes = r.power(2, r.log2(t_5 if most_lanes > t_5 else most_lanes))
         items = -(-quads // lanes)
-        scores[2] = float(14 if t_2 else -6)
+        scores[2] = float(14 if wanted_1 else -6)
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
         fewest_1 = 32 if length > 32 else length
         t_6 = fewest_1 if 1 < fewest_1 else 1
-        t_7 = t_1 if t_6 < t_1 else t_6
+        t_7 = t_2 if t_6 < t_2 else t_6
         lanes_1 = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
         items_1 = -(-quads // lanes_1)
-        scores[3] = float(11 if t_2 else -9)
+        scores[3] = float(11 if wanted_1 else -9)
         if items_1 <= 16:
             scores[1] = 1.0
     return scores
@@ -175,19 +176,20 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    threads = e.threads
-    t = -(-e.quads // (4 * threads))
-    t_1 = t if threads > t else threads
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    threads = e.threads
+    groups_of_rows = -(-rows // (threads // threads))
+    t = 4 * threads
+    t_1 = min(2 * threads, t, -(-e.quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
     summaries = (rows, parts, 4)
     return tuple(summaries)
 
 
 def _split_score_1(e: r.Env) -> float:
-    return float(float(14 if e.length > 16384 and e.rows <= 32 else -6))
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(14 if wanted else -6))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -195,38 +197,39 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = e.threads
-    quads = e.quads
-    t = -(-quads // (4 * threads))
-    t_1 = t if threads > t else threads
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    threads = e.threads
+    groups_of_rows = -(-rows // (threads // threads))
+    t = 4 * threads
+    quads = e.quads
+    t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
     return r.Launch(
-        (parts, rows, 1),
-        (e.length, parts, quads),
+        (parts, groups_of_rows, 1),
+        (e.length, parts, quads, rows),
+        (threads, 0),
     )
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = e.threads
-    quads = e.quads
-    t = -(-quads // (4 * threads))
-    t_1 = t if threads > t else threads
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    threads = e.threads
+    groups_of_rows = -(-rows // (threads // threads))
+    t = 4 * threads
+    quads = e.quads
+    t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
     return r.Launch(
-        (parts, rows, 1),
-        (e.C, e.epsilon, e.grain, e.length, parts, quads),
-        (e.has_scale, e.has_bias),
+        (parts, groups_of_rows, 1),
+        (e.C, e.epsilon, e.grain, e.length, parts, quads, rows),
+        (threads, 0, e.has_scale, e.has_bias),
     )
 
 
 def _split_score_2(e: r.Env) -> float:
-    return float(float(11 if e.length > 16384 and e.rows <= 32 else -9))
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(11 if wanted else -9))
 
 
 OP = r.Op(
@@ -246,7 +249,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='instance_norm_registers_f32_4',
-        key=0xAB182B421163E00E,
+        key=0x7D7DA3635FB012CC,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -259,7 +262,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_4',
-                key=0xAB182B421163E00E,
+                key=0x7D7DA3635FB012CC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -273,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_registers_f32_1',
-        key=0xE8F92F6C4F52FC83,
+        key=0x0A549C7A2F3F8F2D,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -286,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_1',
-                key=0xE8F92F6C4F52FC83,
+                key=0x0A549C7A2F3F8F2D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -300,7 +303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_registers_f16_4',
-        key=0xAD69A4AE7F63A523,
+        key=0xFCFD03CB2FAC6AE7,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -314,7 +317,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_4',
-                key=0xAD69A4AE7F63A523,
+                key=0xFCFD03CB2FAC6AE7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -328,7 +331,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_registers_f16_1',
-        key=0xC090DAE132419CF7,
+        key=0x67F5FC124EB55A35,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -342,7 +345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_1',
-                key=0xC090DAE132419CF7,
+                key=0x67F5FC124EB55A35,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -356,7 +359,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_split_f32_4',
-        key=0xE6C2A50E59B29C6A,
+        key=0x09A5D80F2718A232,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -371,17 +374,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_split_f32_4_summarise',
-                key=0x10C8B9D2D6EEE230,
+                key=0x212E696E31301BE9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='instance_norm_split_f32_4_apply',
-                key=0x17BC1C0153C911B9,
+                key=0x222413CFA4EE3927,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -389,14 +392,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f32_1',
-        key=0x19D9E1E421783FB7,
+        key=0x2B85273112DF2C5B,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -411,17 +414,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_split_f32_1_summarise',
-                key=0x5F14039D386551F5,
+                key=0xB701EAFAB2F95A53,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='instance_norm_split_f32_1_apply',
-                key=0x7F0D4D198E369B07,
+                key=0xE6321FB02CA8E2BE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -429,14 +432,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f16_4',
-        key=0xAA556B231673035F,
+        key=0x2C8DE770AF10E6C4,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -452,17 +455,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_split_f16_4_summarise',
-                key=0xE7C47DB983C79969,
+                key=0x91CECD169A1A4F20,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='instance_norm_split_f16_4_apply',
-                key=0x5982ECB3DFD94688,
+                key=0x026EA867994BC71C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -470,14 +473,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f16_1',
-        key=0x65A092020DD628BB,
+        key=0x17C5638DBE5D6292,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -493,17 +496,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_split_f16_1_summarise',
-                key=0xA9C14B2E4BE5356D,
+                key=0x0066806C14E9F885,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='instance_norm_split_f16_1_apply',
-                key=0x410C3244575B19DC,
+                key=0x954309AF74F48094,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -511,8 +514,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='less_stream_f32_row_major',
-        key=0x1DC6EE61DBFA41A9,
+        key=0x5CDBF0BE89FEFF99,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_stream_f32_row_major',
-                key=0x1DC6EE61DBFA41A9,
+                key=0x5CDBF0BE89FEFF99,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -123,7 +123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_f16_row_major',
-        key=0xE30CF56B80C76BEA,
+        key=0x78DB14559C1ABF2A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -131,7 +131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_f16_row_major',
-                key=0xE30CF56B80C76BEA,
+                key=0x78DB14559C1ABF2A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -144,14 +144,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_i32_row_major',
-        key=0xC735AF955EF83D15,
+        key=0x4699BC3E4B52CB8C,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_stream_i32_row_major',
-                key=0xC735AF955EF83D15,
+                key=0x4699BC3E4B52CB8C,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -164,14 +164,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_bf16_row_major',
-        key=0x1C81F7415F0FCFE9,
+        key=0xE1DC26E5F0EB18C7,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_stream_bf16_row_major',
-                key=0x1C81F7415F0FCFE9,
+                key=0xE1DC26E5F0EB18C7,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -184,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_i8_row_major',
-        key=0x91B2A7B8CDDB5A4D,
+        key=0x280823004BFF139F,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_stream_i8_row_major',
-                key=0x91B2A7B8CDDB5A4D,
+                key=0x280823004BFF139F,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -204,14 +204,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_u8_row_major',
-        key=0x0E125DF98D3BD618,
+        key=0x7DF4F4FEF1DF2276,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_stream_u8_row_major',
-                key=0x0E125DF98D3BD618,
+                key=0x7DF4F4FEF1DF2276,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_u32_row_major',
-        key=0xF110B8BC9C87F027,
+        key=0x3949E153F630AB3F,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_stream_u32_row_major',
-                key=0xF110B8BC9C87F027,
+                key=0x3949E153F630AB3F,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='less_equal_stream_f32_row_major',
-        key=0x0ECE1451098B289F,
+        key=0x80EA3574E030003A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_equal_stream_f32_row_major',
-                key=0x0ECE1451098B289F,
+                key=0x80EA3574E030003A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -123,7 +123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_equal_stream_f16_row_major',
-        key=0x0E746EF578284A0F,
+        key=0x9B5771B9812509D9,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -131,7 +131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_equal_stream_f16_row_major',
-                key=0x0E746EF578284A0F,
+                key=0x9B5771B9812509D9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -144,14 +144,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_equal_stream_i32_row_major',
-        key=0x25682A3041E427A5,
+        key=0x2E4EE999A4CE5F1B,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_equal_stream_i32_row_major',
-                key=0x25682A3041E427A5,
+                key=0x2E4EE999A4CE5F1B,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -164,14 +164,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_equal_stream_bf16_row_major',
-        key=0x5F375FD5772D5DA1,
+        key=0x6D71176306D2CE81,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_equal_stream_bf16_row_major',
-                key=0x5F375FD5772D5DA1,
+                key=0x6D71176306D2CE81,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -184,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_equal_stream_i8_row_major',
-        key=0xA95935775DAC89B2,
+        key=0x5DD7797A9CF94B6B,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_equal_stream_i8_row_major',
-                key=0xA95935775DAC89B2,
+                key=0x5DD7797A9CF94B6B,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -204,14 +204,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_equal_stream_u8_row_major',
-        key=0x3D080A890AE9B290,
+        key=0xD884752B359366F9,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_equal_stream_u8_row_major',
-                key=0x3D080A890AE9B290,
+                key=0xD884752B359366F9,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_equal_stream_u32_row_major',
-        key=0xAF62598D73E9DD2B,
+        key=0x7C35C0AA5F3B4897,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='less_equal_stream_u32_row_major',
-                key=0xAF62598D73E9DD2B,
+                key=0x7C35C0AA5F3B4897,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

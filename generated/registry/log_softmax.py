@@ -19,31 +19,33 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 4
     grain = e.grain
+    t = grain % 4
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
-    t = e.inner > 1
+    across = e.inner > 1
     length = e.length
-    t_1 = r.prod(e.x) // 65536 + 1
-    wanted = t_1 if 8 > t_1 else 8
+    t_1 = r.prod(e.x)
+    t_2 = t_1 // 65536 + 1
+    wanted = t_2 if 8 > t_2 else 8
     quads = e.quads
-    t_2 = (2 * quads - 1) // wanted
-    t_3 = length > 16384 and e.rows <= 32
-    if grain % 4 == 0:
-        fewest = 1 if t else min(length // 4, 8)
+    t_3 = (2 * quads - 1) // wanted
+    wanted_1 = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t_1 > 524288) or (length > 32768 and t != 0)
+    if t == 0:
+        fewest = 1 if across else min(length // 4, 8)
         t_4 = fewest if 1 < fewest else 1
-        t_5 = t_2 if t_4 < t_2 else t_4
+        t_5 = t_3 if t_4 < t_3 else t_4
         lanes = r.power(2, r.log2(t_5 if most_lanes > t_5 else most_lanes))
         items = -(-quads // lanes)
-        scores[2] = float(14 if t_3 else -6)
+        scores[2] = float(14 if wanted_1 else -6)
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
-        fewest_1 = 1 if t else 32 if length > 32 else length
+        fewest_1 = 1 if across else 32 if length > 32 else length
         t_6 = fewest_1 if 1 < fewest_1 else 1
-        t_7 = t_2 if t_6 < t_2 else t_6
+        t_7 = t_3 if t_6 < t_3 else t_6
         lanes_1 = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
         items_1 = -(-quads // lanes_1)
-        scores[3] = float(11 if t_3 else -9)
+        scores[3] = float(11 if wanted_1 else -9)
         if items_1 <= 16:
             scores[1] = 1.0
     return scores
@@ -174,18 +176,23 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
     threads = e.threads
-    t = -(-e.quads // (4 * threads))
-    t_1 = t if threads > t else threads
+    inner = e.inner
+    t = 16 if inner > 16 else inner
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    groups_of_rows = -(-rows // (threads // lanes))
+    t_1 = 4 * lanes
+    t_2 = min(2 * threads, t_1, -(-e.quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_2 if 1 < t_2 else 1
     summaries = (rows, parts, 4)
     return tuple(summaries)
 
 
 def _split_score_1(e: r.Env) -> float:
-    return float(float(14 if e.length > 16384 and e.rows <= 32 else -6))
+    across = e.inner > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0)
+    return float(float(14 if wanted else -6))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -194,35 +201,46 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = e.threads
-    quads = e.quads
-    t = -(-quads // (4 * threads))
-    t_1 = t if threads > t else threads
+    inner = e.inner
+    t = 16 if inner > 16 else inner
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    groups_of_rows = -(-rows // (threads // lanes))
+    t_1 = 4 * lanes
+    quads = e.quads
+    t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_2 if 1 < t_2 else 1
+    across = inner > 1
     return r.Launch(
-        (parts, rows, 1),
-        (e.length, parts, quads),
+        (parts, groups_of_rows, 1),
+        (e.length, parts, quads, rows),
+        (lanes, int(across)),
     )
 
 
 def _split_score_2(e: r.Env) -> float:
-    return float(float(11 if e.length > 16384 and e.rows <= 32 else -9))
+    across = e.inner > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0)
+    return float(float(11 if wanted else -9))
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     threads = e.threads
-    quads = e.quads
-    t = -(-quads // (4 * threads))
-    t_1 = t if threads > t else threads
+    inner = e.inner
+    t = 16 if inner > 16 else inner
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    groups_of_rows = -(-rows // (threads // lanes))
+    t_1 = 4 * lanes
+    quads = e.quads
+    t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_2 if 1 < t_2 else 1
+    across = inner > 1
     return r.Launch(
-        (parts, rows, 1),
-        (e.inner, e.length, parts, quads),
+        (parts, groups_of_rows, 1),
+        (inner, e.length, parts, quads, rows),
+        (lanes, int(across)),
     )
 
 
@@ -241,7 +259,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='log_softmax_registers_f32_4',
-        key=0x0DC93D456EBEF1C0,
+        key=0xA6A0639D23ABFEE6,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -254,7 +272,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_4',
-                key=0x0DC93D456EBEF1C0,
+                key=0xA6A0639D23ABFEE6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -266,7 +284,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f32_1',
-        key=0x2FB62F0B4E953BA5,
+        key=0xC3844C80043196B7,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -279,7 +297,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_1',
-                key=0x2FB62F0B4E953BA5,
+                key=0xC3844C80043196B7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -291,7 +309,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_4',
-        key=0x0B40616C4C3401D6,
+        key=0x773DACCF8F2513DE,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -305,7 +323,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_4',
-                key=0x0B40616C4C3401D6,
+                key=0x773DACCF8F2513DE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -317,7 +335,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_registers_f16_1',
-        key=0xD8EB6D77D7116545,
+        key=0x402BE0E0EC800C04,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -331,7 +349,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_1',
-                key=0xD8EB6D77D7116545,
+                key=0x402BE0E0EC800C04,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -343,7 +361,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='log_softmax_split_f32_4',
-        key=0x4A70070F50358F0F,
+        key=0x250A40EB227C7B01,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -358,30 +376,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f32_4_summarise',
-                key=0xE597CE53AE311E4E,
+                key=0x0876F613D5403C68,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f32_4_apply',
-                key=0x13FC44CCFEC1359E,
+                key=0x186956B6C1714EE9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f32_1',
-        key=0x29BE9C55022C0FF8,
+        key=0x4E90FC358EA4B88C,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -396,30 +414,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f32_1_summarise',
-                key=0xF2D7E82FBB26037C,
+                key=0x729023CABA6BF60F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f32_1_apply',
-                key=0xA9FF70860AAD8956,
+                key=0x8B5A54765F1BD1FA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f16_4',
-        key=0x2D451208BF39D889,
+        key=0x4AFA7D25295453BA,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -435,30 +453,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f16_4_summarise',
-                key=0x1BE362ED4B423AE5,
+                key=0x43B77C3DFC3DD9C2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f16_4_apply',
-                key=0x73EBA28499F6C7D3,
+                key=0xB1C0DE085F8154A0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f16_1',
-        key=0x43D7EBBD04138F58,
+        key=0x49FA6D50720EE6E5,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -474,24 +492,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='log_softmax_split_f16_1_summarise',
-                key=0x7CE47B57A729F587,
+                key=0x2ECC1018EF781D4A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f16_1_apply',
-                key=0xDE15DD87749DB90E,
+                key=0x9FD257965AAF1F37,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, workgroup_bytes=16,
+                params='<4IIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

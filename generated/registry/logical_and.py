@@ -65,14 +65,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='logical_and_stream_bool_row_major',
-        key=0x54954F69914B0447,
+        key=0xE11E0BDBEB96A727,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='logical_and_stream_bool_row_major',
-                key=0x54954F69914B0447,
+                key=0xE11E0BDBEB96A727,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),

@@ -65,14 +65,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='logical_or_stream_bool_row_major',
-        key=0x3D6C9EC8339BF3A9,
+        key=0x187B9B8FBF46B3CA,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='logical_or_stream_bool_row_major',
-                key=0x3D6C9EC8339BF3A9,
+                key=0x187B9B8FBF46B3CA,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),

@@ -157,7 +157,7 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
-    partial = (t_2, parts)
+    partial = (t_2, parts, 1)
     return tuple(partial)
 
 
@@ -266,7 +266,7 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     t_6 = loads // (8 * lanes)
     t_7 = t_6 if t_5 > t_6 else t_5
     parts = t_7 if 1 < t_7 else 1
-    partial = (t_4, parts)
+    partial = (t_4, parts, 1)
     return tuple(partial)
 
 
@@ -391,7 +391,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_teams_f32_row_major',
-        key=0x7B60A432602C2B6E,
+        key=0xDFDAD96FDA7D3CF9,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -399,7 +399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f32_row_major',
-                key=0x7B60A432602C2B6E,
+                key=0xDFDAD96FDA7D3CF9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -412,7 +412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f32_channels_last',
-        key=0x3EBB9D74BF20790E,
+        key=0x61F1C10C3F8B09DD,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f32_channels_last',
-                key=0x3EBB9D74BF20790E,
+                key=0x61F1C10C3F8B09DD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -436,7 +436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f16_row_major',
-        key=0xF8AE09A4FFC0B4DC,
+        key=0x8275A4A90D14F4AC,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -445,7 +445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f16_row_major',
-                key=0xF8AE09A4FFC0B4DC,
+                key=0x8275A4A90D14F4AC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -458,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f16_channels_last',
-        key=0x997A20EFFF7F7BB4,
+        key=0x529B65681B7F05D7,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -470,7 +470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f16_channels_last',
-                key=0x997A20EFFF7F7BB4,
+                key=0x529B65681B7F05D7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -483,7 +483,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_i32_row_major',
-        key=0xEE34E7A6B3577B3E,
+        key=0x8D582F8AA870D706,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -491,7 +491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_i32_row_major',
-                key=0xEE34E7A6B3577B3E,
+                key=0x8D582F8AA870D706,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -504,7 +504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f32_row_major_f32',
-        key=0x5BB4CE7B3A997ABE,
+        key=0x896FC114CA5F1834,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -516,7 +516,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f32_row_major_f32_parts',
-                key=0x8928CC4DA6E5C25A,
+                key=0x004BB55BBA724B3E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -527,7 +527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f32_row_major_f32_finish',
-                key=0x315F9842BF48CBC5,
+                key=0xD709ADCBFE2CA008,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f32_channels_last_f32',
-        key=0xBE4C6B2134874920,
+        key=0x03B74ED089D2F65A,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -554,7 +554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f32_channels_last_f32_parts',
-                key=0x4AFB0A93F4611B6A,
+                key=0x0BF56F5B7E5F781A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -565,7 +565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f32_channels_last_f32_finish',
-                key=0xFD4E694B1252115F,
+                key=0x1FDD59510E81F9B6,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -577,7 +577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f16_row_major_f32',
-        key=0xD4E4AD2574200053,
+        key=0x3B87A8DD572C1F5A,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -590,7 +590,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f16_row_major_f32_parts',
-                key=0x575B745D122A7E63,
+                key=0xD09A018EE69BFC45,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -601,7 +601,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f16_row_major_f32_finish',
-                key=0xF192793097B3CEE2,
+                key=0xA67C88ABB2FC338B,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -613,7 +613,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f16_channels_last_f32',
-        key=0x59045A21B2DBCF33,
+        key=0xE3BB0AEB9C81E7D5,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f16_channels_last_f32_parts',
-                key=0x46C1BE496CCBA389,
+                key=0xC3AEE59B1FA3D9FE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -640,7 +640,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f16_channels_last_f32_finish',
-                key=0x65B7D6D70C6D2F47,
+                key=0x617A17E1F63CE909,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_i32_row_major_i32',
-        key=0x2FB5EA6573C4D3EA,
+        key=0xB5F3CE4E275C56B6,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -664,7 +664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_i32_row_major_i32_parts',
-                key=0x4681AE68555B5E63,
+                key=0x5010DE3C3D156EDA,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -675,7 +675,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_i32_row_major_i32_finish',
-                key=0xB618632C69B4679E,
+                key=0xAA47A0FCC2E16E45,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'partial', 'i32'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_texels_f32_texture_channels',
-        key=0x3F3D88D968A71B32,
+        key=0xD0FFD80B3C32E2D3,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -698,7 +698,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_texels_f32_texture_channels',
-                key=0x3F3D88D968A71B32,
+                key=0xD0FFD80B3C32E2D3,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -710,7 +710,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_texels_f16_texture_channels',
-        key=0x55A6C61F228046E3,
+        key=0xE9ADED36FD1D2B1C,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -722,7 +722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_texels_f16_texture_channels',
-                key=0x55A6C61F228046E3,
+                key=0xE9ADED36FD1D2B1C,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

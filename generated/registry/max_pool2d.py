@@ -15,6 +15,26 @@ def _derive_1(e: r.Env) -> None:
     e.y = (e.N, e.C, e.OH, e.OW)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if 128 > max_workgroup_threads else 128
+    window = e.window
+    t = window[0]
+    H = e.H
+    rows = H if t > H else t
+    t_1 = window[1]
+    W = e.W
+    columns = W if t_1 > W else t_1
+    few = r.prod(e.y) < 256 * e.device.multiprocessors
+    t_2 = rows * columns // (4 if few else 16)
+    t_3 = t_2 if threads > t_2 else threads
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    scores[0] = 0.0
+    scores[1] = float(1 if lanes >= 8 and (few or e.stride[1] >= 8) else -1)
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
@@ -22,69 +42,155 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     window = e.window
-    window_h = window[0]
-    window_w = window[1]
+    t = window[0]
+    H = e.H
+    rows = H if t > H else t
+    t_1 = window[1]
+    W = e.W
+    columns = W if t_1 > W else t_1
+    dilation = e.dilation
+    dilated = max(dilation) > 1
     y = e.y
-    t = r.prod(y)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
+    t_2 = r.prod(y)
+    t_3 = workgroup[0]
+    t_4 = workgroup[1]
+    t_5 = workgroup[2]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(y), e.H, e.W, t),
-        (window_h, window_w),
+        (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, t_2),
+        (rows, columns, int(dilated)),
     )
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     window = e.window
-    window_h = window[0]
-    window_w = window[1]
+    t = window[0]
+    H = e.H
+    rows = H if t > H else t
+    t_1 = window[1]
+    W = e.W
+    columns = W if t_1 > W else t_1
+    dilation = e.dilation
+    dilated = max(dilation) > 1
     y = e.y
-    t = r.texels(y, 'texture_width')
-    t_1 = r.prod(t)
-    t_2 = workgroup[0]
-    t_3 = workgroup[1]
-    t_4 = workgroup[2]
+    t_2 = r.texels(y, 'texture_width')
+    t_3 = r.prod(t_2)
+    t_4 = workgroup[0]
+    t_5 = workgroup[1]
+    t_6 = workgroup[2]
     return r.Launch(
-        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(y), *t, e.H, e.W, t_1),
-        (window_h, window_w),
+        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), *t_2, H, W, t_3),
+        (rows, columns, int(dilated)),
     )
 
 
+def _teams_score_1(e: r.Env) -> float:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if 128 > max_workgroup_threads else 128
+    window = e.window
+    t = window[0]
+    H = e.H
+    rows = H if t > H else t
+    t_1 = window[1]
+    W = e.W
+    columns = W if t_1 > W else t_1
+    few = r.prod(e.y) < 256 * e.device.multiprocessors
+    t_2 = rows * columns // (4 if few else 16)
+    t_3 = t_2 if threads > t_2 else threads
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    return float(float(1 if lanes >= 8 and (few or e.stride[1] >= 8) else -1))
+
+
 def _workgroup_2(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if 128 > max_workgroup_threads else 128
+    return (threads, 1, 1)
+
+
+def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if 128 > max_workgroup_threads else 128
+    window = e.window
+    t = window[0]
+    H = e.H
+    rows = H if t > H else t
+    t_1 = window[1]
+    W = e.W
+    columns = W if t_1 > W else t_1
+    y = e.y
+    t_2 = r.prod(y)
+    few = t_2 < 256 * e.device.multiprocessors
+    t_3 = rows * columns // (4 if few else 16)
+    t_4 = t_3 if threads > t_3 else threads
+    lanes = r.power(2, r.log2(t_4 if 1 < t_4 else 1))
+    dilation = e.dilation
+    dilated = max(dilation) > 1
+    return r.Launch(
+        (-(-t_2 // (threads // lanes)), 1, 1),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, t_2),
+        (lanes, 0, rows, columns, int(dilated)),
+    )
 
 
 def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    window = e.window
-    window_h = window[0]
-    window_w = window[1]
-    C = e.C
-    aligned = C % 4 == 0
-    N = e.N
     OH = e.OH
     OW = e.OW
+    C = e.C
+    windows = e.N * OH * OW * ((C + 3) // 4)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if 128 > max_workgroup_threads else 128
+    window = e.window
+    t = window[0]
+    H = e.H
+    rows = H if t > H else t
+    t_1 = window[1]
+    W = e.W
+    columns = W if t_1 > W else t_1
+    t_2 = ((1 if C < 1 else C) + 3) // 4
+    t_3 = threads // (4 if t_2 > 4 else t_2)
+    t_4 = rows * columns // 8
+    t_5 = t_4 if t_3 > t_4 else t_3
+    t_6 = 1024 * e.device.multiprocessors // (1 if windows < 1 else windows)
+    t_7 = t_6 if t_5 > t_6 else t_5
+    lanes = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    aligned = C % 4 == 0
+    dilation = e.dilation
+    dilated = max(dilation) > 1
     return r.Launch(
-        ((N * OH * OW * ((C + 3) // 4) + 127) // 128, 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W),
-        (window_h, window_w, int(aligned)),
+        (-(-windows // (threads // lanes)), 1, 1),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, windows),
+        (int(aligned), lanes, 1, rows, columns, int(dilated)),
     )
 
 
 def _channels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    window = e.window
-    window_h = window[0]
-    window_w = window[1]
-    N = e.N
     OH = e.OH
     OW = e.OW
     C = e.C
+    windows = e.N * OH * OW * ((C + 3) // 4)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    threads = max_workgroup_threads if 128 > max_workgroup_threads else 128
+    window = e.window
+    t = window[0]
+    H = e.H
+    rows = H if t > H else t
+    t_1 = window[1]
+    W = e.W
+    columns = W if t_1 > W else t_1
+    t_2 = ((1 if C < 1 else C) + 3) // 4
+    t_3 = threads // (4 if t_2 > 4 else t_2)
+    t_4 = rows * columns // 8
+    t_5 = t_4 if t_3 > t_4 else t_3
+    t_6 = 1024 * e.device.multiprocessors // (1 if windows < 1 else windows)
+    t_7 = t_6 if t_5 > t_6 else t_5
+    lanes = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    dilation = e.dilation
+    dilated = max(dilation) > 1
     return r.Launch(
-        ((N * OH * OW * ((C + 3) // 4) + 127) // 128, 1, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W),
-        (window_h, window_w),
+        (-(-windows // (threads // lanes)), 1, 1),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, windows),
+        (lanes, 1, rows, columns, int(dilated)),
     )
 
 
@@ -107,123 +213,168 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_pool2d_direct_f32_row_major',
-        key=0x5E5F339FE2E20E76,
+        key=0xDA77481D4C66023C,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_row_major',
-                key=0x5E5F339FE2E20E76,
+                key=0xDA77481D4C66023C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4IIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4I2I8x4I2I2I4I4IIII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='max_pool2d_direct_f32_texture_width',
-        key=0x61C69590E1D5E992,
+        key=0x32BBF95921825032,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_texture_width',
-                key=0x61C69590E1D5E992,
+                key=0x32BBF95921825032,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I3IIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4I2I8x4I2I2I4I4I3IIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='max_pool2d_direct_f16_row_major',
-        key=0x07581FB23053D022,
+        key=0x9652419BACCEEE22,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_row_major',
-                key=0x07581FB23053D022,
+                key=0x9652419BACCEEE22,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4IIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4I2I8x4I2I2I4I4IIII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='max_pool2d_direct_f16_texture_width',
-        key=0xC8164E183EBAE129,
+        key=0xCD9F70C23685B8F8,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_texture_width',
-                key=0xC8164E183EBAE129,
+                key=0xCD9F70C23685B8F8,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I3IIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4I2I8x4I2I2I4I4I3IIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='max_pool2d_teams_f32',
+        key=0x51AD907DC812679B,
+        kernel='teams',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        score=_teams_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='max_pool2d_teams_f32',
+                key=0x51AD907DC812679B,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2I2I4I4IIII4x',
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='max_pool2d_teams_f16',
+        key=0xC9FA14B357AA7FBB,
+        kernel='teams',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_teams_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='max_pool2d_teams_f16',
+                key=0xC9FA14B357AA7FBB,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2I2I4I4IIII4x',
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='max_pool2d_channels_f32_channels_last',
-        key=0xC94AACF9C5065062,
+        key=0x872FA81516F28F30,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_channels_last',
-                key=0xC94AACF9C5065062,
+                key=0x872FA81516F28F30,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4IIIIIII8x',
-                workgroup=_workgroup_2, launch=_channels_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I2I2I4I4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='max_pool2d_channels_f32_texture_channels',
-        key=0x9077119F6B6E051B,
+        key=0x8D80B969419279F1,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_texture_channels',
-                key=0x9077119F6B6E051B,
+                key=0x8D80B969419279F1,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4IIIIIII8x',
-                workgroup=_workgroup_2, launch=_channels_launch_2, constants=((3, 'u32'), (4, 'u32')),
+                params='<4I2I8x4I2I2I4I4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='max_pool2d_channels_f16_channels_last',
-        key=0x679B2C616FFB4548,
+        key=0xE2752D13D0F2571F,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -231,33 +382,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_channels_last',
-                key=0x679B2C616FFB4548,
+                key=0xE2752D13D0F2571F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4IIIIIII8x',
-                workgroup=_workgroup_2, launch=_channels_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I2I2I4I4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='max_pool2d_channels_f16_texture_channels',
-        key=0x2940DEF826C42584,
+        key=0x440166A08C020889,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_texture_channels',
-                key=0x2940DEF826C42584,
+                key=0x440166A08C020889,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4IIIIIII8x',
-                workgroup=_workgroup_2, launch=_channels_launch_2, constants=((3, 'u32'), (4, 'u32')),
+                params='<4I2I8x4I2I2I4I4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='maximum_stream_f32_row_major',
-        key=0x20D0E6137E50F0A9,
+        key=0xA29F19961785E597,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_row_major',
-                key=0x20D0E6137E50F0A9,
+                key=0xA29F19961785E597,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f32_channels_last',
-        key=0xD86C618033858542,
+        key=0xE753AA4163CF47DB,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_channels_last',
-                key=0xD86C618033858542,
+                key=0xE753AA4163CF47DB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_row_major',
-        key=0x4CACE63435CE9FB7,
+        key=0x052BD70751ECAA97,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='maximum_stream_f16_row_major',
-                key=0x4CACE63435CE9FB7,
+                key=0x052BD70751ECAA97,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_channels_last',
-        key=0x40DA1E3D6017E355,
+        key=0xFFBD4EECC4191391,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='maximum_stream_f16_channels_last',
-                key=0x40DA1E3D6017E355,
+                key=0xFFBD4EECC4191391,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -527,14 +527,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_i32_row_major',
-        key=0xC259B78D755BBBFF,
+        key=0xED3F74C9AA7257A9,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='maximum_stream_i32_row_major',
-                key=0xC259B78D755BBBFF,
+                key=0xED3F74C9AA7257A9,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_bf16_row_major',
-        key=0x25DB68C1226EEF48,
+        key=0x3752EC75F76A45E9,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='maximum_stream_bf16_row_major',
-                key=0x25DB68C1226EEF48,
+                key=0x3752EC75F76A45E9,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -567,14 +567,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_i8_row_major',
-        key=0xA1A0CB99D69FE9E6,
+        key=0x44618A48353A929F,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='maximum_stream_i8_row_major',
-                key=0xA1A0CB99D69FE9E6,
+                key=0x44618A48353A929F,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -587,14 +587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_u8_row_major',
-        key=0x95105457DC1E3C26,
+        key=0xAB3EA9EF6E6604A5,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='maximum_stream_u8_row_major',
-                key=0x95105457DC1E3C26,
+                key=0xAB3EA9EF6E6604A5,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -607,14 +607,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_u32_row_major',
-        key=0x5B5E5F315E1F79E8,
+        key=0xF4BA7D15EB859CD1,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='maximum_stream_u32_row_major',
-                key=0x5B5E5F315E1F79E8,
+                key=0xF4BA7D15EB859CD1,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -159,7 +159,7 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
-    partial = (t_2, parts)
+    partial = (t_2, parts, 1)
     return tuple(partial)
 
 
@@ -270,7 +270,7 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     t_6 = loads // (8 * lanes)
     t_7 = t_6 if t_5 > t_6 else t_5
     parts = t_7 if 1 < t_7 else 1
-    partial = (t_4, parts)
+    partial = (t_4, parts, 1)
     return tuple(partial)
 
 
@@ -397,7 +397,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mean_teams_f32_row_major',
-        key=0x67F8B537A897ED8F,
+        key=0xC565E461B484AED2,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -405,7 +405,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_row_major',
-                key=0x67F8B537A897ED8F,
+                key=0xC565E461B484AED2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -418,7 +418,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f32_channels_last',
-        key=0x63927119125EB319,
+        key=0x6210669652737689,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -429,7 +429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_channels_last',
-                key=0x63927119125EB319,
+                key=0x6210669652737689,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -442,7 +442,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f16_row_major',
-        key=0x33BC3269F12FD2D7,
+        key=0x85744BA04455E4BC,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -451,7 +451,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_row_major',
-                key=0x33BC3269F12FD2D7,
+                key=0x85744BA04455E4BC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -464,7 +464,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f16_channels_last',
-        key=0x8E4368200BCD7DB3,
+        key=0xBB813D72E3D4B767,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -476,7 +476,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_channels_last',
-                key=0x8E4368200BCD7DB3,
+                key=0xBB813D72E3D4B767,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -489,7 +489,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f32_row_major_f32',
-        key=0x85D295CA6FA55841,
+        key=0x73F0D034B5CBA9A8,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -501,7 +501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_row_major_f32_parts',
-                key=0x5386E22671CAC986,
+                key=0x99847987414B9115,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -512,7 +512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f32_row_major_f32_finish',
-                key=0xFFD70486486DFADE,
+                key=0x689946460D1956F0,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -524,7 +524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f32_channels_last_f32',
-        key=0x4DDF6E06F7393FBD,
+        key=0x6BF075B987F117A0,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_channels_last_f32_parts',
-                key=0xEBD4EB8E10BF4E2C,
+                key=0x8E558F1CD557CF1E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -550,7 +550,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f32_channels_last_f32_finish',
-                key=0x62D9CAE37B3CFD20,
+                key=0xCE60774C0C166C8F,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -562,7 +562,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f16_row_major_f32',
-        key=0x5ABAA36706CF53D9,
+        key=0xC2BC5181619222F0,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -575,7 +575,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_row_major_f32_parts',
-                key=0x4880163AE1971749,
+                key=0x3732D6E899B25BC6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -586,7 +586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f16_row_major_f32_finish',
-                key=0x18DF58A1A48B1173,
+                key=0xF5993A9D826AAA0B,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -598,7 +598,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f16_channels_last_f32',
-        key=0x6B0915AB3DBF1CBF,
+        key=0x85C83E3A5AFAFC85,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -614,7 +614,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_channels_last_f32_parts',
-                key=0x2A7317FC81CDA920,
+                key=0x2F56270C21A8E078,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -625,7 +625,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f16_channels_last_f32_finish',
-                key=0x2FED035536536629,
+                key=0x5B8BF3BDAF0C9A1E,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -637,7 +637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_texels_f32_texture_channels',
-        key=0x4E0510B27C32EC53,
+        key=0xA7C6781AD7093B16,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -648,7 +648,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f32_texture_channels',
-                key=0x4E0510B27C32EC53,
+                key=0xA7C6781AD7093B16,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -660,7 +660,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_texels_f16_texture_channels',
-        key=0x79A1D56E1A5E7F9E,
+        key=0x3E1CA7CDE9A92BE3,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -672,7 +672,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f16_texture_channels',
-                key=0x79A1D56E1A5E7F9E,
+                key=0x3E1CA7CDE9A92BE3,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

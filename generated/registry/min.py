@@ -157,7 +157,7 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
-    partial = (t_2, parts)
+    partial = (t_2, parts, 1)
     return tuple(partial)
 
 
@@ -266,7 +266,7 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     t_6 = loads // (8 * lanes)
     t_7 = t_6 if t_5 > t_6 else t_5
     parts = t_7 if 1 < t_7 else 1
-    partial = (t_4, parts)
+    partial = (t_4, parts, 1)
     return tuple(partial)
 
 
@@ -391,7 +391,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='min_teams_f32_row_major',
-        key=0x9FEDFAD1AB33B8C6,
+        key=0x3F885ABACE55B621,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -399,7 +399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f32_row_major',
-                key=0x9FEDFAD1AB33B8C6,
+                key=0x3F885ABACE55B621,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -412,7 +412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f32_channels_last',
-        key=0xA35652E86F367EA2,
+        key=0xD5A9A8A5A671378F,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f32_channels_last',
-                key=0xA35652E86F367EA2,
+                key=0xD5A9A8A5A671378F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -436,7 +436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f16_row_major',
-        key=0x79145022EF7DBAF2,
+        key=0x4C6A10BE48FA19BE,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -445,7 +445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f16_row_major',
-                key=0x79145022EF7DBAF2,
+                key=0x4C6A10BE48FA19BE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -458,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f16_channels_last',
-        key=0x7302CBA017DD0562,
+        key=0xB020476C837294AF,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -470,7 +470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f16_channels_last',
-                key=0x7302CBA017DD0562,
+                key=0xB020476C837294AF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -483,7 +483,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_i32_row_major',
-        key=0xE89CD09E2DC5B2A8,
+        key=0x660A2052B4877376,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -491,7 +491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_i32_row_major',
-                key=0xE89CD09E2DC5B2A8,
+                key=0x660A2052B4877376,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -504,7 +504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f32_row_major_f32',
-        key=0x136AE8A5B296D842,
+        key=0x8344A035884E8DFE,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -516,7 +516,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f32_row_major_f32_parts',
-                key=0x15B04752A9D8C742,
+                key=0x0CD888971A2744CA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -527,7 +527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f32_row_major_f32_finish',
-                key=0xD0EFFC9EC884BEE9,
+                key=0x39C7DC58F57A0342,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f32_channels_last_f32',
-        key=0xFB2E21C82F2073CD,
+        key=0x9A14EC637D9EF2B7,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -554,7 +554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f32_channels_last_f32_parts',
-                key=0xA3DB7614F169F982,
+                key=0xA9381573D923D4D1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -565,7 +565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f32_channels_last_f32_finish',
-                key=0xE3BA75B1D6D15ECB,
+                key=0x5B7D91A291AB7930,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -577,7 +577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f16_row_major_f32',
-        key=0x6CDFBF9C6BCB9FB4,
+        key=0xADCF97E7AAA16E3A,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -590,7 +590,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f16_row_major_f32_parts',
-                key=0xFBEDBA7BE36ED091,
+                key=0x3733F305149660A4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -601,7 +601,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f16_row_major_f32_finish',
-                key=0xE545ADB4022E84E7,
+                key=0xD4AF3B8329A06FAD,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -613,7 +613,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f16_channels_last_f32',
-        key=0xD1DB4B8442B07DB7,
+        key=0x48F9C7E32B466B4C,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f16_channels_last_f32_parts',
-                key=0x84846C330D61AAFA,
+                key=0xB9D21BBB553AC42B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -640,7 +640,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f16_channels_last_f32_finish',
-                key=0x014A58361055CADE,
+                key=0xFE7634EEA6457D43,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_i32_row_major_i32',
-        key=0x61AD9D024B6CED0D,
+        key=0x492805B37FFFB7EA,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -664,7 +664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_i32_row_major_i32_parts',
-                key=0xF0F923C2D4A08BFF,
+                key=0xC6EF14EDA45F4C89,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -675,7 +675,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_i32_row_major_i32_finish',
-                key=0x2CDF7E38097B51F2,
+                key=0xD2B1CEF310E961BD,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'partial', 'i32'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_texels_f32_texture_channels',
-        key=0x3639B8291DE52EE0,
+        key=0x64141606C2C73122,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -698,7 +698,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_texels_f32_texture_channels',
-                key=0x3639B8291DE52EE0,
+                key=0x64141606C2C73122,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -710,7 +710,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_texels_f16_texture_channels',
-        key=0xA65C3095D52A100F,
+        key=0xA67F2E5FF2A74B0D,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -722,7 +722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_texels_f16_texture_channels',
-                key=0xA65C3095D52A100F,
+                key=0xA67F2E5FF2A74B0D,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='minimum_stream_f32_row_major',
-        key=0xFB89BF0AC17C963F,
+        key=0x36A96D2ECED3515C,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_row_major',
-                key=0xFB89BF0AC17C963F,
+                key=0x36A96D2ECED3515C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f32_channels_last',
-        key=0xC44E1F575B371A70,
+        key=0xF93829128E890820,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='minimum_stream_f32_channels_last',
-                key=0xC44E1F575B371A70,
+                key=0xF93829128E890820,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_row_major',
-        key=0xB511225C72F960F6,
+        key=0x9F290AC5256FE104,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_row_major',
-                key=0xB511225C72F960F6,
+                key=0x9F290AC5256FE104,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_channels_last',
-        key=0xF9DDFFC2B889F02B,
+        key=0xABF70D0FD7C449EB,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_channels_last',
-                key=0xF9DDFFC2B889F02B,
+                key=0xABF70D0FD7C449EB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -527,14 +527,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_i32_row_major',
-        key=0xBCF473D86E5D2908,
+        key=0xEF047A7929F4589D,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_i32_row_major',
-                key=0xBCF473D86E5D2908,
+                key=0xEF047A7929F4589D,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_bf16_row_major',
-        key=0x398F7A4CCEA77B68,
+        key=0x84412F187B71CEFD,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_bf16_row_major',
-                key=0x398F7A4CCEA77B68,
+                key=0x84412F187B71CEFD,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -567,14 +567,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_i8_row_major',
-        key=0xDA1CA91560F1D107,
+        key=0x36DE1F87AF62FF96,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_i8_row_major',
-                key=0xDA1CA91560F1D107,
+                key=0x36DE1F87AF62FF96,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -587,14 +587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_u8_row_major',
-        key=0x49ED25A1B041DEA1,
+        key=0xE834D8FD57DEFE52,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_u8_row_major',
-                key=0x49ED25A1B041DEA1,
+                key=0xE834D8FD57DEFE52,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -607,14 +607,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_u32_row_major',
-        key=0xE3ECAAB977973D26,
+        key=0x53BF95F3DB441948,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='minimum_stream_u32_row_major',
-                key=0xE3ECAAB977973D26,
+                key=0x53BF95F3DB441948,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

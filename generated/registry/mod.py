@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mod_stream_f32_row_major',
-        key=0x536DA0826A084A78,
+        key=0x7A2FEB56920B3017,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_f32_row_major',
-                key=0x536DA0826A084A78,
+                key=0x7A2FEB56920B3017,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f32_channels_last',
-        key=0xD79E05E808B5F5E0,
+        key=0xCE12AD3DC98138BD,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='mod_stream_f32_channels_last',
-                key=0xD79E05E808B5F5E0,
+                key=0xCE12AD3DC98138BD,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_row_major',
-        key=0x2075CDE40B1B95F1,
+        key=0xCADA027AE39A4FF7,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f16_row_major',
-                key=0x2075CDE40B1B95F1,
+                key=0xCADA027AE39A4FF7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_channels_last',
-        key=0x57F5D002FD7AB1EE,
+        key=0x2CF42A3AEC774F16,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f16_channels_last',
-                key=0x57F5D002FD7AB1EE,
+                key=0x2CF42A3AEC774F16,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -467,14 +467,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_texture_width',
-        key=0x4AA44A1D2969B98A,
+        key=0x518E8B73C55B2913,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='mod_stream_f16_texture_width',
-                key=0x4AA44A1D2969B98A,
+                key=0x518E8B73C55B2913,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -487,14 +487,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_texture_channels',
-        key=0x9B06F5E352561881,
+        key=0x89747ABA1A657030,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='mod_stream_f16_texture_channels',
-                key=0x9B06F5E352561881,
+                key=0x89747ABA1A657030,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -507,14 +507,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_texture_2d',
-        key=0x801DE5845ECC7392,
+        key=0x206A9B29FFCA3251,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='mod_stream_f16_texture_2d',
-                key=0x801DE5845ECC7392,
+                key=0x206A9B29FFCA3251,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -527,14 +527,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_i32_row_major',
-        key=0xF9BA8BD8030CA91A,
+        key=0xB316A3D13FFC7713,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_i32_row_major',
-                key=0xF9BA8BD8030CA91A,
+                key=0xB316A3D13FFC7713,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_bf16_row_major',
-        key=0x25EFF6B5728AF96D,
+        key=0x465CB5B4DFE45FBA,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_bf16_row_major',
-                key=0x25EFF6B5728AF96D,
+                key=0x465CB5B4DFE45FBA,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -567,14 +567,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_i8_row_major',
-        key=0x0A2D2BEA467CA49B,
+        key=0xD24CFE6636565EC8,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_i8_row_major',
-                key=0x0A2D2BEA467CA49B,
+                key=0xD24CFE6636565EC8,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -587,14 +587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_u8_row_major',
-        key=0xF42570408B4093B0,
+        key=0x0F9EEA4275E75440,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_u8_row_major',
-                key=0xF42570408B4093B0,
+                key=0x0F9EEA4275E75440,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -607,14 +607,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_u32_row_major',
-        key=0xCEBDE5864C5B608C,
+        key=0x9A4C40F01E685F12,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mod_stream_u32_row_major',
-                key=0xCEBDE5864C5B608C,
+                key=0x9A4C40F01E685F12,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

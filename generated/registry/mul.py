@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mul_stream_f32_row_major',
-        key=0x4AE34EE6113FDDBF,
+        key=0xF782B38E40098C51,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mul_stream_f32_row_major',
-                key=0x4AE34EE6113FDDBF,
+                key=0xF782B38E40098C51,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mul_stream_f32_channels_last',
-        key=0x70B18CE2303FDC48,
+        key=0x5AB624DF099E0509,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='mul_stream_f32_channels_last',
-                key=0x70B18CE2303FDC48,
+                key=0x5AB624DF099E0509,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mul_stream_f16_row_major',
-        key=0x9BAE3E6CEB14F966,
+        key=0x9076C32A628672FC,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mul_stream_f16_row_major',
-                key=0x9BAE3E6CEB14F966,
+                key=0x9076C32A628672FC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mul_stream_f16_channels_last',
-        key=0x20215AAE8D62D8F8,
+        key=0x2FB2EDBD8FA36639,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mul_stream_f16_channels_last',
-                key=0x20215AAE8D62D8F8,
+                key=0x2FB2EDBD8FA36639,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -527,14 +527,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mul_stream_i32_row_major',
-        key=0x936C3BEF356D2837,
+        key=0x6F10C4DEC2DC2C6A,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mul_stream_i32_row_major',
-                key=0x936C3BEF356D2837,
+                key=0x6F10C4DEC2DC2C6A,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mul_stream_bf16_row_major',
-        key=0x15F6E6F91A9FB901,
+        key=0x9ADDF140133B8D76,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mul_stream_bf16_row_major',
-                key=0x15F6E6F91A9FB901,
+                key=0x9ADDF140133B8D76,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -567,14 +567,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mul_stream_i8_row_major',
-        key=0x5763C32FABEAA784,
+        key=0x3BB66B2FE61D1777,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mul_stream_i8_row_major',
-                key=0x5763C32FABEAA784,
+                key=0x3BB66B2FE61D1777,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -587,14 +587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mul_stream_u8_row_major',
-        key=0x28B95691569E3A20,
+        key=0x7085267FF9D4726A,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mul_stream_u8_row_major',
-                key=0x28B95691569E3A20,
+                key=0x7085267FF9D4726A,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -607,14 +607,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mul_stream_u32_row_major',
-        key=0x084214FA13AFEB42,
+        key=0x3014D1EE96E9C3FB,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='mul_stream_u32_row_major',
-                key=0x084214FA13AFEB42,
+                key=0x3014D1EE96E9C3FB,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -103,14 +103,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='not_equal_stream_f32_row_major',
-        key=0x3C21809464C2E20C,
+        key=0x0B422828D5E724AE,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='not_equal_stream_f32_row_major',
-                key=0x3C21809464C2E20C,
+                key=0x0B422828D5E724AE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -123,7 +123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_f16_row_major',
-        key=0xB576B164B31CCF4D,
+        key=0x1D0FDBAAAD09EC50,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -131,7 +131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_f16_row_major',
-                key=0xB576B164B31CCF4D,
+                key=0x1D0FDBAAAD09EC50,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -144,14 +144,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_i32_row_major',
-        key=0x152F27EE4258C21C,
+        key=0x708A3617CEE4541F,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='not_equal_stream_i32_row_major',
-                key=0x152F27EE4258C21C,
+                key=0x708A3617CEE4541F,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -164,14 +164,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_bool_row_major',
-        key=0xE334AC258D9B7AA3,
+        key=0x7C73999742E23C56,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='not_equal_stream_bool_row_major',
-                key=0xE334AC258D9B7AA3,
+                key=0x7C73999742E23C56,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),
@@ -184,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_bf16_row_major',
-        key=0x522B6AF67DBC2FEC,
+        key=0xE78A03682D0FF888,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='not_equal_stream_bf16_row_major',
-                key=0x522B6AF67DBC2FEC,
+                key=0xE78A03682D0FF888,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -204,14 +204,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_i8_row_major',
-        key=0xF1347AD5FC51231A,
+        key=0xCA80FFAF3567218B,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='not_equal_stream_i8_row_major',
-                key=0xF1347AD5FC51231A,
+                key=0xCA80FFAF3567218B,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -224,14 +224,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_u8_row_major',
-        key=0xA286D094CF577289,
+        key=0x917A0F6D99EE47F3,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='not_equal_stream_u8_row_major',
-                key=0xA286D094CF577289,
+                key=0x917A0F6D99EE47F3,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -244,14 +244,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_u32_row_major',
-        key=0x18C1CCC906A31870,
+        key=0x5F9D367FA6ED988E,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='not_equal_stream_u32_row_major',
-                key=0x18C1CCC906A31870,
+                key=0x5F9D367FA6ED988E,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

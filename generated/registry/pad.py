@@ -16,113 +16,93 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    max_workgroup_threads = e.device.max_workgroup_threads
-    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
+    return (128, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
-    rank = len(x)
-    t = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t])
-    x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
+    t = len(x)
+    changed = tuple([i_ for i_ in r.span(t) if e.pads[i_] != 0 or e.pads[t + i_] != 0])
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
+    before = tuple([max(e.pads[i_], 0) if i_ in changed else 0 for i_ in heads])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    extents = tuple([r.prod(e.y[heads[r_]:ends[r_]]) for r_ in t_1])
+    inside = tuple([r.prod(e.kept[heads[r_]:ends[r_]]) for r_ in t_1])
+    moves = tuple([r.prod(x[end_:]) for end_ in ends])
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * r.strides(x)[i_] for i_ in changed])
+    t_2 = extents[-1]
+    narrow = t_2 < 3
+    mode = e.mode
+    repeats = mode != 'constant' and t - 1 in changed
+    aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
-    t_1 = r.prod(y)
-    t_2 = workgroup[0]
-    t_3 = workgroup[1]
-    t_4 = workgroup[2]
+    t_3 = (r.prod(y) + 3) // 4
     return r.Launch(
-        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, e.value, t_1),
-        (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
+        ((t_3 + 255) // 256, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, e.value, t_3),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, int(narrow), int(aligned)),
     )
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
-    rank = len(x)
-    t = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t])
-    x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
+    t = len(x)
+    changed = tuple([i_ for i_ in r.span(t) if e.pads[i_] != 0 or e.pads[t + i_] != 0])
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
+    before = tuple([max(e.pads[i_], 0) if i_ in changed else 0 for i_ in heads])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    extents = tuple([r.prod(e.y[heads[r_]:ends[r_]]) for r_ in t_1])
+    inside = tuple([r.prod(e.kept[heads[r_]:ends[r_]]) for r_ in t_1])
+    moves = tuple([r.prod(x[end_:]) for end_ in ends])
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * r.strides(x)[i_] for i_ in changed])
     value = e.value
-    t_1 = 2147483647.0 if value > 2147483647.0 else value
-    whole = int(t_1 if -2147483648.0 < t_1 else -2147483648.0)
+    t_2 = 2147483647.0 if value > 2147483647.0 else value
+    whole = int(t_2 if -2147483648.0 < t_2 else -2147483648.0)
+    t_3 = extents[-1]
+    narrow = t_3 < 3
+    mode = e.mode
+    repeats = mode != 'constant' and t - 1 in changed
+    aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
-    t_2 = r.prod(y)
-    t_3 = workgroup[0]
-    t_4 = workgroup[1]
-    t_5 = workgroup[2]
+    t_4 = (r.prod(y) + 3) // 4
     return r.Launch(
-        (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, whole, t_2),
-        (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
+        ((t_4 + 255) // 256, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, whole, t_4),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, int(narrow), int(aligned)),
     )
 
 
 def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
-    rank = len(x)
-    t = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t])
-    x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
-    y = e.y
-    t_1 = r.prod(y)
-    t_2 = (t_1 + 3) // 4
-    t_3 = workgroup[0]
-    t_4 = workgroup[1]
-    t_5 = workgroup[2]
-    return r.Launch(
-        (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, e.value, t_1, t_2),
-        (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
-    )
-
-
-def _direct_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    x = e.x
-    rank = len(x)
-    t = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t])
-    x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
+    t = len(x)
+    changed = tuple([i_ for i_ in r.span(t) if e.pads[i_] != 0 or e.pads[t + i_] != 0])
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
+    before = tuple([max(e.pads[i_], 0) if i_ in changed else 0 for i_ in heads])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    t_1 = r.span(depth)
+    extents = tuple([r.prod(e.y[heads[r_]:ends[r_]]) for r_ in t_1])
+    inside = tuple([r.prod(e.kept[heads[r_]:ends[r_]]) for r_ in t_1])
+    moves = tuple([r.prod(x[end_:]) for end_ in ends])
+    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * r.strides(x)[i_] for i_ in changed])
     value = e.value
-    t_1 = 2147483647.0 if value > 2147483647.0 else value
-    whole = int(t_1 if -2147483648.0 < t_1 else -2147483648.0)
+    t_2 = 4294967295.0 if value > 4294967295.0 else value
+    unsigned = int(t_2 if -2147483648.0 < t_2 else -2147483648.0) % 4294967296
+    t_3 = extents[-1]
+    narrow = t_3 < 3
+    mode = e.mode
+    repeats = mode != 'constant' and t - 1 in changed
+    aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
-    t_2 = r.prod(y)
-    t_3 = (t_2 + 3) // 4
-    t_4 = workgroup[0]
-    t_5 = workgroup[1]
-    t_6 = workgroup[2]
+    t_4 = (r.prod(y) + 3) // 4
     return r.Launch(
-        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, whole, t_2, t_3),
-        (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
-    )
-
-
-def _direct_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    x = e.x
-    rank = len(x)
-    t = r.span(rank)
-    before = tuple([max(e.pads[i_], 0) for i_ in t])
-    x_strides = r.strides(x)
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * x_strides[i_] for i_ in t])
-    value = e.value
-    t_1 = 4294967295.0 if value > 4294967295.0 else value
-    unsigned = int(t_1 if -2147483648.0 < t_1 else -2147483648.0) % 4294967296
-    y = e.y
-    t_2 = r.prod(y)
-    t_3 = workgroup[0]
-    t_4 = workgroup[1]
-    t_5 = workgroup[2]
-    return r.Launch(
-        (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
-        (*r.padded(before, 6), *r.padded(e.kept, 6), *r.padded(x_strides, 6), *r.padded(y, 6), origin, unsigned, t_2),
-        (rank, ('constant', 'reflect', 'edge', 'wrap').index(e.mode)),
+        ((t_4 + 255) // 256, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, unsigned, t_4),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, int(narrow), int(aligned)),
     )
 
 
@@ -143,26 +123,27 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pad_direct_f32',
-        key=0xA187FF5071B460EC,
+        key=0x59F47D865FAEE33C,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_f32',
-                key=0xA187FF5071B460EC,
+                key=0x59F47D865FAEE33C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(2, 'x', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_f16',
-        key=0x57B899F82D38451C,
+        key=0x1242DFF5E333C215,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -170,127 +151,131 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pad_direct_f16',
-                key=0x57B899F82D38451C,
+                key=0x1242DFF5E333C215,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'y', 'f16', writable=True),
+                    r.Binding(2, 'x', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_i32',
-        key=0xF29E47EA46854350,
+        key=0xBA490A33431047AE,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_i32',
-                key=0xF29E47EA46854350,
+                key=0xBA490A33431047AE,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'y', 'i32', writable=True),
+                    r.Binding(2, 'x', 'i32'),
+                    r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_bool',
-        key=0x162E91BF4D845B51,
+        key=0x39AE1C5854B010C7,
         kernel='direct',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_bool',
-                key=0x162E91BF4D845B51,
+                key=0x39AE1C5854B010C7,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'y', 'bool', writable=True),
+                    r.Binding(2, 'x', 'bool'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_bf16',
-        key=0x537F201EFC3CFE95,
+        key=0x9F36CC6409DFEDEC,
         kernel='direct',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_bf16',
-                key=0x537F201EFC3CFE95,
+                key=0x9F36CC6409DFEDEC,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfII',
-                workgroup=_workgroup_1, launch=_direct_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_i8',
-        key=0xAEDFAE2E6E65228E,
+        key=0x5CBB1B8C716F46EC,
         kernel='direct',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_i8',
-                key=0xAEDFAE2E6E65228E,
+                key=0x5CBB1B8C716F46EC,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiII',
-                workgroup=_workgroup_1, launch=_direct_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiI4x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_u8',
-        key=0x69C63DDE19B8918B,
+        key=0x71B3DD7417F2DC97,
         kernel='direct',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_u8',
-                key=0x69C63DDE19B8918B,
+                key=0x71B3DD7417F2DC97,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiII',
-                workgroup=_workgroup_1, launch=_direct_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIiI4x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='pad_direct_u32',
-        key=0x7C091832E398DCDF,
+        key=0xDA239512951B8DCC,
         kernel='direct',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pad_direct_u32',
-                key=0x7C091832E398DCDF,
+                key=0xDA239512951B8DCC,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
-                    r.Binding(2, 'y', 'u32', writable=True),
+                    r.Binding(2, 'x', 'u32'),
+                    r.Binding(3, 'y', 'u32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                workgroup=_workgroup_1, launch=_direct_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

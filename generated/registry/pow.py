@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pow_stream_f32_row_major',
-        key=0x458408874440D927,
+        key=0xA49310FB820ABB77,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pow_stream_f32_row_major',
-                key=0x458408874440D927,
+                key=0xA49310FB820ABB77,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f32_channels_last',
-        key=0xA50770E500537CCD,
+        key=0x5F10B3D34EB8F690,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='pow_stream_f32_channels_last',
-                key=0xA50770E500537CCD,
+                key=0x5F10B3D34EB8F690,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_row_major',
-        key=0xE985BF2555C5B851,
+        key=0x18502898A0319FBF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f16_row_major',
-                key=0xE985BF2555C5B851,
+                key=0x18502898A0319FBF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_channels_last',
-        key=0x2A33D9D3F586737D,
+        key=0x8417249BBD85EFDF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f16_channels_last',
-                key=0x2A33D9D3F586737D,
+                key=0x8417249BBD85EFDF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -527,14 +527,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_i32_row_major',
-        key=0xBF74764FAC84B722,
+        key=0x54F48DAD3CA92896,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pow_stream_i32_row_major',
-                key=0xBF74764FAC84B722,
+                key=0x54F48DAD3CA92896,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_bf16_row_major',
-        key=0x7F7F0CBB0A1D03A4,
+        key=0x1CE1FDC90C7FCF00,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pow_stream_bf16_row_major',
-                key=0x7F7F0CBB0A1D03A4,
+                key=0x1CE1FDC90C7FCF00,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -567,14 +567,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_i8_row_major',
-        key=0xF248F1B7110DB322,
+        key=0xD9FDE506AF513DB7,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pow_stream_i8_row_major',
-                key=0xF248F1B7110DB322,
+                key=0xD9FDE506AF513DB7,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -587,14 +587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_u8_row_major',
-        key=0x5246EA382EC964D0,
+        key=0xBAC8CB3040FC009E,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pow_stream_u8_row_major',
-                key=0x5246EA382EC964D0,
+                key=0xBAC8CB3040FC009E,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -607,14 +607,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_u32_row_major',
-        key=0xF62230AF4B5A5CDE,
+        key=0x93722E69A5DE2527,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='pow_stream_u32_row_major',
-                key=0xF62230AF4B5A5CDE,
+                key=0x93722E69A5DE2527,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

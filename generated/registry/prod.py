@@ -157,7 +157,7 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
-    partial = (t_2, parts)
+    partial = (t_2, parts, 1)
     return tuple(partial)
 
 
@@ -266,7 +266,7 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     t_6 = loads // (8 * lanes)
     t_7 = t_6 if t_5 > t_6 else t_5
     parts = t_7 if 1 < t_7 else 1
-    partial = (t_4, parts)
+    partial = (t_4, parts, 1)
     return tuple(partial)
 
 
@@ -391,7 +391,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='prod_teams_f32_row_major',
-        key=0xB771C380615004FE,
+        key=0x69247338651D9711,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -399,7 +399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_row_major',
-                key=0xB771C380615004FE,
+                key=0x69247338651D9711,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -412,7 +412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f32_channels_last',
-        key=0x51E633CCBA66FFDE,
+        key=0x8A98514F1F8132FA,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_channels_last',
-                key=0x51E633CCBA66FFDE,
+                key=0x8A98514F1F8132FA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -436,7 +436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_row_major',
-        key=0x99147739FF5EC0F7,
+        key=0x15D1BCE1BB5CB090,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -445,7 +445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_row_major',
-                key=0x99147739FF5EC0F7,
+                key=0x15D1BCE1BB5CB090,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -458,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_channels_last',
-        key=0xA8A554D5A0E59503,
+        key=0x224B4002EE01D27A,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -470,7 +470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_channels_last',
-                key=0xA8A554D5A0E59503,
+                key=0x224B4002EE01D27A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -483,7 +483,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_i32_row_major',
-        key=0x0390D9C61E188B1C,
+        key=0x10809098BD901816,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -491,7 +491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_i32_row_major',
-                key=0x0390D9C61E188B1C,
+                key=0x10809098BD901816,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -504,7 +504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_row_major_f32',
-        key=0x8F49D35D53440372,
+        key=0x90756AD8FB4D0CA4,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -516,7 +516,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_row_major_f32_parts',
-                key=0xA005EA5C833083D9,
+                key=0x337E116C5A1AC03D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -527,7 +527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f32_row_major_f32_finish',
-                key=0xABE7D2E536B2512A,
+                key=0x6525154AD415C005,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_channels_last_f32',
-        key=0xB486E53DB1B1E1A1,
+        key=0xBC56D35DC6787B96,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -554,7 +554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_channels_last_f32_parts',
-                key=0xEE7B15BE5965A337,
+                key=0x7D949583ABC51AE4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -565,7 +565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f32_channels_last_f32_finish',
-                key=0xACE8CDCE2A229DF4,
+                key=0xD3D76953172F4A82,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -577,7 +577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_row_major_f32',
-        key=0xBD2780C8FB362FE6,
+        key=0x3E3CC2B9849053C3,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -590,7 +590,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_row_major_f32_parts',
-                key=0x137D007651F4AEC7,
+                key=0x681C19EA72C710B2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -601,7 +601,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f16_row_major_f32_finish',
-                key=0xB06346BC46C94C3B,
+                key=0xD1DFD689173A4642,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -613,7 +613,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_channels_last_f32',
-        key=0xD4997233D1E896F2,
+        key=0xBAAB86EECFD425F8,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_channels_last_f32_parts',
-                key=0x76DA32BED0EA92FA,
+                key=0x61FC7AE964FDDB8D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -640,7 +640,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f16_channels_last_f32_finish',
-                key=0xDDC5C517933E7E02,
+                key=0xE42106E7360E4CF7,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_i32_row_major_i32',
-        key=0xA9AFD1CB11C98905,
+        key=0xDEF6D182B11E635D,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -664,7 +664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_i32_row_major_i32_parts',
-                key=0x3B40F05EEDB6F2F7,
+                key=0x3B6EB4396C32C31B,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -675,7 +675,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_i32_row_major_i32_finish',
-                key=0xF54CA2C585CC17AC,
+                key=0x1A22446D331A5336,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'partial', 'i32'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_texels_f32_texture_channels',
-        key=0x0F487A84CD11F399,
+        key=0x7E21E0BAB6D7B548,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -698,7 +698,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f32_texture_channels',
-                key=0x0F487A84CD11F399,
+                key=0x7E21E0BAB6D7B548,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -710,7 +710,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_texels_f16_texture_channels',
-        key=0xCE715CA5BAFA702D,
+        key=0xB2173C1F20C0ECA3,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -722,7 +722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f16_texture_channels',
-                key=0xCE715CA5BAFA702D,
+                key=0xB2173C1F20C0ECA3,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

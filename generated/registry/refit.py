@@ -27,34 +27,35 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    max_workgroup_threads = e.device.max_workgroup_threads
-    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
+    return (128, 1, 1)
 
 
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y = e.y
-    t = r.prod(y)
-    t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
+    shape = e.shape
     x = e.x
-    return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*r.padded(x, 6), *r.padded(y, 6), len(x), t),
-    )
-
-
-def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = len(x)
+    t_1 = r.span(t)
+    pads = tuple([0 for size_ in shape]) + tuple([shape[i_] - x[i_] for i_ in t_1])
+    changed = tuple([i_ for i_ in t_1 if pads[i_] != 0 or pads[t + i_] != 0])
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
+    before = tuple([max(pads[i_], 0) if i_ in changed else 0 for i_ in heads])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    t_2 = r.span(depth)
+    extents = tuple([r.prod(e.y[heads[r_]:ends[r_]]) for r_ in t_2])
+    kept = tuple([min(shape[i_], x[i_]) for i_ in t_1])
+    inside = tuple([r.prod(kept[heads[r_]:ends[r_]]) for r_ in t_2])
+    moves = tuple([r.prod(x[end_:]) for end_ in ends])
+    origin = sum([min(max(-pads[i_], 0), x[i_]) * r.strides(x)[i_] for i_ in changed])
+    t_3 = extents[-1]
+    narrow = t_3 < 3
+    aligned = all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
-    t = r.prod(y)
-    t_1 = (t + 3) // 4
-    t_2 = workgroup[0]
-    t_3 = workgroup[1]
-    t_4 = workgroup[2]
-    x = e.x
+    t_4 = (r.prod(y) + 3) // 4
     return r.Launch(
-        (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
-        (*r.padded(x, 6), *r.padded(y, 6), len(x), t, t_1),
+        ((t_4 + 255) // 256, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, t_4),
+        (depth, int(narrow), int(aligned)),
     )
 
 
@@ -73,7 +74,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='refit_copy_f32_row_major',
-        key=0x4CDAD4E77661C6FD,
+        key=0xB23655CC33D74428,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -81,19 +82,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_f32_row_major',
-                key=0x4CDAD4E77661C6FD,
+                key=0xB23655CC33D74428,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'y', 'f32', writable=True),
+                    r.Binding(2, 'x', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_f16_row_major',
-        key=0xEB938BCDA653D788,
+        key=0x2E7CA7414D5589CA,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -102,19 +104,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_f16_row_major',
-                key=0xEB938BCDA653D788,
+                key=0x2E7CA7414D5589CA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'y', 'f16', writable=True),
+                    r.Binding(2, 'x', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_bool_row_major',
-        key=0x3C150DE171202DBA,
+        key=0xB5047CA141ECE3B1,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -122,19 +125,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_bool_row_major',
-                key=0x3C150DE171202DBA,
+                key=0xB5047CA141ECE3B1,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
-                    r.Binding(2, 'y', 'bool', writable=True),
+                    r.Binding(2, 'x', 'bool'),
+                    r.Binding(3, 'y', 'bool', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_i32_row_major',
-        key=0x119CCE6D8CD53131,
+        key=0x29623DDEE56DEE44,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -143,19 +147,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_i32_row_major',
-                key=0x119CCE6D8CD53131,
+                key=0x29623DDEE56DEE44,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
-                    r.Binding(2, 'y', 'i32', writable=True),
+                    r.Binding(2, 'x', 'i32'),
+                    r.Binding(3, 'y', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_copy_launch_1, flexible=True, any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_bf16_row_major',
-        key=0xFAC5C88AFA1FB235,
+        key=0x4526CE8825AEE280,
         kernel='copy',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -164,19 +169,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_bf16_row_major',
-                key=0xFAC5C88AFA1FB235,
+                key=0x4526CE8825AEE280,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='refit_copy_i8_row_major',
-        key=0xB6884C88B7216204,
+        key=0xFEDE56512FCF14D9,
         kernel='copy',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -184,13 +189,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='refit_copy_i8_row_major',
-                key=0xB6884C88B7216204,
+                key=0xFEDE56512FCF14D9,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_copy_launch_2, flexible=True, any_size=True,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),

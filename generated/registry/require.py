@@ -17,11 +17,12 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    t = r.prod(e.x)
+    t = (r.prod(e.x) + 3) // 4
     t_1 = r.prod(e.condition)
+    t_2 = (t_1 + 3) // 4
     return r.Launch(
-        (((t_1 if t < t_1 else t) + 127) // 128, 1, 1),
-        (t_1, t),
+        (((t_2 if t < t_2 else t) + 127) // 128, 1, 1),
+        (t_1, t_2, t),
     )
 
 
@@ -39,7 +40,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='require_direct_i32',
-        key=0x5E63F85C57A4A30B,
+        key=0x076E50048A5D3D86,
         kernel='direct',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -51,21 +52,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='require_direct_i32',
-                key=0x5E63F85C57A4A30B,
+                key=0x076E50048A5D3D86,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'condition', 'bool'),
                     r.Binding(3, 'y', 'i32', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4III8x',
+                params='<4IIII4x',
                 workgroup=_workgroup_1, launch=_direct_launch_1,
             ),
         ),
     ),
     r.Variant(
         name='require_direct_bf16',
-        key=0x4D186E48563EDD7F,
+        key=0xFCB29D31BCB67E4D,
         kernel='direct',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -77,21 +78,21 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='require_direct_bf16',
-                key=0x4D186E48563EDD7F,
+                key=0xFCB29D31BCB67E4D,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'condition', 'bool'),
                     r.Binding(3, 'y', 'bf16', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4III8x',
+                params='<4IIII4x',
                 workgroup=_workgroup_1, launch=_direct_launch_1,
             ),
         ),
     ),
     r.Variant(
         name='require_direct_i8',
-        key=0x7D689871B1ABB1A2,
+        key=0xEDDC637C4AFDD7D1,
         kernel='direct',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'condition': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -103,14 +104,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='require_direct_i8',
-                key=0x7D689871B1ABB1A2,
+                key=0xEDDC637C4AFDD7D1,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'condition', 'bool'),
                     r.Binding(3, 'y', 'i8', writable=True),
                     r.Binding(4, 'faults', 'i32', writable=True),
                 ),
-                params='<4III8x',
+                params='<4IIII4x',
                 workgroup=_workgroup_1, launch=_direct_launch_1,
             ),
         ),

@@ -15,44 +15,92 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    max_workgroup_threads = e.device.max_workgroup_threads
-    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
+    return (128, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    dims = r.nchw(y)
+    planes = dims[0] * dims[1]
+    antialias = e.antialias
+    turns = 1 if antialias else max(1, min(min(3, planes // 4), r.prod(y) // (8192 * e.device.multiprocessors)))
+    slices = -(-planes // (4 * turns))
+    t = r.prod(y)
+    jobs = t // (1 if planes < 1 else planes) * slices
     coordinates = e.coordinates
     crop = coordinates == 'tf_crop_and_resize'
     scale = e.scale
-    t = scale[0]
-    t_1 = t > 0.0
-    t_2 = t if t_1 else e.sizes[0] / e.old[0]
-    t_3 = scale[1]
-    t_4 = t_3 > 0.0
-    ratio = (t_2, t_3 if t_4 else e.sizes[1] / e.old[1])
-    t_5 = not crop and coordinates != 'align_corners'
-    slope = (1.0 / ratio[0] if t_5 else 0.0 if e.sizes[0] == 1 else (e.roi[2 + 0] - e.roi[0] if crop else 1.0) * (e.old[0] - 1) / (e.sizes[0] - 1), 1.0 / ratio[1] if t_5 else 0.0 if e.sizes[1] == 1 else (e.roi[2 + 1] - e.roi[1] if crop else 1.0) * (e.old[1] - 1) / (e.sizes[1] - 1))
+    t_1 = scale[0]
+    t_2 = t_1 > 0.0
+    t_3 = t_1 if t_2 else e.sizes[0] / e.old[0]
+    t_4 = scale[1]
+    t_5 = t_4 > 0.0
+    ratio = (t_3, t_4 if t_5 else e.sizes[1] / e.old[1])
+    t_6 = not crop and coordinates != 'align_corners'
+    slope = (1.0 / ratio[0] if t_6 else 0.0 if e.sizes[0] == 1 else (e.roi[2 + 0] - e.roi[0] if crop else 1.0) * (e.old[0] - 1) / (e.sizes[0] - 1), 1.0 / ratio[1] if t_6 else 0.0 if e.sizes[1] == 1 else (e.roi[2 + 1] - e.roi[1] if crop else 1.0) * (e.old[1] - 1) / (e.sizes[1] - 1))
     offset = ((e.old[0] - 1) * ((e.roi[0] + e.roi[2 + 0]) / 2.0 if e.sizes[0] == 1 else e.roi[0]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[0] == 1 else slope[0] / 2.0 if coordinates == 'tf_half_pixel_for_nn' else (e.old[0] - 1 - slope[0] * (e.sizes[0] - 1)) / 2.0 if coordinates == 'half_pixel_symmetric' else (slope[0] - 1.0) / 2.0, (e.old[1] - 1) * ((e.roi[1] + e.roi[2 + 1]) / 2.0 if e.sizes[1] == 1 else e.roi[1]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[1] == 1 else slope[1] / 2.0 if coordinates == 'tf_half_pixel_for_nn' else (e.old[1] - 1 - slope[1] * (e.sizes[1] - 1)) / 2.0 if coordinates == 'half_pixel_symmetric' else (slope[1] - 1.0) / 2.0)
     fixed = tuple([min(-1000000000.0 if v_ < -1000000000.0 else v_, 1000000000.0) * 4294967296.0 for v_ in slope + offset])
-    t_6 = fixed[0:2]
-    drift = tuple([v_ - int(v_) for v_ in t_6])
-    antialias = e.antialias
+    t_7 = fixed[0:2]
+    drift = tuple([v_ - int(v_) for v_ in t_7])
     shrink = (min(ratio[0], 1.0) if antialias else 1.0, min(ratio[1], 1.0) if antialias else 1.0)
-    t_7 = 1.2e-07 * (2 + (e.old[0] if crop or (t_1 and e.mode == 'nearest') else 0))
-    t_8 = 1.2e-07 * (2 + (e.old[1] if crop or (t_4 and e.mode == 'nearest') else 0))
-    slack = (0.1 if t_7 > 0.1 else t_7, 0.1 if t_8 > 0.1 else t_8)
+    t_8 = 1.2e-07 * (2 + (e.old[0] if crop or (t_2 and e.mode == 'nearest') else 0))
+    t_9 = 1.2e-07 * (2 + (e.old[1] if crop or (t_5 and e.mode == 'nearest') else 0))
+    slack = (0.1 if t_8 > 0.1 else t_8, 0.1 if t_9 > 0.1 else t_9)
     start = tuple([int(v_) % 4294967296 for v_ in fixed[2:]])
-    stride = tuple([int(v_) % 4294967296 for v_ in t_6])
-    y = e.y
-    t_9 = r.prod(y)
-    t_10 = workgroup[0]
-    t_11 = workgroup[1]
-    t_12 = workgroup[2]
+    stride = tuple([int(v_) % 4294967296 for v_ in t_7])
+    sizes = e.sizes
+    t_10 = sizes[0]
+    t_11 = sizes[1]
+    pixels = t_10 * t_11
     old = e.old
     mode = e.mode
     return r.Launch(
-        (-(-t_9 // (t_10 * t_11 * t_12)), 1, 1),
-        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *r.nchw(e.x), *r.nchw(y), e.cubic_a, e.exclude_outside, e.fill, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), t_9),
-        (('nearest', 'linear', 'cubic').index(mode), int(crop)),
+        ((jobs + 127) // 128, 1, 1),
+        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *dims, e.H, e.W, e.cubic_a, e.exclude_outside, e.fill, jobs, pixels, planes, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding)),
+        (('nearest', 'linear', 'cubic').index(mode), int(crop), int(antialias), turns),
+    )
+
+
+def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y = e.y
+    dims = r.nchw(y)
+    planes = dims[1]
+    turns = 1 if planes < 128 or e.antialias else max(1, min(min(3, planes // 4), r.prod(y) // (8192 * e.device.multiprocessors)))
+    slices = -(-planes // (4 * turns))
+    t = r.prod(y)
+    jobs = t // (1 if planes < 1 else planes) * slices
+    coordinates = e.coordinates
+    crop = coordinates == 'tf_crop_and_resize'
+    scale = e.scale
+    t_1 = scale[0]
+    t_2 = t_1 > 0.0
+    t_3 = t_1 if t_2 else e.sizes[0] / e.old[0]
+    t_4 = scale[1]
+    t_5 = t_4 > 0.0
+    ratio = (t_3, t_4 if t_5 else e.sizes[1] / e.old[1])
+    t_6 = not crop and coordinates != 'align_corners'
+    slope = (1.0 / ratio[0] if t_6 else 0.0 if e.sizes[0] == 1 else (e.roi[2 + 0] - e.roi[0] if crop else 1.0) * (e.old[0] - 1) / (e.sizes[0] - 1), 1.0 / ratio[1] if t_6 else 0.0 if e.sizes[1] == 1 else (e.roi[2 + 1] - e.roi[1] if crop else 1.0) * (e.old[1] - 1) / (e.sizes[1] - 1))
+    offset = ((e.old[0] - 1) * ((e.roi[0] + e.roi[2 + 0]) / 2.0 if e.sizes[0] == 1 else e.roi[0]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[0] == 1 else slope[0] / 2.0 if coordinates == 'tf_half_pixel_for_nn' else (e.old[0] - 1 - slope[0] * (e.sizes[0] - 1)) / 2.0 if coordinates == 'half_pixel_symmetric' else (slope[0] - 1.0) / 2.0, (e.old[1] - 1) * ((e.roi[1] + e.roi[2 + 1]) / 2.0 if e.sizes[1] == 1 else e.roi[1]) if crop else 0.0 if coordinates in ('align_corners', 'asymmetric') else 0.0 if coordinates == 'pytorch_half_pixel' and e.sizes[1] == 1 else slope[1] / 2.0 if coordinates == 'tf_half_pixel_for_nn' else (e.old[1] - 1 - slope[1] * (e.sizes[1] - 1)) / 2.0 if coordinates == 'half_pixel_symmetric' else (slope[1] - 1.0) / 2.0)
+    fixed = tuple([min(-1000000000.0 if v_ < -1000000000.0 else v_, 1000000000.0) * 4294967296.0 for v_ in slope + offset])
+    t_7 = fixed[0:2]
+    drift = tuple([v_ - int(v_) for v_ in t_7])
+    antialias = e.antialias
+    shrink = (min(ratio[0], 1.0) if antialias else 1.0, min(ratio[1], 1.0) if antialias else 1.0)
+    t_8 = 1.2e-07 * (2 + (e.old[0] if crop or (t_2 and e.mode == 'nearest') else 0))
+    t_9 = 1.2e-07 * (2 + (e.old[1] if crop or (t_5 and e.mode == 'nearest') else 0))
+    slack = (0.1 if t_8 > 0.1 else t_8, 0.1 if t_9 > 0.1 else t_9)
+    start = tuple([int(v_) % 4294967296 for v_ in fixed[2:]])
+    stride = tuple([int(v_) % 4294967296 for v_ in t_7])
+    sizes = e.sizes
+    t_10 = sizes[0]
+    t_11 = sizes[1]
+    pixels = t_10 * t_11
+    old = e.old
+    mode = e.mode
+    return r.Launch(
+        ((jobs + 127) // 128, 1, 1),
+        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *dims, e.H, e.W, e.cubic_a, e.exclude_outside, e.fill, jobs, pixels, planes, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), slices),
+        (('nearest', 'linear', 'cubic').index(mode), int(crop), int(antialias), turns),
     )
 
 
@@ -80,45 +128,45 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='resize_direct_f32_row_major',
-        key=0x9D10FA7E87807CF6,
+        key=0xBD88C1A08EDE2765,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='resize_direct_f32_row_major',
-                key=0x9D10FA7E87807CF6,
+                key=0xBD88C1A08EDE2765,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2f2f2I2f2f2f2I2I4I4IfIfII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4I2f2f2I2f2f2f2I2I4IIIfIfIIII12x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='resize_direct_f32_channels_last',
-        key=0xCB211DAE43AD5168,
+        key=0xDB407D7E9562942E,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='resize_direct_f32_channels_last',
-                key=0xCB211DAE43AD5168,
+                key=0xDB407D7E9562942E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2f2f2I2f2f2f2I2I4I4IfIfII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4I2f2f2I2f2f2f2I2I4IIIfIfIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='resize_direct_f16_row_major',
-        key=0x2C7EA9C4D9DD969C,
+        key=0x89235A2AB836F1A2,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -126,19 +174,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='resize_direct_f16_row_major',
-                key=0x2C7EA9C4D9DD969C,
+                key=0x89235A2AB836F1A2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2f2f2I2f2f2f2I2I4I4IfIfII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4I2f2f2I2f2f2f2I2I4IIIfIfIIII12x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='resize_direct_f16_channels_last',
-        key=0x2665AAD512333B93,
+        key=0x31BE385F5F9E9FC1,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -146,13 +194,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='resize_direct_f16_channels_last',
-                key=0x2665AAD512333B93,
+                key=0x31BE385F5F9E9FC1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2f2f2I2f2f2f2I2I4I4IfIfII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
+                params='<4I2f2f2I2f2f2f2I2I4IIIfIfIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

@@ -23,31 +23,32 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 4
     grain = e.grain
+    t = grain % 4
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
     length = e.length
-    t = r.prod(e.x) // 65536 + 1
-    wanted = t if 8 > t else 8
+    t_1 = r.prod(e.x) // 65536 + 1
+    wanted = t_1 if 8 > t_1 else 8
     quads = e.quads
-    t_1 = (2 * quads - 1) // wanted
-    t_2 = length > 16384 and e.rows <= 32
-    if grain % 4 == 0:
+    t_2 = (2 * quads - 1) // wanted
+    wanted_1 = (length > 16384 and e.rows <= 32) or (length > 32768 and t != 0 and not e.has_scale)
+    if t == 0:
         t_3 = length // 4
         fewest = 8 if t_3 > 8 else t_3
         t_4 = fewest if 1 < fewest else 1
-        t_5 = t_1 if t_4 < t_1 else t_4
+        t_5 = t_2 if t_4 < t_2 else t_4
         lanes = r.power(2, r.log2(t_5 if most_lanes > t_5 else most_lanes))
         items = -(-quads // lanes)
-        scores[2] = float(14 if t_2 else -6)
+        scores[2] = float(14 if wanted_1 else -6)
         if items <= 16:
             scores[0] = 4.0
     if grain % 1 == 0:
         fewest_1 = 32 if length > 32 else length
         t_6 = fewest_1 if 1 < fewest_1 else 1
-        t_7 = t_1 if t_6 < t_1 else t_6
+        t_7 = t_2 if t_6 < t_2 else t_6
         lanes_1 = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
         items_1 = -(-quads // lanes_1)
-        scores[3] = float(11 if t_2 else -9)
+        scores[3] = float(11 if wanted_1 else -9)
         if items_1 <= 16:
             scores[1] = 1.0
     return scores
@@ -175,19 +176,20 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_summaries_1(e: r.Env) -> r.Shape:
-    threads = e.threads
-    t = -(-e.quads // (4 * threads))
-    t_1 = t if threads > t else threads
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    threads = e.threads
+    groups_of_rows = -(-rows // (threads // threads))
+    t = 4 * threads
+    t_1 = min(2 * threads, t, -(-e.quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
     summaries = (rows, parts, 4)
     return tuple(summaries)
 
 
 def _split_score_1(e: r.Env) -> float:
-    return float(float(14 if e.length > 16384 and e.rows <= 32 else -6))
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(14 if wanted else -6))
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -195,38 +197,39 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = e.threads
-    quads = e.quads
-    t = -(-quads // (4 * threads))
-    t_1 = t if threads > t else threads
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    threads = e.threads
+    groups_of_rows = -(-rows // (threads // threads))
+    t = 4 * threads
+    quads = e.quads
+    t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
     return r.Launch(
-        (parts, rows, 1),
-        (e.length, parts, quads),
+        (parts, groups_of_rows, 1),
+        (e.length, parts, quads, rows),
+        (threads, 0),
     )
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    threads = e.threads
-    quads = e.quads
-    t = -(-quads // (4 * threads))
-    t_1 = t if threads > t else threads
     rows = e.rows
-    t_2 = -(-2048 // (1 if rows < 1 else rows))
-    t_3 = t_2 if t_1 > t_2 else t_1
-    parts = t_3 if 1 < t_3 else 1
+    threads = e.threads
+    groups_of_rows = -(-rows // (threads // threads))
+    t = 4 * threads
+    quads = e.quads
+    t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
     return r.Launch(
-        (parts, rows, 1),
-        (e.epsilon, e.length, parts, quads),
-        (e.has_scale, e.has_bias),
+        (parts, groups_of_rows, 1),
+        (e.epsilon, e.length, parts, quads, rows),
+        (threads, 0, e.has_scale, e.has_bias),
     )
 
 
 def _split_score_2(e: r.Env) -> float:
-    return float(float(11 if e.length > 16384 and e.rows <= 32 else -9))
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(11 if wanted else -9))
 
 
 OP = r.Op(
@@ -247,7 +250,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rms_norm_registers_f32_4',
-        key=0xF29629785B2419B3,
+        key=0xE8845B8E707BD897,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -260,7 +263,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_4',
-                key=0xF29629785B2419B3,
+                key=0xE8845B8E707BD897,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -274,7 +277,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f32_1',
-        key=0xF87463A564E378D4,
+        key=0xD9F245A6505E1D27,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -287,7 +290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_1',
-                key=0xF87463A564E378D4,
+                key=0xD9F245A6505E1D27,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -301,7 +304,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f16_4',
-        key=0xF8E88E08A9C9D5BA,
+        key=0x45631E274C9BB5BC,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -315,7 +318,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_4',
-                key=0xF8E88E08A9C9D5BA,
+                key=0x45631E274C9BB5BC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -329,7 +332,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f16_1',
-        key=0xC56B5BEC90464035,
+        key=0xB4A9DA65439B1318,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -343,7 +346,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_1',
-                key=0xC56B5BEC90464035,
+                key=0xB4A9DA65439B1318,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -357,7 +360,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f32_4',
-        key=0xBDFD70FA204CDAF6,
+        key=0x09FA04455A0A7367,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -372,17 +375,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f32_4_summarise',
-                key=0x3C2E98BDDA423BB9,
+                key=0xE8CAD2B1F40F621E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f32_4_apply',
-                key=0x6CFA0226613841ED,
+                key=0x71EE95F6D5B2223A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -390,14 +393,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IfIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f32_1',
-        key=0x11197211A3ECAA99,
+        key=0xD3AC81E382D584C6,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -412,17 +415,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f32_1_summarise',
-                key=0xD8AC04BCB46D7521,
+                key=0xCE7277C43A28445E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f32_1_apply',
-                key=0x75E2137D04E38F49,
+                key=0xB346B50E3C33BA1F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -430,14 +433,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IfIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f16_4',
-        key=0xB997CB8BDCCA79A0,
+        key=0x450E29479D4E0C5B,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -453,17 +456,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f16_4_summarise',
-                key=0xB2102D09CE9490C2,
+                key=0xC940F7A0455BD638,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f16_4_apply',
-                key=0xDAB9C8D83D6275D2,
+                key=0xF0BC4160585316E0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -471,14 +474,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IfIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f16_1',
-        key=0x7D032C0015E832E9,
+        key=0x98E750B786FD2113,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -494,17 +497,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_split_f16_1_summarise',
-                key=0xE0BCD7AAAA48D5E4,
+                key=0x248342DB28DE4BA0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, workgroup_bytes=16,
+                params='<4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f16_1_apply',
-                key=0xF3EDD30AD4D21E71,
+                key=0x53100EAFD9031C09,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -512,8 +515,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIII',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4IfIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

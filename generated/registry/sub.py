@@ -325,14 +325,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sub_stream_f32_row_major',
-        key=0xCE35486E044A4861,
+        key=0xC865E1B932741310,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sub_stream_f32_row_major',
-                key=0xCE35486E044A4861,
+                key=0xC865E1B932741310,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -345,14 +345,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sub_stream_f32_channels_last',
-        key=0xFD2DC2CA61688517,
+        key=0x9685D797B47C9AB3,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='sub_stream_f32_channels_last',
-                key=0xFD2DC2CA61688517,
+                key=0x9685D797B47C9AB3,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sub_stream_f16_row_major',
-        key=0xED47015D8DEFB364,
+        key=0x8C88DBAD817105F8,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -433,7 +433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sub_stream_f16_row_major',
-                key=0xED47015D8DEFB364,
+                key=0x8C88DBAD817105F8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -446,7 +446,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sub_stream_f16_channels_last',
-        key=0xEE84B15B2CD68FE1,
+        key=0x8204BBE9C5B989FE,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -454,7 +454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sub_stream_f16_channels_last',
-                key=0xEE84B15B2CD68FE1,
+                key=0x8204BBE9C5B989FE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -527,14 +527,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sub_stream_i32_row_major',
-        key=0xA8EA55EFEFBB0056,
+        key=0x5A7740F15B676B92,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sub_stream_i32_row_major',
-                key=0xA8EA55EFEFBB0056,
+                key=0x5A7740F15B676B92,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -547,14 +547,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sub_stream_bf16_row_major',
-        key=0xCF969FC9A1B05E98,
+        key=0x6B9B2ED0ECB77932,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sub_stream_bf16_row_major',
-                key=0xCF969FC9A1B05E98,
+                key=0x6B9B2ED0ECB77932,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -567,14 +567,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sub_stream_i8_row_major',
-        key=0xDD79387273E750BA,
+        key=0x68C9DAD6F45EDEC4,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sub_stream_i8_row_major',
-                key=0xDD79387273E750BA,
+                key=0x68C9DAD6F45EDEC4,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -587,14 +587,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sub_stream_u8_row_major',
-        key=0xF82CCC8323361E70,
+        key=0x0DF9B199C675B8EF,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sub_stream_u8_row_major',
-                key=0xF82CCC8323361E70,
+                key=0x0DF9B199C675B8EF,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -607,14 +607,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sub_stream_u32_row_major',
-        key=0x747436CB442B537E,
+        key=0x0465A43809E84A86,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='sub_stream_u32_row_major',
-                key=0x747436CB442B537E,
+                key=0x0465A43809E84A86,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

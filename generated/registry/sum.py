@@ -157,7 +157,7 @@ def _split_partial_1(e: r.Env) -> r.Shape:
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
-    partial = (t_2, parts)
+    partial = (t_2, parts, 1)
     return tuple(partial)
 
 
@@ -266,7 +266,7 @@ def _split_partial_2(e: r.Env) -> r.Shape:
     t_6 = loads // (8 * lanes)
     t_7 = t_6 if t_5 > t_6 else t_5
     parts = t_7 if 1 < t_7 else 1
-    partial = (t_4, parts)
+    partial = (t_4, parts, 1)
     return tuple(partial)
 
 
@@ -391,7 +391,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sum_teams_f32_row_major',
-        key=0x3D7AC87AD081AAF4,
+        key=0x07B17E90DE300527,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -399,7 +399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_row_major',
-                key=0x3D7AC87AD081AAF4,
+                key=0x07B17E90DE300527,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -412,7 +412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f32_channels_last',
-        key=0x90FBC53514DEB646,
+        key=0xC5775FE4AE7BE649,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_channels_last',
-                key=0x90FBC53514DEB646,
+                key=0xC5775FE4AE7BE649,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -436,7 +436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_row_major',
-        key=0x8047FDFF1CA8766B,
+        key=0xF90F4AB810C8149C,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -445,7 +445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_row_major',
-                key=0x8047FDFF1CA8766B,
+                key=0xF90F4AB810C8149C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -458,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_channels_last',
-        key=0x10EEDC9150A06AF3,
+        key=0xB71BEE76A9700044,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -470,7 +470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_channels_last',
-                key=0x10EEDC9150A06AF3,
+                key=0xB71BEE76A9700044,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -483,7 +483,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_i32_row_major',
-        key=0x97FECF6BC29AF14D,
+        key=0x250CA80A099DA6EB,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -491,7 +491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_i32_row_major',
-                key=0x97FECF6BC29AF14D,
+                key=0x250CA80A099DA6EB,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -504,7 +504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_row_major_f32',
-        key=0xD825B9AD0FC53D88,
+        key=0xE53F7B57DD6F6EA4,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -516,7 +516,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_row_major_f32_parts',
-                key=0x1F3EE76D0B1C7336,
+                key=0x1DED1941C1277CE7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -527,7 +527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f32_row_major_f32_finish',
-                key=0x425D5FAB2BCCF189,
+                key=0x2380FE732092EC1F,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_channels_last_f32',
-        key=0x9FC7F074F85EF221,
+        key=0xC829EB328FCA87AE,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -554,7 +554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_channels_last_f32_parts',
-                key=0x9232F9EA1B40A516,
+                key=0x14076842BD9D5754,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -565,7 +565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f32_channels_last_f32_finish',
-                key=0xEF024F6617C59F5B,
+                key=0x198C652DAF49D692,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -577,7 +577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_row_major_f32',
-        key=0x876040E76FF51BB8,
+        key=0x69A1B10D321CA2B0,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -590,7 +590,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_row_major_f32_parts',
-                key=0x1052674569EF2340,
+                key=0x4C59E6A9CE0079E2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -601,7 +601,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f16_row_major_f32_finish',
-                key=0x3ABDCABAF3D64099,
+                key=0x68AFF90CF60B94E2,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -613,7 +613,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_channels_last_f32',
-        key=0x65C67BBCE0A18E46,
+        key=0x283722C6D065579A,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_channels_last_f32_parts',
-                key=0xBE827CD248B26F85,
+                key=0x1E128F9C852C3B47,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -640,7 +640,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f16_channels_last_f32_finish',
-                key=0x6AFDEB043A24E0E9,
+                key=0x79925A0DB6CB2596,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_i32_row_major_i32',
-        key=0x89A3632E1B3A6E39,
+        key=0xB39080C61EF422B9,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -664,7 +664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_i32_row_major_i32_parts',
-                key=0xE139D2B76DA915D2,
+                key=0xE1441AF96392E996,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -675,7 +675,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_i32_row_major_i32_finish',
-                key=0xA877CC9A5EFF4275,
+                key=0x498FE3BD5FE668F8,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'partial', 'i32'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_texels_f32_texture_channels',
-        key=0x8E457D8AC03DCA91,
+        key=0x055BA73C2A3D0CDF,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -698,7 +698,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f32_texture_channels',
-                key=0x8E457D8AC03DCA91,
+                key=0x055BA73C2A3D0CDF,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -710,7 +710,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_texels_f16_texture_channels',
-        key=0x172470B70EC30359,
+        key=0x12AF6FE1EB27D524,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -722,7 +722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f16_texture_channels',
-                key=0x172470B70EC30359,
+                key=0x12AF6FE1EB27D524,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

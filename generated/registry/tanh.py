@@ -169,7 +169,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='tanh_stream_f16_row_major',
-        key=0xFC43A02F1063043A,
+        key=0x8BE71196763336BC,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -177,7 +177,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='tanh_stream_f16_row_major',
-                key=0xFC43A02F1063043A,
+                key=0x8BE71196763336BC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='tanh_stream_f16_channels_last',
-        key=0xB53B1584427DF5AF,
+        key=0xD927BB2F25CF5BC8,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -197,7 +197,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='tanh_stream_f16_channels_last',
-                key=0xB53B1584427DF5AF,
+                key=0xD927BB2F25CF5BC8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -209,14 +209,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='tanh_stream_f16_texture_width',
-        key=0x8011E948E5560448,
+        key=0x75B9DD8927475D3D,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='tanh_stream_f16_texture_width',
-                key=0x8011E948E5560448,
+                key=0x75B9DD8927475D3D,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -228,14 +228,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='tanh_stream_f16_texture_channels',
-        key=0x86FA2715F8BC3471,
+        key=0xC3DE4488E2B20B90,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='tanh_stream_f16_texture_channels',
-                key=0x86FA2715F8BC3471,
+                key=0xC3DE4488E2B20B90,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -247,14 +247,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='tanh_stream_f16_texture_2d',
-        key=0xA9F4845BC214D4D2,
+        key=0x6ED4F23236645D59,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='tanh_stream_f16_texture_2d',
-                key=0xA9F4845BC214D4D2,
+                key=0x6ED4F23236645D59,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

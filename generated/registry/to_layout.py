@@ -9,7 +9,7 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 7
+    scores = [-r.inf] * 8
     to = e.to
     if to == 'row_major':
         scores[0] = 0.0
@@ -19,12 +19,13 @@ def _scores_1(e: r.Env) -> list[float]:
         columns = dims[2] * dims[3]
         t = columns if rows > columns else rows
         scores[1] = 0.0
+        scores[5] = 0.5
         if rows % 4 == 0:
             if columns % 4 == 0:
-                scores[5] = float(4 if t >= 16 else -1)
+                scores[6] = float(4 if t >= 16 else -1)
         if rows % 1 == 0:
             if columns % 1 == 0:
-                scores[6] = float(1 if t >= 8 else -1)
+                scores[7] = float(1 if t >= 8 else -1)
     if to == 'texture_width':
         scores[2] = 0.0
     if to == 'texture_channels':
@@ -35,7 +36,7 @@ def _scores_1(e: r.Env) -> list[float]:
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 4
+    scores = [-r.inf] * 5
     to = e.to
     if to == 'row_major':
         dims = r.nchw(e.x)
@@ -43,12 +44,13 @@ def _scores_2(e: r.Env) -> list[float]:
         columns = dims[1]
         t = columns if rows > columns else rows
         scores[0] = 0.0
+        scores[2] = 0.5
         if rows % 4 == 0:
             if columns % 4 == 0:
-                scores[2] = float(4 if t >= 16 else -1)
+                scores[3] = float(4 if t >= 16 else -1)
         if rows % 1 == 0:
             if columns % 1 == 0:
-                scores[3] = float(1 if t >= 8 else -1)
+                scores[4] = float(1 if t >= 8 else -1)
     if to == 'texture_channels':
         scores[1] = 0.0
     return scores
@@ -169,6 +171,38 @@ def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _narrow_score_1(e: r.Env) -> float:
+    return float(0.5)
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _narrow_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    dims = r.nchw(x)
+    columns = dims[2] * dims[3]
+    rows = dims[1]
+    t = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        ((t + 255) // 256, 1, 1),
+        (columns, rows, r.prod(x), t),
+    )
+
+
+def _narrow_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    dims = r.nchw(x)
+    columns = dims[1]
+    rows = dims[2] * dims[3]
+    t = (r.prod(e.y) + 3) // 4
+    return r.Launch(
+        ((t + 255) // 256, 1, 1),
+        (columns, rows, r.prod(x), t),
+    )
+
+
 def _tiled_when_1(e: r.Env) -> bool:
     dims = r.nchw(e.x)
     rows = dims[1]
@@ -188,7 +222,7 @@ def _tiled_score_1(e: r.Env) -> float:
     return float(float(4 if (columns if rows > columns else rows) >= 16 else -1))
 
 
-def _workgroup_2(e: r.Env) -> r.Extent:
+def _workgroup_3(e: r.Env) -> r.Extent:
     return (256, 1, 1)
 
 
@@ -207,60 +241,24 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _tiled_when_3(e: r.Env) -> bool:
     dims = r.nchw(e.x)
-    rows = dims[1]
-    return bool(rows % 1 == 0)
-
-
-def _tiled_when_4(e: r.Env) -> bool:
-    dims = r.nchw(e.x)
-    columns = dims[2] * dims[3]
-    return bool(columns % 1 == 0)
-
-
-def _tiled_score_2(e: r.Env) -> float:
-    dims = r.nchw(e.x)
-    rows = dims[1]
-    columns = dims[2] * dims[3]
-    return float(float(1 if (columns if rows > columns else rows) >= 8 else -1))
-
-
-def _workgroup_3(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
-
-
-def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    dims = r.nchw(e.x)
-    columns = dims[2] * dims[3]
-    rows = dims[1]
-    t = dims[0]
-    batch_shape = (t,)
-    batch_x = (rows * columns,)
-    return r.Launch(
-        ((columns + 31) // 32, (rows + 31) // 32, t),
-        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
-    )
-
-
-def _tiled_when_5(e: r.Env) -> bool:
-    dims = r.nchw(e.x)
     rows = dims[2] * dims[3]
     return bool(rows % 4 == 0)
 
 
-def _tiled_when_6(e: r.Env) -> bool:
+def _tiled_when_4(e: r.Env) -> bool:
     dims = r.nchw(e.x)
     columns = dims[1]
     return bool(columns % 4 == 0)
 
 
-def _tiled_score_3(e: r.Env) -> float:
+def _tiled_score_2(e: r.Env) -> float:
     dims = r.nchw(e.x)
     rows = dims[2] * dims[3]
     columns = dims[1]
     return float(float(4 if (columns if rows > columns else rows) >= 16 else -1))
 
 
-def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dims = r.nchw(e.x)
     columns = dims[1]
     rows = dims[2] * dims[3]
@@ -269,6 +267,38 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     batch_x = (rows * columns,)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, t),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
+    )
+
+
+def _tiled_when_5(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    rows = dims[1]
+    return bool(rows % 1 == 0)
+
+
+def _tiled_when_6(e: r.Env) -> bool:
+    dims = r.nchw(e.x)
+    columns = dims[2] * dims[3]
+    return bool(columns % 1 == 0)
+
+
+def _tiled_score_3(e: r.Env) -> float:
+    dims = r.nchw(e.x)
+    rows = dims[1]
+    columns = dims[2] * dims[3]
+    return float(float(1 if (columns if rows > columns else rows) >= 8 else -1))
+
+
+def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    dims = r.nchw(e.x)
+    columns = dims[2] * dims[3]
+    rows = dims[1]
+    t = dims[0]
+    batch_shape = (t,)
+    batch_x = (rows * columns,)
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, t),
         (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
     )
 
@@ -2050,10 +2080,108 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='to_layout_tiled_f32_row_major_channels_last_4',
-        key=0x6CBFBCC891854A25,
+        name='to_layout_narrow_f32_row_major_channels_last',
+        key=0xAE1188B2FB0A8C23,
+        kernel='narrow',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last'},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+        ),
+        score=_narrow_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='to_layout_narrow_f32_row_major_channels_last',
+                key=0xAE1188B2FB0A8C23,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_narrow_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_narrow_f32_channels_last_row_major',
+        key=0xBEE84111009D1D3D,
+        kernel='narrow',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        score=_narrow_score_1,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='to_layout_narrow_f32_channels_last_row_major',
+                key=0xBEE84111009D1D3D,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_narrow_launch_2,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_narrow_f16_row_major_channels_last',
+        key=0x1932D73D2DE14FA7,
+        kernel='narrow',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last'},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+        ),
+        score=_narrow_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='to_layout_narrow_f16_row_major_channels_last',
+                key=0x1932D73D2DE14FA7,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_narrow_launch_1,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_narrow_f16_channels_last_row_major',
+        key=0xBFA49CF82B84840E,
+        kernel='narrow',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+        ),
+        score=_narrow_score_1,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='to_layout_narrow_f16_channels_last_row_major',
+                key=0xBFA49CF82B84840E,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_narrow_launch_2,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_tiled_4_f32_row_major_channels_last',
+        key=0x2DB3F7AC2DC8E12A,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last', 'width': 4},
+        axes={'width': 4, 'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
         when=(
             ("to == 'channels_last'", _copy_when_2),
@@ -2061,103 +2189,51 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_2),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=5,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
-                name='to_layout_tiled_f32_row_major_channels_last_4',
-                key=0x6CBFBCC891854A25,
+                name='to_layout_tiled_4_f32_row_major_channels_last',
+                key=0x2DB3F7AC2DC8E12A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_1, workgroup_bytes=16384,
+                workgroup=_workgroup_3, launch=_tiled_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='to_layout_tiled_f32_row_major_channels_last_1',
-        key=0xFF05E8592B892A6D,
+        name='to_layout_tiled_4_f32_channels_last_row_major',
+        key=0xC47BF4360AE4E8C0,
         kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last', 'width': 1},
-        layouts={'x': 'row_major', 'y': 'channels_last'},
+        axes={'width': 4, 'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
         when=(
-            ("to == 'channels_last'", _copy_when_2),
+            ("to == 'row_major'", _copy_when_1),
             ('rows % width == 0', _tiled_when_3),
             ('columns % width == 0', _tiled_when_4),
         ),
         score=_tiled_score_2,
-        scores=_scores_1, place=6,
-        steps=(
-            r.Step(
-                name='to_layout_tiled_f32_row_major_channels_last_1',
-                key=0xFF05E8592B892A6D,
-                bindings=(
-                    r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'y', 'f32', writable=True),
-                ),
-                params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, workgroup_bytes=4224,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_tiled_f32_channels_last_row_major_4',
-        key=0xB0B8F58D90B06DB2,
-        kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major', 'width': 4},
-        layouts={'x': 'channels_last', 'y': 'row_major'},
-        when=(
-            ("to == 'row_major'", _copy_when_1),
-            ('rows % width == 0', _tiled_when_5),
-            ('columns % width == 0', _tiled_when_6),
-        ),
-        score=_tiled_score_3,
-        scores=_scores_2, place=2,
-        steps=(
-            r.Step(
-                name='to_layout_tiled_f32_channels_last_row_major_4',
-                key=0xB0B8F58D90B06DB2,
-                bindings=(
-                    r.Binding(1, 'x', 'f32'),
-                    r.Binding(2, 'y', 'f32', writable=True),
-                ),
-                params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, workgroup_bytes=16384,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_tiled_f32_channels_last_row_major_1',
-        key=0xCC08453CB9D07EFC,
-        kernel='tiled',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major', 'width': 1},
-        layouts={'x': 'channels_last', 'y': 'row_major'},
-        when=(
-            ("to == 'row_major'", _copy_when_1),
-            ('rows % width == 0', _tiled_when_7),
-            ('columns % width == 0', _tiled_when_8),
-        ),
-        score=_tiled_score_4,
         scores=_scores_2, place=3,
         steps=(
             r.Step(
-                name='to_layout_tiled_f32_channels_last_row_major_1',
-                key=0xCC08453CB9D07EFC,
+                name='to_layout_tiled_4_f32_channels_last_row_major',
+                key=0xC47BF4360AE4E8C0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_4, workgroup_bytes=4224,
+                workgroup=_workgroup_3, launch=_tiled_launch_2, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='to_layout_tiled_f16_row_major_channels_last_4',
-        key=0x06870614473367E1,
+        name='to_layout_tiled_4_f16_row_major_channels_last',
+        key=0x196FB7F2D3E4834A,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last', 'width': 4},
+        axes={'width': 4, 'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
         requires=('f16',),
         when=(
@@ -2166,79 +2242,131 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_2),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=5,
-        steps=(
-            r.Step(
-                name='to_layout_tiled_f16_row_major_channels_last_4',
-                key=0x06870614473367E1,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'y', 'f16', writable=True),
-                ),
-                params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_1, workgroup_bytes=8192,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='to_layout_tiled_f16_row_major_channels_last_1',
-        key=0x21CBF71B04F3847C,
-        kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last', 'width': 1},
-        layouts={'x': 'row_major', 'y': 'channels_last'},
-        requires=('f16',),
-        when=(
-            ("to == 'channels_last'", _copy_when_2),
-            ('rows % width == 0', _tiled_when_3),
-            ('columns % width == 0', _tiled_when_4),
-        ),
-        score=_tiled_score_2,
         scores=_scores_1, place=6,
         steps=(
             r.Step(
-                name='to_layout_tiled_f16_row_major_channels_last_1',
-                key=0x21CBF71B04F3847C,
+                name='to_layout_tiled_4_f16_row_major_channels_last',
+                key=0x196FB7F2D3E4834A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, workgroup_bytes=4224,
+                workgroup=_workgroup_3, launch=_tiled_launch_1, workgroup_bytes=8192,
             ),
         ),
     ),
     r.Variant(
-        name='to_layout_tiled_f16_channels_last_row_major_4',
-        key=0x9A0F49E435D7E1AD,
+        name='to_layout_tiled_4_f16_channels_last_row_major',
+        key=0x7BE0491640565F9F,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major', 'width': 4},
+        axes={'width': 4, 'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ("to == 'row_major'", _copy_when_1),
-            ('rows % width == 0', _tiled_when_5),
-            ('columns % width == 0', _tiled_when_6),
+            ('rows % width == 0', _tiled_when_3),
+            ('columns % width == 0', _tiled_when_4),
         ),
-        score=_tiled_score_3,
-        scores=_scores_2, place=2,
+        score=_tiled_score_2,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
-                name='to_layout_tiled_f16_channels_last_row_major_4',
-                key=0x9A0F49E435D7E1AD,
+                name='to_layout_tiled_4_f16_channels_last_row_major',
+                key=0x7BE0491640565F9F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, workgroup_bytes=8192,
+                workgroup=_workgroup_3, launch=_tiled_launch_2, workgroup_bytes=8192,
             ),
         ),
     ),
     r.Variant(
-        name='to_layout_tiled_f16_channels_last_row_major_1',
-        key=0x007E67B6000E8709,
+        name='to_layout_tiled_1_f32_row_major_channels_last',
+        key=0xAD4D654A9ACE09D4,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major', 'width': 1},
+        axes={'width': 1, 'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last'},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+            ('rows % width == 0', _tiled_when_5),
+            ('columns % width == 0', _tiled_when_6),
+        ),
+        score=_tiled_score_3,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='to_layout_tiled_1_f32_row_major_channels_last',
+                key=0xAD4D654A9ACE09D4,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_3, workgroup_bytes=4224,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_tiled_1_f32_channels_last_row_major',
+        key=0x8755E47EA8C77E82,
+        kernel='tiled',
+        axes={'width': 1, 'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        when=(
+            ("to == 'row_major'", _copy_when_1),
+            ('rows % width == 0', _tiled_when_7),
+            ('columns % width == 0', _tiled_when_8),
+        ),
+        score=_tiled_score_4,
+        scores=_scores_2, place=4,
+        steps=(
+            r.Step(
+                name='to_layout_tiled_1_f32_channels_last_row_major',
+                key=0x8755E47EA8C77E82,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'y', 'f32', writable=True),
+                ),
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_4, workgroup_bytes=4224,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_tiled_1_f16_row_major_channels_last',
+        key=0x2DC9ACE438445494,
+        kernel='tiled',
+        axes={'width': 1, 'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last'},
+        layouts={'x': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ("to == 'channels_last'", _copy_when_2),
+            ('rows % width == 0', _tiled_when_5),
+            ('columns % width == 0', _tiled_when_6),
+        ),
+        score=_tiled_score_3,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='to_layout_tiled_1_f16_row_major_channels_last',
+                key=0x2DC9ACE438445494,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'y', 'f16', writable=True),
+                ),
+                params='<4II12xI12xI12xIIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_3, workgroup_bytes=4224,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='to_layout_tiled_1_f16_channels_last_row_major',
+        key=0x282A933995A798B5,
+        kernel='tiled',
+        axes={'width': 1, 'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -2247,17 +2375,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('columns % width == 0', _tiled_when_8),
         ),
         score=_tiled_score_4,
-        scores=_scores_2, place=3,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
-                name='to_layout_tiled_f16_channels_last_row_major_1',
-                key=0x007E67B6000E8709,
+                name='to_layout_tiled_1_f16_channels_last_row_major',
+                key=0x282A933995A798B5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
                 params='<4II12xI12xI12xIIIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_4, workgroup_bytes=4224,
+                workgroup=_workgroup_2, launch=_tiled_launch_4, workgroup_bytes=4224,
             ),
         ),
     ),

@@ -71,7 +71,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='where_stream_f32',
-        key=0xC1D83D36BB1C96AA,
+        key=0x5F489113CF514FC2,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -79,7 +79,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f32',
-                key=0xC1D83D36BB1C96AA,
+                key=0x5F489113CF514FC2,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'f32'),
@@ -93,7 +93,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_f16',
-        key=0x2A5ACD2C2AC9E611,
+        key=0x892112F818234D7B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -102,7 +102,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f16',
-                key=0x2A5ACD2C2AC9E611,
+                key=0x892112F818234D7B,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'f16'),
@@ -116,7 +116,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_bool',
-        key=0x3BA37AC94B714189,
+        key=0x7E9700CEF40933E6,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -124,7 +124,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_bool',
-                key=0x3BA37AC94B714189,
+                key=0x7E9700CEF40933E6,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'bool'),
@@ -138,7 +138,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_i32',
-        key=0x8F9383EFC3531A26,
+        key=0xACB49CF4BE8F4560,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -147,7 +147,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_i32',
-                key=0x8F9383EFC3531A26,
+                key=0xACB49CF4BE8F4560,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'i32'),
@@ -161,7 +161,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_bf16',
-        key=0xB01005DE99876054,
+        key=0x1F0C6EA599AABEAB,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -170,7 +170,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_bf16',
-                key=0xB01005DE99876054,
+                key=0x1F0C6EA599AABEAB,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'bf16'),
@@ -184,7 +184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_i8',
-        key=0x0B884DAFC83C0A5E,
+        key=0x1F18EE6D1BB82D7C,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -192,7 +192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_i8',
-                key=0x0B884DAFC83C0A5E,
+                key=0x1F18EE6D1BB82D7C,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'i8'),

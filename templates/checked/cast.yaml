@@ -12,7 +12,9 @@ reference: reference.py:cast
 check: {ranges: {x: [-20, 20]}}
 
 kernels:
-  direct:
+  stream:
     template: cast.wgsl.j2
     axes:
       dtype: [f32, f16]
+    workgroup: min(256, device.max_workgroup_threads)
+    grid: ceil_div(y.vectors, 2 * workgroup.x)

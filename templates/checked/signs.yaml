@@ -14,5 +14,7 @@ faults:
   overflow: a result does not fit in i32, the widest integer that the device holds
 
 kernels:
-  direct:
+  stream:
     template: signs.wgsl.j2
+    workgroup: min(256, device.max_workgroup_threads)
+    grid: ceil_div(y.vectors, 2 * workgroup.x)

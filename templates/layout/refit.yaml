@@ -14,6 +14,7 @@ check:
     - {x: [2, 3, 5], shape: [3, 2, 9]}
     - {x: [0, 3], shape: [2, 3]}
     - {x: [7], shape: [3]}
+    - {x: [2, 3, 4], shape: [2, 5, 4]}
 
 kernels:
   copy:
@@ -25,4 +26,5 @@ kernels:
       pads:
         value: "[0 for size in shape] + [shape[i] - x.shape[i] for i in range(x.rank)]"
         max_length: 12
+      repeats: false
       kept: "[min(shape[i], x.shape[i]) for i in range(x.rank)]"

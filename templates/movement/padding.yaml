@@ -1,5 +1,6 @@
 parts:
-  # A kernel that pads and crops. The op gives `pads`, and `kept`, the sizes that are left of x.
+  # A kernel that pads and crops. The op gives `pads`, and `kept`, the sizes that are left of x. The
+  # kernel gives `repeats`, which tells that the last axis is padded with values of x.
   padding:
     template: movement/pad.wgsl.j2
     params:
@@ -14,6 +15,9 @@ parts:
       moves: "[prod(x.shape[end:]) for end in ends]"
       origin: sum([min(max(-pads[i], 0), x.shape[i]) * strides(x.shape)[i] for i in changed])
       narrow: extents[-1] < 3
-    specialize: [depth, narrow]
+      # Each vector of y is one of x, or is all filler.
+      aligned: >-
+        not repeats and all([n % 4 == 0 for n in [origin, extents[-1], inside[-1], before[-1]] + moves[:-1]])
+    specialize: [depth, narrow, aligned]
     workgroup: 128
     grid: ceil_div(y.vectors, 2 * 128)

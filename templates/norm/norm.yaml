@@ -146,7 +146,8 @@ kernels:
       lanes: threads // 2 ** log2(2 * max(1, min(inner, 16)) - 1)
       groups_of_rows: ceil_div(rows, threads // lanes)
       parts: >-
-        max(1, min(threads, 4 * lanes, ceil_div(quads, 4 * lanes), ceil_div(2048, max(groups_of_rows, 1))))
+        max(1, min(2 * threads, 4 * lanes, ceil_div(quads, 4 * lanes),
+        ceil_div(8 * device.multiprocessors, max(groups_of_rows, 1))))
       # Registers would hold too few rows to fill the device or to coalesce, or would spill.
       wanted: >-
         length > 16384 and rows <= 32 or across and length > 1024 and x.size > 2 ** 19

@@ -88,8 +88,13 @@ kernels:
       shrink: {value: "[min(ratio[i], 1.0) if antialias else 1.0 for i in [0, 1]]", length: 2}
       dims: nchw(y.shape)
       planes: dims[1] if layout == 'channels_last' else dims[0] * dims[1]
-      slices: ceil_div(planes, 4)
+      pixels: sizes[0] * sizes[1]
+      # More planes share a pixel's weights where that leaves enough threads to fill the device.
+      turns: >-
+        1 if layout == 'channels_last' and planes < 128 or antialias
+        else max(1, min(3, planes // 4, y.size // (8192 * device.multiprocessors)))
+      slices: ceil_div(planes, 4 * turns)
       jobs: y.size // max(planes, 1) * slices
-    specialize: [mode, crop, antialias]
+    specialize: [mode, crop, antialias, turns]
     workgroup: 128
     grid: ceil_div(jobs, 128)

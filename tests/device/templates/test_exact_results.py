@@ -82,3 +82,14 @@ def test_poor_guesses_are_corrected(device, guesses, rng):
     right = np.stack([a / b, np.sqrt(abs(a))])
     off = (right.view(np.int32) + rng.integers(-3, 4, right.shape, np.int32)).view(np.float32)
     np.testing.assert_array_equal(on(device, guesses.ops.corrected, a, b, *off), right)
+
+
+def test_the_remainder_of_halves_is_exact(device):
+    if "f16" not in device.info.features:
+        pytest.skip("the device has no f16")
+    random = np.random.default_rng(0)
+    b = random.uniform(0.25, 15, 50_000).astype(np.float16)
+    a = (b * random.integers(-4200, 4200, b.shape)).astype(np.float16)  # near whole multiples
+    np.testing.assert_array_equal(
+        ops.fmod(device.tensor(a), device.tensor(b)).numpy(), np.fmod(a, b)
+    )
