@@ -2,30 +2,25 @@
 
 import hashlib
 import struct
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from os import PathLike
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from shaderloom.codegen.compilers import binaries, naga, shaderc
-from shaderloom.codegen.compilers.errors import CompileError, NoDriver, ToolMissing
-from shaderloom.codegen.errors import BuildError, Place, Problem, suggest
-from shaderloom.codegen.shader.raw import interface, spirv_interface, text, wgsl_interface
-from shaderloom.codegen.shader.source import vulkan_version
-from shaderloom.codegen.spec.documents import read_text
-from shaderloom.codegen.spirv.module import Module
-from shaderloom.codegen.wgsl import WgslError, contain, respell, translate
-from shaderloom.codegen.wgsl.bounds import free_binding
+from shaderloom.codegen import expressions as x
+from shaderloom.codegen.errors import BuildError, Problem, suggest
+from shaderloom.codegen.shader.raw import interface, sampling
+from shaderloom.codegen.shader.raw.derived import derive
 from shaderloom.runtime.backends.protocol import Command, Constant, Extent, PipelineSource, Slot
 from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.dispatch.launches import Unfit, unfolded, workgroup_problem
 from shaderloom.runtime.dispatch.work import raw_cost
 from shaderloom.runtime.errors import Error
+
+from .raw_program import RawProgram, read_shader, settings_of
 
 _CODES = {"u32": "<I", "i32": "<i", "f32": "<f", "bool": "<?"}
 
@@ -35,23 +30,29 @@ class Shader:
 
     Args:
         source: Its text, or the `Path` of its file. It is read and keyed here, once.
+        entry: Which entry point of WGSL to run, if there are several and it is not `main`.
+        defines: A value for each macro of GLSL.
+        samplers: For each sampler, "nearest" or "linear", or a dict of `filter` and `address`.
+        subgroup_size: The lanes that its subgroups must have.
     """
 
-    def __init__(self, source: str | PathLike[str]) -> None:
-        try:
-            self._text = _read(source)
-        except BuildError as error:
-            raise Error(str(error)) from None
-        code = self._text.code
-        self._key = int.from_bytes(hashlib.blake2b(code.encode(), digest_size=8).digest())
-        with self._locating():
-            if self._text.language == "wgsl":
-                self._interface = wgsl_interface.read(code)
-            else:
-                self._interface = spirv_interface.read(Module(self._compiled_glsl))
-        self._block_binding = self._interface.block_binding
-        if self._block_binding is None:
-            self._block_binding = free_binding([r.binding for r in self._interface.resources])
+    def __init__(
+        self,
+        source: str | PathLike[str],
+        *,
+        entry: str | None = None,
+        defines: Mapping[str, object] | None = None,
+        samplers: Mapping[str, str | Mapping[str, str]] | None = None,
+        subgroup_size: int | None = None,
+    ) -> None:
+        self._written = read_shader(source)
+        self._settings = settings_of(self._written, entry, defines or {}, samplers or {})
+        self._required = [] if subgroup_size is None else [f"subgroup_size_{subgroup_size}"]
+        plain = RawProgram(self._written, self._settings)
+        self._text, self._interface = plain.text, plain.interface
+        # A texture of floats that is given 8-bit integers is normalized, which takes other code.
+        self._programs: dict[tuple[tuple[str, str], ...], RawProgram] = {(): plain}
+        self._key = self._key_of(plain)
         self._packing = interface.packing(self._interface.members)
 
     @property
@@ -69,12 +70,14 @@ class Shader:
         """Queue one dispatch, which writes its tensors in place.
 
         Args:
-            tensors: One for each buffer or texture, in the order of their bindings.
+            tensors: One for each buffer or texture, in the order of their sets and bindings.
             grid: One to three counts of workgroups.
-            params: A value for each member of the uniform or push-constant block, by name.
+            params: A value for each member of the uniform and push-constant blocks. A member goes
+                by its name, or as `BLOCK.member` where several blocks have one of that name.
             constants: Values for specialization constants or overrides, by name or id.
         """
-        slots, found = self._slots(tensors), self._interface
+        program = self._program(tensors)
+        slots, found = self._slots(tensors, program.interface.resources), self._interface
         device = tensors[0].device
         fixed = self._constants(constants or {})
         values: dict[int | None, float] = {constant.id: constant.value for constant in fixed}
@@ -88,14 +91,14 @@ class Shader:
         self._check_device(tensors, workgroup)
         source = PipelineSource(
             label=self._text.path.name,
-            key=self._key,
-            code=self._spirv if device.info.backend == "vulkan" else self._wgsl,
+            key=self._key_of(program),
+            code=program.spirv if device.info.backend == "vulkan" else program.wgsl,
             slots=slots,
-            params_binding=self._block_binding,
+            params_binding=program.block_binding,
             params_bytes=len(packed),
             constants=fixed,
             workgroup=workgroup,
-            requires=found.requires,
+            requires=found.requires.union(self._required),
         )
         with device.context.session():
             pipeline = device.context.pipelines.get_raw(source)
@@ -108,67 +111,33 @@ class Shader:
                 cost = raw_cost(forms, (*groups, *workgroup), device.info)
                 device.context.encoder.dispatch(Command(pipeline, resources, packed, groups), cost)
 
-    @cached_property
-    def _wgsl(self) -> bytes:
-        """What wgpu runs. It need not be within the subset that can be translated."""
-        if self._text.language != "wgsl":
-            fix = "use sl.Device('vulkan'), or adopt it with a spec that says `wgsl: true`"
-            raise self._error(0, "GLSL runs on Vulkan only", fix)
-        with self._locating():
-            self._validate()
-            return respell(contain(self._text.code, subset=False)).encode()
+    def _key_of(self, program: RawProgram) -> int:
+        digest = program.digest + "".join(self._required).encode()
+        return int.from_bytes(hashlib.blake2b(digest, digest_size=8).digest())
 
-    @cached_property
-    def _spirv(self) -> bytes:
-        with self._locating():
-            if self._text.language == "glsl":
-                return binaries.checked_spirv(self._compiled_glsl)
-            self._validate()
-            translate(self._text.code)  # so that what it refuses is worded as it was written
-            return shaderc.compile_glsl(translate(contain(self._text.code)).glsl)
-
-    @cached_property
-    def _compiled_glsl(self) -> bytes:
-        vulkan = vulkan_version(self._text.extensions)
-        return shaderc.compile_glsl(self._text.code, vulkan, trusted=False)
-
-    def _validate(self) -> None:
-        code = self._text.code
-        with suppress(WgslError):  # naga words a mistake better
-            code = respell(code)
-        for error in naga.validate({"": code}).values():
-            if code != self._text.code or not naga.is_own_gap(error):
-                raise WgslError(error.message, line=error.line)
-
-    @contextmanager
-    def _locating(self) -> Iterator[None]:
-        """Raise any compiler's error as an `Error`, at its place in the source."""
-        try:
-            yield
-        except WgslError as error:
-            raise self._error(error.line, error.message, error.fix) from None
-        except CompileError as error:
-            line = error.line if self._text.language == "glsl" else 0
-            raise self._error(line, error.message) from None
-        except interface.Unsupported as error:
-            raise Error(str(Problem(self._text.find(error.word), error.cause, error.fix))) from None
-        except NoDriver:
-            raise Error("wgpu finds no driver to validate WGSL: install naga-cli") from None
-        except ToolMissing as missing:
-            raise Error(str(missing)) from None
-
-    def _error(self, line: int, cause: str, fix: str = "") -> Error:
-        return Error(str(Problem(self._text.locate(line), cause, fix)))
-
-    def _slots(self, tensors: Sequence[Tensor]) -> tuple[Slot, ...]:
+    def _program(self, tensors: Sequence[Tensor]) -> RawProgram:
         resources = self._interface.resources
         if len(tensors) != len(resources) or not tensors:
             names = ", ".join(resource.names[0] for resource in resources) or "nothing"
             raise self._error(0, f"the shader binds {names}, and got {len(tensors)} tensors")
+        dtypes = {}
         for resource, tensor in zip(resources, tensors, strict=True):
             if not isinstance(tensor, Tensor):
                 cause = f"`{resource.names[0]}` is of type {type(tensor).__name__}"
                 raise self._error(0, cause, "wrap it with device.tensor(...)")
+            if resource.texture and resource.scalar == "f32" and tensor.dtype in sampling.DECODE:
+                dtypes[resource.names[0]] = tensor.dtype
+        if (key := tuple(dtypes.items())) not in self._programs:
+            settings = replace(self._settings, dtype_of=lambda name, _: dtypes.get(name))
+            self._programs[key] = RawProgram(self._written, settings)
+        return self._programs[key]
+
+    def _error(self, line: int, cause: str, fix: str = "") -> Error:
+        return Error(str(Problem(self._text.locate(line), cause, fix)))
+
+    def _slots(
+        self, tensors: Sequence[Tensor], resources: Sequence[interface.Resource]
+    ) -> tuple[Slot, ...]:
         slots = []
         for resource, tensor in zip(resources, tensors, strict=True):
             problem = interface.mismatch(resource, tensor.dtype, tensor.layout)
@@ -187,7 +156,7 @@ class Shader:
 
     def _check_device(self, tensors: Sequence[Tensor], workgroup: Extent) -> None:
         info, found = tensors[0].device.info, self._interface
-        if missing := found.requires - info.features:
+        if missing := found.requires.union(self._required) - info.features:
             raise self._error(0, f"{info.name} lacks {', '.join(sorted(missing))}")
         if problem := workgroup_problem(workgroup, info):
             raise self._error(0, problem)
@@ -201,11 +170,12 @@ class Shader:
                 )
 
     def _params(self, given: Mapping[str, Any]) -> bytes:
-        members = {member.name: member for member in self._interface.members}
-        for name in given.keys() - members.keys():
-            raise self._error(0, f"there is no param `{name}`", suggest(str(name), members))
+        known = [name for member in self._interface.members for name in member.names]
+        for name in given.keys() - known:
+            raise self._error(0, *interface.unknown(str(name), known, "param "))
         numbers = []
-        for name, member in members.items():
+        for member in self._interface.members:
+            name = next((name for name in member.names if name in given), member.name)
             if name not in given:
                 raise self._error(0, f"the param `{name}` has no value", "add it to `params`")
             items = np.ravel(np.array(given[name], object)).tolist()
@@ -229,6 +199,17 @@ class Shader:
                 cause = f"the override `{constant.name}` has no value"
                 fix = "give it a default, or add it to `constants`"
                 raise Error(str(Problem(self._text.find(constant.name), cause, fix)))
+        if any(constant.rule for constant in self._interface.constants):
+            values = {number: x.constant(constant.value) for number, constant in fixed.items()}
+            try:
+                derived = derive(self._interface.constants, values, self._text.locate(0))
+            except BuildError as error:
+                raise Error(f"an override cannot be worked out: {error}") from None
+            for number, rule in derived.items():
+                name, kind = known[number].name, known[number].type
+                fixed[number] = Constant(
+                    number, cast(Any, kind), self._number(name, kind, rule.value)
+                )
         return tuple(sorted(fixed.values()))
 
     def _number(self, name: str, kind: str, value: Any) -> float:
@@ -237,18 +218,6 @@ class Shader:
         except (struct.error, OverflowError, KeyError):
             raise self._error(0, f"`{name}` is {kind}, and cannot be {value!r}") from None
         return number
-
-
-def _read(source: str | PathLike[str]) -> text.RawText:
-    if not isinstance(source, str | PathLike):
-        raise Error(f"a shader is text or a Path, not {type(source).__name__}")
-    path = Path("<shader>") if isinstance(source, str) else Path(source).absolute()
-    code = source if isinstance(source, str) else read_text(path)
-    for language in ("glsl", "wgsl"):
-        if (whole := text.expand(language, code, path, None)).has_entry:
-            return text.portable(whole, {})
-    fix = "give it `void main()` or a `@compute` function; name a file with a pathlib.Path"
-    raise BuildError(Problem(Place(path), "the shader has no entry point", fix))
 
 
 def _bounds(tensor: Tensor) -> bytes:

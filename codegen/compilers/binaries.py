@@ -21,7 +21,7 @@ from shaderloom.codegen.errors import fail
 from shaderloom.codegen.shader.raw import interface, spirv_interface
 from shaderloom.codegen.shader.raw.interface import Unsupported
 from shaderloom.codegen.shader.source import Source
-from shaderloom.codegen.spirv import bounds
+from shaderloom.codegen.spirv import blocks, bounds, vendors
 from shaderloom.codegen.spirv.module import Module
 from shaderloom.codegen.wgsl import WgslError, contain, translate
 
@@ -29,7 +29,9 @@ from . import naga, shaderc, spirv_to_wgsl
 from .errors import CompileError, TooCostly, ToolMissing
 
 #: The last line of GLSL whose SPIR-V gets bounds checks. As text, it is part of the key.
-CHECKED_GLSL = "// shaderloom adds bounds checks to the SPIR-V of this shader (version 1).\n"
+CHECKED_GLSL = "// shaderloom adds bounds checks to the SPIR-V of this shader (version 2).\n"
+#: The line before it in a raw shader.
+RAW_GLSL = "// shaderloom merges the blocks and sets in the SPIR-V of this shader (version 1).\n"
 _BATCH = 24
 
 
@@ -138,7 +140,7 @@ def _build_batch(jobs: Sequence[Job]) -> dict[str, Binary | Failure]:
 def _translate(source: Source) -> _Texts | Failure:
     note = CHECKED_GLSL if source.checked else ""
     if source.glsl is not None:
-        return _Texts(None, source.glsl + note, 0, None)
+        return _Texts(None, source.glsl + RAW_GLSL + note, 0, None)
     foreign = dict([source.foreign]) if source.foreign else {}
     options: dict[str, Any] = {
         "extensions": source.extensions,
@@ -178,8 +180,10 @@ def _missing(error: ToolMissing) -> Failure:
 
 
 def compile_glsl(glsl: str, vulkan: str, *, trusted: bool) -> bytes:
-    """The SPIR-V of a shader's final GLSL, with bounds checks if that ends in `CHECKED_GLSL`."""
+    """The SPIR-V of a shader's final GLSL, rewritten as its last lines say."""
     code = shaderc.compile_glsl(glsl, vulkan, trusted=trusted)
+    if glsl.removesuffix(CHECKED_GLSL).endswith(RAW_GLSL):
+        code = blocks.merge(vendors.lower(code))
     return checked_spirv(code) if glsl.endswith(CHECKED_GLSL) else code
 
 

@@ -33,6 +33,8 @@ _HELP = {
     "each_kernel": "Fields for every kernel, which come before those of its parts.",
     "product": "The WGSL template that gives a tiled product its loads and its store.",
     "template": "A .wgsl.j2 or .glsl.j2 file, beside the spec or at the top of the library.",
+    "entry": "Which of a raw shader's entry points to run.",
+    "samplers": "How each of a raw shader's samplers filters, and what it reads outside a texture.",
     "axes": "Lists whose product is the set of variants.",
     "exclude": "Combinations of axes to drop.",
     "bounds_checks": "False leaves out the checks that keep the shaders within their tensors.",

@@ -45,6 +45,12 @@ Feature = Literal[
     "f32_atomics",
     "clustered_subgroups",
     "memory_model",
+    "subgroup_size_4",
+    "subgroup_size_8",
+    "subgroup_size_16",
+    "subgroup_size_32",
+    "subgroup_size_64",
+    "subgroup_size_128",
 ]
 ParamType = Literal["u32", "i32", "f32", "bool"]
 
@@ -249,8 +255,20 @@ Values = dict[Name, Annotated[Value, _short_for("value")]]
 Faults = Annotated[dict[Name, Annotated[str, Field(min_length=1)]], Field(max_length=32)]
 
 
+class SamplerSpec(_Model):
+    filter: Literal["nearest", "linear"]
+    address: Literal["clamp_to_edge", "clamp_to_border", "repeat", "mirror_repeat"] = (
+        "clamp_to_edge"
+    )
+
+
+Samplers = dict[str, Annotated[SamplerSpec, _short_for("filter")]]
+
+
 class StepSpec(_Model):
     template: str | None = None
+    entry: str | None = None
+    samplers: Samplers = {}
     workgroup: Triple | None = None
     grid: Triple | None = None
     params: Values = {}

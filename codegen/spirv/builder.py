@@ -2,7 +2,7 @@
 
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from .grammar import TYPES, Opcode, StorageClass
 from .module import Instruction, Module, encode
@@ -85,9 +85,31 @@ class Builder:
         self.globals.sort(key=place)
 
     def name_member(self, kind: int, index: int, name: str) -> None:
-        data = name.encode().ljust(len(name) // 4 * 4 + 4, b"\0")
-        words = struct.unpack(f"<{len(data) // 4}I", data)
-        self.preamble.append((Opcode.MEMBER_NAME, (kind, index, *words)))
+        self.preamble.append((Opcode.MEMBER_NAME, (kind, index, *_words(name))))
+
+    def remove(self, variables: Collection[int]) -> None:
+        """Take out module-scope variables, with their names and decorations."""
+        self.globals = [
+            (op, args)
+            for op, args in self.globals
+            if op != Opcode.VARIABLE or args[1] not in variables
+        ]
+        self.annotations = [
+            (op, args)
+            for op, args in self.annotations
+            if op != Opcode.DECORATE or args[0] not in variables
+        ]
+        preamble = []
+        for op, args in self.preamble:
+            if op == Opcode.ENTRY_POINT:
+                args = (*args[:4], *(word for word in args[4:] if word not in variables))
+            if op != Opcode.NAME or args[0] not in variables:
+                preamble.append((op, args))
+        self.preamble = preamble
+
+    def drop_extension(self, capability: int, name: str) -> None:
+        dropped = (Opcode.CAPABILITY, (capability,)), (Opcode.EXTENSION, _words(name))
+        self.preamble = [instruction for instruction in self.preamble if instruction not in dropped]
 
     def require(self, capability: int) -> None:
         if (instruction := (Opcode.CAPABILITY, (capability,))) not in self.preamble:
@@ -121,3 +143,9 @@ class Builder:
         magic, version, generator, _, schema = self.module.header
         instructions = [*self.preamble, *self.annotations, *self.globals, *self.code]
         return encode((magic, version, generator, self.fresh(), schema), instructions)
+
+
+def _words(text: str) -> tuple[int, ...]:
+    data = text.encode()
+    data += bytes(4 - len(data) % 4)
+    return struct.unpack(f"<{len(data) // 4}I", data)

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from .grammar import (
+    ATOMIC_UPDATES,
     LOCAL_SIZE_ID,
+    READS,
     TYPES,
     WORKGROUP_SIZE,
     WRITES,
@@ -17,6 +19,7 @@ from .grammar import (
 
 #: Each makes a pointer from another.
 _CHAINS = (Opcode.ACCESS_CHAIN, Opcode.IN_BOUNDS_CHAIN, Opcode.POINTER_CHAIN, Opcode.COPY)
+_READING = frozenset([*READS, *ATOMIC_UPDATES, Opcode.IMAGE_READ, Opcode.IMAGE_FETCH])
 
 
 def _signed(word: int) -> int:
@@ -90,6 +93,7 @@ class Module:
         self.decorations: dict[int | tuple[int, int], dict[int, int]] = defaultdict(dict)
         self.types: dict[int, Instruction] = {}
         self.written: set[int] = set()
+        self.read: set[int] = set()
         roots: dict[int, int] = {}
         for op, args in self.instructions:
             if op == Opcode.NAME:
@@ -106,6 +110,10 @@ class Module:
                 roots[args[1]] = roots.get(args[2], args[2])
             elif op in WRITES:
                 self.written.add(roots.get(args[WRITES[op]], args[WRITES[op]]))
+            if op == Opcode.LOAD and self.types[args[0]][0] == Opcode.IMAGE:
+                roots[args[1]] = args[2]
+            elif op in _READING:
+                self.read.add(roots.get(args[2], args[2]))
         self.values = self.evaluate({})
 
     def each(self, *ops: int) -> Iterator[Instruction]:

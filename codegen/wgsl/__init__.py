@@ -4,7 +4,8 @@ Text becomes tokens (`lexer`), then a tree (`parser`). One walk over the tree (`
 `statements`, `expressions`) infers the types, folds the constants and writes the GLSL.
 
 The types also serve two rewrites of the WGSL itself, which edit its tokens (`editing`):
-`respelling` works around wgpu, and `bounds` keeps a user's shader within its tensors.
+`respelling` works around wgpu, and `bounds` keeps a user's shader within its tensors. Before any
+of that, `rewrites` bring a raw shader within the subset.
 """
 
 from .bounds import contain

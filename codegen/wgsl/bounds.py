@@ -50,7 +50,6 @@ class _Place:
 class _Texture:
     name: str
     extent: str  # an expression, with the slack in `w`
-    parameter: str = ""  # its type, if it is a function's parameter
 
 
 def contain(source: str, *, subset: bool = True) -> str:
@@ -82,8 +81,6 @@ class _Checker:
     def run(self) -> str:
         self.declare_bounds()
         for function in self.module.walked:
-            for field in function.parameters:
-                self.parameter(field)
             self.statements(function.body)
         return self.editor.result()
 
@@ -138,16 +135,6 @@ class _Checker:
             self.editor.words.add(name)
             self.editor.declare(f"fn {name}{text}")
         return self.functions[stem, text]
-
-    def parameter(self, field: s.Field) -> None:
-        """A texture's extent is passed along with it."""
-        value = self.values[id(field)]
-        if value.type.kind in ("texture", "image"):
-            extent = self.editor.unused(f"checked_{field.name}_extent")
-            self.textures[id(value)] = _Texture(
-                field.name, extent, self.editor.copy(*field.type.span)
-            )
-            self.editor.tokens[field.type.span[1] - 1] += f", {extent}: vec4u"
 
     def statements(self, nodes: Sequence[s.Node | None]) -> None:
         for node in nodes:
@@ -352,8 +339,6 @@ class _Checker:
         if name in self.module.declared or first is None:
             for argument in arguments:
                 self.read(argument)
-                if texture := self.textures.get(id(self.values[id(argument)])):
-                    self.editor.tokens[argument.span[1] - 1] += f", {texture.extent}"
         elif id(first) in self.textures and name != "textureNumLevels":
             self.editor.replace(*node.span, self.texture_call(node, self.textures[id(first)]))
         elif first.type.kind == "pointer" and (place := self.visit(arguments[0])):
@@ -394,11 +379,6 @@ class _Checker:
         head = f"{extent}: {coordinates}, {at}: {coordinates}, {value}: "
         reach = f"min({texture.extent}.{lanes} + {texture.extent}.w, {stored})"
         arguments = f"{reach}, {self.unsigned(position)}, "
-        if texture.parameter:
-            head, arguments = (
-                f"{texture.name}: {texture.parameter}, {head}",
-                f"{texture.name}, {arguments}",
-            )
         if name == "textureStore":
             body = f"if all({at} < {extent}) {{ textureStore({texture.name}, {at}, {value}); }}"
             function = self.function(f"store_{texture.name}", f"({head}{texel})", body)

@@ -180,8 +180,6 @@ def _signature(node: s.Function, scope: Expressions) -> Signature:
     result = scope.type(node.result) if node.result else t.VOID
     passed = [type_.element if type_.kind == "pointer" else type_ for type_ in parameters]
     for type_ in [*passed, result]:
-        if type_.kind in ("texture", "image") and not scope.support.subset:
-            continue
         if type_ is not t.VOID and (not type_.size or type_.overridden):
             fix = "use the module-scope variable directly"
             raise WgslError(f"a function cannot take or return {type_}", fix)

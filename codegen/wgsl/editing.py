@@ -1,5 +1,6 @@
 """Source text as tokens that can be searched and replaced, with all between them left as it is."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
@@ -22,6 +23,12 @@ class Editor:
         self.words = set(self.original)
         self._original_gaps = tuple(self.gaps)
         self._declarations: dict[str, None] = {}
+
+    def fork(self) -> "Editor":
+        """One that starts with the same edits, and whose later edits are its own."""
+        other = copy.copy(self)
+        other.gaps, other.tokens = list(self.gaps), list(self.tokens)
+        return other
 
     @cached_property
     def lines(self) -> list[int]:

@@ -15,6 +15,7 @@ from .errors import WgslError, located
 from .intrinsics import INTRINSICS, WGPU_ONLY
 from .names import glsl_name
 from .operators import binary, unary
+from .refusals import refusal
 from .support import Support
 from .types import Type
 from .values import ATOM, Value, call, concrete, constant, convert, literal
@@ -67,6 +68,8 @@ class Expressions:
         return t.PREDECLARED.get(name)
 
     def unknown(self, name: str, what: str, builtin: Collection[str] = ()) -> WgslError:
+        if error := refusal(name):
+            return error
         close = difflib.get_close_matches(
             name[:80], [*self.locals, *self.module.declared, *builtin]
         )
@@ -99,10 +102,8 @@ class Expressions:
                 return t.array(self.type(element), *self.extent(length))
             case "ptr", [_, held] if words[0] in ("function", "private"):
                 return t.pointer(self.type(held))
-            case "ptr", [_, held, *_] if not self.support.subset:
-                return t.pointer(self.type(held))
             case "ptr", _:
-                fix = "only `function` and `private` pointers can be named: pass an index instead"
+                fix = "a template can name only `function` and `private` pointers: pass an index"
             case name, [_, _] if name in _STORAGE and words[1] == "write":
                 if texel := TEXEL_FORMATS.get(words[0]):
                     return t.texture(texel.scalar, _STORAGE[name], texel.glsl)
@@ -115,7 +116,12 @@ class Expressions:
                     return t.texture(scalar, _SAMPLED[name])
                 if (name[:3] == "vec" and scalar) or (name[:3] == "mat" and scalar in t.FLOATS):
                     return t.with_scalar(t.SHAPES[name], scalar)
-        raise WgslError(f"`{node.text}<{', '.join(words)}>` is not a supported type", fix)
+        cause = f"`{node.text}<{', '.join(words)}>` is not a supported type"
+        if node.text in _STORAGE:
+            fix = f"a storage texture is `write`, with a format of {', '.join(TEXEL_FORMATS)}"
+        elif node.text == "atomic":
+            fix = "WebGPU has atomics of `i32` and `u32` only; GLSL on Vulkan has more"
+        raise refusal(node.text) or WgslError(cause, fix)
 
     def extent(self, node: s.Node) -> tuple[int, str]:
         """An array's length or a workgroup's side, and the override that gives it, if one does."""

@@ -171,7 +171,10 @@ class _Parser(_ExpressionParser):
         while self.texts[self.at]:
             nodes += self.comment(self.at)
             with located(self.line):
+                start = self.at
                 if node := self.declaration():
+                    if isinstance(node, s.Declaration):
+                        node.whole = start, self.at
                     nodes += [*self.comment(self.at - 1), node]
         return nodes
 
@@ -233,12 +236,12 @@ class _Parser(_ExpressionParser):
 
     def field(self) -> s.Field:
         attributes = self.attributes()
-        line, name = self.line, self.name()
+        start, line, name = self.at, self.line, self.name()
         self.expect(":")
-        return s.Field(line, name, self.type(), attributes)
+        return s.Field(line, name, self.type(), attributes, span=(start, self.at))
 
     def variable(self, attributes: s.Attributes) -> s.Variable:
-        keyword, line = self.texts[self.at], self.line
+        start, keyword, line = self.at, self.texts[self.at], self.line
         self.at += 1
         space = self.listed(self.name, ">") if keyword == "var" and self.accept("<") else []
         name = self.name()
@@ -248,7 +251,9 @@ class _Parser(_ExpressionParser):
             raise self.unexpected("`=`")
         if _TEMPLATED.fullmatch(name):
             self.hidden.add(name)
-        return s.Variable(line, name, keyword, space, type_, value, attributes)
+        return s.Variable(
+            line, name, keyword, space, type_, value, attributes, span=(start, self.at)
+        )
 
     def block(self) -> list[s.Node]:
         body = self.opened_block()

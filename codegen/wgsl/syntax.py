@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 @dataclass(slots=True)
 class Node:
     line: int
-    # The tokens of an expression with its brackets, an assignment, or a function from its name on.
+    # The tokens of an expression with its brackets, an assignment, a variable from its keyword on,
+    # or a function or a field from its name on.
     span: tuple[int, int] = field(default=(0, 0), kw_only=True)
 
 
@@ -60,6 +61,7 @@ Attributes = dict[str, list[Node]]
 @dataclass(slots=True)
 class Declaration(Node):
     name: str
+    whole: tuple[int, int] = field(default=(0, 0), kw_only=True)  # its tokens, at module scope
 
 
 @dataclass(slots=True)

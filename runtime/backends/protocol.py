@@ -33,7 +33,7 @@ class DeviceInfo:
     # Those enabled, of: f16 (16-bit storage and arithmetic), subgroups (basic, vote, arithmetic,
     # ballot, shuffle, quad), cooperative_matrix, cooperative_matrix2, timestamps. Vulkan also has
     # int8, int16, int64, f64, dot_product, int64_atomics, f32_atomics, clustered_subgroups and
-    # memory_model.
+    # memory_model. With subgroup_size_N, a pipeline can be given subgroups of exactly N lanes.
     features: frozenset[str]
     subgroup_size: int  # the most lanes that a subgroup has in our pipelines; 0 with no subgroups
     min_subgroup_size: int  # the fewest; the same wherever the backend can pin the size
@@ -64,6 +64,12 @@ def matrix_fields(shapes: Iterable[tuple[int, int, int]]) -> dict[str, Any]:
         "matrix_sizes": tuple(sorted(m for m, n, k in ordered if m == n == k)),
         "matrix_shapes": tuple(side for shape in ordered for side in shape),
     }
+
+
+def subgroup_features(fewest: int, most: int) -> dict[str, int]:
+    """The feature for each size of subgroup in this range, and that size."""
+    sizes = (4, 8, 16, 32, 64, 128)
+    return {f"subgroup_size_{size}": size for size in sizes if fewest <= size <= most}
 
 
 class Resource(Protocol):

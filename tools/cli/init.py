@@ -6,7 +6,7 @@ from pathlib import Path
 
 from shaderloom.runtime.errors import Error
 
-from . import schema
+from . import init_from, schema
 
 _SPEC = """\
 # yaml-language-server: $schema=spec.schema.json
@@ -57,9 +57,25 @@ def test_every_variant_matches_its_reference():
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="where to write the specs")
+    parser.add_argument(
+        "--from", dest="shader", type=Path, metavar="SHADER", help="draft a spec for this shader"
+    )
+    parser.add_argument("--entry", metavar="NAME", help="with --from, the entry point of WGSL")
+    parser.add_argument(
+        "-D",
+        dest="defines",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="with --from, a macro of GLSL",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.shader:
+        return init_from.run(args)
+    if args.entry or args.defines:
+        raise Error("`--entry` and `-D` are for a shader\n  fix: add `--from SHADER`")
     folder: Path = args.folder
     files = {
         "axpy.yaml": _SPEC,

@@ -1,6 +1,6 @@
 """A raw shader and its spec, checked against each other and bound by name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,11 +18,13 @@ from shaderloom.codegen.spirv import bounds
 from shaderloom.codegen.spirv.module import Module
 from shaderloom.codegen.wgsl import WgslError
 
-from . import interface, spirv_interface, wgsl_interface
+from . import glsl_copy, interface, spirv_interface, wgsl_copy
+from .derived import derive
 from .interface import Interface, Member, Resource, SpecConstant, Unsupported
-from .text import RawText, portable, read_only
+from .settings import Settings
+from .text import RawText
 
-FIELDS = ("bindings", "block", "constants", "defines")
+FIELDS = ("bindings", "block", "constants", "defines", "entry", "samplers")
 
 
 def adopt(variant: Variant, step: VariantStep, text: RawText) -> Shader:
@@ -34,7 +36,7 @@ class _Adoption:
     def __init__(self, variant: Variant, step: VariantStep, text: RawText) -> None:
         self.variant, self.step, self.model = variant, step, step.model
         self.at = partial(variant.place, *step.keys)
-        self.text = portable(text, self._defines(text.language))
+        self.text = self.written = text
         self.header = header(text.path, step.name)
         self.given = {
             key: step.scope.compile(value, self.at("constants", key))
@@ -50,18 +52,18 @@ class _Adoption:
             raise fail(self.at(field), cause, "remove it; `constants` sets its constants")
         frozen = {key: value.value if value.static else None for key, value in self.given.items()}
         sides = tuple(side.value if side.static else None for side in step.workgroup or ())
+        if found := self._rewrite():
+            workgroup = self._workgroup(found)
+            for number, value in self._derived(found, workgroup).items():
+                frozen[str(number)] = value.value if value.static else None
+            if _derived_sides(found):
+                sides = tuple(side.value if side.static else None for side in workgroup)
         # What is built into the binaries is in the text too, so that the key covers it.
         built_in = [f"{key} = {value}" for key, value in frozen.items() if value is not None]
         if sides and None not in sides:
             built_in.append(f"workgroup = {sides}")
         if built_in:
             self.header += f"// {', '.join(built_in)}\n"
-        if self.text.language == "wgsl":
-            found = self._read_wgsl()
-            for resource in found.resources:
-                if resource.writable and self._operand(resource).role == "input":
-                    self.text = read_only(self.text, resource.names[0])
-            found = self._read_wgsl()
         self.text = self.text.inserted(0, [*self.header.splitlines(), ""])
         code, is_wgsl = self.text.code, self.text.language == "wgsl"
         source = Source(
@@ -77,7 +79,7 @@ class _Adoption:
         shader = Shader(
             source=source, step=step, scope=step.scope, locate=self.text.locate, raw=True
         )
-        if is_wgsl:
+        if found:
             return self._bind(shader, found)
         return replace(shader, finish=partial(self._finish, shader))
 
@@ -95,30 +97,59 @@ class _Adoption:
                 defines[name] = "1" if value.value is True else str(value.value)
         return defines
 
-    def _read_wgsl(self) -> Interface:
+    def _rewrite(self) -> Interface | None:
+        """Make the generated copy. Only that of WGSL tells its interface before it is compiled."""
+        settings = Settings(
+            entry=self.model.entry,
+            defines=self._defines(self.text.language),
+            samplers=self.model.samplers,
+            dtype_of=self._dtype_of,
+        )
         try:
-            return wgsl_interface.read(self.text.code)
+            if self.text.language == "glsl":
+                self.text = glsl_copy.portable(self.text, settings)
+                return None
+            self.text, found = wgsl_copy.portable(self.text, settings)
+            return found
         except WgslError as error:
             raise fail(self.text.locate(error.line), error.message, error.fix) from None
         except Unsupported as error:
             raise fail(self.text.find(error.word), error.cause, error.fix) from None
+
+    def _dtype_of(self, name: str, binding: int | None) -> str | None:
+        key = _key(self.model.bindings, binding, [name])
+        operand = self.step.operands.get(self.model.bindings[key] if key else name)
+        return operand.dtype if operand else None
+
+    def _derived(self, found: Interface, sides: Sequence[Expr | None]) -> dict[int, Expr]:
+        """By id, the overrides that follow from those that the spec sets, and from these sides."""
+        given = {
+            constant.id: params.numbered(self.given[key])
+            for constant in found.constants
+            if (key := _key(self.given, constant.id, [constant.name]))
+        }
+        for number, side in zip(found.workgroup_ids, sides, strict=True):
+            if number is not None and side:
+                given[number] = side
+        return derive(found.constants, given, self.at("constants"))
 
     def _finish(self, shader: Shader, code: bytes) -> Shader:
         try:
             found = spirv_interface.read(Module(code))
         except Unsupported as error:
             raise fail(self.text.find(error.word), error.cause, error.fix) from None
+        found = interface.with_formats(found, self.text.formats)
         own = tuple(member for member in found.members if member.name != bounds.MEMBER)
         return self._bind(shader, replace(found, members=own))
 
     def _bind(self, shader: Shader, found: Interface) -> Shader:
         known = {
             "bindings": [key for r in found.resources for key in (str(r.binding), *r.names)],
-            "block": [member.name for member in found.members],
+            "block": [name for member in found.members for name in member.names],
             "constants": [key for c in found.constants for key in (str(c.id), c.name) if key],
         }
         problems = [
-            Problem(self.at(field, key), f"the shader has no `{key}`", suggest(key, keys))
+            Problem(self.at(field, key), *interface.unknown(key, keys))
             for field, keys in known.items()
             for key in getattr(self.model, field)
             if key not in keys
@@ -136,6 +167,7 @@ class _Adoption:
         for member in found.members:
             with collecting(problems):
                 members.append(self._member(member, scope))
+        derived = self._derived(found, list(sized.use.members.values()))
         for constant in found.constants:
             with collecting(problems):
                 key = _key(self.given, constant.id, [constant.name])
@@ -145,12 +177,16 @@ class _Adoption:
                     field = "workgroup" if constant.id in ids else "constants"
                     cause = f"the override `{constant.name}` has no value"
                     fix = f"give it a default, or set it with `{field}:`"
-                    raise fail(self.text.find(constant.name), cause, fix)
+                    raise fail(self.written.find(constant.name), cause, fix)
                 if constant.id in ids:
                     value = sized.use.members["xyz"[ids.index(constant.id)]]
                     constants[constant.id] = Param(constant.name, constant.type, value)
                 elif key:
                     constants[constant.id] = self._constant(constant, key)
+                elif constant.id in derived:
+                    constants[constant.id] = Param(
+                        constant.name, constant.type, derived[constant.id]
+                    )
         with collecting(problems):
             texts = (*(self.model.grid or ()), "1", "1")[:3]
             grid = tuple(scope.compile(text, self.at("grid"), x.INT) for text in texts)
@@ -167,13 +203,17 @@ class _Adoption:
             constants=tuple(constants.values()),
             constant_ids=tuple(constants),
             workgroup=workgroup,
-            free_sides="" if shader.source.by_naga else free,
+            free_sides="" if shader.source.by_naga or _derived_sides(found) else free,
             grid=grid,
             requires=found.requires | set(self.variant.model.requires),
         )
 
     def _workgroup(self, found: Interface) -> tuple[Expr, ...]:
         sides, by_naga = [], self.model.wgsl and self.text.language == "glsl"
+        following = _derived_sides(found)
+        stated = self.step.workgroup or (None, None, None)
+        pairs = zip(found.workgroup_ids, stated, strict=True)
+        derived = self._derived(found, [None if n in following else side for n, side in pairs])
         for axis, (size, number) in enumerate(
             zip(found.workgroup, found.workgroup_ids, strict=True)
         ):
@@ -182,13 +222,18 @@ class _Adoption:
                 cause = f"`{key}` is a side of the workgroup"
                 raise fail(self.at("constants", key), cause, "set it with `workgroup:`")
             side = self.step.workgroup[axis] if self.step.workgroup else x.constant(size)
+            if number in following:
+                if self.step.workgroup and axis < len(self.model.workgroup or ()):
+                    cause = f"the shader works out its workgroup's {'xyz'[axis]} from its overrides"
+                    raise fail(self.at("workgroup"), cause, "set those with `constants`")
+                side = derived[number]
             if number is None and side.value != size:
                 cause = f"the shader fixes its workgroup's {'xyz'[axis]} at {size}"
                 raise fail(self.at("workgroup"), cause, "remove `workgroup`, or make the two agree")
             if by_naga and not side.static:
                 cause = "naga needs a workgroup size that is known at build time"
                 raise fail(self.at("workgroup"), cause, "make it an axis")
-            if (number is None or by_naga) and any(
+            if (number is None or by_naga or following) and any(
                 other[axis] != side.value for other in self.step.sizes
             ):
                 cause = f"the workgroup's {'xyz'[axis]} is built in, so it cannot be tuned"
@@ -230,11 +275,11 @@ class _Adoption:
 
     def _member(self, member: Member, scope: Scope) -> Param:
         name, count = member.name, len(member.offsets)
-        if name in self.model.block:
-            place = self.at("block", name)
-            value = params.numbered(scope.compile(self.model.block[name], place))
+        if key := next((key for key in member.names if key in self.model.block), None):
+            place = self.at("block", key)
+            value = params.numbered(scope.compile(self.model.block[key], place))
         else:
-            place = self.text.find(name.rpartition(".")[2])
+            place = self.written.find(name.rpartition(".")[2])
             try:
                 value = params.resolve(name, self.step, lambda: place).value
             except BuildError:
@@ -249,6 +294,11 @@ class _Adoption:
             raise fail(place, f"`{key}` is {constant.type}, and constants are 32-bit numbers")
         _check_type(key, value, constant.type, None, place)
         return Param(constant.name, constant.type, value)
+
+
+def _derived_sides(found: Interface) -> set[int]:
+    """The ids of the workgroup's sides that follow from other overrides."""
+    return {c.id for c in found.constants if c.rule and c.id in found.workgroup_ids}
 
 
 def _key(given: Mapping[str, object], number: int | None, names: Iterable[str]) -> str | None:

@@ -1,9 +1,12 @@
 """What a raw shader asks of whoever dispatches it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from shaderloom.codegen.errors import suggest
 from shaderloom.codegen.shader.params import padding
+from shaderloom.codegen.wgsl.rewrites.bindings import SET_STRIDE
 from shaderloom.runtime.formats import DTYPES, LAYOUTS
 
 _CODES = {"u32": "I", "i32": "i", "f32": "f"}
@@ -28,6 +31,7 @@ class Resource:
     writable: bool
     dimensions: int = 1  # a texture has 2 or 3
     texel: str = ""  # the format of a storage texture, as GLSL calls it
+    read: bool = True
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Member:
     type: str
     offsets: tuple[int, ...]  # of each number, in bytes
     listed: bool
+    aliases: tuple[str, ...] = ()  # as `BLOCK.member`
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.aliases
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,9 @@ class SpecConstant:
     id: int
     name: str
     type: str
-    needs_value: bool = False  # it is used, and has no default
+    needs_value: bool = False  # it is used, and has no default that the host can work out
+    default: float = 0  # of an override
+    rule: str = ""  # its default, as an expression of the overrides before it; `oN` is that of id N
 
 
 @dataclass(frozen=True)
@@ -64,19 +75,44 @@ class Interface:
 
 def member(name: str, scalar: str, offsets: Iterable[int], listed: bool) -> Member:
     if scalar not in _CODES:
-        cause = f"the param `{name}` is {scalar}, and params are 32-bit numbers"
-        raise Unsupported(name.rpartition(".")[2], cause, "declare it as one")
+        cause = f"the param `{name}` is {scalar}, which a block of params cannot hold here"
+        raise Unsupported(name.rpartition(".")[2], cause, "declare it as a 32-bit number")
     return Member(name, scalar, tuple(offsets), listed)
 
 
-def second_block(name: str) -> Unsupported:
-    cause = f"`{name}` is a second uniform or push-constant block, and a dispatch has one"
-    return Unsupported(name, cause, "move its members into the other")
+def named(members: Sequence[tuple[tuple[str, ...], Member]]) -> tuple[Member, ...]:
+    """A member goes by its bare name where that is unique, and by `BLOCK.member` too.
+
+    Each comes with the names of its block.
+    """
+    spellings = [
+        list(dict.fromkeys([item.name, *(f"{block}.{item.name}" for block in blocks)]))
+        for blocks, item in members
+    ]
+    counts = Counter(name for names in spellings for name in names)
+    found = []
+    for names, (_, item) in zip(spellings, members, strict=True):
+        name, *aliases = [name for name in names if counts[name] == 1] or names
+        found.append(replace(item, name=name, aliases=tuple(aliases)))
+    return tuple(found)
+
+
+def with_formats(found: Interface, formats: Mapping[str, str]) -> Interface:
+    """An image that became a plain texture still takes only tensors of its format."""
+    resources = (replace(r, texel=formats.get(r.names[0], r.texel)) for r in found.resources)
+    return replace(found, resources=tuple(resources))
+
+
+def unknown(key: str, known: Sequence[str], what: str = "") -> tuple[str, str]:
+    """The cause and the fix, for a name that is none of the shader's."""
+    if several := [name for name in known if name.partition(".")[2] == key]:
+        return f"several blocks have a `{key}`", f"write one of {', '.join(several)}"
+    return f"the shader has no {what}`{key}`", suggest(key, known)
 
 
 def other_set(name: str, number: int) -> Unsupported:
-    cause = f"`{name}` is in set or group {number}, and a dispatch binds only 0"
-    return Unsupported(name, cause, "give it a free binding there")
+    cause = f"`{name}` is in set or group {number}, beside a binding of {SET_STRIDE} or more"
+    return Unsupported(name, cause, f"with several sets, keep each binding below {SET_STRIDE}")
 
 
 def packing(members: Iterable[Member]) -> str:
@@ -90,7 +126,10 @@ def packing(members: Iterable[Member]) -> str:
 
 
 def mismatch(resource: Resource, dtype: str, layout: str) -> str | None:
-    """Why a tensor cannot be bound here. A buffer of `u32` may hold the bits of anything."""
+    """Why a tensor cannot be bound here.
+
+    A buffer of unsigned integers may hold the bits of any tensor, and any buffer those of bytes.
+    """
     element, dimensions = DTYPES[dtype], LAYOUTS[layout].dimensions
     if resource.texture != (texture := LAYOUTS[layout].texture):
         kinds = ("a buffer", "a texture")
@@ -101,10 +140,13 @@ def mismatch(resource: Resource, dtype: str, layout: str) -> str | None:
         allowed = {element.texel.glsl}
     elif texture:
         allowed = {element.texel.scalar}
+    elif dtype == "u8":
+        return None
     else:
         allowed = {element.stored or dtype, "", "u32", "u16", "u8"}
         if element.kind == "bool" or element.packed:
             allowed.add("i32")
     if (held := resource.texel or resource.scalar) not in allowed:
-        return f"holds {held} in the shader, and the tensor is {dtype}"
+        cause = f"holds {held} in the shader, and the tensor is {dtype}"
+        return cause if texture or held in DTYPES else f"{cause}; pass its bytes as u8"
     return None

@@ -24,6 +24,7 @@ _FORMATS = {
     32: "rgba8ui",
 }
 _DIMENSIONS = {1: 2, 2: 3}  # SPIR-V's `Dim` for 2D and for 3D
+_OTHER_DIMENSIONS = {0: "a 1D texture", 3: "a cube map", 4: "a rectangle", 5: "a texel buffer"}
 
 
 def read(module: Module) -> Interface:
@@ -33,7 +34,7 @@ def read(module: Module) -> Interface:
     except capabilities.UnknownCapability as error:
         raise Unsupported(error.word, error.cause, error.fix) from None
     buffers = dict(module.buffers())
-    resources, blocks = [], list[tuple[int, int]]()
+    resources, blocks = [], list[tuple[int, int, int]]()
     for variable, storage, kind in module.variables(
         StorageClass.OPAQUE, StorageClass.UNIFORM, StorageClass.STORAGE, StorageClass.PUSH_CONSTANT
     ):
@@ -45,20 +46,23 @@ def read(module: Module) -> Interface:
             raise interface.other_set(names[0], number)
         binding = module.decorations[variable].get(Decoration.BINDING, 0)
         if storage == StorageClass.OPAQUE:
-            resources.append(_texture(module, binding, names, kind))
+            texture = _texture(module, binding, names, kind)
+            resources.append(replace(texture, read=variable in module.read))
         elif module.types[kind][0] != Opcode.STRUCT:
             cause = f"`{names[0]}` is an array of bindings"
             raise Unsupported(names[0], cause, "declare each buffer by itself")
         elif variable in buffers:
             scalar, *others = module.scalars(kind)
             written = variable in module.written
-            resources.append(Resource(binding, names, False, "" if others else scalar, written))
-        elif blocks:
-            raise interface.second_block(names[0])
+            buffer = Resource(binding, names, False, "" if others else scalar, written)
+            resources.append(replace(buffer, read=variable in module.read))
+        elif blocks:  # those of a raw shader have been merged
+            cause = f"`{names[0]}` is a second uniform block, and a template has only `params`"
+            raise Unsupported(names[0], cause, "give the shader its own `main`")
         else:
-            blocks.append((binding, kind))
+            blocks.append((binding, variable, kind))
     sides = _workgroup(module)
-    members = _members(module, "", blocks[0][1], 0, {}) if blocks else ()
+    members = _block(module, *blocks[0][1:]) if blocks else ()
     return Interface(
         _merged(resources),
         blocks[0][0] if blocks else None,
@@ -76,15 +80,50 @@ def _names(module: Module, variable: int, kind: int) -> tuple[str, ...]:
     return tuple(filter(None, (module.names[variable], sole, module.names[kind]))) or ("?",)
 
 
+def _block(module: Module, variable: int, kind: int) -> tuple[Member, ...]:
+    own = tuple(filter(None, (module.names[variable], module.names[kind])))
+    found = []
+    for member in _members(module, "", kind, 0, {}):
+        blocks, dot, name = member.name.partition(".")
+        if dot and not own:  # `spirv.blocks` made it, and named each member for its origin
+            found.append((tuple(blocks.split("|")), replace(member, name=name)))
+        else:
+            found.append((own, member))
+    return interface.named(found)
+
+
+def _refused_texture(module: Module, kind: int) -> tuple[str, str] | None:
+    """What an opaque type is, if no tensor can be that, and what to do."""
+    op, args = module.types[kind]
+    plain = "use a 2D or 3D texture or image"
+    if op in (Opcode.ARRAY, Opcode.RUNTIME_ARRAY):
+        return "an array of bindings", "declare each by itself"
+    if op == Opcode.SAMPLER:
+        return (
+            "a sampler that is passed on",
+            "name it in the call, as `texture(sampler2D(t, s), at)`",
+        )
+    if op == Opcode.SAMPLED_IMAGE:
+        op, args = module.types[args[0]]
+    if op != Opcode.IMAGE:
+        return "neither a buffer nor a texture", "do without it"
+    if args[1] not in _DIMENSIONS:
+        return f"{_OTHER_DIMENSIONS.get(args[1], 'an attachment')}, which no tensor is", plain
+    for flag, what in zip(args[2:5], ("depth", "layered", "multisampled"), strict=True):
+        if flag == 1:
+            return f"a {what} texture, which no tensor is", plain
+    if args[5] == 2 and args[6] not in _FORMATS:
+        formats = ", ".join(texel.glsl for texel in TEXEL_FORMATS.values())
+        return "an image of a format that no tensor has", f"use {formats}, rgba8 or rgba8_snorm"
+    return None
+
+
 def _texture(module: Module, binding: int, names: tuple[str, ...], kind: int) -> Resource:
     op, args = module.types[kind]
-    # An array of layers, or one with several samples, is no tensor either.
-    plain = op == Opcode.IMAGE and args[1] in _DIMENSIONS and not (args[3] or args[4])
-    if not plain or (args[5] == 2 and args[6] not in _FORMATS):
-        cause = f"`{names[0]}` is not a texture that a tensor can be"
-        formats = ", ".join(texel.glsl for texel in TEXEL_FORMATS.values())
-        fix = f"use a texture3D or texture2D, or an image3D or image2D of one of {formats}"
-        raise Unsupported(names[0], cause, fix)
+    refused = _refused_texture(module, kind)
+    if refused or op != Opcode.IMAGE:
+        what, fix = refused or ("a sampler whose type a macro pastes together", "write it out")
+        raise Unsupported(names[0], f"`{names[0]}` is {what}", fix)
     writable, scalar = args[5] == 2, min(module.scalars(args[0]))
     texel = _FORMATS[args[6]] if writable else ""
     return Resource(binding, names, True, scalar, writable, _DIMENSIONS[args[1]], texel)
@@ -157,6 +196,10 @@ def _merged(resources: list[Resource]) -> tuple[Resource, ...]:
         names = tuple(dict.fromkeys(old.names + new.names))
         scalar = new.scalar if new.scalar == old.scalar else ""
         merged[new.binding] = replace(
-            new, names=names, scalar=scalar, writable=old.writable or new.writable
+            new,
+            names=names,
+            scalar=scalar,
+            writable=old.writable or new.writable,
+            read=old.read or new.read,
         )
     return tuple(merged.values())

@@ -1,4 +1,4 @@
-"""A raw shader's text: its includes spliced in, and the few changes that let both backends run it.
+"""A raw shader's text: its includes spliced in.
 
 Every line keeps a way back to the file and line that its author wrote.
 """
@@ -6,7 +6,7 @@ Every line keeps a way back to the file and line that its author wrote.
 import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -14,18 +14,9 @@ from shaderloom.codegen.errors import Place, fail
 from shaderloom.codegen.spec.documents import read_text
 from shaderloom.codegen.wgsl import Editor
 
-#: Where a push-constant block goes. As a uniform it runs in browsers, and a recorded graph can
-#: change it.
-PUSH_BINDING = 63
 MAX_LINES = 100_000
 
 _ENTRY = {"glsl": ("void", "main", "("), "wgsl": ("@", "compute")}
-#: A texel is fetched, never filtered, so each sampler's type becomes that of its texture.
-_SAMPLERS = {
-    f"{scalar}sampler{sides}D": f"{scalar}texture{sides}D"
-    for scalar in ("", "i", "u")
-    for sides in (2, 3)
-}
 
 Locate = Callable[[], Place]
 
@@ -36,6 +27,9 @@ class RawText:
     code: str
     path: Path
     origins: tuple[Locate, ...]  # of each line
+    includes: frozenset[Path] = frozenset()
+    # By name, the format of each image that the generated copy has as a plain texture.
+    formats: Mapping[str, str] = field(default_factory=dict)
 
     def editor(self) -> Editor:
         return Editor(self.code, self.language)
@@ -65,8 +59,8 @@ class RawText:
         first = min(declared.intersection(places) or places, default=None)
         return self.locate(0 if first is None else editor.lines[first])
 
-    def inserted(self, after: int, lines: list[str]) -> "RawText":
-        old, whole = self.code.split("\n"), [partial(Place, self.path)] * len(lines)
+    def inserted(self, after: int, lines: list[str], origin: Locate | None = None) -> "RawText":
+        old, whole = self.code.split("\n"), [origin or partial(Place, self.path)] * len(lines)
         code = "\n".join([*old[:after], *lines, *old[after:]])
         return replace(
             self, code=code, origins=(*self.origins[:after], *whole, *self.origins[after:])
@@ -81,7 +75,7 @@ def expand(
     locate: Callable[[int], Place] | None = None,
 ) -> RawText:
     """Splice in each `#include`, from beside its includer or else `root`, which none may leave."""
-    once: set[Path] = set()
+    once, includes = set[Path](), set[Path]()
 
     @cache
     def directives(code: str) -> dict[int, str | None]:
@@ -110,13 +104,14 @@ def expand(
             elif found not in stack and found not in once:
                 if None in directives(included := read_text(found)).values():
                     once.add(found)
+                includes.add(found)
                 yield from walk(included, (*stack, found))
 
     lines = list(itertools.islice(walk(code, (path,)), MAX_LINES + 1))
     if len(lines) > MAX_LINES:
         raise fail(Place(path), f"with its includes, this is over the limit of {MAX_LINES} lines")
     code = "".join(f"{line}\n" for line, _ in lines)
-    return RawText(language, code, path, tuple(origin for _, origin in lines))
+    return RawText(language, code, path, tuple(origin for _, origin in lines), frozenset(includes))
 
 
 def _find(name: str, parent: Path, root: Path | None) -> Path | None:
@@ -125,48 +120,3 @@ def _find(name: str, parent: Path, root: Path | None) -> Path | None:
         if (root is None or path.is_relative_to(root)) and os.path.isfile(path):
             return path
     return None
-
-
-def portable(text: RawText, defines: Mapping[str, str]) -> RawText:
-    """The same shader, in the terms that a dispatch has on either backend."""
-    return _portable_glsl(text, defines) if text.language == "glsl" else _portable_wgsl(text)
-
-
-def _portable_glsl(text: RawText, defines: Mapping[str, str]) -> RawText:
-    editor = text.editor()
-    added = [f"#define {name} {value}" for name, value in defines.items()]
-    if samplers := editor.words & _SAMPLERS.keys():
-        added.append("#extension GL_EXT_samplerless_texture_functions : require")
-    for sampler in samplers:
-        for at in editor.find(sampler):
-            editor.tokens[at] = _SAMPLERS[sampler]
-    for start in editor.find("layout", "("):
-        end = editor.closer(start + 1)
-        if "push_constant" in editor.original[start:end] and editor.at(end):
-            editor.replace(start, end + 1, f"layout(set = 0, binding = {PUSH_BINDING}, std140)")
-    text = replace(text, code=editor.result())
-    for version in editor.find("#", "version"):
-        return text.inserted(editor.lines[version], added)
-    return text.inserted(0, ["#version 450", *added])
-
-
-def _portable_wgsl(text: RawText) -> RawText:
-    editor = text.editor()
-    taken = {editor.at(at + 3).rstrip("iu") for at in editor.find("@", "id", "(")}
-    free = (number for number in itertools.count() if taken.isdisjoint((str(number), hex(number))))
-    for at in editor.find("override"):
-        if editor.original[at - 1] != ")":  # `@id(N)` is the only attribute that it can have
-            editor.tokens[at] = f"@id({next(free)}) override"
-    for space in ("push_constant", "immediate"):
-        for at in editor.find("var", "<", space, ">"):
-            editor.replace(at, at + 4, f"@group(0) @binding({PUSH_BINDING}) var<uniform>")
-    return replace(text, code=editor.result())
-
-
-def read_only(text: RawText, name: str) -> RawText:
-    """WGSL with a buffer declared `read`, as WebGPU needs of one that is bound twice."""
-    editor = text.editor()
-    for at in editor.find("var", "<", "storage", ",", "read_write"):
-        if editor.at(editor.next(at, ">") + 1) == name:
-            editor.tokens[at + 4] = "read"
-    return replace(text, code=editor.result())

@@ -3,7 +3,7 @@
 import struct
 
 from shaderloom.runtime.backends.hardware import estimate_multiprocessors, vendor_name
-from shaderloom.runtime.backends.protocol import DeviceInfo, matrix_fields
+from shaderloom.runtime.backends.protocol import DeviceInfo, matrix_fields, subgroup_features
 
 from . import features, matrices
 from .api import NULL, CData, extension_names, ffi, lib, listed, new, text, version, vk
@@ -100,6 +100,9 @@ class Adapter:
 
         fewest_lanes, most_lanes, self.max_pinned_threads = self._subgroup_sizes()
         names = self._settle_features(instance, subgroups=most_lanes > 0)
+        #: The size that each `subgroup_size_N` feature asks for.
+        self.lanes_of = self._exact_sizes(fewest_lanes, most_lanes)
+        names |= frozenset(self.lanes_of)
         shapes = matrices.subgroup_shapes(instance, handle) if "cooperative_matrix" in names else []
         kind = _KINDS.get(properties.deviceType, "other")
         limits = self.limits
@@ -162,6 +165,12 @@ class Adapter:
         if size * count >= self.limits.maxComputeWorkGroupInvocations:
             return size, size, size * count
         return fewest, most, most * count
+
+    def _exact_sizes(self, fewest: int, most: int) -> dict[str, int]:
+        if self.max_pinned_threads:
+            control = self._query("VkPhysicalDeviceSubgroupSizeControlProperties")
+            return subgroup_features(control.minSubgroupSize, control.maxSubgroupSize)
+        return subgroup_features(fewest, most) if fewest == most else {}
 
     def _settle_features(self, instance: CData, *, subgroups: bool) -> frozenset[str]:
         """Name what shaders may require, and drop Vulkan features that are no use by themselves."""

@@ -179,8 +179,13 @@ def _device_problem(source: PipelineSource, adapter: Adapter) -> str:
             f"its workgroup {source.workgroup} is over the limit of {info.max_workgroup_size} "
             f"and {info.max_workgroup_threads} threads"
         )
-    if source.requires & _MATRICES and x % info.subgroup_size:
-        return f"its workgroup's width, {x}, is not a multiple of {info.subgroup_size} lanes"
+    lanes = _lanes(source, adapter)
+    if source.requires & _MATRICES and x % lanes:
+        return f"its workgroup's width, {x}, is not a multiple of {lanes} lanes"
+    if len(exact := source.requires & adapter.lanes_of.keys()) > 1:
+        return f"it cannot have both {' and '.join(sorted(exact))}"
+    if exact and 0 < (most := _most_pinned(lanes, adapter)) < x * y * z:
+        return f"with {lanes} lanes, a workgroup may have only {most} threads"
     if (buffers := sum(not slot.texture for slot in source.slots)) > info.max_bindings:
         return f"it binds {buffers} buffers and the limit is {info.max_bindings}"
     for writable, most in (
@@ -200,12 +205,22 @@ def _device_problem(source: PipelineSource, adapter: Adapter) -> str:
     return ""
 
 
+def _lanes(source: PipelineSource, adapter: Adapter) -> int:
+    required = (size for name, size in adapter.lanes_of.items() if name in source.requires)
+    return next(required, adapter.info.subgroup_size)
+
+
+def _most_pinned(lanes: int, adapter: Adapter) -> int:
+    """The largest workgroup whose subgroups can be given this size."""
+    return adapter.max_pinned_threads // adapter.info.subgroup_size * lanes
+
+
 def _stage(source: PipelineSource, module: CData, adapter: Adapter) -> CData:
     flags, pinned = 0, NULL
-    if "subgroups" in source.requires or source.requires & _MATRICES:
+    if source.requires & {"subgroups", *_MATRICES, *adapter.lanes_of}:
         x, y, z = source.workgroup
-        lanes = adapter.info.subgroup_size
-        if x * y * z <= adapter.max_pinned_threads:
+        lanes = _lanes(source, adapter)
+        if x * y * z <= _most_pinned(lanes, adapter):
             name = "VkPipelineShaderStageRequiredSubgroupSizeCreateInfo"
             pinned = new(name, requiredSubgroupSize=lanes)
         if "computeFullSubgroups" in adapter.enabled and x % lanes == 0:

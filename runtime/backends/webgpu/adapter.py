@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from shaderloom.runtime.backends.hardware import estimate_multiprocessors, vendor_name
-from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.backends.protocol import DeviceInfo, subgroup_features
 
 from .native import Handle, ffi, lib, read_text
 
@@ -105,6 +105,8 @@ def _describe(handle: Handle) -> Adapter:
     ]
     features = frozenset(name for name, feature in _FEATURES.items() if feature in enabled)
     fewest, most = _subgroup_sizes(about, vendor, name) if "subgroups" in features else (0, 0)
+    if fewest == most:  # WebGPU cannot ask for a size
+        features |= frozenset(subgroup_features(fewest, most))
     known = [_MULTIPROCESSORS[word] for word in re.split(r"\W", name) if word in _MULTIPROCESSORS]
     info = DeviceInfo(
         backend="wgpu",

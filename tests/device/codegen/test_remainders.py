@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import shaderloom as sl
+from shaderloom.codegen.shader.raw.settings import Settings
 from shaderloom.codegen.wgsl.lexer import without_comments
+from shaderloom.tools.raw_program import RawProgram, read_shader
 
 EDGES = [0, 1, -1, 3, -5, 768, -768, -769, 2**31 - 1, -(2**31)]
 A, B = np.int32(list(itertools.product(EDGES, EDGES))).T
@@ -101,7 +103,10 @@ def test_a_shader_with_no_spec(device):
 def test_the_operator_never_reaches_wgpu(library):
     """Software drivers give the right answer either way."""
     (raw,) = Path(library.__file__).parent.glob("shaders/*/*_raw_*.wgsl")
-    for wgsl in (raw.read_text(), sl.Shader(FUNCTION + RAW)._wgsl.decode()):
+    for wgsl in (
+        raw.read_text(),
+        RawProgram(read_shader(FUNCTION + RAW), Settings()).wgsl.decode(),
+    ):
         assert re.findall(r"%=? ?\S+", without_comments(wgsl, "wgsl")) == [
             "% -4;",
             "% 5;",

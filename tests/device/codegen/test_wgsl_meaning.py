@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import shaderloom as sl
+from shaderloom.codegen.shader.raw.settings import Settings
+from shaderloom.tools.raw_program import RawProgram, read_shader
 
 pytestmark = pytest.mark.needs("shaderc")
 
@@ -244,12 +246,13 @@ def test_wgpu_runs_more_than_the_subset_with_the_same_guarantees(device):
     image = device.tensor(np.full((4, 1, 2), 100, np.int32), layout="texture_channels")
     shader = sl.Shader(OUTSIDE_THE_SUBSET)
     if device.info.backend == "vulkan":
-        with pytest.raises(sl.Error, match="<shader>:5: `@align`"):
+        with pytest.raises(sl.Error, match="<shader>:12: `textureBarrier` is only run by wgpu"):
             shader(y, image, grid=3)
         return
     shader(y, image, grid=1)
     assert y.numpy().tolist() == [3137, 3137, 3037]
-    assert b"%" not in shader._wgsl  # software drivers give the right remainder either way
+    # Software drivers give the right remainder either way.
+    assert b"%" not in RawProgram(read_shader(OUTSIDE_THE_SUBSET), Settings()).wgsl
 
 
 OVERRIDE = """

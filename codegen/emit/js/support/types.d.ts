@@ -15,7 +15,7 @@ export interface Device {
   name?: string;
   vendor?: string;
   kind?: "discrete" | "integrated" | "cpu" | "other";
-  features?: readonly ("f16" | "subgroups")[];
+  features?: readonly ("f16" | "subgroups" | `subgroup_size_${number}`)[];
   subgroup_size?: number;
   min_subgroup_size?: number;
   multiprocessors?: number;

@@ -54,6 +54,9 @@ export function describe(gpu) {
   const { limits, adapterInfo: info = {} } = gpu;
   const features = Object.keys(FEATURES).filter((name) => gpu.features.has(FEATURES[name]));
   const lanes = features.includes("subgroups");
+  // WebGPU cannot ask for a size of subgroup, so the adapter must have no other.
+  if (lanes && info.subgroupMinSize && info.subgroupMinSize === info.subgroupMaxSize)
+    features.push(`subgroup_size_${info.subgroupMinSize}`);
   const bindingBytes = Math.min(limits.maxStorageBufferBindingSize, limits.maxBufferSize);
   return {
     vendor: VENDORS.includes(info.vendor) ? info.vendor : "other",
