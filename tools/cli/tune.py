@@ -20,9 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     library.add_argument(parser)
     parser.add_argument("--specs", metavar="DIR", help="the specs of a generated --library")
     parser.add_argument("--backend", choices=list(BACKENDS), help="default: the best one")
-    parser.add_argument(
-        "--budget", type=float, default=tune.BUDGET, metavar="SECONDS", help="default: %(default)g"
-    )
+    summary = f"default: {tune.BUDGET:g}, or with --fit, {fit.BUDGET_PER_OP:g} for each op"
+    parser.add_argument("--budget", type=float, metavar="SECONDS", help=summary)
     words.add_arguments(parser)
     where = parser.add_mutually_exclusive_group()
     summary = "build these ops' unshipped candidates into DIR, with no GPU, and time nothing"
@@ -50,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
             targets,
             device,
             source,
-            args.budget,
+            tune.BUDGET if args.budget is None else args.budget,
             args.candidates,
             lambda result: print(*result.lines(), sep="\n", flush=True),
         )
@@ -71,6 +70,7 @@ def _fit(args: argparse.Namespace) -> int:
             budget=args.budget,
             seed=args.seed or 0,
             write_costs=args.write_costs,
+            announce=lambda plan: print(plan, flush=True),
         )
     print(report)
     return int(report.costs is None and any(result.accepted for result in report.results))

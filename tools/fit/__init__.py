@@ -1,7 +1,7 @@
 """Fitting a device's costs, so that it chooses well at every shape. docs/tuning.md tells how."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from math import exp, log, sqrt
@@ -17,7 +17,7 @@ from shaderloom.runtime.tuning.fits import Fit, Fits
 from shaderloom.runtime.tuning.folders import COSTS, table_path
 from shaderloom.tools.check import source_of
 from shaderloom.tools.library import Named, Source
-from shaderloom.tools.tune import BUDGET, catalog_of, checked_folder, timing
+from shaderloom.tools.tune import catalog_of, checked_folder, timing
 
 from . import cost_file, regression
 from .kernels import Kernels, costed_kernels
@@ -25,6 +25,7 @@ from .regression import Solution
 from .report import Report, Result
 from .survey import Survey
 
+BUDGET_PER_OP = 20.0
 _TIMING_SHARE = 0.65  # of the budget. The rest is for the regression and the held-out calls.
 _MOST_BATCHES, _MOST_HELD_OUT_BATCHES = 100, 16  # for each op
 _LEAST_HELD_OUT = 8
@@ -37,7 +38,7 @@ _NOISE, _CLIFF = 1.01, 3.0
 def fit_costs(
     *ops: str,
     device: Device | None = None,
-    budget: float = BUDGET,
+    budget: float | None = None,
     specs: str | os.PathLike[str] | None = None,
     library: Named = None,
     seed: int = 0,
@@ -48,7 +49,7 @@ def fit_costs(
     Args:
         ops: The names of the ops to fit. By default, all whose kernels have costs.
         device: By default the best one.
-        budget: The seconds to spend.
+        budget: The seconds to spend. By default, 20 for each op.
         specs: The folder of specs of your own kernels, to fit those as well.
         library: The package generated from `specs`. With it, no compiler is needed.
         seed: Of the calls that are timed.
@@ -67,12 +68,13 @@ def run(
     device: Device,
     source: Source,
     *,
-    budget: float,
+    budget: float | None,
     seed: int,
     write_costs: Path | None,
+    announce: Callable[[str], None] = lambda plan: None,
 ) -> Report:
-    folder = checked_folder(device, budget)
-    deadline = timing.now() + budget
+    folder = checked_folder(device, BUDGET_PER_OP if budget is None else budget)
+    started = timing.now()
     context, dispatcher = device.context, device.context.dispatcher
     with catalog_of(source, None) as catalog, context.session():
         found = costed_kernels(ops, dispatcher, source, catalog)
@@ -80,6 +82,9 @@ def run(
         file = cost_file.open_file(write_costs, device.info) if write_costs else None
         if file and not builtin_file and all(k.owner is dispatcher.builtin for k in found):
             raise Error(f"{write_costs}: none of these ops has costs in {source.specs} to write")
+        budget = budget or BUDGET_PER_OP * len(found)
+        deadline = started + budget
+        announce(f"fitting {', '.join(kernels.op for kernels in found)} for up to {budget:g} s")
         call_seconds = min(budget / len(found) / 5000, _LONGEST_CALL)
         surveys = [Survey(device, kernels, seed, call_seconds) for kernels in found]
         _time(surveys, timing.now() + (deadline - timing.now()) * _TIMING_SHARE)
@@ -105,12 +110,12 @@ def run(
 
 
 def _time(surveys: Sequence[Survey], deadline: float) -> None:
-    """The op that has had the least time goes next."""
+    """The op that has had the least time for each of its tiles goes next."""
     spent, batches = dict.fromkeys(surveys, 0.0), dict.fromkeys(surveys, 0)
     while spent and (started := timing.now()) < deadline:
         survey = min(spent, key=spent.__getitem__)
         survey.time_batch(deadline)
-        spent[survey] += timing.now() - started
+        spent[survey] += (timing.now() - started) / max(survey.entries, 1)
         batches[survey] += 1
         if batches[survey] == _MOST_BATCHES:
             del spent[survey]

@@ -31,7 +31,7 @@ _BATCH = 8  # calls whose pipelines are built together
 _MOST_VARIANTS = 16  # that are timed on one call
 _HOPELESS = 10  # a variant that is estimated this many times slower than the default is not timed
 _LEAST_WORK = 1 << 22
-_RANDOM_ELEMENTS = 4099
+_RANDOM_ELEMENTS = 4096
 _ROUNDS, _HELD_OUT_ROUNDS = 2, 5
 
 
@@ -201,11 +201,14 @@ def _pipelines(choice: Choice) -> object:
 
 
 def _inputs(subject: Subject, call: Call) -> list[Data]:
-    """A short run of random elements, repeated. Drawing them all would take most of the budget."""
+    """A few random rows, repeated. Drawing them all would take most of the budget."""
 
     def shortened(form: Form) -> Form:
-        small = prod(form.shape) <= _RANDOM_ELEMENTS
-        return form if small else form._replace(shape=(_RANDOM_ELEMENTS,))
+        if len(form.shape) < 2 or not prod(form.shape):
+            return form
+        *lead, rows, length = form.shape
+        few = min(rows, _RANDOM_ELEMENTS // length + 1)
+        return form._replace(shape=(*(1 for _ in lead), few, length))
 
     short = replace(call, inputs=[operands.mapped(shortened, given) for given in call.inputs])
     inputs: list[Data] = []
