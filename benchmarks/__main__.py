@@ -23,6 +23,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--backend", choices=compare.BACKENDS, help="default: both")
     parser.add_argument("--case", default="*", metavar="PATTERN", help="only these rows of `peers`")
     parser.add_argument("--peers", nargs="*", default=list(peers.MODULES), choices=peers.MODULES)
+    parser.add_argument("--model", default="*", metavar="PATTERN", help="only these of `decode`")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw `peers`")
     parser.add_argument("--seed", type=int, default=0, help="of the sizes in `cliffs` and `shapes`")
     parser.add_argument(
@@ -78,7 +79,7 @@ def main() -> int:
                 save=args.save,
             )
         for device in devices if "decode" in suites else ():
-            import_module(".decode", __package__).main(device, small)
+            import_module(".decode", __package__).main(device, small, args.model)
         if "shapes" in suites:
             import_module(".shapes", __package__).main(devices[0], small, args.seed, args.save)
         if "ideas" in suites:

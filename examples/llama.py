@@ -160,13 +160,13 @@ def random_weights(config: Config, seed: int = 0) -> dict[str, np.ndarray]:
 class Matrix:
     """A weight [N, K], as floats or packed. One that is too large to bind is cut between rows."""
 
-    def __init__(self, weight: np.ndarray, bits: int | None, most_bytes: int) -> None:
-        parts = sl.quantize(weight, bits=bits) if bits else (weight,)
+    def __init__(self, parts: Sequence[np.ndarray], bits: int | None, most_bytes: int) -> None:
+        """`parts` is the weight alone or, with `bits`, what `sl.quantize` gives."""
         self._bits = bits
         self._rows = max((most_bytes - 16) // parts[0][0].nbytes, 1)
         self._shards = [
             [part[first : first + self._rows] for part in parts]
-            for first in range(0, len(weight), self._rows)
+            for first in range(0, len(parts[0]), self._rows)
         ]
 
     def apply(self, graph: sl.Graph, x: sl.Value) -> sl.Value:
@@ -184,8 +184,12 @@ class Matrix:
         """weight[rows]"""
 
         def from_shard(shard: list[np.ndarray], within: sl.Value) -> sl.Value:
-            parts = [ops.gather(graph.weight(part), within) for part in shard]
-            return ops.dequantize(*parts, bits=self._bits) if self._bits else parts[0]
+            parts = [graph.weight(part) for part in shard]
+            if not self._bits:
+                return ops.gather(parts[0], within)
+            if len(self._shards) > 1:  # a row of another shard would be out of range
+                within = ops.mod(within, len(shard[0]))
+            return ops.dequantize(*parts, indices=within, bits=self._bits)
 
         found = from_shard(self._shards[0], rows)
         for shard in self._shards[1:]:
@@ -227,7 +231,10 @@ def _prepare(
         return (np.concatenate([weights[f"{name}.weight"] for name in names]) * by).astype(dtype)
 
     def matrix(*names: str, by: float = 1, bits: int = 4) -> Matrix:
-        return Matrix(array(*names, by=by), bits if precision == "int4" else None, most_bytes)
+        weight = array(*names, by=by)
+        if precision == "int4":
+            return Matrix(sl.quantize(weight, bits=bits), bits, most_bytes)
+        return Matrix([weight], None, most_bytes)
 
     layers = [
         Layer(
@@ -251,6 +258,7 @@ class Llama:
 
     Args:
         weights: By their Hugging Face names. Without `lm_head.weight`, the embedding serves for it.
+            Or `Parameters` that are already in this precision.
         precision: "f32", "f16", or "int4" for packed weights with f16 activations.
         capacity: The most tokens that the cache holds.
         binding_bytes: The size past which a matrix is cut up. By default, the device's limit.
@@ -260,7 +268,7 @@ class Llama:
         self,
         device: sl.Device,
         config: Config,
-        weights: Mapping[str, np.ndarray],
+        weights: Mapping[str, np.ndarray] | Parameters,
         *,
         precision: str = "f16",
         capacity: int = 2048,
@@ -283,9 +291,10 @@ class Llama:
         self._tables = np.cos(angles).astype(dtype), np.sin(angles).astype(dtype)
 
         most_bytes = binding_bytes or device.info.max_binding_bytes
-        parameters = _prepare(config, weights, precision, most_bytes)
-        self.prefill = self._build(sl.Graph(device), parameters, "T")
-        self.decode = self._build(sl.Graph(device), parameters, 1)
+        if not isinstance(weights, Parameters):
+            weights = _prepare(config, weights, precision, most_bytes)
+        self.prefill = self._build(sl.Graph(device), weights, "T")
+        self.decode = self._build(sl.Graph(device), weights, 1)
 
     def step(self, tokens: Sequence[int]) -> int:
         """Add tokens to the sequence, and give the likeliest one to follow."""

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from shaderloom.templates.quantized import gguf_reference
+
 from .case import Case, Input, Sizes, case, floats
 
 WORDS = (-(2**31), 2**31 - 1)
+BYTES = (0, 255)
 
 
 def matmuls(size: Sizes) -> Iterator[Case]:
@@ -61,6 +64,36 @@ def quantized(size: Sizes) -> Iterator[Case]:
         k = aligned(4096, 128)
         yield from floats("quantized_matmul", (m, k), *_packed(n, k, bits, group), bits=bits)
     yield from floats("dequantize", *_packed(aligned(2048), aligned(2048, 128), 4, 32))
+
+
+def block_formats(size: Sizes) -> Iterator[Case]:
+    aligned, odd = size.aligned, size.odd
+    n, k = aligned(4096), aligned(4096, 256)
+    rows = Input((aligned(2048),), "i32", (0, n - 1))
+    for name, layout in gguf_reference.FORMATS.items():
+        # With bytes this small, every scale is too.
+        weight = Input((n, k // layout.block_size * layout.block_bytes), "u8", (0, 15))
+        for m in (1, aligned(16), aligned(512)):
+            yield case(f"matmul_{name}", "f16", (m, k), weight)
+        yield case(f"dequantize_{name}", "f32", weight, rows)
+    yield case("split_fields", "u8", Input((n, 18 * k // 32), "u8", BYTES), sizes=(2, 16))
+
+    codes = Input((n, k // 32, 16), "u8", BYTES)
+    scales = Input((n, k // 32), between=(0.002, 0.01))
+    zero_points = Input((n, k // 64), "u8", BYTES)
+    for m in (1, aligned(16), aligned(512)):
+        yield from floats("matmul_nbits", (m, k), codes, scales, zero_points)
+    yield from floats("dequantize_nbits", codes, scales, zero_points)
+
+    for m, depth, columns in (
+        (1, k, n),
+        (32, k, n),
+        (aligned(2048), k, n),
+        (odd(500), odd(999), n),
+    ):
+        a, b = Input((m, depth), "i8", (-128, 127)), Input((depth, columns), "i8", (-128, 127))
+        yield case("matmul_integer", "i8", a, b)
+    yield case("pack_columns", "u8", Input((k, n), "u8", BYTES))
 
 
 def _image(n: int, c: int, h: int, w: int) -> Input:
@@ -143,4 +176,4 @@ def attentions(size: Sizes) -> Iterator[Case]:
         yield from floats("rotary_qkv", qkv, table, table, cache, cache, start)
 
 
-FAMILIES = (matmuls, quantized, convs, attentions)
+FAMILIES = (matmuls, quantized, block_formats, convs, attentions)

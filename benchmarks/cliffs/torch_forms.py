@@ -8,6 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from shaderloom.templates.quantized import gguf_reference
+from shaderloom.templates.quantized.reference import dequantize_nbits
+
 Form = Callable[..., Tensor]
 
 DTYPES = {
@@ -70,6 +73,16 @@ def _attention(call: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, 
     )
 
 
+def _matmul_integer(_: Any, a: Tensor, b: Tensor) -> Tensor:
+    """PyTorch's own needs over 16 rows and sides that are multiples of 8, so others are padded."""
+    rows, depth = a.shape
+    if rows <= 16 or depth % 8:
+        a = functional.pad(a, (0, -depth % 8, 0, max(17 - rows, 0)))
+    if depth % 8:
+        b = functional.pad(b.mT, (0, -depth % 8)).mT
+    return torch._int_mm(a, b)[:rows]
+
+
 def _swiglu(_: Any, x: Tensor) -> Tensor:
     gate, up = x.chunk(2, -1)
     return functional.silu(gate) * up
@@ -119,6 +132,8 @@ FORMS: dict[str, Form] = {
     "oihw_to_ohwi": lambda _, x: _copied(x.permute(0, 2, 3, 1)),
     "matmul": lambda call, a, b, *_: a @ (b.mT if call.transpose_b else b),
     "quantized_matmul": lambda _, a, weight: a @ weight.mT,
+    "matmul_nbits": lambda _, a, weight: a @ weight.mT,
+    "matmul_integer": _matmul_integer,
     "conv2d": lambda call, x, weight, *_: torch.conv2d(
         x, weight, None, call.stride, call.padding[:2], call.dilation, call.groups
     ),
@@ -139,6 +154,20 @@ def _unpacked(call: Any, a: Tensor, words: Tensor, scales: Tensor, *_: None) -> 
     return [a, (codes.reshape(*scales.shape, -1) * scales[..., None]).flatten(1)]
 
 
+def _decoded(decode: Callable[..., np.ndarray]) -> Callable[..., list[Tensor]]:
+    """PyTorch multiplies by the floats that a packed weight stands for."""
+
+    def prepare(call: Any, a: Tensor, *parts: Tensor | None) -> list[Tensor]:
+        arrays = [None if part is None else part.cpu().numpy() for part in parts]
+        return [a, torch.from_numpy(decode(call, *arrays)).to(a)]
+
+    return prepare
+
+
+def _gguf_decoder(name: str) -> Callable[..., np.ndarray]:
+    return lambda _, blocks, *rest: gguf_reference.FORMATS[name].dequantize(blocks)
+
+
 def _filters_last(_: Any, x: Tensor, weight: Tensor, *rest: None) -> list[Tensor]:
     return [x, weight.contiguous(memory_format=torch.channels_last)]
 
@@ -148,4 +177,9 @@ PREPARATIONS: dict[str, Callable[..., list[Tensor]]] = {
     "quantized_matmul": _unpacked,
     "conv2d": _filters_last,
     "conv_transpose2d": _filters_last,
+    "matmul_nbits": _decoded(lambda call, *parts: dequantize_nbits(*parts[:3], bits=call.bits)),
+    "matmul_integer": lambda _, a, b, *zeros: [a, b.mT.contiguous().mT],
 }
+for _name in gguf_reference.FORMATS:
+    PREPARATIONS[f"matmul_{_name}"] = _decoded(_gguf_decoder(_name))
+    FORMS[f"matmul_{_name}"] = FORMS["quantized_matmul"]

@@ -145,6 +145,7 @@ def _translate(source: Source) -> _Texts | Failure:
     options: dict[str, Any] = {
         "extensions": source.extensions,
         "uninitialized": source.uninitialized,
+        "integer_dot": source.integer_dot,
     }
     try:
         written = final = translate(source.wgsl, foreign=foreign, **options)

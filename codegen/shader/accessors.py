@@ -1,7 +1,8 @@
 """The WGSL that reads and writes an operand, whatever its dtype and layout.
 
 Coordinates are a `vec4u` of (n, c, h, w). Each width of access has a binding of its own, named
-`NAME_data`, `NAME_data4` or `NAME_data8`. A buffer of a packed dtype has only `NAME_words`.
+`NAME_data`, `NAME_data4` or `NAME_data8`. A buffer of a packed dtype has `NAME_words` in their
+place, and one of bytes also has `NAME_words16`.
 """
 
 from collections.abc import Container
@@ -27,7 +28,8 @@ class Refusal:
 def bindings(operand: Operand) -> dict[str, int]:
     """The names of an operand's bindings, and the elements in one item of each."""
     if operand.element.packed and not operand.texture:
-        return {f"{operand.name}_words": 4}
+        widths = {"": 4, "16": 16} if operand.element.nbytes == 1 else {"": 4}
+        return {f"{operand.name}_words{suffix}": width for suffix, width in widths.items()}
     widths = {"": 1} if operand.texture else {"": 1, "4": 4}
     if operand.element.stored == "f16" and not operand.texture:
         widths["8"] = 8
@@ -50,6 +52,8 @@ def declaration(operand: Operand, name: str, writable: bool, atomic: bool = Fals
         return f"var {name}: texture_{sides}d<{texel.scalar}>;"
     if stored := operand.element.stored:
         item = {1: stored, 4: f"vec4<{stored}>", 8: "vec4u"}[bindings(operand)[name]]
+    elif bindings(operand)[name] == 16:
+        item = "vec4u"
     else:
         item = "atomic<u32>" if atomic else _vector_of_words(operand.element.nbytes)
     return f"var<storage, {'read_write' if writable else 'read'}> {name}: array<{item}>;"
@@ -289,6 +293,8 @@ class _PackedBuffer(_Buffer):
             f"let words = {vector}({', '.join(joined)});",
             *stores,
         )
+        if self.bits == 8:
+            self.define("load16_$(v: u32) -> vec4u", "return $_words16[v];")
         if self.type == "f32":
             both = "load4_$(2u * v), load4_$(2u * v + 1u)"
             self.define("load8_$(v: u32) -> mat2x4f", f"return mat2x4f({both});")

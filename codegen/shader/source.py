@@ -33,6 +33,7 @@ class Source:
     extensions: tuple[str, ...] = ()
     glsl: str | None = None  # a raw GLSL shader, whose `wgsl` is empty
     by_naga: bool = False  # its WGSL is to be made from its SPIR-V
+    integer_dot: bool = False  # its packed dots may use the device's own instruction
     trusted: bool = True  # it is built in
     checked: bool = False  # its accesses are to get bounds checks
     # What the spec gives a raw shader's constants, by name or id, and its workgroup's sides.

@@ -23,7 +23,16 @@ ELEMENT_THREADS = 256
 LEAST_THREADS = 128  # in a workgroup, on any device
 
 #: A call whose name starts so is meant for the toolkit, and gets its advice if it is misspelt.
-_OFFERED_PREFIXES = ("load_", "load4_", "load8_", "store_", "store4_", "store8_", "fault_")
+_OFFERED_PREFIXES = (
+    "load_",
+    "load4_",
+    "load8_",
+    "load16_",
+    "store_",
+    "store4_",
+    "store8_",
+    "fault_",
+)
 _EXTENSION_FEATURES = {
     "GL_KHR_cooperative_matrix": "cooperative_matrix",
     "GL_NV_cooperative_matrix2": "cooperative_matrix2",
@@ -127,6 +136,7 @@ class _Wrapper:
             foreign=foreign,
             extensions=tuple(text.extensions),
             by_naga=self.by_naga,
+            integer_dot="dot_product" in requires,
             uninitialized=frozenset(text.uninitialized),
         )
         return Shader(

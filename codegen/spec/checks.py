@@ -35,6 +35,11 @@ def problems(signature: Signature) -> list[Problem]:
         for name, ends in check.ranges.items():
             with collecting(found):
                 _range(signature, name, ends, at("ranges", name))
+        inputs = signature.spec.op.inputs
+        for name in check.prepare:
+            if name not in inputs:
+                cause = f"`{name}` is not an input of `{signature.spec.name}`"
+                found.append(Problem(at("prepare", name), cause, suggest(name, inputs)))
         for index, case in enumerate(check.cases):
             with collecting(found):
                 _case(signature.spec.op, case, partial(at, "cases", index))

@@ -18,6 +18,8 @@ from shaderloom.codegen.files import MAX_FILE_BYTES, note_read
 MAX_NODES = 50_000
 MAX_DEPTH = 32
 BUILTIN_PREFIX = "shaderloom/"
+#: How a built-in file names one at the top of whichever library is being built.
+LIBRARY_PREFIX = "library/"
 
 # As text copied from a web page has, in an indent or after a key.
 _HARD_SPACE = re.compile(r"^ *(?:-|\w+:)?\xa0", re.MULTILINE)
@@ -49,6 +51,8 @@ def find(name: str, asker: Path, root: Path, builtin: Path | None, kind: str, li
         name, folders = name.removeprefix(BUILTIN_PREFIX), [builtin]
     elif builtin and asker.is_relative_to(builtin):
         folders = [asker.parent, builtin]
+        if name.startswith(LIBRARY_PREFIX):
+            name, folders = name.removeprefix(LIBRARY_PREFIX), [root]
     for folder in folders:
         path = Path(os.path.normpath(folder / name))
         if not path.is_relative_to(folders[-1]):

@@ -24,6 +24,7 @@ _HELP = {
     "faults": "Preconditions that only the kernel can test, each with its error message.",
     "reference": "FILE.py:FUNCTION, the NumPy function that `shaderloom check` compares with.",
     "check": "Input ranges, tolerances and cases for `shaderloom check`.",
+    "prepare": "For an input, a function in the reference's file that makes random data valid.",
     "ranges": "For an input or an attr, the lowest and highest value to try.",
     "tolerance": "For an output dtype, the relative error allowed.",
     "cases": "Calls to try as well: a shape for each input, and values for attrs.",

@@ -37,6 +37,7 @@ Feature = Literal[
     "cooperative_matrix",
     "cooperative_matrix2",
     "int8",
+    "int8_matrices",
     "int16",
     "int64",
     "f64",
@@ -231,6 +232,7 @@ class PrepackSpec(_Model):
 
 class Check(_Model):
     ranges: dict[Name, Range] = {}
+    prepare: dict[Name, Name] = {}
     tolerance: dict[Dtype, Annotated[float, Field(ge=0)]] = {}
     cases: list[dict[Name, Any]] = []
 

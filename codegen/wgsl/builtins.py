@@ -6,7 +6,7 @@ from string import Template
 from . import types as t
 from .errors import WgslError
 from .folding import COMPONENTWISE, REDUCTIONS, fold
-from .names import glsl_name
+from .names import OWN, glsl_name
 from .support import Support, result_name, spellings
 from .types import Type
 from .values import (
@@ -202,8 +202,21 @@ def _unpack(support: Support, name: str, arguments: list[Value]) -> Value:
 
 def _packed_dot(support: Support, name: str, arguments: list[Value]) -> Value:
     expect_count(name, arguments, 2)
+    if support.integer_dot:
+        return _hardware_dot(support, name, arguments)
     unpack = "unpack4xI8" if name == "dot4I8Packed" else "unpack4xU8"
     return _generic(support, "dot", [_unpack(support, unpack, [word]) for word in arguments])
+
+
+def _hardware_dot(support: Support, name: str, arguments: list[Value]) -> Value:
+    """OpSDot or OpUDot, declared by number because only recent compilers have a name for them."""
+    result, opcode = (t.I32, 4450) if name == "dot4I8Packed" else (t.U32, 4451)
+    needs = 'extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019]'
+    head = f"{result.glsl} {OWN}{name}(uint a, uint b, spirv_literal uint format);"
+    support.extensions.add("GL_EXT_spirv_intrinsics")
+    support.helpers[f"spirv_instruction({needs}, id = {opcode})\n{head}"] = None
+    words = [convert(word, t.U32) for word in arguments]
+    return call(result, OWN + name, *words, constant(t.U32, 0))
 
 
 def _split(support: Support, name: str, arguments: list[Value]) -> Value:

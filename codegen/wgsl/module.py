@@ -36,14 +36,18 @@ def translate(
     foreign: Mapping[str, str] = MappingProxyType({}),
     extensions: Sequence[str] = (),
     uninitialized: Collection[str] = (),
+    integer_dot: bool = False,
 ) -> Translation:
     """Translate a compute shader to GLSL for Vulkan 1.1, or raise `WgslError`.
 
     `foreign` maps a function's name to GLSL that takes its place. That text comes after everything
     but its callers, so it can use the rest of the shader. `extensions` are required on top of those
     that the translation needs. The workgroup variables in `uninitialized` are not zeroed.
+    With `integer_dot`, the packed dots become instructions that need the `dot_product` feature.
     """
-    analysis = Analysis(source, foreign=foreign, uninitialized=uninitialized)
+    analysis = Analysis(
+        source, foreign=foreign, uninitialized=uninitialized, integer_dot=integer_dot
+    )
     glsl = analysis.glsl(extensions)
     if "Barrier" in source or "workgroupUniformLoad" in source:
         barriers.check(analysis.functions)
@@ -69,6 +73,7 @@ class Analysis(Declarations):
         *,
         foreign: Mapping[str, str] = MappingProxyType({}),
         uninitialized: Collection[str] = (),
+        integer_dot: bool = False,
         subset: bool = True,
         record: bool = False,
     ) -> None:
@@ -79,6 +84,7 @@ class Analysis(Declarations):
         if nodes and isinstance(first := nodes[0], s.Comment):
             self.heading, nodes = first.lines, nodes[1:]
         super().__init__(nodes, set(tokens.texts), subset=subset)
+        self.support.integer_dot = integer_dot
         self.values = {} if record else None
         self.foreign = foreign
         self.functions = {node.name: node for node in nodes if isinstance(node, s.Function)}

@@ -64,6 +64,7 @@ class Support:
         self.declarations: list[str] = []  # at module scope, each after those that it uses
         self.zeros: dict[str, str] = {}  # the function that makes the zero of a large type
         self.coherent = False  # invocations pass data to each other through storage buffers
+        self.integer_dot = False  # the device has SPV_KHR_integer_dot_product
         self.respellings = Respellings()
         self._serial = 0
 

@@ -1,6 +1,8 @@
 """Random inputs for a call, what the reference makes of them, and the judging of results."""
 
+import inspect
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -140,6 +142,18 @@ class Oracle:
         return inputs
 
     def _array(self, name: str, form: Form) -> Array:
+        array = self._random_array(name, form)
+        prepare = self.subject.preparer(name)
+        if prepare is None or not array.size:
+            return array
+        try:
+            return np.asarray(prepare(array), array.dtype).reshape(form.shape)
+        except Exception as error:
+            fix = "it takes the input's random array, and returns a valid one of the same shape"
+            path = Path(inspect.getfile(prepare))
+            raise BadReference(blame(error, path, f"preparing `{name}` raised", fix)) from None
+
+    def _random_array(self, name: str, form: Form) -> Array:
         random, shape, record = self._random, form.shape, DTYPES[form.dtype]
         dtype = record.numpy
         if 0 in shape:

@@ -40,11 +40,23 @@ class Subject:
         spec = self.model.signature.spec
         if spec.op.reference is None:
             return None
-        file, _, name = spec.op.reference.rpartition(":")
+        name = spec.op.reference.rpartition(":")[2]
+        return self._function(name, spec.op_document.place("reference"))
+
+    def preparer(self, operand: str) -> Callable[..., Any] | None:
+        """The function that makes an input's random elements valid, if the spec names one."""
+        for check, at in reversed(self.checks):
+            if operand in check.prepare and self.reference:
+                return self._function(check.prepare[operand], at("prepare", operand))
+        return None
+
+    def _function(self, name: str, place: Place) -> Callable[..., Any]:
+        """One from the reference's file."""
+        spec = self.model.signature.spec
+        file = str(spec.op.reference).rpartition(":")[0]
         path = spec.op_document.path.parent / file
         module = _module(path, _version(path))
         if not callable(function := getattr(module, name, None)):
-            place = spec.op_document.place("reference")
             known = [n for n, item in vars(module).items() if callable(item) and n[0] != "_"]
             cause = f"`{file}` has no function `{name}`"
             raise Error(str(Problem(place, cause, suggest(name, known))))

@@ -197,6 +197,7 @@ class Adapter:
             "subgroups": subgroups,
             "cooperative_matrix": matrix,
             "cooperative_matrix2": matrix2,
+            "int8_matrices": matrix and matrices.multiplies_bytes(instance, self.handle),
             "timestamps": self.timestamp_bits > 0,
         }
         return frozenset(name for name, has in present.items() if has)

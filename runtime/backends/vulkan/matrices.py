@@ -39,6 +39,21 @@ def subgroup_shapes(instance: CData, physical: CData) -> list[tuple[int, int, in
     ]
 
 
+def multiplies_bytes(instance: CData, physical: CData) -> bool:
+    """Whether a subgroup multiplies 16 x 32 by 32 x 16 signed bytes into i32."""
+    name = "VkCooperativeMatrixPropertiesKHR"
+    call = instance_function(instance, _FIXED)
+    products, count = listed(call, name, physical, sType=structure_type(name))
+    return any(
+        (product.MSize, product.NSize, product.KSize) == (16, 16, 32)
+        and product.AType == product.BType == vk.VK_COMPONENT_TYPE_SINT8_KHR
+        and product.CType == product.ResultType == vk.VK_COMPONENT_TYPE_SINT32_KHR
+        and product.scope == vk.VK_SCOPE_SUBGROUP_KHR
+        and not product.saturatingAccumulation
+        for product in products[0:count]
+    )
+
+
 def flexible(instance: CData, physical: CData) -> tuple[Any, Sequence[Any]]:
     """The `Limits` and each `Product` of a device with VK_NV_cooperative_matrix2."""
     limits = Limits(_LIMITS_TYPE)

@@ -1,0 +1,93 @@
+parts:
+  bytes:
+    axes:
+      dtype: [i8, u8]
+      b_dtype: [i8, u8]
+    prepack:
+      b: {op: pack_columns, attrs: {flip: b_dtype == 'u8'}}
+    specialize: aligned
+    workgroup: 128
+    params:
+      bonus: 0
+
+  tiled:
+    include: bytes
+    template: tiled.wgsl.j2
+    score: bonus + 1
+    grid: ceil_div(N, 64), ceil_div(M, 64), batches
+
+  rows:
+    include: bytes
+    template: rows.wgsl.j2
+    # Tiles win once they are about half full, and are enough to keep the device busy.
+    score: bonus + (2 if M <= 24 or 4 * M * N * batches < 64 * 64 * device.multiprocessors else 0)
+    grid: ceil_div(M, 4), ceil_div(N, 32), batches
+
+  # The same shader, with its packed dots as single instructions on Vulkan. wgpu does that by itself.
+  hardware:
+    requires: dot_product
+    params: {bonus: 10}
+---
+op: matmul_integer
+doc: |
+  y = (a - a_zero) @ (b - b_zero) in i32, as ONNX's MatMulInteger. Each of `a` and `b` is i8 or u8.
+  Leading dimensions broadcast. The result is exact, and wraps around if it does not fit.
+inputs:
+  a: {shape: "..., M, K", broadcast: true}
+  b: {shape: "..., K, N", dtype: b_dtype, broadcast: true}
+  a_zero: {shape: ..., optional: true, independent: true, doc: "One zero point, or one for each row."}
+  b_zero: {shape: ..., dtype: b_dtype, optional: true, independent: true, doc: "One zero point, or one for each column."}
+outputs:
+  y: {shape: "..., M, N", dtype: i32}
+values:
+  batches: prod(...)
+  work: y.size * K
+  runs: ceil_div(K, 16)
+  aligned: K % 16 == 0
+assert:
+  - {that: "not has_a_zero or (a_zero.rank <= 1 and a_zero.size in [1, M])", else: "`a_zero` must be a scalar, or have the shape [1] or [M]"}
+  - {that: "not has_b_zero or (b_zero.rank <= 1 and b_zero.size in [1, N])", else: "`b_zero` must be a scalar, or have the shape [1] or [N]"}
+reference: reference.py:matmul_integer
+check:
+  cases:
+    - {a: [2, 70, 83], b: [83, 67], a_zero: [], b_zero: [67]}
+    - {a: [130, 272], b: [272, 131], a_zero: [130], b_zero: []}
+    - {a: [5, 400], b: [3, 400, 9], a_zero: [5], b_zero: [1]}
+    - {a: [3, 0], b: [0, 2], a_zero: []}
+
+kernels:
+  tiled: {include: tiled, doc: Tiles of 64 x 64.}
+  tiled_dot: {include: [hardware, tiled], doc: "The same, with the device's integer dot product."}
+  rows: {include: rows, doc: Four rows of `a` at a time.}
+  rows_dot: {include: [hardware, rows], doc: "The same, with the device's integer dot product."}
+  matrices:
+    doc: Tiles of 128 x 128 on tensor cores.
+    include: [hardware, bytes]
+    template: matrices.glsl.j2
+    requires: int8_matrices
+    when: device.min_subgroup_size == 32 and device.subgroup_size == 32
+    score: bonus + (3 if M > 12 and 8 * tiles >= device.multiprocessors else 1.5)
+    params:
+      tiles: ceil_div(M, 128) * ceil_div(N, 128) * batches
+    workgroup: 256
+    grid: ceil_div(N, 128), ceil_div(M, 128), batches
+---
+op: pack_columns
+doc: |
+  The columns of a matrix of bytes, as rows that are padded with zeros to a multiple of 16.
+  `matmul_integer` prepacks its right operand with it.
+inputs:
+  b: ..., K, N
+outputs:
+  y: ..., N, padded
+attrs:
+  flip: {type: bool, default: false, doc: "Flip each byte's top bit, which makes u8 into i8 less 128."}
+values:
+  padded: round_up(K, 16)
+reference: reference.py:pack_columns
+
+kernels:
+  direct:
+    template: pack_columns.wgsl.j2
+    axes:
+      dtype: [i8, u8]

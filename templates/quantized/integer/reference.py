@@ -1,0 +1,15 @@
+import numpy as np
+
+
+def matmul_integer(
+    a: np.ndarray, b: np.ndarray, a_zero: np.ndarray | None = None, b_zero: np.ndarray | None = None
+) -> np.ndarray:
+    left = a if a_zero is None else a - a_zero.reshape(-1, 1)
+    right = b if b_zero is None else b - b_zero
+    return np.asarray(left @ right)
+
+
+def pack_columns(b: np.ndarray, *, flip: bool) -> np.ndarray:
+    columns = np.swapaxes(b ^ 0x80 if flip else b, -1, -2)
+    padding = [(0, 0)] * (b.ndim - 1) + [(0, -b.shape[-2] % 16)]
+    return np.pad(columns, padding)

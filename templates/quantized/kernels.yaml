@@ -1,0 +1,191 @@
+# The kernels of a block format. docs/quantization.md says how to declare one.
+#
+# `matmul` and `dequantize` are whole ops, for a format whose weight is one tensor of blocks. They are
+# built on `any_matmul` and `any_dequantize`, which leave the weight's tensors to the op.
+parts:
+  # What a format may say of itself, besides its `decoder`.
+  format:
+    values:
+      scale_span: 8  # so many consecutive weights share a scale and an offset: 8, 16 or 32
+      has_offsets: true  # if not, every offset is 0
+      format_constant: 0  # any number that the decoder wants fixed when a pipeline is built
+      zero: 0  # which the compiler cannot fold
+
+  # For every step that includes format.wgsl.j2.
+  decoding:
+    specialize: [scale_span, has_offsets, format_constant]
+
+  # The op has inputs `a` [..., K] and a weight of N rows.
+  any_matmul:
+    include:
+      - format
+      - shaderloom/common/activations.yaml:activation
+      - shaderloom/common/product.yaml:values
+    inputs:
+      bias: {shape: N, optional: true}
+      residual: {shape: "..., N", optional: true}
+    outputs:
+      y: ..., N
+    fuse:
+      - {op: add, input: bias, from: [a, b], along: -1}
+      - {op: add, input: residual, from: [a, b]}
+    vars:
+      ragged: false  # whether K may be other than a multiple of 8
+    values:
+      M: prod(...)
+      work: M * N * K
+      runs: ceil_div(K, 32)
+      depth_step: 32 if K % 32 == 0 else 8 if K % 8 == 0 else 1
+      rows: M
+      columns: N
+      depth: K
+    typical:
+      M: [2, 2048]
+      N: [512, 16384]
+      K: [512, 16384]
+    each_kernel:
+      include: decoding
+      specialize: depth_step
+    kernels:
+      vector:
+        doc: One row of `a`, at the speed that the weights can be read.
+        include: teams
+        axes:
+          tile:
+            - {m: 1, n: 2, lanes: 32}
+            - {m: 1, n: 4, lanes: 32}
+            - {m: 1, n: 4, lanes: 64}
+        # This is a rank, and for one row it is above every estimate of a time.
+        score: (1 if M == 1 else -1e20) * (1 + (2 if lanes_suit else 0) + tile.n / (8 if fills else -8))
+        params:
+          lanes_suit: tile.lanes == (64 if runs >= 128 else 32)
+          # Many rows to a thread save work, as long as there are threads enough to fill the device.
+          fills: N * tile.lanes >= 512 * tile.n * device.multiprocessors
+
+      rows:
+        doc: A few rows of `a` at a time, with no workgroup memory in the loop.
+        include: [teams, shaderloom/common/product/estimates.yaml:rounds]
+        axes:
+          tile: [{m: 4, n: 4, lanes: 32}]
+        costs:
+          like: quantized_matmul.rows
+          micros: {round: 0.5}
+        params:
+          narrow: false
+          workgroups: ceil_div(M, tile.m) * ceil_div(N, 4 * tile.n)
+          rounds: ceil_div(runs, tile.lanes)
+
+      tiled:
+        include: [on_product, shaderloom/common/product.yaml:tiled]
+        axes:
+          tile: [{name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4}]
+        costs: {like: quantized_matmul.tiled}
+
+      fragments:
+        include: [on_tensor_cores, shaderloom/common/product.yaml:fragments]
+        axes:
+          tile: [{name: 64x64x64, m: 64, n: 64, k: 64, tm: 16, tn: 32, run: 16, quads: false}]
+        costs: {like: quantized_matmul.fragments}
+
+      mma:
+        include: [on_tensor_cores, shaderloom/common/product.yaml:mma]
+        axes:
+          tile:
+            - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 128, tn: 32, slices: 1, buffers: 1, run: 16, quads: true}
+            - {name: 16x32x512, m: 16, n: 32, k: 512, tm: 16, tn: 32, slices: 4, buffers: 1, run: 32, quads: false}
+        costs: {like: quantized_matmul.mma}
+
+  teams:
+    template: vector.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+    specialize: on_cpu
+    workgroup: tile.lanes, 128 // tile.lanes
+    grid: ceil_div(M, tile.m), ceil_div(N, tile.n * workgroup.y)
+
+  on_product:
+    product: operands.wgsl.j2
+    when: not wide_stores or N % 4 == 0
+    params:
+      wide_stores: false
+      narrow: false
+      elements: K * (M + N // 4)  # in those of `a`
+    specialize: [activation, has_bias, has_residual]
+
+  # A thread decodes `tile.run` weights of a row at a time, and rounds them to f16. With
+  # `tile.quads`, it stores four results at once.
+  on_tensor_cores:
+    include: on_product
+    params:
+      right_run: tile.run
+      wide_stores: tile.quads
+
+  # The op has a weight whose leading dimensions are its rows, each of K weights.
+  any_dequantize:
+    include: format
+    inputs:
+      indices:
+        shape: ...
+        dtype: i32
+        optional: true
+        independent: true
+        doc: The rows to give, if not all. A negative index counts from the end.
+    outputs:
+      y: ...(indices.shape if has_indices else ...), K
+    values:
+      table_rows: prod(...)
+      work: y.size
+    assert:
+      - {that: not has_indices or len(...) == 1, else: "with `indices`, the weight must be a matrix"}
+    faults:
+      index: an index is out of range for the rows of the weight
+    check:
+      ranges: {indices: [-table_rows, table_rows - 1]}
+    kernels:
+      direct:
+        include: decoding
+        template: dequantize.wgsl.j2
+        axes:
+          dtype: [f32, f16]
+        specialize: has_indices
+        workgroup: 128
+        grid: ceil_div(y.size, 8 * 128)
+
+  # A weight that is one tensor of blocks. The format gives `block_size`, `field_bytes` and `fields`.
+  blocks:
+    values:
+      block_bytes: sum(field_bytes)
+      block_count: weight.size // block_bytes
+
+  planes:
+    prepack:
+      weight: {op: split_fields, attrs: {sizes: field_bytes}}
+
+  matmul:
+    include: [blocks, any_matmul]
+    doc: |
+      y = activation(a @ w.T + bias + residual), where each row of w [N, K] is a series of blocks in
+      the format that the op is named for. Sums are kept in f32.
+    inputs:
+      a: ..., K
+      weight: {shape: "N, K // block_size * block_bytes", dtype: u8, doc: The bytes of the blocks.}
+    values:
+      row_blocks: K // block_size
+    assert:
+      - {that: K % block_size == 0, else: K must be a whole number of blocks}
+    each_kernel: {include: planes}
+
+  dequantize:
+    include: [blocks, any_dequantize]
+    doc: The floats that rows of blocks stand for, in the format that the op is named for.
+    inputs:
+      weight: {shape: "..., row_bytes", dtype: u8, doc: The bytes of the blocks.}
+    attrs:
+      dtype: {type: enum, values: [f32, f16], default: f32, doc: That of the result.}
+    values:
+      row_blocks: row_bytes // block_bytes
+      K: row_blocks * block_size
+    assert:
+      - {that: row_bytes % block_bytes == 0, else: a row must be a whole number of blocks}
+    kernels:
+      direct: {include: planes}
