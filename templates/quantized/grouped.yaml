@@ -1,7 +1,7 @@
 # Two formats whose codes, scales and zeros are separate tensors: ours, and ONNX Runtime's.
 parts:
   grouped:
-    vars: {decoder: quantized/grouped.wgsl.j2}
+    vars: {decoder: shaderloom/quantized/grouped.wgsl.j2}
     values:
       scale_span: 32 if group_size % 32 == 0 else 16 if group_size % 16 == 0 else 8
       has_offsets: has_zeros

@@ -19,8 +19,8 @@ parts:
   any_matmul:
     include:
       - format
-      - shaderloom/common/activations.yaml:activation
-      - shaderloom/common/product.yaml:values
+      - common/activations.yaml:activation
+      - common/product.yaml:values
     inputs:
       bias: {shape: N, optional: true}
       residual: {shape: "..., N", optional: true}
@@ -40,12 +40,9 @@ parts:
       columns: N
       depth: K
     typical:
-      M: [2, 2048]
-      N: [512, 16384]
-      K: [512, 16384]
-    each_kernel:
-      include: decoding
-      specialize: depth_step
+      ...: 2..2048
+      N: 512..16384
+      K: 512..16384
     kernels:
       vector:
         doc: One row of `a`, at the speed that the weights can be read.
@@ -64,7 +61,7 @@ parts:
 
       rows:
         doc: A few rows of `a` at a time, with no workgroup memory in the loop.
-        include: [teams, shaderloom/common/product/estimates.yaml:rounds]
+        include: [teams, common/product/estimates.yaml:rounds]
         axes:
           tile: [{m: 4, n: 4, lanes: 32}]
         costs:
@@ -76,19 +73,19 @@ parts:
           rounds: ceil_div(runs, tile.lanes)
 
       tiled:
-        include: [on_product, shaderloom/common/product.yaml:tiled]
+        include: [on_product, common/product.yaml:tiled]
         axes:
           tile: [{name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4}]
         costs: {like: quantized_matmul.tiled}
 
       fragments:
-        include: [on_tensor_cores, shaderloom/common/product.yaml:fragments]
+        include: [on_tensor_cores, common/product.yaml:fragments]
         axes:
           tile: [{name: 64x64x64, m: 64, n: 64, k: 64, tm: 16, tn: 32, run: 16, quads: false}]
         costs: {like: quantized_matmul.fragments}
 
       mma:
-        include: [on_tensor_cores, shaderloom/common/product.yaml:mma]
+        include: [on_tensor_cores, common/product.yaml:mma]
         axes:
           tile:
             - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 128, tn: 32, slices: 1, buffers: 1, run: 16, quads: true}
@@ -96,21 +93,23 @@ parts:
         costs: {like: quantized_matmul.mma}
 
   teams:
+    include: decoding
     template: vector.wgsl.j2
     axes:
       dtype: [f32, f16]
-    specialize: on_cpu
+    specialize: [depth_step, on_cpu]
     workgroup: tile.lanes, 128 // tile.lanes
     grid: ceil_div(M, tile.m), ceil_div(N, tile.n * workgroup.y)
 
   on_product:
+    include: decoding
     product: operands.wgsl.j2
     when: not wide_stores or N % 4 == 0
     params:
       wide_stores: false
       narrow: false
       elements: K * (M + N // 4)  # in those of `a`
-    specialize: [activation, has_bias, has_residual]
+    specialize: [depth_step, activation, has_bias, has_residual]
 
   # A thread decodes `tile.run` weights of a row at a time, and rounds them to f16. With
   # `tile.quads`, it stores four results at once.
@@ -173,7 +172,12 @@ parts:
       row_blocks: K // block_size
     assert:
       - {that: K % block_size == 0, else: K must be a whole number of blocks}
-    each_kernel: {include: planes}
+    kernels:
+      vector: {include: planes}
+      rows: {include: planes}
+      tiled: {include: planes}
+      fragments: {include: planes}
+      mma: {include: planes}
 
   dequantize:
     include: [blocks, any_dequantize]

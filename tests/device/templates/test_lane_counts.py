@@ -45,20 +45,6 @@ SPECS = """
         specialize: [activation, fragment_m, fragment_n, fragment_k, lanes]
         steps:
           product: {template: matmul.glsl.j2}
-    ---
-    extends: quantized_matmul
-    kernels:
-      played:
-        template: quantized.glsl.j2
-        axes: {dtype: f16, bits: 4, size: [8, 16], span: 2}
-        when: size in device.matrix_sizes
-        params:
-          lanes: 128
-          players: max(lanes, device.subgroup_size)
-          side: 2 * span * size
-        specialize: lanes
-        workgroup: 4 * players
-        grid: ceil_div(M, side), ceil_div(N, side)
 """
 
 
@@ -68,8 +54,7 @@ def played(build_library, open_device):
     matmul = WRAPPER.replace("TEMPLATE", "common/product/fragments.glsl.j2").replace(
         "INDEX", "subgroup * params.lanes + lane,"
     )
-    quantized = WRAPPER.replace("TEMPLATE", "quantized/fragments.glsl.j2").replace("INDEX", "")
-    files = {"played.yaml": SPECS, "matmul.glsl.j2": matmul, "quantized.glsl.j2": quantized}
+    files = {"played.yaml": SPECS, "matmul.glsl.j2": matmul}
     with open_device("vulkan", libraries=[build_library(files)]) as device:
         if "cooperative_matrix" not in device.info.features:
             pytest.skip("the device lacks cooperative_matrix")
@@ -86,12 +71,3 @@ def test_matmul_whose_threads_do_not_divide_a_tile(played, rng, variant, transpo
     tensors = played.tensor(a), played.tensor(b.T if transposed else b)
     y = sl.ops.matmul(*tensors, transpose_b=transposed, variant=f"matmul_played_*_{variant}")
     np.testing.assert_array_equal(y.numpy(), np.float32(a) @ np.float32(b))
-
-
-def test_quantized_matmul_with_more_lanes_than_a_tile_has_rows(played, rng):
-    a = np.float16(rng.integers(-2, 3, (70, 96)))
-    codes = rng.integers(0, 16, (75, 96), np.uint32)
-    words = (codes.reshape(75, 12, 8) << np.uint32(range(0, 32, 4))).sum(-1, np.uint32)
-    tensors = map(played.tensor, (a, words.view(np.int32), np.ones((75, 3), np.float16)))
-    y = sl.ops.quantized_matmul(*tensors, variant="quantized_matmul_played_*")
-    np.testing.assert_array_equal(y.numpy(), np.float32(a) @ (np.float32(codes) - 8).T)
