@@ -82,15 +82,26 @@ parts:
         include: [on_tensor_cores, common/product.yaml:fragments]
         axes:
           tile: [{name: 64x64x64, m: 64, n: 64, k: 64, tm: 16, tn: 32, run: 16, quads: false}]
-        costs: {like: quantized_matmul.fragments}
+        costs: {like: matmul.fragments}
+        params:
+          slowdown: 1000 if on_cpu else 2  # an allowance for decoding
 
       mma:
         include: [on_tensor_cores, common/product.yaml:mma]
         axes:
           tile:
-            - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 128, tn: 32, slices: 1, buffers: 1, run: 16, quads: true}
+            - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 1, run: 32, quads: true}
+            - {name: 32x64x256, m: 32, n: 64, k: 256, tm: 32, tn: 32, slices: 2, buffers: 1, run: 32, quads: false}
             - {name: 16x32x512, m: 16, n: 32, k: 512, tm: 16, tn: 32, slices: 4, buffers: 1, run: 32, quads: false}
+            - {name: 8x32x1024, m: 8, n: 32, k: 1024, tm: 8, tn: 32, slices: 8, buffers: 1, run: 32, quads: false}
         costs: {like: quantized_matmul.mma}
+
+      mma_split:
+        include: [on_tensor_cores, common/product.yaml:mma_split]
+        axes:
+          tile:
+            - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 1, run: 32, quads: false}
+        costs: {like: quantized_matmul.mma_split}
 
   teams:
     include: decoding
@@ -178,6 +189,7 @@ parts:
       tiled: {include: planes}
       fragments: {include: planes}
       mma: {include: planes}
+      mma_split: {include: planes}
 
   dequantize:
     include: [blocks, any_dequantize]

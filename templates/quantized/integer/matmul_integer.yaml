@@ -20,7 +20,7 @@ parts:
     include: bytes
     template: rows.wgsl.j2
     # Tiles win once they are about half full, and are enough to keep the device busy.
-    score: bonus + (2 if M <= 24 or 4 * M * N * batches < 64 * 64 * device.multiprocessors else 0)
+    score: bonus + (2 if M <= 24 or 3 * y.size < 2 * 64 * 64 * device.multiprocessors else 0)
     grid: ceil_div(M, 4), ceil_div(N, 32), batches
 
   # The same shader, with its packed dots as single instructions on Vulkan. wgpu does that by itself.
@@ -66,9 +66,7 @@ kernels:
     template: matrices.glsl.j2
     requires: int8_matrices
     when: device.min_subgroup_size == 32 and device.subgroup_size == 32
-    score: bonus + (3 if M > 12 and 8 * tiles >= device.multiprocessors else 1.5)
-    params:
-      tiles: ceil_div(M, 128) * ceil_div(N, 128) * batches
+    score: bonus + (1.5 if K > 512 or y.size > 64 * 64 * device.multiprocessors else 0.5)
     workgroup: 256
     grid: ceil_div(N, 128), ceil_div(M, 128), batches
 ---
