@@ -43,6 +43,13 @@ __all__ = [
     'cos',
     'cumsum',
     'dequantize',
+    'dequantize_nbits',
+    'dequantize_q4_0',
+    'dequantize_q4_k',
+    'dequantize_q5_0',
+    'dequantize_q5_k',
+    'dequantize_q6_k',
+    'dequantize_q8_0',
     'div',
     'equal',
     'erf',
@@ -70,6 +77,14 @@ __all__ = [
     'logical_not',
     'logical_or',
     'matmul',
+    'matmul_integer',
+    'matmul_nbits',
+    'matmul_q4_0',
+    'matmul_q4_k',
+    'matmul_q5_0',
+    'matmul_q5_k',
+    'matmul_q6_k',
+    'matmul_q8_0',
     'max',
     'max_pool2d',
     'maximum',
@@ -81,6 +96,7 @@ __all__ = [
     'neg',
     'not_equal',
     'oihw_to_ohwi',
+    'pack_columns',
     'pad',
     'permute',
     'pow',
@@ -102,6 +118,7 @@ __all__ = [
     'sin',
     'slice',
     'softmax',
+    'split_fields',
     'sqrt',
     'squeeze',
     'sub',
@@ -982,18 +999,20 @@ def dequantize(
     weight: _r.T,
     scales: _r.T,
     zeros: _r.T | None = None,
+    indices: _r.T | None = None,
     *,
     bits: int = 4,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
-    """The floats that a packed weight stands for; `quantized_matmul` describes the packing. To
-    look up rows of a packed table, `gather` each of its parts and pass the results here.
+    """The floats that a packed weight stands for; `quantized_matmul` describes the packing.
 
     Args:
         weight: Shape [..., words], i32. The codes, 32 / bits to a word.
         scales: Shape [..., groups].
         zeros: Shape [..., groups]. 8 for 4 bits and 128 for 8, if left out.
+        indices: Shape [...], i32. The rows to give, if not all. A negative index counts from
+            the end.
         bits: 4 or 8.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
@@ -1001,9 +1020,197 @@ def dequantize(
             inputs.
 
     Returns:
-        y: Shape [..., K].
+        y: Shape [...(indices.shape if has_indices else ...), K].
     """
-    return _r.call(_LIBRARY, 'dequantize', (weight, scales, zeros), (bits,), variant, out)[0]
+    return _r.call(_LIBRARY, 'dequantize', (weight, scales, zeros, indices), (bits,), variant, out)[0]
+
+
+def dequantize_nbits(
+    weight: _r.T,
+    scales: _r.T,
+    zero_points: _r.T | None = None,
+    zeros: _r.T | None = None,
+    indices: _r.T | None = None,
+    *,
+    bits: int = 4,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The floats that the weight of `matmul_nbits` stands for, with all of its last group.
+
+    Args:
+        weight: Shape [..., groups, blob], u8. The codes, in `blob` bytes for each group.
+        scales: Shape [..., groups].
+        zero_points: Shape [..., zero_bytes], u8. Zeros, packed as codes are.
+        zeros: Shape [..., groups]. Zeros as floats.
+        indices: Shape [...], i32. The rows to give, if not all. A negative index counts from
+            the end.
+        bits: 2, 4 or 8.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...(indices.shape if has_indices else ...), K].
+    """
+    return _r.call(_LIBRARY, 'dequantize_nbits', (weight, scales, zero_points, zeros, indices), (bits,), variant, out)[0]
+
+
+def dequantize_q4_0(
+    weight: _r.T,
+    indices: _r.T | None = None,
+    *,
+    dtype: Literal['f32', 'f16'] = 'f32',
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The floats that rows of blocks stand for, in the format that the op is named for.
+
+    Args:
+        weight: Shape [..., row_bytes], u8. The bytes of the blocks.
+        indices: Shape [...], i32. The rows to give, if not all. A negative index counts from
+            the end.
+        dtype: That of the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...(indices.shape if has_indices else ...), K].
+    """
+    return _r.call(_LIBRARY, 'dequantize_q4_0', (weight, indices), (dtype,), variant, out)[0]
+
+
+def dequantize_q4_k(
+    weight: _r.T,
+    indices: _r.T | None = None,
+    *,
+    dtype: Literal['f32', 'f16'] = 'f32',
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The floats that rows of blocks stand for, in the format that the op is named for.
+
+    Args:
+        weight: Shape [..., row_bytes], u8. The bytes of the blocks.
+        indices: Shape [...], i32. The rows to give, if not all. A negative index counts from
+            the end.
+        dtype: That of the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...(indices.shape if has_indices else ...), K].
+    """
+    return _r.call(_LIBRARY, 'dequantize_q4_k', (weight, indices), (dtype,), variant, out)[0]
+
+
+def dequantize_q5_0(
+    weight: _r.T,
+    indices: _r.T | None = None,
+    *,
+    dtype: Literal['f32', 'f16'] = 'f32',
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The floats that rows of blocks stand for, in the format that the op is named for.
+
+    Args:
+        weight: Shape [..., row_bytes], u8. The bytes of the blocks.
+        indices: Shape [...], i32. The rows to give, if not all. A negative index counts from
+            the end.
+        dtype: That of the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...(indices.shape if has_indices else ...), K].
+    """
+    return _r.call(_LIBRARY, 'dequantize_q5_0', (weight, indices), (dtype,), variant, out)[0]
+
+
+def dequantize_q5_k(
+    weight: _r.T,
+    indices: _r.T | None = None,
+    *,
+    dtype: Literal['f32', 'f16'] = 'f32',
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The floats that rows of blocks stand for, in the format that the op is named for.
+
+    Args:
+        weight: Shape [..., row_bytes], u8. The bytes of the blocks.
+        indices: Shape [...], i32. The rows to give, if not all. A negative index counts from
+            the end.
+        dtype: That of the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...(indices.shape if has_indices else ...), K].
+    """
+    return _r.call(_LIBRARY, 'dequantize_q5_k', (weight, indices), (dtype,), variant, out)[0]
+
+
+def dequantize_q6_k(
+    weight: _r.T,
+    indices: _r.T | None = None,
+    *,
+    dtype: Literal['f32', 'f16'] = 'f32',
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The floats that rows of blocks stand for, in the format that the op is named for.
+
+    Args:
+        weight: Shape [..., row_bytes], u8. The bytes of the blocks.
+        indices: Shape [...], i32. The rows to give, if not all. A negative index counts from
+            the end.
+        dtype: That of the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...(indices.shape if has_indices else ...), K].
+    """
+    return _r.call(_LIBRARY, 'dequantize_q6_k', (weight, indices), (dtype,), variant, out)[0]
+
+
+def dequantize_q8_0(
+    weight: _r.T,
+    indices: _r.T | None = None,
+    *,
+    dtype: Literal['f32', 'f16'] = 'f32',
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The floats that rows of blocks stand for, in the format that the op is named for.
+
+    Args:
+        weight: Shape [..., row_bytes], u8. The bytes of the blocks.
+        indices: Shape [...], i32. The rows to give, if not all. A negative index counts from
+            the end.
+        dtype: That of the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...(indices.shape if has_indices else ...), K].
+    """
+    return _r.call(_LIBRARY, 'dequantize_q8_0', (weight, indices), (dtype,), variant, out)[0]
 
 
 def div(
@@ -1647,6 +1854,278 @@ def matmul(
     return _r.call(_LIBRARY, 'matmul', (a, b, bias, residual), (transpose_b, activation, low, high), variant, out)[0]
 
 
+def matmul_integer(
+    a: _r.T,
+    b: _r.T,
+    a_zero: _r.T | None = None,
+    b_zero: _r.T | None = None,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = (a - a_zero) @ (b - b_zero) in i32, as ONNX's MatMulInteger. Each of `a` and `b` is i8
+    or u8. Leading dimensions broadcast. The result is exact, and wraps around if it does not
+    fit.
+
+    Args:
+        a: Shape [..., M, K], broadcast.
+        b: Shape [..., K, N], broadcast.
+        a_zero: Shape [...]. One zero point, or one for each row.
+        b_zero: Shape [...]. One zero point, or one for each column.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., M, N], i32.
+    """
+    return _r.call(_LIBRARY, 'matmul_integer', (a, b, a_zero, b_zero), (), variant, out)[0]
+
+
+def matmul_nbits(
+    a: _r.T,
+    weight: _r.T,
+    scales: _r.T,
+    zero_points: _r.T | None = None,
+    zeros: _r.T | None = None,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    bits: int = 4,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = activation(a @ w.T + bias + residual), where w [N, K] is held as ONNX Runtime's
+    MatMulNBits holds it. Sums are kept in f32.
+
+    Each row of w is cut into groups, of which the last may reach past K, and w = (code - zero)
+    * scale. Codes are unsigned, and fill each byte from its lowest bits up. With neither
+    `zero_points` nor `zeros`, the zero is 2 ** (bits - 1).
+
+    Args:
+        a: Shape [..., K].
+        weight: Shape [N, groups, blob], u8. The codes, in `blob` bytes for each group.
+        scales: Shape [N, groups].
+        zero_points: Shape [N, zero_bytes], u8. Zeros, packed as codes are.
+        zeros: Shape [N, groups]. Zeros as floats.
+        bias: Shape [N].
+        residual: Shape [..., N].
+        bits: 2, 4 or 8.
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., N].
+    """
+    return _r.call(_LIBRARY, 'matmul_nbits', (a, weight, scales, zero_points, zeros, bias, residual), (bits, activation, low, high), variant, out)[0]
+
+
+def matmul_q4_0(
+    a: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = activation(a @ w.T + bias + residual), where each row of w [N, K] is a series of blocks
+    in the format that the op is named for. Sums are kept in f32.
+
+    Args:
+        a: Shape [..., K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        residual: Shape [..., N].
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., N].
+    """
+    return _r.call(_LIBRARY, 'matmul_q4_0', (a, weight, bias, residual), (activation, low, high), variant, out)[0]
+
+
+def matmul_q4_k(
+    a: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = activation(a @ w.T + bias + residual), where each row of w [N, K] is a series of blocks
+    in the format that the op is named for. Sums are kept in f32.
+
+    Args:
+        a: Shape [..., K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        residual: Shape [..., N].
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., N].
+    """
+    return _r.call(_LIBRARY, 'matmul_q4_k', (a, weight, bias, residual), (activation, low, high), variant, out)[0]
+
+
+def matmul_q5_0(
+    a: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = activation(a @ w.T + bias + residual), where each row of w [N, K] is a series of blocks
+    in the format that the op is named for. Sums are kept in f32.
+
+    Args:
+        a: Shape [..., K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        residual: Shape [..., N].
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., N].
+    """
+    return _r.call(_LIBRARY, 'matmul_q5_0', (a, weight, bias, residual), (activation, low, high), variant, out)[0]
+
+
+def matmul_q5_k(
+    a: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = activation(a @ w.T + bias + residual), where each row of w [N, K] is a series of blocks
+    in the format that the op is named for. Sums are kept in f32.
+
+    Args:
+        a: Shape [..., K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        residual: Shape [..., N].
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., N].
+    """
+    return _r.call(_LIBRARY, 'matmul_q5_k', (a, weight, bias, residual), (activation, low, high), variant, out)[0]
+
+
+def matmul_q6_k(
+    a: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = activation(a @ w.T + bias + residual), where each row of w [N, K] is a series of blocks
+    in the format that the op is named for. Sums are kept in f32.
+
+    Args:
+        a: Shape [..., K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        residual: Shape [..., N].
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., N].
+    """
+    return _r.call(_LIBRARY, 'matmul_q6_k', (a, weight, bias, residual), (activation, low, high), variant, out)[0]
+
+
+def matmul_q8_0(
+    a: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = activation(a @ w.T + bias + residual), where each row of w [N, K] is a series of blocks
+    in the format that the op is named for. Sums are kept in f32.
+
+    Args:
+        a: Shape [..., K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        residual: Shape [..., N].
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., N].
+    """
+    return _r.call(_LIBRARY, 'matmul_q8_0', (a, weight, bias, residual), (activation, low, high), variant, out)[0]
+
+
 def max(
     x: _r.T,
     *,
@@ -1913,6 +2392,30 @@ def oihw_to_ohwi(
         y: Shape [O, KH, KW, channels].
     """
     return _r.call(_LIBRARY, 'oihw_to_ohwi', (x,), (multiple,), variant, out)[0]
+
+
+def pack_columns(
+    b: _r.T,
+    *,
+    flip: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The columns of a matrix of bytes, as rows that are padded with zeros to a multiple of 16.
+    `matmul_integer` prepacks its right operand with it.
+
+    Args:
+        b: Shape [..., K, N].
+        flip: Flip each byte's top bit, which makes u8 into i8 less 128.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., N, padded].
+    """
+    return _r.call(_LIBRARY, 'pack_columns', (b,), (flip,), variant, out)[0]
 
 
 def pad(
@@ -2466,6 +2969,31 @@ def softmax(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'softmax', (x,), (axis,), variant, out)[0]
+
+
+def split_fields(
+    blocks: _r.T,
+    sizes: int | Sequence[int],
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Regroups a series of blocks by field: the first field of every block, then the second, and
+    so on. Each of these planes is padded with zeros to a multiple of 16 bytes. The kernels of
+    block formats prepack their weights with it, so that their loads are wide and aligned.
+
+    Args:
+        blocks: Shape [...].
+        sizes: The bytes of each field of a block.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [sum([round_up(count * size, 16) for size in sizes])].
+    """
+    return _r.call(_LIBRARY, 'split_fields', (blocks,), (sizes,), variant, out)[0]
 
 
 def sqrt(

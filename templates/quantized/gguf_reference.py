@@ -13,7 +13,7 @@ def _fields(data: np.ndarray, bits: int, span: int) -> np.ndarray:
     """For each `span` bytes, the lowest `bits` bits of each, then the next `bits`, and so on."""
     spans = data.astype(np.int64).reshape(len(data), -1, 1, span)
     shifts = np.arange(0, 8, bits).reshape(-1, 1)
-    return ((spans >> shifts) % 2**bits).reshape(len(data), -1)
+    return np.asarray((spans >> shifts) % 2**bits).reshape(len(data), -1)
 
 
 def _q4_0(blocks: np.ndarray) -> np.ndarray:
