@@ -295,6 +295,12 @@ class Tensor(Operators):
         part._is_slice = is_copy or self._is_slice or self.layout != "row_major"
         return part
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """`x[:] += y` ends by assigning a view of `x`, which it has changed already."""
+        is_view = isinstance(value, Tensor) and value.data.storage is self.data.storage
+        if not is_view or (part := self[index])._is_slice or part.shape != value.shape:
+            super().__setitem__(index, value)
+
     def __repr__(self) -> str:
         return f"Tensor({self.dtype}{list(self.shape)}, {self.layout}, {self._device.info.backend})"
 

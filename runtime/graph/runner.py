@@ -183,9 +183,11 @@ class Runner:
         kept = dict(feeds)
         for name, _, _, host, _ in self._inputs:
             if (host or self._updates) and not isinstance(given := kept[name], Tensor):
-                kept[name] = given.copy() if type(given) is np.ndarray else copy.deepcopy(given)
+                # Python's floats stay as they are, since they may feed an input of any width.
+                plain = isinstance(given, list | tuple | int | float)
+                kept[name] = copy.deepcopy(given) if plain else formats.host_array(given).copy()
         for name, symbol in self._scalars:
-            if isinstance(given := kept[name], np.ndarray):
+            if hasattr(given := kept[name], "shape"):
                 kept[name] = check_scalar(name, symbol, given)
         return kept
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -159,7 +159,7 @@ class Operators:
     def __getitem__(self, index: Any) -> Self:
         return self._index(index)[0]
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+    def __setitem__(self, index: Any, value: Any) -> None:
         raise Error(
             f"a part of {self} cannot be assigned to: "
             "build the result with ops.where, ops.concat or ops.pad"

@@ -117,7 +117,9 @@ def test_an_operator_in_place_reaches_views_and_state(device):
     flat, graph = ops.flatten(x), sl.Graph(device)
     graph.output("y", +(state := graph.state(x)))
     x += device.tensor(ROW)
-    x *= 2
+    x[:] *= 2
+    with pytest.raises(sl.Error, match="cannot be assigned"):
+        x[0] += 1
     assert_allclose(flat.numpy(), 2 * (FLOATS + ROW).ravel())
     assert_allclose(graph.run()["y"], 2 * (FLOATS + ROW))
     for target, other in [(device.tensor(INTS), 0.5), (device.tensor(ROW), x), (state, 1)]:
