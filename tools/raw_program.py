@@ -94,6 +94,9 @@ class RawProgram:
         with self._locating():
             if self.text.language == "glsl":
                 return binaries.checked_spirv(self._unchecked_spirv)
+            if shaderc.is_absent():
+                fix = f"open sl.Device('wgpu'), which needs no compiler; or {shaderc.INSTALL}"
+                raise WgslError("on Vulkan it needs shaderc, which was not found", fix)
             self._validate()
             translate(self.text.code)  # so that what it refuses is worded as it was written
             return shaderc.compile_glsl(translate(contain(self.text.code)).glsl)

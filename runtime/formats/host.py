@@ -32,7 +32,7 @@ def natural_dtype(array: Array) -> str:
     return _FLOATS.get(array.dtype.type.__name__) or _DEFAULTS[_KINDS[array.dtype.kind]]
 
 
-def host_array(data: Any) -> Array:
+def host_array(data: Any, what: str = "this") -> Array:
     """Any library's array, or a number or nested lists, as NumPy's. It may share memory."""
     try:
         if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
@@ -43,7 +43,7 @@ def host_array(data: Any) -> Array:
                     raise
         return np.asarray(data)
     except dlpack.REFUSALS as error:
-        raise Error(f"this is not an array of numbers that the host can read: {error}") from None
+        raise Error(f"{what} is not an array of numbers that the host can read: {error}") from None
 
 
 def as_array(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:

@@ -45,10 +45,7 @@ def check_input(declared: DeclaredInput, given: Any, device: Device) -> Array | 
             raise Error(f"input `{name}` is on another device: feed tensor.numpy() instead")
         found, dtype = given, given.dtype
     else:
-        try:
-            found = formats.host_array(given)
-        except Error as error:
-            raise Error(f"input `{name}`: {error}") from None
+        found = formats.host_array(given, f"input `{name}`")
         if not (kind := formats.kind_of(found)):
             raise Error(f"input `{name}` must be an array of {wanted}, not of {found.dtype}")
         dtype = formats.natural_dtype(found)

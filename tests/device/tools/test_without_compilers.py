@@ -21,6 +21,10 @@ layout(local_size_x = 1) in;
 layout(binding = 0) buffer Y { float y[]; };
 void main() { y[gl_GlobalInvocationID.x] = 1.0; }
 """
+RAW_WGSL = """
+@group(0) @binding(0) var<storage, read_write> y: array<f32>;
+@compute @workgroup_size(1) fn main() { y[0] = 1.0; }
+"""
 RAW_SPEC = """
 op: ones
 inputs: {x: N}
@@ -72,6 +76,9 @@ def test_the_default_device_runs_the_package(specs, tmp_path):
             assert (axpy(x, x, alpha=3.0) + 1).numpy().tolist() == [5, 9]
         with pytest.raises(sl.Error, match=r"sl.Device\('wgpu'\)"):
             axpy(vulkan.zeros(2), vulkan.zeros(2))
+        shader = sl.Shader(RAW_WGSL)
+        with pytest.raises(sl.Error, match=r"sl.Device\('wgpu'\)"):
+            shader(vulkan.zeros(1), grid=1)
 
 
 @pytest.mark.needs("shaderc")

@@ -249,6 +249,8 @@ def test_a_mutant_builds_or_is_refused_with_its_place(tmp_path, part):
         source = BUILTIN / f"{rng.choice(SEEDS)}.yaml"
         shutil.copytree(source.parent, specs, ignore=shutil.ignore_patterns("*.yaml", "__py*"))
         shutil.copytree(BUILTIN / "common", specs / "common")
+        for parts in source.parent.glob("lines.yaml"):  # which the scans include
+            shutil.copy(parts, specs)
         # One variant of each kernel is enough, and quick.
         text = re.sub(r"(?m)^( +(?:dtype|layout): \[\w+).*\]$", r"\1]", source.read_text("utf-8"))
         spec = specs / "op.yaml"
@@ -256,7 +258,7 @@ def test_a_mutant_builds_or_is_refused_with_its_place(tmp_path, part):
         if part == "spec tree":
             mutate_tree(rng, tree := yaml.load(text))
             yaml.dump(tree, spec)
-        elif part == "template":
+        elif part == "template" and seed:  # few such mutants build, so the first is a control
             template = specs / re.search(r"template: ([\w.]+)", text)[1]
             template.write_text(mutate_text(rng, template.read_text("utf-8")), "utf-8")
         try:
