@@ -28,7 +28,7 @@ class Shape:
     def __str__(self) -> str:
         sizes = " ".join("x".join(map(str, shape)) for shape in self.inputs)
         attrs = "".join(f" {name}={value}" for name, value in self.attrs if value not in (0, 1))
-        transposed = " transposed" * (("transpose_b", True) in self.attrs)
+        transposed = " transposed" if ("transpose_b", True) in self.attrs else ""
         return f"{self.op} {self.dtype} {sizes}{attrs}{transposed}"
 
     def call(self, device: DeviceInfo) -> Call:

@@ -120,7 +120,9 @@ class Oracle:
             if any(e.size < 32 for e in self.expected):
                 draws = zip(*(self._answer(self._draw()) for _ in range(12)), strict=True)
                 self._spread = [
-                    spread + _typical(np.stack(others).astype(np.float64)) * (spread.size < 32)
+                    spread + _typical(np.stack(others).astype(np.float64))
+                    if spread.size < 32
+                    else spread
                     for spread, others in zip(self._spread, draws, strict=True)
                 ]
         return self._spread
