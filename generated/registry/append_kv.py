@@ -14,6 +14,15 @@ def _derive_1(e: r.Env) -> None:
     e.work = r.prod(e.k) + r.prod(e.v)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[0] = 0.0
+    if e.D % 4 == 0:
+        if e.E % 4 == 0:
+            scores[1] = float(1 if e.work >= 1024 * e.device.multiprocessors else -1)
+    return scores
+
+
 def _direct_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
 
@@ -36,6 +45,32 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _vectors_when_1(e: r.Env) -> bool:
+    return bool(e.D % 4 == 0)
+
+
+def _vectors_when_2(e: r.Env) -> bool:
+    return bool(e.E % 4 == 0)
+
+
+def _vectors_score_1(e: r.Env) -> float:
+    return float(float(1 if e.work >= 1024 * e.device.multiprocessors else -1))
+
+
+def _vectors_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    k1 = e.k1
+    k2 = e.k2
+    D = e.D
+    E = e.E
+    count = e.B * k1 * k2 * (D + E) // 4
+    t = workgroup[0]
+    return r.Launch(
+        (-(-count // t), 1, 1),
+        (e.c1, e.c2, count, k1, k2, e.positions),
+        (D, E, e.heads_first),
+    )
+
+
 OP = r.Op(
     name='append_kv',
     inputs=(
@@ -55,7 +90,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='append_kv_direct_f32',
-        key=0x7A399644BDE3AF48,
+        key=0x467E2B0DBBD8EC5E,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
@@ -63,10 +98,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _direct_faults_1),
         ),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='append_kv_direct_f32',
-                key=0x7A399644BDE3AF48,
+                key=0x467E2B0DBBD8EC5E,
                 bindings=(
                     r.Binding(1, 'k', 'f32'),
                     r.Binding(2, 'v', 'f32'),
@@ -82,7 +118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='append_kv_direct_f16',
-        key=0x258E049CDB6C1D40,
+        key=0x94E0898DCA751FAA,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
@@ -91,10 +127,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _direct_faults_1),
         ),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='append_kv_direct_f16',
-                key=0x258E049CDB6C1D40,
+                key=0x94E0898DCA751FAA,
                 bindings=(
                     r.Binding(1, 'k', 'f16'),
                     r.Binding(2, 'v', 'f16'),
@@ -105,6 +142,73 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4IIIIIIIIII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='append_kv_vectors_f32',
+        key=0x9FF9CD6EB63E9DDE,
+        kernel='vectors',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('D % 4 == 0', _vectors_when_1),
+            ('E % 4 == 0', _vectors_when_2),
+        ),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
+        score=_vectors_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='append_kv_vectors_f32',
+                key=0x9FF9CD6EB63E9DDE,
+                bindings=(
+                    r.Binding(1, 'k', 'f32'),
+                    r.Binding(2, 'v', 'f32'),
+                    r.Binding(3, 'k_cache', 'f32', writable=True),
+                    r.Binding(4, 'v_cache', 'f32', writable=True),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_vectors_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='append_kv_vectors_f16',
+        key=0x3CFC3BE69BB754CD,
+        kernel='vectors',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'k': 'row_major', 'v': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('D % 4 == 0', _vectors_when_1),
+            ('E % 4 == 0', _vectors_when_2),
+        ),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
+        score=_vectors_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='append_kv_vectors_f16',
+                key=0x3CFC3BE69BB754CD,
+                bindings=(
+                    r.Binding(1, 'k', 'f16'),
+                    r.Binding(2, 'v', 'f16'),
+                    r.Binding(3, 'k_cache', 'f16', writable=True),
+                    r.Binding(4, 'v_cache', 'f16', writable=True),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_vectors_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
             ),
         ),
     ),

@@ -21,16 +21,19 @@ def _derive_1(e: r.Env) -> None:
     if not (len(e.keep) <= 4 and e.keep_sizes[3] <= max(e.S, 1) and all((e.keep_sizes[0] in (1, (e.B, e.H, e.T)[0]), e.keep_sizes[1] in (1, (e.B, e.H, e.T)[1]), e.keep_sizes[2] in (1, (e.B, e.H, e.T)[2])))):
         raise r.refusal('`keep` must broadcast to [B, H, T, S]', keep=e.keep, keep_sizes=e.keep_sizes, S=e.S, B=e.B, H=e.H, T=e.T)
     e.queries = e.B * e.H * e.T
+    e.rows = e.sharing * e.T
     e.work = e.queries * e.S * (e.D + e.E)
     e.q_steps = (e.T, 1) if e.heads_first else (1, e.H)
     e.k_steps = (e.S, 1) if e.heads_first else (1, e.G)
     e.half_scale = (e.scale if e.scale != 0.0 else 1.0 / r.sqrt(float(max(e.D, 1)))) / 2.0
+    e.capped = e.softcap > 0.0
     e.half_cap = e.softcap / 2.0
     e.fills = not e.fill < -3.5e+38
     e.half_fill = e.fill / 2.0 if e.fills else 0.0
     e.empty_bits = 2143289344 if e.nan_rows == 'nan' and e.S > 0 else 0
     e.guarded = e.nan_rows == 'zero'
     e.plain = e.softcap == 0.0 and not e.has_mask and not e.has_keep
+    e.unscaled = e.plain and (1e-20 < e.half_scale and e.half_scale < 10000000000.0)
     e.behind = e.window[0]
     e.ahead = 0 if e.causal else e.window[1]
     e.mask_steps = (r.strides(e.mask_sizes)[0] if e.mask_sizes[0] > 1 else 0, r.strides(e.mask_sizes)[1] if e.mask_sizes[1] > 1 else 0, r.strides(e.mask_sizes)[2] if e.mask_sizes[2] > 1 else 0, r.strides(e.mask_sizes)[3] if e.mask_sizes[3] > 1 else 0)
@@ -40,20 +43,24 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 8
+    scores = [-r.inf] * 10
     T = e.T
-    t = T < 8
     D = e.D
-    t_1 = D % 4 == 0
-    scores[6] = -2.0 if t else 20.0 + 64.0 / (128 if e.E > 64 else -128)
-    if t:
-        E = e.E
-        G = e.G
+    E = e.E
+    t = D % 4 == 0
+    G = e.G
+    multiprocessors = e.device.multiprocessors
+    B = e.B
+    enough = T >= 8 or (e.rows >= 8 and B * G * e.S >= 256 * multiprocessors)
+    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    t_1 = 2 * E
+    needed = 64 < t_1 and 64 <= widest
+    scores[6] = 20.0 + 64.0 / (256 if needed else -256) if enough else -2.0
+    if T < 8:
         sharing = e.sharing
         teams = G * sharing
-        multiprocessors = e.device.multiprocessors
         t_2 = 8 * multiprocessors
-        t_3 = e.B * T
+        t_3 = B * T
         t_4 = t_3 * teams
         room = t_2 // (1 if t_4 < 1 else t_4)
         S = e.S
@@ -66,7 +73,7 @@ def _scores_1(e: r.Env) -> list[float]:
             if E % 1 == 0:
                 scores[0] = 1.0
                 scores[2] = 1.5 if worth_merging else -1.0
-        if t_1:
+        if t:
             t_8 = E % 4 == 0
             if t_8:
                 teams_1 = G * ((sharing + 3) // 4)
@@ -80,219 +87,390 @@ def _scores_1(e: r.Env) -> list[float]:
                 scores[1] = 4.0
                 scores[3] = 4.5 if worth_merging else -1.0
                 scores[4] = 4.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
-    if t_1 and e.E % 4 == 0:
-        scores[5] = -2.0 if t else 24.0 + 64.0 / (128 if e.E > 64 else -128)
-        scores[7] = -2.0 if t else 24.0 + 128.0 / (128 if e.E > 64 else -128)
+    if t and E % 4 == 0:
+        rows = e.rows
+        heads = B * G
+        needed_1 = 128 < t_1 and 128 <= widest
+        needed_2 = 256 < t_1 and 256 <= widest
+        bands = (E + 127) // 128
+        tiles = (rows + 31) // 32
+        tasks = heads * tiles * bands
+        room_2 = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+        worth_merging_2 = room_2 >= 2 and e.S >= 1024 and room_2 * e.S >= 8192
+        scores[5] = 24.0 + 64.0 / (256 if needed else -256) if enough else -2.0
+        scores[7] = 24.0 + 128.0 / (256 if needed_1 else -256) if enough else -2.0
+        scores[8] = 24.0 + 256.0 / (256 if needed_2 else -256) if enough else -2.0
+        scores[9] = float(26 if enough and worth_merging_2 else -2)
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 15
+    scores = [-r.inf] * 23
     T = e.T
-    t = T < 8
     D = e.D
     E = e.E
     has_mask = e.has_mask
-    t_1 = D % 8 == 0
-    t_2 = E % 8 == 0
+    t = D % 8 == 0
+    t_1 = E % 8 == 0
+    G = e.G
+    multiprocessors = e.device.multiprocessors
+    B = e.B
+    S = e.S
+    rows = e.rows
+    heads = B * G
+    enough = T >= 8 or (rows >= 8 and heads * S >= 256 * multiprocessors)
+    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    t_2 = 2 * E
+    needed = 64 < t_2 and 64 <= widest
+    bands = (E + 127) // 128
+    t_3 = 2 * multiprocessors
     features = e.device.features
-    if t:
-        G = e.G
+    if T < 8:
         sharing = e.sharing
         teams = G * sharing
-        multiprocessors = e.device.multiprocessors
-        t_3 = 8 * multiprocessors
-        t_4 = e.B * T
-        t_5 = t_4 * teams
-        room = t_3 // (1 if t_5 < 1 else t_5)
-        S = e.S
-        t_6 = (S - 1) // 128
-        t_7 = room if t_6 > room else t_6
-        t_8 = 64 if t_7 > 64 else t_7
-        splits = r.power(2, r.log2(t_8 if 2 < t_8 else 2))
+        t_4 = 8 * multiprocessors
+        t_5 = B * T
+        t_6 = t_5 * teams
+        room = t_4 // (1 if t_6 < 1 else t_6)
+        t_7 = (S - 1) // 128
+        t_8 = room if t_7 > room else t_7
+        t_9 = 64 if t_8 > 64 else t_8
+        splits = r.power(2, r.log2(t_9 if 2 < t_9 else 2))
         worth_merging = splits > 2
         if D % 1 == 0:
             if E % 1 == 0:
                 if has_mask:
                     scores[0] = 1.0
                     scores[2] = 1.5 if worth_merging else -1.0
-        if t_1:
-            if t_2:
+        if t:
+            if t_1:
                 if has_mask:
                     teams_1 = G * ((sharing + 3) // 4)
-                    t_9 = t_4 * teams_1
-                    room_1 = t_3 // (1 if t_9 < 1 else t_9)
-                    t_10 = room_1 if t_6 > room_1 else t_6
-                    t_11 = 64 if t_10 > 64 else t_10
-                    splits_1 = r.power(2, r.log2(t_11 if 2 < t_11 else 2))
+                    t_10 = t_5 * teams_1
+                    room_1 = t_4 // (1 if t_10 < 1 else t_10)
+                    t_11 = room_1 if t_7 > room_1 else t_7
+                    t_12 = 64 if t_11 > 64 else t_11
+                    splits_1 = r.power(2, r.log2(t_12 if 2 < t_12 else 2))
                     worth_merging_1 = splits_1 > 2 or S > 512
-                    worth_sharing = sharing > 1 and t_4 * G * S >= 256 * multiprocessors
+                    worth_sharing = sharing > 1 and t_5 * G * S >= 256 * multiprocessors
                     scores[1] = 8.0
                     scores[3] = 8.5 if worth_merging else -1.0
                     scores[4] = 8.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if D % 4 == 0 and E % 4 == 0:
         if has_mask:
-            scores[5] = -2.0 if t else 24.0 + 64.0 / (128 if E > 64 else -128)
-            scores[7] = -2.0 if t else 24.0 + 128.0 / (128 if E > 64 else -128)
+            needed_1 = 128 < t_2 and 128 <= widest
+            needed_2 = 256 < t_2 and 256 <= widest
+            tiles = (rows + 31) // 32
+            tasks = heads * tiles * bands
+            room_2 = t_3 // (1 if tasks < 1 else tasks)
+            worth_merging_2 = room_2 >= 2 and S >= 1024 and room_2 * S >= 8192
+            scores[5] = 24.0 + 64.0 / (256 if needed else -256) if enough else -2.0
+            scores[7] = 24.0 + 128.0 / (256 if needed_1 else -256) if enough else -2.0
+            scores[8] = 24.0 + 256.0 / (256 if needed_2 else -256) if enough else -2.0
+            scores[9] = float(26 if enough and worth_merging_2 else -2)
     if has_mask:
-        scores[6] = -2.0 if t else 20.0 + 64.0 / (128 if E > 64 else -128)
+        scores[6] = 20.0 + 64.0 / (256 if needed else -256) if enough else -2.0
     if 'cooperative_matrix' in features:
-        t_12 = 0 < D
-        t_13 = t_12 and D <= 32
-        t_14 = E <= 32
-        t_15 = t_12 and D <= 64
-        t_16 = E <= 64
-        t_17 = t_12 and D <= 128
-        t_18 = E <= 128
         if 'subgroups' in features:
-            matrix_sizes = e.device.matrix_sizes
+            t_13 = E % 4 == 0
+            matrix_shapes = e.device.matrix_shapes
+            suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+            t_14 = len(suitable) > 0
             subgroup_size = e.device.subgroup_size
-            t_19 = e.device.min_subgroup_size == subgroup_size
-            t_20 = t or e.device.kind == 'cpu'
-            if 8 in matrix_sizes:
-                if 8 <= subgroup_size and subgroup_size <= 16:
-                    if t_19:
-                        if t_1:
-                            if t_2:
-                                if t_13:
-                                    if t_14:
-                                        if has_mask:
-                                            scores[8] = -2.0 if t_20 else 47.5
-            if 16 in matrix_sizes:
-                if 16 <= subgroup_size and subgroup_size <= 64:
-                    if t_19:
-                        if t_1:
-                            if t_2:
-                                if t_13:
-                                    if t_14:
-                                        if has_mask:
-                                            scores[9] = -2.0 if t_20 else 55.5
-                                if t_15:
-                                    if t_16:
-                                        if has_mask:
-                                            scores[10] = -2.0 if t_20 else 55.0
-                                if t_17:
-                                    if t_18:
-                                        if has_mask:
-                                            scores[11] = -2.0 if t_20 else 54.0
-        if 'cooperative_matrix2' in features:
-            if t_1:
-                if t_2:
-                    if t_13:
-                        if t_14:
-                            if has_mask:
-                                scores[12] = -2.0 if t else 75.0
+            t_15 = e.device.min_subgroup_size == subgroup_size
+            t_16 = 4 * subgroup_size
+            t_17 = t_16 % 8 == 0
+            on_cpu = e.device.kind == 'cpu'
+            t_18 = not on_cpu
+            t_19 = rows > 64
+            tall = t_19 and heads * ((rows + 127) // 128) >= multiprocessors
+            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if t_14 else (16, 16, 16)
+            fragment_m = fragment[0]
+            tile_rows = 4 * fragment_m
+            bands_1 = (E + 63) // 64
+            t_20 = (D + 63) // 64 * bands_1
+            passes = t_20 if 1 < t_20 else 1
+            t_21 = 50 - 2 * r.log2(passes) - 0.25
+            t_22 = 0.5 if tall == (tile_rows > 64) else 0.0
+            preference = t_21 + t_22
+            t_23 = fragment_m == 16
+            tile_rows_1 = 8 * fragment_m
+            t_24 = 0.5 if tall == (tile_rows_1 > 64) else 0.0
+            t_25 = t_16 % 16 == 0
+            t_26 = (D + 127) // 128 * bands
+            passes_1 = t_26 if 1 < t_26 else 1
+            t_27 = 50 - 2 * r.log2(passes_1) - 0.5
+            preference_1 = t_27 + t_22
+            t_28 = 8 * subgroup_size
+            t_29 = t_28 % 32 == 0
+            t_30 = (D + 255) // 256 * bands
+            passes_2 = t_30 if 1 < t_30 else 1
+            preference_2 = 50 - 2 * r.log2(passes_2) - 1.0 + t_24
+            t_31 = t_16 % 4 == 0
+            if t_13:
+                if t_14:
                     if t_15:
-                        if t_16:
+                        if t_17:
+                            if t_18:
+                                if has_mask:
+                                    scores[10] = preference if enough else -2.0
+                                if t_23:
+                                    if has_mask:
+                                        preference_3 = t_21 + t_24
+                                        scores[11] = preference_3 if enough else -2.0
+                        if t_25:
+                            if t_18:
+                                if t_23:
+                                    if has_mask:
+                                        scores[12] = preference_1 if enough else -2.0
+                        if t_28 % 16 == 0:
+                            if t_18:
+                                if t_23:
+                                    if has_mask:
+                                        preference_4 = t_27 + t_24
+                                        scores[13] = preference_4 if enough else -2.0
+                        if t_29:
+                            if t_18:
+                                if t_23:
+                                    if has_mask:
+                                        scores[14] = preference_2 if enough else -2.0
+                        if t_31:
                             if has_mask:
-                                scores[13] = -2.0 if t else 71.0
+                                scores[18] = -2.0
+            if t_14:
+                if t_15:
+                    tiles_1 = -(-rows // tile_rows)
+                    t_32 = heads * tiles_1
                     if t_17:
                         if t_18:
                             if has_mask:
-                                scores[14] = -2.0 if t else 63.0
+                                tasks_1 = t_32 * bands_1
+                                room_3 = t_3 // (1 if tasks_1 < 1 else tasks_1)
+                                worth_merging_3 = room_3 >= 2 and S >= 1024 and room_3 * S >= 8192
+                                scores[15] = preference + (1 if worth_merging_3 else -1) if enough else -2.0
+                    if t_25:
+                        if t_18:
+                            if t_23:
+                                if has_mask:
+                                    tasks_2 = t_32 * bands
+                                    room_4 = t_3 // (1 if tasks_2 < 1 else tasks_2)
+                                    worth_merging_4 = room_4 >= 2 and S >= 1024 and room_4 * S >= 8192
+                                    scores[16] = preference_1 + (1 if worth_merging_4 else -1) if enough else -2.0
+                    if t_29:
+                        if t_18:
+                            if t_23:
+                                if has_mask:
+                                    tiles_2 = -(-rows // tile_rows_1)
+                                    tasks_3 = heads * tiles_2 * bands
+                                    room_5 = 1 * multiprocessors // (1 if tasks_3 < 1 else tasks_3)
+                                    worth_merging_5 = room_5 >= 2 and S >= 1024 and room_5 * S >= 8192
+                                    scores[17] = preference_2 + (1 if worth_merging_5 else -1) if enough else -2.0
+                    if t_31:
+                        if has_mask:
+                            scores[19] = -2.0
+        if 'cooperative_matrix2' in features:
+            if t:
+                if t_1:
+                    t_33 = 0 < D
+                    long = D > 32 and rows > 64 and S >= (1024 if e.plain else 256) and heads * ((rows + 127) // 128) >= 1.5 * multiprocessors
+                    t_34 = (rows + 63) // 64
+                    packs = S >= 256 and 2 * t_34 <= e.sharing * ((T + 63) // 64)
+                    t_35 = heads * t_34
+                    room_6 = t_3 // (1 if t_35 < 1 else t_35)
+                    starved = room_6 >= 2 and S >= 1024 and room_6 * S >= 8192
+                    t_36 = not enough
+                    if t_33 and D <= 32:
+                        if E <= 32:
+                            if has_mask:
+                                scores[20] = -2.0 if t_36 else 30.0 if long or packs or starved else 75.0
+                    if t_33 and D <= 64:
+                        if E <= 64:
+                            if has_mask:
+                                scores[21] = -2.0 if t_36 else 30.0 if long or packs or starved else 71.0
+                    if t_33 and D <= 128:
+                        if E <= 128:
+                            if has_mask:
+                                scores[22] = -2.0 if t_36 else 30.0 if long or packs or starved else 63.0
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 21
+    scores = [-r.inf] * 29
     T = e.T
-    t = T < 8
     D = e.D
     E = e.E
-    t_1 = D % 8 == 0
-    t_2 = E % 8 == 0
+    t = D % 8 == 0
+    t_1 = E % 8 == 0
+    G = e.G
+    multiprocessors = e.device.multiprocessors
+    B = e.B
+    S = e.S
+    rows = e.rows
+    heads = B * G
+    enough = T >= 8 or (rows >= 8 and heads * S >= 256 * multiprocessors)
+    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    t_2 = 2 * E
+    needed = 64 < t_2 and 64 <= widest
+    bands = (E + 127) // 128
+    t_3 = 2 * multiprocessors
     features = e.device.features
-    scores[6] = -2.0 if t else 20.0 + 64.0 / (128 if E > 64 else -128)
-    if t:
-        G = e.G
+    scores[6] = 20.0 + 64.0 / (256 if needed else -256) if enough else -2.0
+    if T < 8:
         sharing = e.sharing
         teams = G * sharing
-        multiprocessors = e.device.multiprocessors
-        t_3 = 8 * multiprocessors
-        t_4 = e.B * T
-        t_5 = t_4 * teams
-        room = t_3 // (1 if t_5 < 1 else t_5)
-        S = e.S
-        t_6 = (S - 1) // 128
-        t_7 = room if t_6 > room else t_6
-        t_8 = 64 if t_7 > 64 else t_7
-        splits = r.power(2, r.log2(t_8 if 2 < t_8 else 2))
+        t_4 = 8 * multiprocessors
+        t_5 = B * T
+        t_6 = t_5 * teams
+        room = t_4 // (1 if t_6 < 1 else t_6)
+        t_7 = (S - 1) // 128
+        t_8 = room if t_7 > room else t_7
+        t_9 = 64 if t_8 > 64 else t_8
+        splits = r.power(2, r.log2(t_9 if 2 < t_9 else 2))
         worth_merging = splits > 2
         if D % 1 == 0:
             if E % 1 == 0:
                 scores[0] = 1.0
                 scores[2] = 1.5 if worth_merging else -1.0
-        if t_1:
-            if t_2:
+        if t:
+            if t_1:
                 teams_1 = G * ((sharing + 3) // 4)
-                t_9 = t_4 * teams_1
-                room_1 = t_3 // (1 if t_9 < 1 else t_9)
-                t_10 = room_1 if t_6 > room_1 else t_6
-                t_11 = 64 if t_10 > 64 else t_10
-                splits_1 = r.power(2, r.log2(t_11 if 2 < t_11 else 2))
+                t_10 = t_5 * teams_1
+                room_1 = t_4 // (1 if t_10 < 1 else t_10)
+                t_11 = room_1 if t_7 > room_1 else t_7
+                t_12 = 64 if t_11 > 64 else t_11
+                splits_1 = r.power(2, r.log2(t_12 if 2 < t_12 else 2))
                 worth_merging_1 = splits_1 > 2 or S > 512
-                worth_sharing = sharing > 1 and t_4 * G * S >= 256 * multiprocessors
+                worth_sharing = sharing > 1 and t_5 * G * S >= 256 * multiprocessors
                 scores[1] = 8.0
                 scores[3] = 8.5 if worth_merging else -1.0
                 scores[4] = 8.0 + (0.6 if worth_sharing else 0.0) if worth_merging_1 else -1.0
     if D % 4 == 0 and E % 4 == 0:
-        scores[5] = -2.0 if t else 24.0 + 64.0 / (128 if E > 64 else -128)
-        scores[7] = -2.0 if t else 24.0 + 128.0 / (128 if E > 64 else -128)
+        needed_1 = 128 < t_2 and 128 <= widest
+        needed_2 = 256 < t_2 and 256 <= widest
+        tiles = (rows + 31) // 32
+        tasks = heads * tiles * bands
+        room_2 = t_3 // (1 if tasks < 1 else tasks)
+        worth_merging_2 = room_2 >= 2 and S >= 1024 and room_2 * S >= 8192
+        scores[5] = 24.0 + 64.0 / (256 if needed else -256) if enough else -2.0
+        scores[7] = 24.0 + 128.0 / (256 if needed_1 else -256) if enough else -2.0
+        scores[8] = 24.0 + 256.0 / (256 if needed_2 else -256) if enough else -2.0
+        scores[9] = float(26 if enough and worth_merging_2 else -2)
     if 'cooperative_matrix' in features:
-        t_12 = 0 < D
-        t_13 = t_12 and D <= 32
-        t_14 = E <= 32
-        t_15 = t_12 and D <= 64
-        t_16 = E <= 64
-        t_17 = t_12 and D <= 128
-        t_18 = E <= 128
         if 'subgroups' in features:
-            matrix_sizes = e.device.matrix_sizes
+            t_13 = E % 4 == 0
+            matrix_shapes = e.device.matrix_shapes
+            suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+            t_14 = len(suitable) > 0
             subgroup_size = e.device.subgroup_size
-            t_19 = e.device.min_subgroup_size == subgroup_size
-            t_20 = t or e.device.kind == 'cpu'
-            if 8 in matrix_sizes:
-                if 8 <= subgroup_size and subgroup_size <= 16:
-                    if t_19:
-                        if t_1:
-                            if t_2:
-                                if t_13:
-                                    if t_14:
-                                        scores[8] = -2.0 if t_20 else 47.5
-            if 16 in matrix_sizes:
-                if 16 <= subgroup_size and subgroup_size <= 64:
-                    if t_19:
-                        if t_1:
-                            if t_2:
-                                if t_13:
-                                    if t_14:
-                                        scores[9] = -2.0 if t_20 else 55.5
-                                if t_15:
-                                    if t_16:
-                                        scores[10] = -2.0 if t_20 else 55.0
-                                if t_17:
-                                    if t_18:
-                                        scores[11] = -2.0 if t_20 else 54.0
-        if 'cooperative_matrix2' in features:
-            if t_1:
-                if t_2:
-                    if t_13:
-                        if t_14:
-                            scores[12] = -2.0 if t else 75.0
+            t_15 = e.device.min_subgroup_size == subgroup_size
+            t_16 = 4 * subgroup_size
+            t_17 = t_16 % 8 == 0
+            on_cpu = e.device.kind == 'cpu'
+            t_18 = not on_cpu
+            t_19 = rows > 64
+            tall = t_19 and heads * ((rows + 127) // 128) >= multiprocessors
+            fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if t_14 else (16, 16, 16)
+            fragment_m = fragment[0]
+            tile_rows = 4 * fragment_m
+            bands_1 = (E + 63) // 64
+            t_20 = (D + 63) // 64 * bands_1
+            passes = t_20 if 1 < t_20 else 1
+            t_21 = 50 - 2 * r.log2(passes) - 0.25
+            t_22 = 0.5 if tall == (tile_rows > 64) else 0.0
+            preference = t_21 + t_22
+            t_23 = fragment_m == 16
+            tile_rows_1 = 8 * fragment_m
+            t_24 = 0.5 if tall == (tile_rows_1 > 64) else 0.0
+            t_25 = t_16 % 16 == 0
+            t_26 = (D + 127) // 128 * bands
+            passes_1 = t_26 if 1 < t_26 else 1
+            t_27 = 50 - 2 * r.log2(passes_1) - 0.5
+            preference_1 = t_27 + t_22
+            t_28 = 8 * subgroup_size
+            t_29 = t_28 % 32 == 0
+            t_30 = (D + 255) // 256 * bands
+            passes_2 = t_30 if 1 < t_30 else 1
+            preference_2 = 50 - 2 * r.log2(passes_2) - 1.0 + t_24
+            t_31 = t_16 % 4 == 0
+            if t_13:
+                if t_14:
                     if t_15:
-                        if t_16:
-                            t_21 = -2.0 if t else 70.5
-                            scores[13] = -2.0 if t else 71.0
-                            scores[14] = t_21
-                            scores[15] = t_21
-                            scores[16] = t_21
+                        if t_17:
+                            if t_18:
+                                scores[10] = preference if enough else -2.0
+                                if t_23:
+                                    preference_3 = t_21 + t_24
+                                    scores[11] = preference_3 if enough else -2.0
+                        if t_25:
+                            if t_18:
+                                if t_23:
+                                    scores[12] = preference_1 if enough else -2.0
+                        if t_28 % 16 == 0:
+                            if t_18:
+                                if t_23:
+                                    preference_4 = t_27 + t_24
+                                    scores[13] = preference_4 if enough else -2.0
+                        if t_29:
+                            if t_18:
+                                if t_23:
+                                    scores[14] = preference_2 if enough else -2.0
+                        if t_31:
+                            scores[18] = -2.0
+            if t_14:
+                if t_15:
+                    tiles_1 = -(-rows // tile_rows)
+                    t_32 = heads * tiles_1
                     if t_17:
                         if t_18:
-                            t_22 = -2.0 if t else 62.5
-                            scores[17] = -2.0 if t else 63.0
-                            scores[18] = t_22
-                            scores[19] = t_22
-                            scores[20] = t_22
+                            tasks_1 = t_32 * bands_1
+                            room_3 = t_3 // (1 if tasks_1 < 1 else tasks_1)
+                            worth_merging_3 = room_3 >= 2 and S >= 1024 and room_3 * S >= 8192
+                            scores[15] = preference + (1 if worth_merging_3 else -1) if enough else -2.0
+                    if t_25:
+                        if t_18:
+                            if t_23:
+                                tasks_2 = t_32 * bands
+                                room_4 = t_3 // (1 if tasks_2 < 1 else tasks_2)
+                                worth_merging_4 = room_4 >= 2 and S >= 1024 and room_4 * S >= 8192
+                                scores[16] = preference_1 + (1 if worth_merging_4 else -1) if enough else -2.0
+                    if t_29:
+                        if t_18:
+                            if t_23:
+                                tiles_2 = -(-rows // tile_rows_1)
+                                tasks_3 = heads * tiles_2 * bands
+                                room_5 = 1 * multiprocessors // (1 if tasks_3 < 1 else tasks_3)
+                                worth_merging_5 = room_5 >= 2 and S >= 1024 and room_5 * S >= 8192
+                                scores[17] = preference_2 + (1 if worth_merging_5 else -1) if enough else -2.0
+                    if t_31:
+                        scores[19] = -2.0
+        if 'cooperative_matrix2' in features:
+            if t:
+                if t_1:
+                    t_33 = 0 < D
+                    long = D > 32 and rows > 64 and S >= (1024 if e.plain else 256) and heads * ((rows + 127) // 128) >= 1.5 * multiprocessors
+                    t_34 = (rows + 63) // 64
+                    packs = S >= 256 and 2 * t_34 <= e.sharing * ((T + 63) // 64)
+                    t_35 = heads * t_34
+                    room_6 = t_3 // (1 if t_35 < 1 else t_35)
+                    starved = room_6 >= 2 and S >= 1024 and room_6 * S >= 8192
+                    t_36 = not enough
+                    if t_33 and D <= 32:
+                        if E <= 32:
+                            scores[20] = -2.0 if t_36 else 30.0 if long or packs or starved else 75.0
+                    if t_33 and D <= 64:
+                        if E <= 64:
+                            t_37 = -2.0 if t_36 else 30.0 if long or packs or starved else 70.5
+                            scores[21] = -2.0 if t_36 else 30.0 if long or packs or starved else 71.0
+                            scores[22] = t_37
+                            scores[23] = t_37
+                            scores[24] = t_37
+                    if t_33 and D <= 128:
+                        if E <= 128:
+                            t_38 = -2.0 if t_36 else 30.0 if long or packs or starved else 62.5
+                            scores[25] = -2.0 if t_36 else 30.0 if long or packs or starved else 63.0
+                            scores[26] = t_38
+                            scores[27] = t_38
+                            scores[28] = t_38
     return scores
 
 
@@ -637,65 +815,224 @@ def _prefill_when_1(e: r.Env) -> bool:
 
 
 def _prefill_score_1(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 else 24.0 + 64.0 / (128 if e.E > 64 else -128))
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    needed = 64 < 2 * e.E and 64 <= widest
+    return float(24.0 + 64.0 / (256 if needed else -256) if enough else -2.0)
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
-    return (16, 8, 1)
+    return (128, 1, 1)
 
 
 def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    T = e.T
-    H = e.H
+    B = e.B
+    G = e.G
+    heads = B * G
     E = e.E
+    bands = (E + 63) // 64
+    rows = e.rows
+    tiles = (rows + 31) // 32
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    on_cpu = e.device.kind == 'cpu'
+    maskable = on_cpu or not e.plain
+    plain = e.plain
     return r.Launch(
-        ((T + 31) // 32, e.B * H, (E + 63) // 64),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
+        (together, tiles * bands, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1),
+        (int(maskable), int(on_cpu)),
     )
 
 
 def _prefill_score_2(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 else 20.0 + 64.0 / (128 if e.E > 64 else -128))
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    needed = 64 < 2 * e.E and 64 <= widest
+    return float(20.0 + 64.0 / (256 if needed else -256) if enough else -2.0)
 
 
 def _prefill_score_3(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 else 24.0 + 128.0 / (128 if e.E > 64 else -128))
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    needed = 128 < 2 * e.E and 128 <= widest
+    return float(24.0 + 128.0 / (256 if needed else -256) if enough else -2.0)
 
 
 def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    T = e.T
-    H = e.H
+    B = e.B
+    G = e.G
+    heads = B * G
     E = e.E
+    bands = (E + 127) // 128
+    rows = e.rows
+    tiles = (rows + 31) // 32
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    on_cpu = e.device.kind == 'cpu'
+    maskable = on_cpu or not e.plain
+    plain = e.plain
     return r.Launch(
-        ((T + 31) // 32, e.B * H, (E + 127) // 128),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.plain, e.positions, e.sharing, e.softcap),
+        (together, tiles * bands, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1),
+        (int(maskable), int(on_cpu)),
+    )
+
+
+def _prefill_score_4(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    widest = 256 if e.device.vendor in ('nvidia', 'amd') else 128
+    needed = 256 < 2 * e.E and 256 <= widest
+    return float(24.0 + 256.0 / (256 if needed else -256) if enough else -2.0)
+
+
+def _prefill_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 255) // 256
+    rows = e.rows
+    tiles = (rows + 31) // 32
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    on_cpu = e.device.kind == 'cpu'
+    maskable = on_cpu or not e.plain
+    plain = e.plain
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1),
+        (int(maskable), int(on_cpu)),
+    )
+
+
+def _prefill_split_parts_1(e: r.Env) -> r.Shape:
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    tiles = (e.rows + 31) // 32
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, splits, E + 2)
+    return tuple(parts)
+
+
+def _prefill_split_score_1(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    bands = (e.E + 127) // 128
+    heads = e.B * e.G
+    rows = e.rows
+    tiles = (rows + 31) // 32
+    tasks = heads * tiles * bands
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    worth_merging = room >= 2 and e.S >= 1024 and room * e.S >= 8192
+    return float(float(26 if enough and worth_merging else -2))
+
+
+def _prefill_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    rows = e.rows
+    tiles = (rows + 31) // 32
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    S = e.S
+    t_2 = S // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    on_cpu = e.device.kind == 'cpu'
+    maskable = on_cpu or not e.plain
+    plain = e.plain
+    return r.Launch(
+        (together, tiles * bands * splits, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, splits),
+        (int(maskable), int(on_cpu)),
+    )
+
+
+def _prefill_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    tiles = (e.rows + 31) // 32
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    t_3 = r.prod(e.y)
+    t_4 = workgroup[0]
+    t_5 = workgroup[1]
+    t_6 = workgroup[2]
+    return r.Launch(
+        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
+        (E, e.empty_bits, e.guarded, t_3),
+        (splits,),
     )
 
 
 def _prefill_fragments_when_1(e: r.Env) -> bool:
-    return bool(8 in e.device.matrix_sizes)
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    return bool(len(suitable) > 0)
 
 
 def _prefill_fragments_when_2(e: r.Env) -> bool:
-    subgroup_size = e.device.subgroup_size
-    return bool(8 <= subgroup_size and subgroup_size <= 16)
-
-
-def _prefill_fragments_when_3(e: r.Env) -> bool:
     return bool(e.device.min_subgroup_size == e.device.subgroup_size)
 
 
+def _prefill_fragments_when_3(e: r.Env) -> bool:
+    return bool(4 * e.device.subgroup_size % 8 == 0)
+
+
 def _prefill_fragments_when_4(e: r.Env) -> bool:
-    D = e.D
-    return bool(0 < D and D <= 32)
-
-
-def _prefill_fragments_when_5(e: r.Env) -> bool:
-    return bool(e.E <= 32)
+    on_cpu = e.device.kind == 'cpu'
+    return bool(not on_cpu)
 
 
 def _prefill_fragments_score_1(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 or e.device.kind == 'cpu' else 47.5)
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
+    rows = e.rows
+    tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    bands = (e.E + 63) // 64
+    t = (e.D + 63) // 64 * bands
+    passes = t if 1 < t else 1
+    preference = 50 - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    return float(preference if enough else -2.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -703,106 +1040,866 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _prefill_fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    T = e.T
-    H = e.H
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 63) // 64
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    D = e.D
+    t_2 = ((1 if D < 1 else D) + 15) // 16 * 16
+    depth = 64 if t_2 > 64 else t_2
+    columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 64
     return r.Launch(
-        ((T + 31) // 32, e.B * H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.plain, e.guarded, e.device.subgroup_size),
+        (together, tiles * bands, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+    )
+
+
+def _prefill_fragments_when_5(e: r.Env) -> bool:
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    return bool(fragment_m == 16)
+
+
+def _prefill_fragments_score_2(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
+    rows = e.rows
+    tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    bands = (e.E + 63) // 64
+    t = (e.D + 63) // 64 * bands
+    passes = t if 1 < t else 1
+    preference = 50 - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    return float(preference if enough else -2.0)
+
+
+def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 63) // 64
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    D = e.D
+    t_2 = ((1 if D < 1 else D) + 15) // 16 * 16
+    depth = 64 if t_2 > 64 else t_2
+    columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 64
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
     )
 
 
 def _prefill_fragments_when_6(e: r.Env) -> bool:
-    return bool(16 in e.device.matrix_sizes)
+    return bool(4 * e.device.subgroup_size % 16 == 0)
+
+
+def _prefill_fragments_score_3(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
+    rows = e.rows
+    tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    bands = (e.E + 127) // 128
+    t = (e.D + 127) // 128 * bands
+    passes = t if 1 < t else 1
+    preference = 50 - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    return float(preference if enough else -2.0)
+
+
+def _prefill_fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    D = e.D
+    t_2 = ((1 if D < 1 else D) + 15) // 16 * 16
+    depth = 128 if t_2 > 128 else t_2
+    columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 128
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+    )
 
 
 def _prefill_fragments_when_7(e: r.Env) -> bool:
-    subgroup_size = e.device.subgroup_size
-    return bool(16 <= subgroup_size and subgroup_size <= 64)
+    return bool(8 * e.device.subgroup_size % 16 == 0)
 
 
-def _prefill_fragments_score_2(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 or e.device.kind == 'cpu' else 55.5)
+def _prefill_fragments_score_4(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
+    rows = e.rows
+    tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    bands = (e.E + 127) // 128
+    t = (e.D + 127) // 128 * bands
+    passes = t if 1 < t else 1
+    preference = 50 - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    return float(preference if enough else -2.0)
 
 
-def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    T = e.T
-    H = e.H
+def _workgroup_5(e: r.Env) -> r.Extent:
+    return (8 * e.device.subgroup_size, 1, 1)
+
+
+def _prefill_fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    D = e.D
+    t_2 = ((1 if D < 1 else D) + 15) // 16 * 16
+    depth = 128 if t_2 > 128 else t_2
+    columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 128
     return r.Launch(
-        ((T + 63) // 64, e.B * H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, e.E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.plain, e.guarded, e.device.subgroup_size),
+        (together, tiles * bands, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
     )
 
 
 def _prefill_fragments_when_8(e: r.Env) -> bool:
+    return bool(8 * e.device.subgroup_size % 32 == 0)
+
+
+def _prefill_fragments_score_5(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
+    rows = e.rows
+    tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    bands = (e.E + 127) // 128
+    t = (e.D + 255) // 256 * bands
+    passes = t if 1 < t else 1
+    preference = 50 - 2 * r.log2(passes) - 1.0 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    return float(preference if enough else -2.0)
+
+
+def _prefill_fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    D = e.D
+    t_2 = ((1 if D < 1 else D) + 15) // 16 * 16
+    depth = 256 if t_2 > 256 else t_2
+    columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 256
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+    )
+
+
+def _prefill_fragments_split_parts_1(e: r.Env) -> r.Shape:
+    E = e.E
+    bands = (E + 63) // 64
+    heads = e.B * e.G
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    tiles = -(-e.rows // tile_rows)
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, splits, E + 2)
+    return tuple(parts)
+
+
+def _prefill_fragments_split_score_1(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
+    rows = e.rows
+    tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    bands = (e.E + 63) // 64
+    t = (e.D + 63) // 64 * bands
+    passes = t if 1 < t else 1
+    preference = 50 - 2 * r.log2(passes) - 0.25 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    worth_merging = room >= 2 and e.S >= 1024 and room * e.S >= 8192
+    return float(preference + (1 if worth_merging else -1) if enough else -2.0)
+
+
+def _prefill_fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 63) // 64
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    S = e.S
+    t_2 = S // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    D = e.D
+    t_5 = ((1 if D < 1 else D) + 15) // 16 * 16
+    depth = 64 if t_5 > 64 else t_5
+    columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 64
+    return r.Launch(
+        (together, tiles * bands * splits, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, splits),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+    )
+
+
+def _prefill_fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    E = e.E
+    bands = (E + 63) // 64
+    heads = e.B * e.G
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    tiles = -(-e.rows // tile_rows)
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    t_3 = r.prod(e.y)
+    t_4 = workgroup[0]
+    t_5 = workgroup[1]
+    t_6 = workgroup[2]
+    return r.Launch(
+        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
+        (E, e.empty_bits, e.guarded, t_3),
+        (splits,),
+    )
+
+
+def _prefill_fragments_split_parts_2(e: r.Env) -> r.Shape:
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    tiles = -(-e.rows // tile_rows)
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, splits, E + 2)
+    return tuple(parts)
+
+
+def _prefill_fragments_split_score_2(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
+    rows = e.rows
+    tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    bands = (e.E + 127) // 128
+    t = (e.D + 127) // 128 * bands
+    passes = t if 1 < t else 1
+    preference = 50 - 2 * r.log2(passes) - 0.5 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    worth_merging = room >= 2 and e.S >= 1024 and room * e.S >= 8192
+    return float(preference + (1 if worth_merging else -1) if enough else -2.0)
+
+
+def _prefill_fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    S = e.S
+    t_2 = S // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    D = e.D
+    t_5 = ((1 if D < 1 else D) + 15) // 16 * 16
+    depth = 128 if t_5 > 128 else t_5
+    columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 128
+    return r.Launch(
+        (together, tiles * bands * splits, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, splits),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+    )
+
+
+def _prefill_fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    tiles = -(-e.rows // tile_rows)
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    t_3 = r.prod(e.y)
+    t_4 = workgroup[0]
+    t_5 = workgroup[1]
+    t_6 = workgroup[2]
+    return r.Launch(
+        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
+        (E, e.empty_bits, e.guarded, t_3),
+        (splits,),
+    )
+
+
+def _prefill_fragments_split_parts_3(e: r.Env) -> r.Shape:
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    tiles = -(-e.rows // tile_rows)
+    tasks = heads * tiles * bands
+    room = 1 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, splits, E + 2)
+    return tuple(parts)
+
+
+def _prefill_fragments_split_score_3(e: r.Env) -> float:
+    enough = e.T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    heads = e.B * e.G
+    rows = e.rows
+    tall = rows > 64 and heads * ((rows + 127) // 128) >= e.device.multiprocessors
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    bands = (e.E + 127) // 128
+    t = (e.D + 255) // 256 * bands
+    passes = t if 1 < t else 1
+    preference = 50 - 2 * r.log2(passes) - 1.0 + (0.5 if tall == (tile_rows > 64) else 0.0)
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    multiprocessors = e.device.multiprocessors
+    room = 1 * multiprocessors // (1 if tasks < 1 else tasks)
+    worth_merging = room >= 2 and e.S >= 1024 and room * e.S >= 8192
+    return float(preference + (1 if worth_merging else -1) if enough else -2.0)
+
+
+def _prefill_fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 127) // 128
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    multiprocessors = e.device.multiprocessors
+    room = 1 * multiprocessors // (1 if tasks < 1 else tasks)
+    S = e.S
+    t_2 = S // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    D = e.D
+    t_5 = ((1 if D < 1 else D) + 15) // 16 * 16
+    depth = 256 if t_5 > 256 else t_5
+    columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 256
+    return r.Launch(
+        (together, tiles * bands * splits, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, splits),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+    )
+
+
+def _prefill_fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    E = e.E
+    bands = (E + 127) // 128
+    heads = e.B * e.G
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 8 * fragment_m
+    tiles = -(-e.rows // tile_rows)
+    tasks = heads * tiles * bands
+    room = 1 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    t_3 = r.prod(e.y)
+    t_4 = workgroup[0]
+    t_5 = workgroup[1]
+    t_6 = workgroup[2]
+    return r.Launch(
+        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
+        (E, e.empty_bits, e.guarded, t_3),
+        (splits,),
+    )
+
+
+def _prefill_fragments_rolled_when_1(e: r.Env) -> bool:
+    return bool(4 * e.device.subgroup_size % 4 == 0)
+
+
+def _prefill_fragments_rolled_score_1(e: r.Env) -> float:
+    return float(-2.0)
+
+
+def _prefill_fragments_rolled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 31) // 32
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    D = e.D
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 32
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    on_cpu = e.device.kind == 'cpu'
+    return r.Launch(
+        (together, tiles * bands, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, rows, e.sharing, 1, e.unscaled),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, 32, 32, int(on_cpu)),
+    )
+
+
+def _prefill_fragments_split_rolled_parts_1(e: r.Env) -> r.Shape:
+    E = e.E
+    bands = (E + 31) // 32
+    heads = e.B * e.G
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    tiles = -(-e.rows // tile_rows)
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    parts = (e.queries, splits, E + 2)
+    return tuple(parts)
+
+
+def _prefill_fragments_split_rolled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    G = e.G
+    heads = B * G
+    E = e.E
+    bands = (E + 31) // 32
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    rows = e.rows
+    tiles = -(-rows // tile_rows)
+    tasks = heads * tiles * bands
+    ahead = e.ahead
+    t = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t if 1 < t else 1
+    t_1 = -(-heads // sections)
+    together = t_1 if 1 < t_1 else 1
+    multiprocessors = e.device.multiprocessors
+    room = 2 * multiprocessors // (1 if tasks < 1 else tasks)
+    S = e.S
+    t_2 = S // 128
+    t_3 = room if t_2 > room else t_2
+    t_4 = 64 if t_3 > 64 else t_3
+    splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    D = e.D
+    aligned = D % 8 == 0 and E % 8 == 0
+    chunked = D > 32
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    on_cpu = e.device.kind == 'cpu'
+    return r.Launch(
+        (together, tiles * bands * splits, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, rows, e.sharing, splits, e.unscaled),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, 32, 32, int(on_cpu)),
+    )
+
+
+def _prefill_fragments_split_rolled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    E = e.E
+    bands = (E + 31) // 32
+    heads = e.B * e.G
+    matrix_shapes = e.device.matrix_shapes
+    suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3) if all([side_ in (8, 16) for side_ in matrix_shapes[3 * i_:3 * i_ + 3]])])
+    fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (16, 16, 16)
+    fragment_m = fragment[0]
+    tile_rows = 4 * fragment_m
+    tiles = -(-e.rows // tile_rows)
+    tasks = heads * tiles * bands
+    room = 2 * e.device.multiprocessors // (1 if tasks < 1 else tasks)
+    t = e.S // 128
+    t_1 = room if t > room else t
+    t_2 = 64 if t_1 > 64 else t_1
+    splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    t_3 = r.prod(e.y)
+    t_4 = workgroup[0]
+    t_5 = workgroup[1]
+    t_6 = workgroup[2]
+    return r.Launch(
+        (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
+        (E, e.empty_bits, e.guarded, t_3),
+        (splits,),
+    )
+
+
+def _prefill_matrices_when_1(e: r.Env) -> bool:
+    D = e.D
+    return bool(0 < D and D <= 32)
+
+
+def _prefill_matrices_when_2(e: r.Env) -> bool:
+    return bool(e.E <= 32)
+
+
+def _prefill_matrices_score_1(e: r.Env) -> float:
+    T = e.T
+    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
+    S = e.S
+    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
+    multiprocessors = e.device.multiprocessors
+    t = e.B * e.G
+    rows = e.rows
+    t_1 = (rows + 63) // 64
+    t_2 = t * t_1
+    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
+    starved = room >= 2 and S >= 1024 and room * S >= 8192
+    return float(-2.0 if not enough else 30.0 if long or packs or starved else 75.0)
+
+
+def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    H = e.H
+    heads = B * H
+    T = e.T
+    t = (T + 63) // 64
+    tasks = heads * t
+    ahead = e.ahead
+    t_1 = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t_1 if 1 < t_1 else 1
+    t_2 = -(-heads // sections)
+    together = t_2 if 1 < t_2 else 1
+    return r.Launch(
+        (together, t, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.G, H, e.S, T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, e.sharing),
+        (e.D, e.E, e.capped, e.has_mask, e.has_keep, e.guarded),
+    )
+
+
+def _prefill_matrices_when_3(e: r.Env) -> bool:
     D = e.D
     return bool(0 < D and D <= 64)
 
 
-def _prefill_fragments_when_9(e: r.Env) -> bool:
+def _prefill_matrices_when_4(e: r.Env) -> bool:
     return bool(e.E <= 64)
 
 
-def _prefill_fragments_score_3(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 or e.device.kind == 'cpu' else 55.0)
+def _prefill_matrices_score_2(e: r.Env) -> float:
+    T = e.T
+    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
+    S = e.S
+    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
+    multiprocessors = e.device.multiprocessors
+    t = e.B * e.G
+    rows = e.rows
+    t_1 = (rows + 63) // 64
+    t_2 = t * t_1
+    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
+    starved = room >= 2 and S >= 1024 and room * S >= 8192
+    return float(-2.0 if not enough else 30.0 if long or packs or starved else 71.0)
 
 
-def _prefill_fragments_when_10(e: r.Env) -> bool:
+def _prefill_matrices_score_3(e: r.Env) -> float:
+    T = e.T
+    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
+    S = e.S
+    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
+    multiprocessors = e.device.multiprocessors
+    t = e.B * e.G
+    rows = e.rows
+    t_1 = (rows + 63) // 64
+    t_2 = t * t_1
+    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
+    starved = room >= 2 and S >= 1024 and room * S >= 8192
+    return float(-2.0 if not enough else 30.0 if long or packs or starved else 70.5)
+
+
+def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    B = e.B
+    H = e.H
+    heads = B * H
+    T = e.T
+    t = (T + 127) // 128
+    tasks = heads * t
+    ahead = e.ahead
+    t_1 = heads if ahead < 0 else min(heads, tasks // (4 * e.device.multiprocessors))
+    sections = t_1 if 1 < t_1 else 1
+    t_2 = -(-heads // sections)
+    together = t_2 if 1 < t_2 else 1
+    return r.Launch(
+        (together, t, -(-heads // together)),
+        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.G, H, e.S, T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, e.sharing),
+        (e.D, e.E, e.capped, e.has_mask, e.has_keep, e.guarded),
+    )
+
+
+def _prefill_matrices_when_5(e: r.Env) -> bool:
     D = e.D
     return bool(0 < D and D <= 128)
 
 
-def _prefill_fragments_when_11(e: r.Env) -> bool:
+def _prefill_matrices_when_6(e: r.Env) -> bool:
     return bool(e.E <= 128)
 
 
-def _prefill_fragments_score_4(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 or e.device.kind == 'cpu' else 54.0)
-
-
-def _prefill_matrices_score_1(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 else 75.0)
-
-
-def _workgroup_5(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
-
-
-def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    T = e.T
-    H = e.H
-    return r.Launch(
-        ((T + 63) // 64, e.B * H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.D, e.E, e.plain, e.guarded),
-    )
-
-
-def _prefill_matrices_score_2(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 else 71.0)
-
-
-def _prefill_matrices_score_3(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 else 70.5)
-
-
-def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    T = e.T
-    H = e.H
-    return r.Launch(
-        ((T + 127) // 128, e.B * H, 1),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap),
-        (e.D, e.E, e.plain, e.guarded),
-    )
-
-
 def _prefill_matrices_score_4(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 else 63.0)
+    T = e.T
+    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
+    S = e.S
+    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
+    multiprocessors = e.device.multiprocessors
+    t = e.B * e.G
+    rows = e.rows
+    t_1 = (rows + 63) // 64
+    t_2 = t * t_1
+    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
+    starved = room >= 2 and S >= 1024 and room * S >= 8192
+    return float(-2.0 if not enough else 30.0 if long or packs or starved else 63.0)
 
 
 def _prefill_matrices_score_5(e: r.Env) -> float:
-    return float(-2.0 if e.T < 8 else 62.5)
+    T = e.T
+    enough = T >= 8 or (e.rows >= 8 and e.B * e.G * e.S >= 256 * e.device.multiprocessors)
+    long = e.D > 32 and e.rows > 64 and e.S >= (1024 if e.plain else 256) and e.B * e.G * ((e.rows + 127) // 128) >= 1.5 * e.device.multiprocessors
+    S = e.S
+    packs = S >= 256 and 2 * ((e.rows + 63) // 64) <= e.sharing * ((T + 63) // 64)
+    multiprocessors = e.device.multiprocessors
+    t = e.B * e.G
+    rows = e.rows
+    t_1 = (rows + 63) // 64
+    t_2 = t * t_1
+    room = 2 * multiprocessors // (1 if t_2 < 1 else t_2)
+    starved = room >= 2 and S >= 1024 and room * S >= 8192
+    return float(-2.0 if not enough else 30.0 if long or packs or starved else 62.5)
 
 
 OP = r.Op(
@@ -1486,7 +2583,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_aligned',
-        key=0x7C43172576899237,
+        key=0x9B1F3535ACA443A7,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1502,7 +2599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
-                key=0x7C43172576899237,
+                key=0x9B1F3535ACA443A7,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1513,14 +2610,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_noaligned',
-        key=0x3628B73CD60F1329,
+        key=0x06D1C31DF290546E,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1533,7 +2630,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
-                key=0x3628B73CD60F1329,
+                key=0x06D1C31DF290546E,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1544,14 +2641,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x128_aligned',
-        key=0xAE9F11AA043D6921,
+        key=0x18CF5C89ECE8F014,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1567,7 +2664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
-                key=0xAE9F11AA043D6921,
+                key=0x18CF5C89ECE8F014,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1578,14 +2675,48 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_f32_32x256_aligned',
+        key=0x4114D3B1122079EE,
+        kernel='prefill',
+        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_score_4,
+        scores=_scores_1, place=8,
+        steps=(
+            r.Step(
+                name='attention_prefill_f32_32x256_aligned',
+                key=0x4114D3B1122079EE,
+                bindings=(
+                    r.Binding(1, 'q', 'f32'),
+                    r.Binding(2, 'k', 'f32'),
+                    r.Binding(3, 'v', 'f32'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned_f32',
-        key=0x984DB8D3046EE10E,
+        key=0x1D8FDA24D5B00238,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1603,7 +2734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned_f32',
-                key=0x984DB8D3046EE10E,
+                key=0x1D8FDA24D5B00238,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1614,14 +2745,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned',
-        key=0x32F9E08216DD9F28,
+        key=0x271D04FE27667CFF,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1638,7 +2769,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
-                key=0x32F9E08216DD9F28,
+                key=0x271D04FE27667CFF,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1649,14 +2780,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned_f32',
-        key=0x84279FEB1232A3F5,
+        key=0xEA1316CA7A7BC628,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1673,7 +2804,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned_f32',
-                key=0x84279FEB1232A3F5,
+                key=0xEA1316CA7A7BC628,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1684,14 +2815,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned',
-        key=0x2E23BAB49F5A2053,
+        key=0xD0B893662043BF52,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1705,7 +2836,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
-                key=0x2E23BAB49F5A2053,
+                key=0xD0B893662043BF52,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1716,14 +2847,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, workgroup_bytes=16384,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned_f32',
-        key=0x4939F274F70559CE,
+        key=0xDB7EFA40C10F297D,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1741,7 +2872,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned_f32',
-                key=0x4939F274F70559CE,
+                key=0xDB7EFA40C10F297D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1752,14 +2883,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned',
-        key=0x1A54AF0976E4B856,
+        key=0x62978E5BB3045E98,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1776,7 +2907,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned',
-                key=0x1A54AF0976E4B856,
+                key=0x62978E5BB3045E98,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1787,38 +2918,32 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIIf12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_2, workgroup_bytes=16384,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_fragments_f16_8x32x16_f32',
-        key=0x3355A425A7AE806A,
-        kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        name='attention_prefill_f16_32x256_aligned_f32',
+        key=0xB3F42AC131EBB875,
+        kernel='prefill',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        requires=('f16',),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_2),
-            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_4),
-            ('E <= tile.head', _prefill_fragments_when_5),
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
-        score=_prefill_fragments_score_1,
+        score=_prefill_score_4,
         scores=_scores_2, place=8,
         steps=(
             r.Step(
-                name='attention_prefill_fragments_f16_8x32x16_f32',
-                key=0x3355A425A7AE806A,
+                name='attention_prefill_f16_32x256_aligned_f32',
+                key=0xB3F42AC131EBB875,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -1829,312 +2954,1145 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=6656,
-                wgsl=False,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_fragments_f16_8x32x16',
-        key=0x119A08A5F1DB09AC,
+        name='attention_prefill_f16_32x256_aligned',
+        key=0x8B5482F4B46BF513,
+        kernel='prefill',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_score_4,
+        scores=_scores_3, place=8,
+        steps=(
+            r.Step(
+                name='attention_prefill_f16_32x256_aligned',
+                key=0x8B5482F4B46BF513,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_split_f32_32x128_aligned',
+        key=0x2F879E05A54B3748,
+        kernel='prefill_split',
+        axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_split_score_1,
+        scores=_scores_1, place=9,
+        steps=(
+            r.Step(
+                name='attention_prefill_split_f32_32x128_aligned_attend',
+                key=0xF1E20CE2FF2D77A4,
+                bindings=(
+                    r.Binding(1, 'q', 'f32'),
+                    r.Binding(2, 'k', 'f32'),
+                    r.Binding(3, 'v', 'f32'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+            ),
+            r.Step(
+                name='attention_prefill_split_f32_32x128_aligned_merge',
+                key=0x88BC2718F9F61585,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_split_f16_32x128_aligned_f32',
+        key=0x31D141549A987F9D,
+        kernel='prefill_split',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_split_score_1,
+        scores=_scores_2, place=9,
+        steps=(
+            r.Step(
+                name='attention_prefill_split_f16_32x128_aligned_f32_attend',
+                key=0x4E49DA98CF253F20,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f32'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+            ),
+            r.Step(
+                name='attention_prefill_split_f16_32x128_aligned_f32_merge',
+                key=0x6BA751D7F32F8B6F,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_split_f16_32x128_aligned',
+        key=0xCEA6B82E1ACB55FA,
+        kernel='prefill_split',
+        axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('not aligned or (D % 4 == 0 and E % 4 == 0)', _prefill_when_1),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_split_score_1,
+        scores=_scores_3, place=9,
+        steps=(
+            r.Step(
+                name='attention_prefill_split_f16_32x128_aligned_attend',
+                key=0x12D5697CEB9A3B72,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'mask', 'f16'),
+                    r.Binding(5, 'keep', 'bool'),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'parts', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
+                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+            ),
+            r.Step(
+                name='attention_prefill_split_f16_32x128_aligned_merge',
+                key=0xC34ED07B5FFA8F73,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_64x64_f32',
+        key=0xF0D49B0FBD40F964,
         kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 8, 'head': 32, 'keys': 16}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_1),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_2),
-            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_4),
-            ('E <= tile.head', _prefill_fragments_when_5),
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_3),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_fragments_score_1,
-        scores=_scores_3, place=8,
-        steps=(
-            r.Step(
-                name='attention_prefill_fragments_f16_8x32x16',
-                key=0x119A08A5F1DB09AC,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=6656,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_fragments_f16_16x32x64_f32',
-        key=0xAAB9236E05BAD330,
-        kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
-            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_4),
-            ('E <= tile.head', _prefill_fragments_when_5),
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        score=_prefill_fragments_score_2,
-        scores=_scores_2, place=9,
-        steps=(
-            r.Step(
-                name='attention_prefill_fragments_f16_16x32x64_f32',
-                key=0xAAB9236E05BAD330,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f32'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=36864,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_fragments_f16_16x32x64',
-        key=0x215C0836DF22C66F,
-        kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 32, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
-            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_4),
-            ('E <= tile.head', _prefill_fragments_when_5),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        score=_prefill_fragments_score_2,
-        scores=_scores_3, place=9,
-        steps=(
-            r.Step(
-                name='attention_prefill_fragments_f16_16x32x64',
-                key=0x215C0836DF22C66F,
-                bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
-                ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=36864,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='attention_prefill_fragments_f16_16x64x64_f32',
-        key=0x302A622F10692DE4,
-        kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f32', 'layout': 'row_major'},
-        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
-        when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
-            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_8),
-            ('E <= tile.head', _prefill_fragments_when_9),
-            ('has_mask or mask_dtype == dtype', _decode_when_6),
-        ),
-        scratch=(
-            ('faults', 'i32', _decode_faults_1),
-        ),
-        score=_prefill_fragments_score_3,
         scores=_scores_2, place=10,
         steps=(
             r.Step(
-                name='attention_prefill_fragments_f16_16x64x64_f32',
-                key=0x302A622F10692DE4,
+                name='attention_prefill_fragments_f16_64x64_f32',
+                key=0xF0D49B0FBD40F964,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f32'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=45056,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=25856,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_fragments_f16_16x64x64',
-        key=0x1C1C3C9296ACEBF4,
+        name='attention_prefill_fragments_f16_64x64',
+        key=0x06F0DCA52191CD1C,
         kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 64, 'keys': 64}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
-            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_8),
-            ('E <= tile.head', _prefill_fragments_when_9),
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_3),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_score_1,
+        scores=_scores_3, place=10,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_f16_64x64',
+                key=0x06F0DCA52191CD1C,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=25856,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_128x64_f32',
+        key=0x88FAF0959BBAB51F,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'name': '128x64', 'depth': 64, 'columns': 64, 'keys': 32, 'subgroups': 4, 'down': 2, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_3),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_score_2,
+        scores=_scores_2, place=11,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_f16_128x64_f32',
+                key=0x88FAF0959BBAB51F,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=17920,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_128x64',
+        key=0x7F614FBE9020531F,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'name': '128x64', 'depth': 64, 'columns': 64, 'keys': 32, 'subgroups': 4, 'down': 2, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_3),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_score_2,
+        scores=_scores_3, place=11,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_f16_128x64',
+                key=0x7F614FBE9020531F,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=17920,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_64x128_f32',
+        key=0x3E5817AAF51F3117,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_6),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_fragments_score_3,
-        scores=_scores_3, place=10,
+        scores=_scores_2, place=12,
         steps=(
             r.Step(
-                name='attention_prefill_fragments_f16_16x64x64',
-                key=0x1C1C3C9296ACEBF4,
+                name='attention_prefill_fragments_f16_64x128_f32',
+                key=0x3E5817AAF51F3117,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=45056,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=42240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_fragments_f16_16x128x32_f32',
-        key=0xE851D99BAD6BE4AF,
+        name='attention_prefill_fragments_f16_64x128',
+        key=0x03B119BB99BB87AD,
         kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
-            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_10),
-            ('E <= tile.head', _prefill_fragments_when_11),
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_6),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_score_3,
+        scores=_scores_3, place=12,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_f16_64x128',
+                key=0x03B119BB99BB87AD,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=42240,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_128x128_f32',
+        key=0xA35DB4A81E4C1107,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'name': '128x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_7),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_fragments_score_4,
-        scores=_scores_2, place=11,
+        scores=_scores_2, place=13,
         steps=(
             r.Step(
-                name='attention_prefill_fragments_f16_16x128x32_f32',
-                key=0xE851D99BAD6BE4AF,
+                name='attention_prefill_fragments_f16_128x128_f32',
+                key=0xA35DB4A81E4C1107,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f32'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=31744,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=48640,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='attention_prefill_fragments_f16_16x128x32',
-        key=0x6EE65954E1BC6F36,
+        name='attention_prefill_fragments_f16_128x128',
+        key=0xDF91A566888BBB04,
         kernel='prefill_fragments',
-        axes={'dtype': 'f16', 'tile': {'size': 16, 'head': 128, 'keys': 32}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'name': '128x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
         when=(
-            ('tile.size in device.matrix_sizes', _prefill_fragments_when_6),
-            ('tile.size <= device.subgroup_size <= tile.size * tile.size // 4', _prefill_fragments_when_7),
-            ('device.min_subgroup_size == device.subgroup_size', _prefill_fragments_when_3),
-            ('D % 8 == 0', _decode_when_7),
-            ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= tile.head', _prefill_fragments_when_10),
-            ('E <= tile.head', _prefill_fragments_when_11),
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_7),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_fragments_score_4,
-        scores=_scores_3, place=11,
+        scores=_scores_3, place=13,
         steps=(
             r.Step(
-                name='attention_prefill_fragments_f16_16x128x32',
-                key=0x6EE65954E1BC6F36,
+                name='attention_prefill_fragments_f16_128x128',
+                key=0xDF91A566888BBB04,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'mask', 'f16'),
-                    r.Binding(5, 'keep', 'bool'),
-                    r.Binding(6, 'position', 'i32'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                    r.Binding(8, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIfffIIIiIIf4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=31744,
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=48640,
                 wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_128x256_f32',
+        key=0x57D6C3EF2C14D32F,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_8),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_score_5,
+        scores=_scores_2, place=14,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_f16_128x256_f32',
+                key=0x57D6C3EF2C14D32F,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=39424,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_f16_128x256',
+        key=0xAA24CD248C624E77,
+        kernel='prefill_fragments',
+        axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_8),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_score_5,
+        scores=_scores_3, place=14,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_f16_128x256',
+                key=0xAA24CD248C624E77,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=39424,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_split_f16_64x64_f32',
+        key=0x4F950D5B2A2114AB,
+        kernel='prefill_fragments_split',
+        axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_3),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_fragments_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_split_score_1,
+        scores=_scores_2, place=15,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_split_f16_64x64_f32_attend',
+                key=0x761063CDB68549E9,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'parts', 'f32', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=25856,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_fragments_split_f16_64x64_f32_merge',
+                key=0x1B712E5F5177D735,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_split_f16_64x64',
+        key=0x1D8C3D48A468A682,
+        kernel='prefill_fragments_split',
+        axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_3),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_fragments_split_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_split_score_1,
+        scores=_scores_3, place=15,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_split_f16_64x64_attend',
+                key=0x0FAF9453F4BE245C,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'parts', 'f32', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=25856,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_fragments_split_f16_64x64_merge',
+                key=0xD02D2FB7A808AFE8,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_split_f16_64x128_f32',
+        key=0xC7B57867604DA0EF,
+        kernel='prefill_fragments_split',
+        axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_6),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_fragments_split_parts_2),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_split_score_2,
+        scores=_scores_2, place=16,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_split_f16_64x128_f32_attend',
+                key=0xCDA9157299483BC7,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'parts', 'f32', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=42240,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_fragments_split_f16_64x128_f32_merge',
+                key=0x95F1B5267D65186D,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_4, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_split_f16_64x128',
+        key=0x79B9805F8FF822AA,
+        kernel='prefill_fragments_split',
+        axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_6),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_fragments_split_parts_2),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_split_score_2,
+        scores=_scores_3, place=16,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_split_f16_64x128_attend',
+                key=0x98C5354EB743B81B,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'parts', 'f32', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=42240,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_fragments_split_f16_64x128_merge',
+                key=0x7E4ED8B08C95A525,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_4, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_split_f16_128x256_f32',
+        key=0x5E02D91FCE28F49D,
+        kernel='prefill_fragments_split',
+        axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_8),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_fragments_split_parts_3),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_split_score_3,
+        scores=_scores_2, place=17,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_split_f16_128x256_f32_attend',
+                key=0xA99ADFA9A1A79D41,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'parts', 'f32', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=39424,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_fragments_split_f16_128x256_f32_merge',
+                key=0xD59C41C78DD89E16,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_6, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_split_f16_128x256',
+        key=0x65BFD795B0979BC0,
+        kernel='prefill_fragments_split',
+        axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_when_8),
+            ('rolled or not on_cpu', _prefill_fragments_when_4),
+            ('fragment_m == 16 or tile.down * tile.columns <= 64', _prefill_fragments_when_5),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_fragments_split_parts_3),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_split_score_3,
+        scores=_scores_3, place=17,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_split_f16_128x256_attend',
+                key=0x0EC82AD793FF0575,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'parts', 'f32', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=39424,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_fragments_split_f16_128x256_merge',
+                key=0x4E368162D9713FA3,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_6, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_rolled_f16_32x32_f32',
+        key=0x9734462FBDF6FD9B,
+        kernel='prefill_fragments_rolled',
+        axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_rolled_when_1),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_rolled_score_1,
+        scores=_scores_2, place=18,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_rolled_f16_32x32_f32',
+                key=0x9734462FBDF6FD9B,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIIiIIIIIIfffIIIiIIIII4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=9984,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_rolled_f16_32x32',
+        key=0x560313BA10100B51,
+        kernel='prefill_fragments_rolled',
+        axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('E % 4 == 0', _decode_when_5),
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_rolled_when_1),
+        ),
+        scratch=(
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_rolled_score_1,
+        scores=_scores_3, place=18,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_rolled_f16_32x32',
+                key=0x560313BA10100B51,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'y', 'f16', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIIiIIIIIIfffIIIiIIIII4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=9984,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_split_rolled_f16_32x32_f32',
+        key=0x9E8DAB84BBF2B38B,
+        kernel='prefill_fragments_split_rolled',
+        axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_rolled_when_1),
+            ('has_mask or mask_dtype == dtype', _decode_when_6),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_fragments_split_rolled_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_rolled_score_1,
+        scores=_scores_2, place=19,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_split_rolled_f16_32x32_f32_attend',
+                key=0x1278239DE31D1CDC,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f32'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'parts', 'f32', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIIiIIIIIIfffIIIiIIIII4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=9984,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_fragments_split_rolled_f16_32x32_f32_merge',
+                key=0x5CA60A55794B6EED,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_rolled_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='attention_prefill_fragments_split_rolled_f16_32x32',
+        key=0x072B5E0016B4BFD4,
+        kernel='prefill_fragments_split_rolled',
+        axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        faults=('`position` makes more keys live than `k` holds. Keep `position + offset + T` within its capacity, or make the caches larger.',),
+        when=(
+            ('len(suitable) > 0', _prefill_fragments_when_1),
+            ('device.min_subgroup_size == lanes', _prefill_fragments_when_2),
+            ('tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0', _prefill_fragments_rolled_when_1),
+        ),
+        scratch=(
+            ('parts', 'f32', _prefill_fragments_split_rolled_parts_1),
+            ('faults', 'i32', _decode_faults_1),
+        ),
+        score=_prefill_fragments_rolled_score_1,
+        scores=_scores_3, place=19,
+        steps=(
+            r.Step(
+                name='attention_prefill_fragments_split_rolled_f16_32x32_attend',
+                key=0xB5E81A5908DD1FD9,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'q', 'f16'),
+                    r.Binding(3, 'k', 'f16'),
+                    r.Binding(4, 'k', 'f16'),
+                    r.Binding(5, 'v', 'f16'),
+                    r.Binding(6, 'v', 'f16'),
+                    r.Binding(7, 'mask', 'f16'),
+                    r.Binding(8, 'keep', 'bool'),
+                    r.Binding(9, 'position', 'i32'),
+                    r.Binding(10, 'parts', 'f32', writable=True),
+                    r.Binding(11, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2IIIIIIIIiIIiIIIIIIfffIIIiIIIII4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=9984,
+                wgsl=False,
+            ),
+            r.Step(
+                name='attention_prefill_fragments_split_rolled_f16_32x32_merge',
+                key=0xE357BD6A4119BE5F,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'parts', 'f32'),
+                ),
+                params='<4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_rolled_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_32_64x64x128_f32',
-        key=0x83191DE6D96FA49D,
+        key=0x6E7E6AFCA08EC39B,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2143,19 +4101,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_4),
-            ('E <= head', _prefill_fragments_when_5),
+            ('0 < D <= head', _prefill_matrices_when_1),
+            ('E <= head', _prefill_matrices_when_2),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_1,
-        scores=_scores_2, place=12,
+        scores=_scores_2, place=20,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128_f32',
-                key=0x83191DE6D96FA49D,
+                key=0x6E7E6AFCA08EC39B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2166,15 +4124,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_32_64x64x128',
-        key=0xC6D4B73D98199728,
+        key=0xF6CCDF31FB1F9BBC,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2183,18 +4141,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_4),
-            ('E <= head', _prefill_fragments_when_5),
+            ('0 < D <= head', _prefill_matrices_when_1),
+            ('E <= head', _prefill_matrices_when_2),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_1,
-        scores=_scores_3, place=12,
+        scores=_scores_3, place=20,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128',
-                key=0xC6D4B73D98199728,
+                key=0xF6CCDF31FB1F9BBC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2205,15 +4163,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x64x128_f32',
-        key=0x2DD15B68FDD41288,
+        key=0xEBC1D27E51F366D4,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2222,19 +4180,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_8),
-            ('E <= head', _prefill_fragments_when_9),
+            ('0 < D <= head', _prefill_matrices_when_3),
+            ('E <= head', _prefill_matrices_when_4),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_2,
-        scores=_scores_2, place=13,
+        scores=_scores_2, place=21,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128_f32',
-                key=0x2DD15B68FDD41288,
+                key=0xEBC1D27E51F366D4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2245,15 +4203,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x64x128',
-        key=0x95317AF7735625CE,
+        key=0xFD5BEE65C648C5DC,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2262,18 +4220,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_8),
-            ('E <= head', _prefill_fragments_when_9),
+            ('0 < D <= head', _prefill_matrices_when_3),
+            ('E <= head', _prefill_matrices_when_4),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_2,
-        scores=_scores_3, place=13,
+        scores=_scores_3, place=21,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128',
-                key=0x95317AF7735625CE,
+                key=0xFD5BEE65C648C5DC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2284,15 +4242,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x128',
-        key=0x722394B70C54608D,
+        key=0x07E5045F766CD9AC,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2301,18 +4259,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_8),
-            ('E <= head', _prefill_fragments_when_9),
+            ('0 < D <= head', _prefill_matrices_when_3),
+            ('E <= head', _prefill_matrices_when_4),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_3,
-        scores=_scores_3, place=14,
+        scores=_scores_3, place=22,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x128',
-                key=0x722394B70C54608D,
+                key=0x07E5045F766CD9AC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2323,15 +4281,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x128x128',
-        key=0xD41B21ABD348E58C,
+        key=0xC322155934299908,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2340,18 +4298,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_8),
-            ('E <= head', _prefill_fragments_when_9),
+            ('0 < D <= head', _prefill_matrices_when_3),
+            ('E <= head', _prefill_matrices_when_4),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_3,
-        scores=_scores_3, place=15,
+        scores=_scores_3, place=23,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x128x128',
-                key=0xD41B21ABD348E58C,
+                key=0xC322155934299908,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2362,15 +4320,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x256',
-        key=0x514DC097186ACDBF,
+        key=0x8997FC133520BA34,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2379,18 +4337,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_8),
-            ('E <= head', _prefill_fragments_when_9),
+            ('0 < D <= head', _prefill_matrices_when_3),
+            ('E <= head', _prefill_matrices_when_4),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_3,
-        scores=_scores_3, place=16,
+        scores=_scores_3, place=24,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x256',
-                key=0x514DC097186ACDBF,
+                key=0x8997FC133520BA34,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2401,15 +4359,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x64x128_f32',
-        key=0x9CDDF59227EA2647,
+        key=0x6BD3EDDD3D60CF01,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2418,19 +4376,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_10),
-            ('E <= head', _prefill_fragments_when_11),
+            ('0 < D <= head', _prefill_matrices_when_5),
+            ('E <= head', _prefill_matrices_when_6),
             ('has_mask or mask_dtype == dtype', _decode_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_4,
-        scores=_scores_2, place=14,
+        scores=_scores_2, place=22,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128_f32',
-                key=0x9CDDF59227EA2647,
+                key=0x6BD3EDDD3D60CF01,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2441,15 +4399,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x64x128',
-        key=0xFDC1CBBAF344E97C,
+        key=0x0DBA612ADDB5CA7A,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2458,18 +4416,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_10),
-            ('E <= head', _prefill_fragments_when_11),
+            ('0 < D <= head', _prefill_matrices_when_5),
+            ('E <= head', _prefill_matrices_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_4,
-        scores=_scores_3, place=17,
+        scores=_scores_3, place=25,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128',
-                key=0xFDC1CBBAF344E97C,
+                key=0x0DBA612ADDB5CA7A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2480,15 +4438,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x128',
-        key=0x04E83802767A7492,
+        key=0x8454B27322B12EA1,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2497,18 +4455,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_10),
-            ('E <= head', _prefill_fragments_when_11),
+            ('0 < D <= head', _prefill_matrices_when_5),
+            ('E <= head', _prefill_matrices_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_5,
-        scores=_scores_3, place=18,
+        scores=_scores_3, place=26,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x128',
-                key=0x04E83802767A7492,
+                key=0x8454B27322B12EA1,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2519,15 +4477,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x128x128',
-        key=0x52C2FC9C9DDB685C,
+        key=0x67BD3D63A424E592,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2536,18 +4494,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_10),
-            ('E <= head', _prefill_fragments_when_11),
+            ('0 < D <= head', _prefill_matrices_when_5),
+            ('E <= head', _prefill_matrices_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_5,
-        scores=_scores_3, place=19,
+        scores=_scores_3, place=27,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x128x128',
-                key=0x52C2FC9C9DDB685C,
+                key=0x67BD3D63A424E592,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2558,15 +4516,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_5, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x256',
-        key=0x7CBD90D25FB6A5C9,
+        key=0xFA6AE5934CF6393C,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2575,18 +4533,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % 8 == 0', _decode_when_7),
             ('E % 8 == 0', _decode_when_8),
-            ('0 < D <= head', _prefill_fragments_when_10),
-            ('E <= head', _prefill_fragments_when_11),
+            ('0 < D <= head', _prefill_matrices_when_5),
+            ('E <= head', _prefill_matrices_when_6),
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
         score=_prefill_matrices_score_5,
-        scores=_scores_3, place=20,
+        scores=_scores_3, place=28,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x256',
-                key=0x7CBD90D25FB6A5C9,
+                key=0xFA6AE5934CF6393C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2597,8 +4555,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIiiIIIfffIIIiIIf12x',
-                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
+                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
                 wgsl=False,
             ),
         ),

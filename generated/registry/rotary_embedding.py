@@ -27,6 +27,15 @@ def _derive_1(e: r.Env) -> None:
     e.y = (e.B, e.x1, e.x2, e.D)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[0] = 0.0
+    if e.D % 4 == 0:
+        if e.R % 4 == 0:
+            scores[1] = float(1 if e.work >= 1024 * e.device.multiprocessors else -1)
+    return scores
+
+
 def _direct_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
 
@@ -37,14 +46,33 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y = e.y
-    t = r.prod(y)
+    t = r.prod(e.x)
     t_1 = workgroup[0]
-    t_2 = workgroup[1]
-    t_3 = workgroup[2]
     return r.Launch(
-        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*r.nchw(e.x), *r.nchw(y), e.P, e.R, e.T, e.has_position, e.has_position_ids, e.heads_first, e.id_rows, e.interleaved, e.positions, e.tables, t),
+        (-(-t // t_1), 1, 1),
+        (e.D, e.P, e.R, e.T, e.has_position, e.has_position_ids, e.heads_first, e.id_rows, e.interleaved, e.positions, e.tables, e.x1, e.x2, t),
+    )
+
+
+def _vectors_when_1(e: r.Env) -> bool:
+    return bool(e.D % 4 == 0)
+
+
+def _vectors_when_2(e: r.Env) -> bool:
+    return bool(e.R % 4 == 0)
+
+
+def _vectors_score_1(e: r.Env) -> float:
+    return float(float(1 if e.work >= 1024 * e.device.multiprocessors else -1))
+
+
+def _vectors_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = r.prod(e.x)
+    t_1 = workgroup[0]
+    return r.Launch(
+        (-(-(t // 4) // t_1), 1, 1),
+        (e.P, e.T, e.has_position, e.has_position_ids, e.id_rows, e.positions, e.tables, e.x1, e.x2, t),
+        (e.D, e.R, e.interleaved, e.heads_first),
     )
 
 
@@ -68,7 +96,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rotary_embedding_direct_f32',
-        key=0x0D64DD3D676D439B,
+        key=0x274B6BE0329C63F9,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -76,10 +104,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _direct_faults_1),
         ),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='rotary_embedding_direct_f32',
-                key=0x0D64DD3D676D439B,
+                key=0x274B6BE0329C63F9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -89,14 +118,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'y', 'f32', writable=True),
                     r.Binding(7, 'faults', 'i32', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+                params='<4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True,
             ),
         ),
     ),
     r.Variant(
         name='rotary_embedding_direct_f16',
-        key=0x920A511CC1F130A6,
+        key=0xE492EEBC0731F231,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -105,10 +134,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _direct_faults_1),
         ),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='rotary_embedding_direct_f16',
-                key=0x920A511CC1F130A6,
+                key=0xE492EEBC0731F231,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
@@ -118,8 +148,77 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'y', 'f16', writable=True),
                     r.Binding(7, 'faults', 'i32', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
+                params='<4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_embedding_vectors_f32',
+        key=0x72A34C2BDC346937,
+        kernel='vectors',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        faults=("a token's position is not a row of `cos` and `sin`. Make the tables longer.",),
+        when=(
+            ('D % 4 == 0', _vectors_when_1),
+            ('R % 4 == 0', _vectors_when_2),
+        ),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
+        score=_vectors_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='rotary_embedding_vectors_f32',
+                key=0x72A34C2BDC346937,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'cos', 'f32'),
+                    r.Binding(3, 'sin', 'f32'),
+                    r.Binding(4, 'position_ids', 'i32'),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'y', 'f32', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_vectors_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_embedding_vectors_f16',
+        key=0x6462C5FD517428E5,
+        kernel='vectors',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position_ids': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=("a token's position is not a row of `cos` and `sin`. Make the tables longer.",),
+        when=(
+            ('D % 4 == 0', _vectors_when_1),
+            ('R % 4 == 0', _vectors_when_2),
+        ),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
+        score=_vectors_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='rotary_embedding_vectors_f16',
+                key=0x6462C5FD517428E5,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'position_ids', 'i32'),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_vectors_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

@@ -20,18 +20,56 @@ def _derive_1(e: r.Env) -> None:
     e.q = (e.B, e.T, e.H, e.D)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    scores[0] = 0.0
+    if e.D % 4 == 0:
+        if e.R % 4 == 0:
+            scores[1] = float(1 if e.work >= 1024 * e.device.multiprocessors else -1)
+    return scores
+
+
 def _direct_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 128 > max_workgroup_threads else 128, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.prod(e.qkv)
+    t_1 = workgroup[0]
     return r.Launch(
-        ((t + 127) // 128, 1, 1),
+        (-(-t // t_1), 1, 1),
+        (e.G, e.H, e.S, e.T, e.positions, t),
+        (e.heads, e.D, e.R, e.interleaved),
+    )
+
+
+def _vectors_when_1(e: r.Env) -> bool:
+    return bool(e.D % 4 == 0)
+
+
+def _vectors_when_2(e: r.Env) -> bool:
+    return bool(e.R % 4 == 0)
+
+
+def _vectors_score_1(e: r.Env) -> float:
+    return float(float(1 if e.work >= 1024 * e.device.multiprocessors else -1))
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
+
+
+def _vectors_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    t = r.prod(e.qkv)
+    t_1 = workgroup[0]
+    return r.Launch(
+        (-(-(t // 4) // t_1), 1, 1),
         (e.G, e.H, e.S, e.T, e.positions, t),
         (e.heads, e.D, e.R, e.interleaved),
     )
@@ -57,7 +95,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rotary_qkv_direct_f32',
-        key=0xE0554CBFDADF1E3C,
+        key=0xF92A5B201889DADC,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
@@ -65,10 +103,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _direct_faults_1),
         ),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='rotary_qkv_direct_f32',
-                key=0xE0554CBFDADF1E3C,
+                key=0xF92A5B201889DADC,
                 bindings=(
                     r.Binding(1, 'qkv', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -80,13 +119,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='rotary_qkv_direct_f16',
-        key=0x99B0A6753280A178,
+        key=0x6A162452CDA866E1,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
@@ -95,10 +134,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _direct_faults_1),
         ),
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='rotary_qkv_direct_f16',
-                key=0x99B0A6753280A178,
+                key=0x6A162452CDA866E1,
                 bindings=(
                     r.Binding(1, 'qkv', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
@@ -110,7 +150,78 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_qkv_vectors_f32',
+        key=0xD90E7ECA78F9F4C8,
+        kernel='vectors',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('D % 4 == 0', _vectors_when_1),
+            ('R % 4 == 0', _vectors_when_2),
+        ),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
+        score=_vectors_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='rotary_qkv_vectors_f32',
+                key=0xD90E7ECA78F9F4C8,
+                bindings=(
+                    r.Binding(1, 'qkv', 'f32'),
+                    r.Binding(2, 'cos', 'f32'),
+                    r.Binding(3, 'sin', 'f32'),
+                    r.Binding(4, 'k_cache', 'f32', writable=True),
+                    r.Binding(5, 'v_cache', 'f32', writable=True),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'q', 'f32', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_vectors_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='rotary_qkv_vectors_f16',
+        key=0x889F57477B233EAB,
+        kernel='vectors',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'q': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('D % 4 == 0', _vectors_when_1),
+            ('R % 4 == 0', _vectors_when_2),
+        ),
+        scratch=(
+            ('faults', 'i32', _direct_faults_1),
+        ),
+        score=_vectors_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='rotary_qkv_vectors_f16',
+                key=0x889F57477B233EAB,
+                bindings=(
+                    r.Binding(1, 'qkv', 'f16'),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'k_cache', 'f16', writable=True),
+                    r.Binding(5, 'v_cache', 'f16', writable=True),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'q', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_vectors_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

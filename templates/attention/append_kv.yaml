@@ -28,12 +28,26 @@ check:
     - {k: [2, 3, 2, 5], v: [2, 3, 2, 3], k_cache: [2, 3, 9, 5], v_cache: [2, 3, 9, 3], position: [2]}
     - {k: [2, 3, 2, 8], v: [2, 3, 2, 8], k_cache: [2, 9, 2, 8], v_cache: [2, 9, 2, 8], position: [1], heads_first: false}
 
-kernels:
-  direct:
+parts:
+  # A thread takes `width` elements.
+  streaming:
     template: append_kv.wgsl.j2
     axes:
       dtype: [f32, f16]
     params:
-      count: B * k1 * k2 * (D + E)
+      count: B * k1 * k2 * (D + E) // width
     workgroup: min(256, device.max_workgroup_threads)
     grid: ceil_div(count, workgroup.x)
+
+kernels:
+  direct:
+    include: streaming
+    params: {width: 1}
+
+  vectors:
+    doc: Four elements a thread, once there are enough to fill the device.
+    include: streaming
+    when: D % 4 == 0 and E % 4 == 0
+    score: 1 if work >= 1024 * device.multiprocessors else -1
+    params: {width: 4}
+    specialize: [D, E, heads_first]

@@ -61,18 +61,21 @@ values:
   S: k2 if heads_first else k1
   sharing: H // max(G, 1)
   queries: B * H * T
+  rows: sharing * T  # the queries that read one head of keys
   work: queries * S * (D + E)
   # The rows from one head to the next, and from one token to the next.
   q_steps: {value: "[T, 1] if heads_first else [1, H]", length: 2}
   k_steps: {value: "[S, 1] if heads_first else [1, G]", length: 2}
   # The kernels keep scores halved.
   half_scale: (scale if scale != 0 else 1 / sqrt(max(D, 1))) / 2
+  capped: softcap > 0
   half_cap: softcap / 2
   fills: not fill < -3.5e38
   half_fill: fill / 2 if fills else 0.0
   empty_bits: 0x7fc00000 if nan_rows == 'nan' and S > 0 else 0
   guarded: nan_rows == 'zero'
   plain: softcap == 0 and not has_mask and not has_keep
+  unscaled: plain and 1e-20 < half_scale < 1e10  # the scale can wait until the exponent
   behind: {value: "window[0]", type: i32}
   ahead: {value: "0 if causal else window[1]", type: i32}
   mask_sizes: nchw(mask.shape) if has_mask else [1, 1, 1, 1]
@@ -111,6 +114,8 @@ check:
     - {q: [1, 2, 9, 8], k: [1, 1, 70, 8], v: [1, 1, 70, 8], keep: [9, 70], mask: [2, 1, 70], fill: -1.5}
     - {q: [1, 1, 130, 64], k: [1, 1, 130, 64], v: [1, 1, 130, 64], mask: [130]}
     - {q: [1, 2, 3, 136], k: [1, 1, 330, 136], v: [1, 1, 330, 136], keep: [3, 330], offset: 300, window: [280, 3]}
+    - {q: [1, 6, 45, 36], k: [1, 2, 150, 36], v: [1, 2, 150, 18], causal: true, offset: 105}
+    - {q: [1, 1, 18, 264], k: [1, 1, 70, 264], v: [1, 1, 70, 272]}
     - {q: [1, 1, 20, 128], k: [1, 1, 330, 128], v: [1, 1, 330, 128], offset: 300, window: [280, 3]}
 
 parts:
@@ -127,9 +132,108 @@ parts:
     params:
       columns: 8 if E <= 8 * width else 16
 
-# These scores are ranks, not times. Under 8 queries a head, the decode kernels win, by their width.
-# From 8 on, the order is `prefill_matrices` (about 70), `prefill_fragments` (50) and `prefill` (20),
-# and the smaller terms choose among one kernel's tiles.
+  # For many queries, `tile_rows` at a time.
+  many:
+    include: masked
+    params:
+      # Heads that share keys make up for few tokens, once reading the keys is the limit.
+      enough: T >= 8 or (rows >= 8 and B * G * S >= 256 * device.multiprocessors)
+      # Causal tiles differ in length. So heads run together in sections of a few waves, the longest
+      # tiles first: the last wave is short, and a section's keys stay in the cache.
+      sections: max(1, heads if ahead < 0 else min(heads, tasks // (4 * device.multiprocessors)))
+      together: max(1, ceil_div(heads, sections))
+
+  # A tile's rows may come from any heads that share keys, and its sums are a band of the columns.
+  packed:
+    include: many
+    params:
+      heads: B * G
+      tiles: ceil_div(rows, tile_rows)
+      bands: ceil_div(E, tile.columns)
+      tasks: heads * tiles * bands
+      on_cpu: device.kind == 'cpu'
+
+  whole:
+    params: {splits: 1}
+    grid: together, tiles * bands, ceil_div(heads, together)
+
+  # Several workgroups share a tile's keys. A multiprocessor runs `resident` of them at once.
+  split:
+    params:
+      room: resident * device.multiprocessors // max(tasks, 1)
+      splits: 2 ** log2(max(2, min(S // 128, room, 64)))
+      worth_merging: room >= 2 and S >= 1024 and room * S >= 8192
+    scratch:
+      parts: queries, splits, E + 2
+    steps:
+      attend:
+        grid: together, tiles * bands * splits, ceil_div(heads, together)
+      merge:
+        template: merge.wgsl.j2
+        specialize: [splits]
+        workgroup: 64
+
+  registers:
+    include: packed
+    when: not aligned or (D % 4 == 0 and E % 4 == 0)
+    params:
+      tile_rows: tile.rows
+      resident: 2
+      maskable: on_cpu or not plain  # a GPU saves registers without the code for masks
+
+  fragments:
+    include: packed
+    when:
+      - len(suitable) > 0 and device.min_subgroup_size == lanes
+      - tile.subgroups * lanes % (max(tile.depth, tile.columns) // 8) == 0
+      - rolled or not on_cpu
+      # Devices with short fragments have the registers for few of them.
+      - fragment_m == 16 or tile.down * tile.columns <= 64
+    params:
+      lanes: device.subgroup_size
+      shapes: device.matrix_shapes
+      # Where the shapes with sides of 8 or 16 start, the largest first.
+      suitable: "[3 * i for i in range(len(shapes) // 3) if all([side in [8, 16] for side in shapes[3 * i:3 * i + 3]])]"
+      fragment: shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else [16, 16, 16]
+      fragment_m: fragment[0]
+      fragment_n: fragment[1]
+      fragment_k: fragment[2]
+      tile_rows: tile.subgroups * tile.down * fragment_m
+      resident: 8 // tile.subgroups
+      aligned: D % 8 == 0 and E % 8 == 0
+      chunked: D > tile.depth
+      # A head that is narrower than the tile is padded only to 16.
+      depth: tile.depth if rolled else min(round_up(max(D, 1), 16), tile.depth)
+      columns: tile.columns if rolled else round_up(ceil_div(max(E, 1), max(bands, 1)), 16)
+      # The best tile goes over the heads the fewest times, and is tall if that still fills the device.
+      passes: max(1, ceil_div(D, tile.depth) * bands)
+      tall: rows > 64 and heads * ceil_div(rows, 128) >= device.multiprocessors
+      preference: 50 - 2 * log2(passes) - tile.depth / 256 + (0.5 if tall == (tile_rows > 64) else 0)
+
+  unrolled_fragments:
+    template: prefill_fragments.glsl.j2
+    specialize:
+      [fragment_m, fragment_n, fragment_k, lanes, depth, columns, aligned, chunked, unscaled, capped, has_mask, has_keep, guarded]
+    workgroup: tile.subgroups * lanes
+
+  # A software driver takes seconds over each pipeline, so one serves every call.
+  rolled_fragments:
+    template: prefill_fragments.glsl.j2
+    specialize: [fragment_m, fragment_n, fragment_k, lanes, depth, columns, on_cpu]
+    workgroup: tile.subgroups * lanes
+
+  software:
+    include: fragments
+    axes:
+      dtype: [f16]
+      tile: [{name: 32x32, depth: 32, columns: 32, keys: 16, subgroups: 4, down: 1, skips: true}]
+      mask_dtype: [f32, f16]
+    score: -2
+    params: {rolled: "True"}
+
+# These scores are ranks, not times. With few queries, the decode kernels win, by their width. With
+# `enough`, the order is `prefill_matrices` (about 70, where it suits), `prefill_fragments` (50) and
+# `prefill` (20), and the smaller terms choose among their tiles and their split forms.
 kernels:
   decode:
     doc: A workgroup for each query, where they are few. With a width of 1, heads have any size.
@@ -180,48 +284,82 @@ kernels:
 
   prefill:
     doc: Tiles of queries against tiles of keys. Without `aligned` it serves every shape.
-    include: masked
+    include: [registers, whole]
     template: prefill.wgsl.j2
     axes:
       dtype: [f32, f16]
       tile:
         - {rows: 32, columns: 64}
         - {rows: 32, columns: 128}
+        - {rows: 32, columns: 256}
       aligned: [true, false]
       mask_dtype: [f32, f16]
     exclude: not aligned and tile.columns > 64
-    when: not aligned or (D % 4 == 0 and E % 4 == 0)
-    score: -2 if T < 8 else 20 + (4 if aligned else 0) + tile.columns / (128 if E > 64 else -128)
-    workgroup: 16, tile.rows // 4
-    grid: ceil_div(T, tile.rows), B * H, ceil_div(E, tile.columns)
+    params:
+      # Other makers' GPUs have too few registers for the widest tile.
+      widest: 256 if device.vendor in ['nvidia', 'amd'] else 128
+      needed: tile.columns < 2 * E and tile.columns <= widest
+    score: 20 + (4 if aligned else 0) + tile.columns / (256 if needed else -256) if enough else -2
+    specialize: [maskable, on_cpu]
+    workgroup: 128
+
+  prefill_split:
+    doc: The same, where the tiles are too few to fill the device and the keys are many.
+    include: [registers, split]
+    axes:
+      dtype: [f32, f16]
+      tile: [{rows: 32, columns: 128}]
+      aligned: [true]
+      mask_dtype: [f32, f16]
+    score: 26 if enough and worth_merging else -2
+    steps:
+      attend: {template: prefill.wgsl.j2, specialize: [maskable, on_cpu], workgroup: 128}
 
   prefill_fragments:
-    doc: Tensor cores through VK_KHR_cooperative_matrix. Heads are padded to `tile.head`.
-    include: masked
-    template: prefill_fragments.glsl.j2
+    doc: Tensor cores through VK_KHR_cooperative_matrix, for heads of any size.
+    include: [fragments, whole, unrolled_fragments]
+    axes:
+      dtype: [f16]
+      tile:  # a subgroup takes `down` fragments of rows, and `skips` the keys that none of them sees
+        - {name: 64x64, depth: 64, columns: 64, keys: 64, subgroups: 4, down: 1, skips: true}
+        - {name: 128x64, depth: 64, columns: 64, keys: 32, subgroups: 4, down: 2, skips: false}
+        - {name: 64x128, depth: 128, columns: 128, keys: 64, subgroups: 4, down: 1, skips: true}
+        - {name: 128x128, depth: 128, columns: 128, keys: 64, subgroups: 8, down: 1, skips: false}
+        - {name: 128x256, depth: 256, columns: 128, keys: 32, subgroups: 8, down: 1, skips: false}
+      mask_dtype: [f32, f16]
+    when: E % 4 == 0
+    score: preference if enough else -2
+    params: {rolled: "False"}
+
+  prefill_fragments_split:
+    doc: The same with the keys shared out. It also serves the values whose size is no multiple of 4.
+    include: [fragments, split]
     axes:
       dtype: [f16]
       tile:
-        - {size: 8, head: 32, keys: 16}
-        - {size: 16, head: 32, keys: 64}
-        - {size: 16, head: 64, keys: 64}
-        - {size: 16, head: 128, keys: 32}
+        - {name: 64x64, depth: 64, columns: 64, keys: 64, subgroups: 4, down: 1, skips: true}
+        - {name: 64x128, depth: 128, columns: 128, keys: 64, subgroups: 4, down: 1, skips: true}
+        - {name: 128x256, depth: 256, columns: 128, keys: 32, subgroups: 8, down: 1, skips: true}
       mask_dtype: [f32, f16]
-    when:
-      - tile.size in device.matrix_sizes
-      - tile.size <= device.subgroup_size <= tile.size * tile.size // 4
-      - device.min_subgroup_size == device.subgroup_size
-      - D % 8 == 0 and E % 8 == 0 and 0 < D <= tile.head and E <= tile.head
-    score: -2 if T < 8 or device.kind == 'cpu' else 40 + tile.size - tile.head / 64
-    params:
-      lanes: device.subgroup_size
-    specialize: [plain, guarded, lanes]
-    workgroup: 4 * lanes
-    grid: ceil_div(T, 4 * tile.size), B * H
+    score: preference + (1 if worth_merging else -1) if enough else -2
+    params: {rolled: "False"}
+    steps:
+      attend: {include: unrolled_fragments}
+
+  prefill_fragments_rolled:
+    doc: "`prefill_fragments` for a software driver, where it runs only to be checked."
+    include: [software, whole, rolled_fragments]
+    when: E % 4 == 0
+
+  prefill_fragments_split_rolled:
+    doc: "`prefill_fragments_split` for a software driver."
+    include: [software, split]
+    steps:
+      attend: {include: rolled_fragments}
 
   prefill_matrices:
     doc: Tensor cores through VK_NV_cooperative_matrix2. Heads are padded to `head`.
-    include: masked
+    include: many
     template: prefill_matrices.glsl.j2
     axes:
       dtype: [f16]
@@ -234,7 +372,16 @@ kernels:
       mask_dtype: [f32, f16]
     exclude: (head == 32 or mask_dtype == 'f32') and tile.rows + tile.keys > 128
     when: D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head
-    score: -2 if T < 8 else 80 - head / 8 - (tile.rows + tile.keys) / 128
-    specialize: [D, E, plain, guarded]
+    score: -2 if not enough else 30 if long or packs or starved else 80 - head / 8 - (tile.rows + tile.keys) / 128
+    params:
+      heads: B * H
+      tasks: heads * ceil_div(T, tile.rows)
+      # `prefill_fragments` is faster over many long rows, where it packs heads into far fewer
+      # tiles, and where it can share the keys out among idle multiprocessors.
+      long: D > 32 and rows > 64 and S >= (1024 if plain else 256) and B * G * ceil_div(rows, 128) >= 1.5 * device.multiprocessors
+      packs: S >= 256 and 2 * ceil_div(rows, 64) <= sharing * ceil_div(T, 64)
+      room: 2 * device.multiprocessors // max(B * G * ceil_div(rows, 64), 1)
+      starved: room >= 2 and S >= 1024 and room * S >= 8192
+    specialize: [D, E, capped, has_mask, has_keep, guarded]
     workgroup: tile.threads
-    grid: ceil_div(T, tile.rows), B * H
+    grid: together, ceil_div(T, tile.rows), ceil_div(heads, together)

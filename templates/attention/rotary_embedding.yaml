@@ -39,11 +39,28 @@ check:
   ranges: {position: [0, P - T], position_ids: [0, P - 1]}
   cases:
     - {x: [2, 3, 5, 8], cos: [9, 4], sin: [9, 4], position_ids: [2, 5]}
+    - {x: [2, 3, 5, 20], cos: [9, 8], sin: [9, 8], position: [2], interleaved: true}
     - {x: [2, 3, 5, 9], cos: [2, 5, 3], sin: [2, 5, 3], interleaved: true}
     - {x: [2, 3, 5, 8], cos: [9, 2], sin: [9, 2], position: [2], heads_first: false}
 
-kernels:
-  direct:
+parts:
+  # A thread takes `width` elements.
+  streaming:
     template: rotary_embedding.wgsl.j2
     axes:
       dtype: [f32, f16]
+    workgroup: min(256, device.max_workgroup_threads)
+    grid: ceil_div(x.size // width, workgroup.x)
+
+kernels:
+  direct:
+    include: streaming
+    params: {width: 1}
+
+  vectors:
+    doc: Four elements a thread, once there are enough to fill the device.
+    include: streaming
+    when: D % 4 == 0 and R % 4 == 0
+    score: 1 if work >= 1024 * device.multiprocessors else -1
+    params: {width: 4}
+    specialize: [D, R, interleaved, heads_first]

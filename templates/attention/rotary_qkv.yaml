@@ -36,11 +36,24 @@ check:
     - {qkv: [2, 3, 8, 8], cos: [9, 4], sin: [9, 4], k_cache: [2, 9, 2, 8], v_cache: [2, 9, 2, 8], position: [2]}
     - {qkv: [1, 1, 3, 7], cos: [9, 2], sin: [9, 2], k_cache: [1, 8, 1, 7], v_cache: [1, 8, 1, 7], position: [1], interleaved: true}
 
-kernels:
-  direct:
+parts:
+  # A thread takes `width` elements.
+  streaming:
     template: rotary_qkv.wgsl.j2
     axes:
       dtype: [f32, f16]
     specialize: [heads, D, R, interleaved]
-    workgroup: 128
-    grid: ceil_div(qkv.size, workgroup.x)
+    workgroup: min(128 if width == 1 else 256, device.max_workgroup_threads)
+    grid: ceil_div(qkv.size // width, workgroup.x)
+
+kernels:
+  direct:
+    include: streaming
+    params: {width: 1}
+
+  vectors:
+    doc: Four elements a thread, once there are enough to fill the device.
+    include: streaming
+    when: D % 4 == 0 and R % 4 == 0
+    score: 1 if work >= 1024 * device.multiprocessors else -1
+    params: {width: 4}

@@ -126,6 +126,19 @@ def test_scores_past_the_range_of_f16(device):
     assert_all_give(heads([5], 8, np.float16), device, q, k, v)
 
 
+@pytest.mark.parametrize("step", [0.02, 0.4, -0.4])
+def test_scores_that_climb_or_fall_along_the_keys(device, rng, step):
+    """A running maximum may lag behind a slow climb, but never so far that a weight overflows."""
+    q, k = heads([1, 0.5, -1], 8, np.float16), heads(np.arange(300) * step, 8, np.float16)
+    v = rng.standard_normal(k.shape).astype(np.float16)
+    assert_all_give(expected(q, k, v), device, q, k, v)
+
+
+def test_a_last_value_of_infinity_stays_infinite(device):
+    q, k, v = (heads(rows, 8, np.float16) for rows in ([0], [0, 0, 0], [1, 2, np.inf]))
+    assert_all_give(heads([np.inf], 8, np.float16), device, q, k, v)
+
+
 @pytest.mark.parametrize(("tokens", "keys"), [(3, 0), (0, 3)])
 def test_no_keys_or_no_queries(device, tokens, keys):
     q, k = heads([1] * tokens, 8, np.float16), heads([1] * keys, 8, np.float16)
