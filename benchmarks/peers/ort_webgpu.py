@@ -69,10 +69,12 @@ class Peer:
             raise Failed("ONNX Runtime fell back to the CPU")
         results = session.run(None, feeds)
         try:
-            return self._captured(proto, feeds, results)
+            replay = self._captured(proto, feeds, results)
         except Exception as refusal:  # its errors have no common base
             print(f"  ort: timed without graph capture ({str(refusal).splitlines()[0]})")
             return lambda: session.run(None, feeds)[0]
+        measure.verify("ONNX Runtime's replay", replay(), results[0].astype(np.float64), 1e-2)
+        return replay
 
     def _captured(
         self, proto: onnx.ModelProto, feeds: dict[str, np.ndarray], results: list[np.ndarray]

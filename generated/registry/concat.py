@@ -119,7 +119,7 @@ def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     start = sum([t_[axis] for t_ in tensors[0:index]]) * inner
     stretch = part[axis] * inner
     return r.Launch(
-        ((total + 1023) // 1024, 1, 1),
+        ((total + 2047) // 2048, 1, 1),
         (pitch, start, stretch, total),
     )
 
@@ -163,7 +163,7 @@ def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     start = sum([t_[axis] for t_ in tensors[0:index]]) * inner
     stretch = part[axis] * inner
     return r.Launch(
-        ((total + 1023) // 1024, 1, 1),
+        ((total + 2047) // 2048, 1, 1),
         (pitch, start, stretch, total),
     )
 
@@ -182,7 +182,7 @@ def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     start = sum([t_[axis] for t_ in tensors[0:index]]) * inner
     stretch = part[axis] * inner
     return r.Launch(
-        ((total + 511) // 512, 1, 1),
+        ((total + 1023) // 1024, 1, 1),
         (pitch, start, stretch, total),
     )
 
@@ -241,7 +241,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_row_major_1',
-        key=0x137E1A4FE10631BF,
+        key=0xD49EA9489180626B,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -253,7 +253,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_row_major_1_each',
-                key=0xC2A851E3528012CB,
+                key=0xDF85CB5B9E6EDBD0,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f32_channels_last_1',
-        key=0x5B0E250F674FBDDC,
+        key=0xC16D087EA69D545E,
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f32_channels_last_1_each',
-                key=0x9FF6B28C80CDDA3D,
+                key=0xE03AAFA799A09281,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
@@ -338,7 +338,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_row_major_1',
-        key=0x54E24110DD036C4D,
+        key=0x0761151629BDD6E6,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -351,7 +351,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_row_major_1_each',
-                key=0x4E435EAF6AEEB1F5,
+                key=0x397CECD70AA705E0,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -388,7 +388,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_f16_channels_last_1',
-        key=0x14372ABF465611AB,
+        key=0x79B2147A29612660,
         kernel='copy',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
@@ -401,7 +401,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_f16_channels_last_1_each',
-                key=0x2F4B7A51115CFF2F,
+                key=0xD45BD99948D0E195,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
@@ -413,7 +413,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_bool_row_major_1',
-        key=0x8E39B0F7A97B6ADA,
+        key=0xE20F2A4FBC766725,
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'width': 1},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -425,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_bool_row_major_1_each',
-                key=0x256E70ADCB3EFD94,
+                key=0xC37145921A415835,
                 bindings=(
                     r.Binding(1, 'y', 'bool', writable=True),
                     r.Binding(2, 'tensors', 'bool'),
@@ -462,7 +462,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i32_row_major_1',
-        key=0xE58C53465AF15AF7,
+        key=0x6BBA27EB25807653,
         kernel='copy',
         axes={'dtype': 'i32', 'layout': 'row_major', 'width': 1},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -475,7 +475,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i32_row_major_1_each',
-                key=0x792E7F0ED57B5B0F,
+                key=0x0D5A3FA023E1DE9B,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'tensors', 'i32'),
@@ -512,7 +512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_bf16_row_major_1',
-        key=0x35AB0034290324A4,
+        key=0xD72E59568A5432FC,
         kernel='copy',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 1},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -525,7 +525,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_bf16_row_major_1_each',
-                key=0xF8AD4BED19CB95CE,
+                key=0xBF182DA4260038E8,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
@@ -562,7 +562,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='concat_copy_i8_row_major_1',
-        key=0xA444C4A5C2E7B4C5,
+        key=0x3255D8A4DB7D269E,
         kernel='copy',
         axes={'dtype': 'i8', 'layout': 'row_major', 'width': 1},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
@@ -575,7 +575,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='concat_copy_i8_row_major_1_each',
-                key=0x30D0B6864A7BF806,
+                key=0x744470870C39A3B5,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),

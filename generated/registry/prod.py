@@ -391,7 +391,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='prod_teams_f32_row_major',
-        key=0x69247338651D9711,
+        key=0x3D6A85889133B15F,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -399,7 +399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_row_major',
-                key=0x69247338651D9711,
+                key=0x3D6A85889133B15F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -412,7 +412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f32_channels_last',
-        key=0x8A98514F1F8132FA,
+        key=0x58CBE4B87CE16C9E,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_channels_last',
-                key=0x8A98514F1F8132FA,
+                key=0x58CBE4B87CE16C9E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -436,7 +436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_row_major',
-        key=0x15D1BCE1BB5CB090,
+        key=0x898EE6DE7BFDF315,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -445,7 +445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_row_major',
-                key=0x15D1BCE1BB5CB090,
+                key=0x898EE6DE7BFDF315,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -458,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_channels_last',
-        key=0x224B4002EE01D27A,
+        key=0x3F01093557ED65FF,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -470,7 +470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_channels_last',
-                key=0x224B4002EE01D27A,
+                key=0x3F01093557ED65FF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -483,7 +483,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_i32_row_major',
-        key=0x10809098BD901816,
+        key=0xA50D00E87D8CDD04,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -491,7 +491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_i32_row_major',
-                key=0x10809098BD901816,
+                key=0xA50D00E87D8CDD04,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -504,7 +504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_row_major_f32',
-        key=0x90756AD8FB4D0CA4,
+        key=0x1E8F92567D191160,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -516,7 +516,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_row_major_f32_parts',
-                key=0x337E116C5A1AC03D,
+                key=0xEB7B3FA90F5ABB3B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_channels_last_f32',
-        key=0xBC56D35DC6787B96,
+        key=0x1507EED8A5BA228B,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -554,7 +554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_channels_last_f32_parts',
-                key=0x7D949583ABC51AE4,
+                key=0x659255EBA8A8BD4D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -577,7 +577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_row_major_f32',
-        key=0x3E3CC2B9849053C3,
+        key=0x0A84CD3B09F4655F,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -590,7 +590,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_row_major_f32_parts',
-                key=0x681C19EA72C710B2,
+                key=0xF30EB70CCE007EC7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -613,7 +613,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_channels_last_f32',
-        key=0xBAAB86EECFD425F8,
+        key=0xAD0465642AA03AA3,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_channels_last_f32_parts',
-                key=0x61FC7AE964FDDB8D,
+                key=0x1C26C8C6C9FB9126,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_i32_row_major_i32',
-        key=0xDEF6D182B11E635D,
+        key=0x702C3AA05C928851,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -664,7 +664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_i32_row_major_i32_parts',
-                key=0x3B6EB4396C32C31B,
+                key=0xF4122BA45E88D650,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),

@@ -391,7 +391,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sum_teams_f32_row_major',
-        key=0x07B17E90DE300527,
+        key=0x6A1C039AE9C48886,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -399,7 +399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_row_major',
-                key=0x07B17E90DE300527,
+                key=0x6A1C039AE9C48886,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -412,7 +412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f32_channels_last',
-        key=0xC5775FE4AE7BE649,
+        key=0x87D320E56434F488,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -423,7 +423,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_channels_last',
-                key=0xC5775FE4AE7BE649,
+                key=0x87D320E56434F488,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -436,7 +436,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_row_major',
-        key=0xF90F4AB810C8149C,
+        key=0xF3EDBCC8DCF8FEF2,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -445,7 +445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_row_major',
-                key=0xF90F4AB810C8149C,
+                key=0xF3EDBCC8DCF8FEF2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -458,7 +458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_channels_last',
-        key=0xB71BEE76A9700044,
+        key=0xFB95234FFB2CDC3F,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -470,7 +470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_channels_last',
-                key=0xB71BEE76A9700044,
+                key=0xFB95234FFB2CDC3F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -483,7 +483,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_i32_row_major',
-        key=0x250CA80A099DA6EB,
+        key=0x78DF938300F093B7,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -491,7 +491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_i32_row_major',
-                key=0x250CA80A099DA6EB,
+                key=0x78DF938300F093B7,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -504,7 +504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_row_major_f32',
-        key=0xE53F7B57DD6F6EA4,
+        key=0xA32F0B598A974066,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -516,7 +516,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_row_major_f32_parts',
-                key=0x1DED1941C1277CE7,
+                key=0x22CDD78F85D682A6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_channels_last_f32',
-        key=0xC829EB328FCA87AE,
+        key=0xA7C67C030722111E,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -554,7 +554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_channels_last_f32_parts',
-                key=0x14076842BD9D5754,
+                key=0x717E136484BD7DF8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -577,7 +577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_row_major_f32',
-        key=0x69A1B10D321CA2B0,
+        key=0x42E24376F7CDBF44,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -590,7 +590,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_row_major_f32_parts',
-                key=0x4C59E6A9CE0079E2,
+                key=0x1B4A47EE8632F2C7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -613,7 +613,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_channels_last_f32',
-        key=0x283722C6D065579A,
+        key=0xCA9C15E5D7C9B1F9,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_channels_last_f32_parts',
-                key=0x1E128F9C852C3B47,
+                key=0x6D7E44BEB2DC77F4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_i32_row_major_i32',
-        key=0xB39080C61EF422B9,
+        key=0x9760D9F01C559A01,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -664,7 +664,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_i32_row_major_i32_parts',
-                key=0xE1441AF96392E996,
+                key=0x77475465D3C6958B,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),

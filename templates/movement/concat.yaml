@@ -35,6 +35,7 @@ kernels:
     params:
       # The variants for each width also serve the devices that have no more than 128 threads.
       threads: 256 if dtype in ['f32', 'f16'] else 128
+      items: 4 if width == 4 else 8
       # The elements that are stored inside one step along the axis.
       inner: >-
         prod(first[along + 1:]) if layout == 'row_major' or rank < 3 or along < rank - 3
@@ -51,4 +52,4 @@ kernels:
           pitch: y.shape[axis] * inner // width
           start: sum([t.shape[axis] for t in tensors[:index]]) * inner // width
         workgroup: threads
-        grid: ceil_div(total, 4 * threads)
+        grid: ceil_div(total, items * threads)
