@@ -34,7 +34,8 @@ def portable(text: RawText, settings: Settings) -> tuple[RawText, Interface]:
             if (source := rewrite(shader)) != shader.source:
                 shader = Parsed(source)
 
-    apply(partial(entry_points.select, name=settings.entry), bindings.merge_groups)
+    apply(partial(entry_points.select, name=settings.entry))
+    apply(bindings.drop_doubles, bindings.merge_groups)
     apply(pointers.unshadow, pointers.specialize, pointers.simplify, bindings.narrow_access)
     textures = _Textures(shader, settings)
     apply(lambda _: textures.run(), uniforms.drop_padding)

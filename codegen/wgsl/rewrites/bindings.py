@@ -22,6 +22,21 @@ def merge_groups(shader: Parsed) -> str:
     return editor.result()
 
 
+def drop_doubles(shader: Parsed) -> str:
+    """A variable that nothing uses may have the binding of one that is used."""
+    reached = shader.reached(*shader.functions)
+    slots = {
+        node.name: (shader.number(node, "group"), shader.number(node, "binding"))
+        for node in shader.variables
+        if "binding" in node.attributes
+    }
+    taken = {slot for name, slot in slots.items() if name in reached}
+    for name, slot in slots.items():
+        if name not in reached and slot in taken:
+            shader.editor.replace(*shader.declared[name].whole, "")
+    return shader.editor.result()
+
+
 def narrow_access(shader: Parsed) -> str:
     """WebGPU lets a buffer be bound twice only as `read`, which an atomic cannot be."""
     editor, (_, written) = shader.editor, accesses(shader)

@@ -205,6 +205,11 @@ def test_an_entry_point_is_chosen_with_its_own_bindings(device):
     assert (y.numpy()[0], counts.numpy()[0]) == (1.5, 2)
 
 
+def test_an_unused_variable_may_share_a_binding(device):
+    sl.Shader(ENTRIES.rpartition("@compute")[0])(y := poisoned(device, 1), grid=1)
+    assert y.numpy()[0] == 1.5
+
+
 OVERRIDES = f"""
     {OUT}
     override total = side * 2u;
