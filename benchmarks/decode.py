@@ -36,8 +36,9 @@ def main(device: sl.Device, small: bool, pattern: str = "*") -> None:
         models = [(*models[0][:2], "f32")]
     peer = None if small or device.info.backend != "vulkan" else _peer()
     print(f"\nTokens a second on {device.info.backend}, with a prompt of {prompt}:\n")
-    print("| model | prefill | llama.cpp | ratio | decode | llama.cpp | ratio | host ms a token |")
-    print("|---|---|---|---|---|---|---|---|")
+    compared = "prefill | llama.cpp | ratio | decode | llama.cpp | ratio"
+    print(f"| model | {compared} | decode, cache nearly full | host ms a token |")
+    print("|---|---|---|---|---|---|---|---|---|")
     for name, config, precision in models:
         if not fnmatchcase(f"{name} {precision}", pattern):
             continue
@@ -53,10 +54,11 @@ def main(device: sl.Device, small: bool, pattern: str = "*") -> None:
                 if writing:
                     writing.result()
             ours, host = _rates(model, prompt, steps), _host(model)
+            late = _decode_rate(model, model.capacity - steps, steps)
             del model, parameters
             theirs = peer.rates(path, prompt, steps) if peer else (None, None)
         cells = [_compared(*pair) for pair in zip(ours, theirs, strict=True)]
-        print(f"| {name} {precision} | {' | '.join(cells)} | {host * 1e3:.2f} |")
+        print(f"| {name} {precision} | {' | '.join(cells)} | {late:,.0f} | {host * 1e3:.2f} |")
 
 
 def _peer() -> LlamaBench | None:
@@ -115,11 +117,12 @@ def _rates(model: llama.Llama, prompt: int, steps: int) -> Rates:
     for _ in range(7):
         model.length = 0
         prefills.append(_seconds(lambda: model.step(tokens)))
-    decodes = []
-    for _ in range(3):
-        model.length = 0
-        decodes.append(sum(_seconds(lambda: model.step([1])) for _ in range(steps)))
-    return Rates(prompt / median(prefills), steps / median(decodes))
+    return Rates(prompt / median(prefills), median(_decode_rate(model, 0, steps) for _ in range(3)))
+
+
+def _decode_rate(model: llama.Llama, cached: int, steps: int) -> float:
+    model.length = cached
+    return steps / sum(_seconds(lambda: model.step([1])) for _ in range(steps))
 
 
 def _host(model: llama.Llama) -> float:
