@@ -5,21 +5,17 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
+    scores = [-r.inf] * 4
     runs = e.runs
     t = 64 if runs >= 128 else 32
     lanes_suit = 32 == t
     N = e.N
-    t_1 = N * 32
     multiprocessors = e.device.multiprocessors
-    fills = t_1 >= 1024 * multiprocessors
+    fills = N * 32 >= 1024 * multiprocessors
     M = e.M
-    t_2 = 1.0 if M == 1 else -1e+20
-    t_3 = 1 + (2 if lanes_suit else 0)
-    t_4 = 2048 * multiprocessors
-    fills_1 = t_1 >= t_4
+    t_1 = 1.0 if M == 1 else -1e+20
     lanes_suit_1 = 64 == t
-    fills_2 = N * 64 >= t_4
+    fills_1 = N * 64 >= 2048 * multiprocessors
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -38,30 +34,25 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     load_1 = -(-tiles // multiprocessors)
     each_round_1 = (_costs[11] + 0.0 * _costs[16]) * load_1 + (_costs[13] + 0.0 * _costs[19]) * -(-load_1 // _costs[15])
     each_workgroup_1 = _costs[10] + 0.0 * _costs[18]
-    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[3] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6])
-    scores[4] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
+    scores[0] = t_1 * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8))
+    scores[1] = t_1 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_1 else -8))
+    scores[2] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6])
+    scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
     return scores
 
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 11
+    scores = [-r.inf] * 8
     runs = e.runs
     t = 64 if runs >= 128 else 32
     lanes_suit = 32 == t
     N = e.N
-    t_1 = N * 32
     multiprocessors = e.device.multiprocessors
-    fills = t_1 >= 1024 * multiprocessors
+    fills = N * 32 >= 1024 * multiprocessors
     M = e.M
-    t_2 = 1.0 if M == 1 else -1e+20
-    t_3 = 1 + (2 if lanes_suit else 0)
-    t_4 = 2048 * multiprocessors
-    fills_1 = t_1 >= t_4
+    t_1 = 1.0 if M == 1 else -1e+20
     lanes_suit_1 = 64 == t
-    fills_2 = N * 64 >= t_4
+    fills_1 = N * 64 >= 2048 * multiprocessors
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -74,30 +65,28 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     each_round = (_costs[0] + 0.0 * _costs[8]) * load + (_costs[3] + 0.0 * _costs[9]) * -(-load // _costs[5])
     each_workgroup = _costs[2] + 0.0 * _costs[7]
     elements_1 = e.K * (M + N // 4)
-    t_5 = elements_1 * megabytes
-    reading_1 = _costs[14] * t_5
+    t_2 = elements_1 * megabytes
+    reading_1 = _costs[14] * t_2
     rounds_1 = (depth + 31) // 32
-    t_6 = (columns + 63) // 64
-    t_7 = (rows + 63) // 64
-    tiles = t_6 * t_7
+    t_3 = (rows + 63) // 64
+    tiles = (columns + 63) // 64 * t_3
     load_1 = -(-tiles // multiprocessors)
     each_round_1 = (_costs[11] + 0.0 * _costs[16]) * load_1 + (_costs[13] + 0.0 * _costs[19]) * -(-load_1 // _costs[15])
     each_workgroup_1 = _costs[10] + 0.0 * _costs[18]
     features = e.device.features
-    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[3] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6])
-    scores[4] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
+    scores[0] = t_1 * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8))
+    scores[1] = t_1 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_1 else -8))
+    scores[2] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6])
+    scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             subgroup_size = e.device.subgroup_size
-            t_8 = e.device.vendor == 'nvidia'
-            t_9 = 'cooperative_matrix2' in features
-            t_10 = subgroup_size == 32
-            t_11 = t_5 - 0.2
-            t_12 = 0.0 if t_11 < 0.0 else t_11
-            tiles_1 = (columns + 127) // 128 * t_7
+            t_4 = e.device.vendor == 'nvidia'
+            t_5 = 'cooperative_matrix2' in features
+            t_6 = subgroup_size == 32
+            t_7 = t_2 - 0.2
+            t_8 = 0.0 if t_7 < 0.0 else t_7
+            tiles_1 = (columns + 127) // 128 * t_3
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -107,65 +96,50 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = _costs[25] * t_5
+                    reading_2 = _costs[25] * t_2
                     rounds_2 = (depth + 63) // 64
                     each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[27]) * -(-load_1 // _costs[28])
                     each_workgroup_2 = _costs[21] + 0.0 * _costs[29]
-                    scores[5] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
+                    scores[4] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
             if N % 4 == 0:
-                if t_8:
-                    if t_9:
-                        if t_10:
-                            reading_3 = _costs[36] * t_5 + _costs[31] * t_12 + _costs[30] * 0.0
+                if t_4:
+                    if t_5:
+                        if t_6:
+                            reading_3 = _costs[36] * t_2 + _costs[31] * t_8 + _costs[30] * 0.0
                             rounds_3 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_3 = (_costs[32] + 0.0 * _costs[38]) * load_2 + (_costs[35] + 0.0 * _costs[41]) * -(-load_2 // _costs[37])
                             each_workgroup_3 = _costs[33] + 0.0 * _costs[40]
-                            scores[6] = -(_costs[34] + each_workgroup_3 * load_2 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[39])
-            if t_8:
-                if t_9:
-                    if t_10:
-                        reading_4 = _costs[48] * t_5 + _costs[43] * t_12 + _costs[42] * 0.0
-                        rounds_4 = (depth + 255) // 256
-                        tiles_2 = t_6 * ((rows + 31) // 32)
+                            scores[5] = -(_costs[34] + each_workgroup_3 * load_2 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[39])
+            if t_4:
+                if t_5:
+                    if t_6:
+                        reading_4 = _costs[48] * t_2 + _costs[43] * t_8 + _costs[42] * 0.0
+                        rounds_4 = (depth + 511) // 512
+                        tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
                         load_3 = -(-tiles_2 // multiprocessors)
                         each_round_4 = (_costs[44] + 0.0 * _costs[50]) * load_3 + (_costs[47] + 0.0 * _costs[53]) * -(-load_3 // _costs[49])
                         each_workgroup_4 = _costs[45] + 0.0 * _costs[52]
-                        reading_5 = _costs[60] * t_5 + _costs[55] * t_12 + _costs[54] * 0.0
-                        rounds_5 = (depth + 511) // 512
-                        t_13 = (columns + 31) // 32
-                        tiles_3 = t_13 * ((rows + 15) // 16)
-                        load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_5 = (_costs[56] + 0.0 * _costs[62]) * load_4 + (_costs[59] + 0.0 * _costs[65]) * -(-load_4 // _costs[61])
-                        each_workgroup_5 = _costs[57] + 0.0 * _costs[64]
-                        reading_6 = _costs[72] * t_5 + _costs[67] * t_12 + _costs[66] * 0.0
-                        rounds_6 = (depth + 1023) // 1024
-                        tiles_4 = t_13 * ((rows + 7) // 8)
-                        load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_6 = (_costs[68] + 0.0 * _costs[74]) * load_5 + (_costs[71] + 0.0 * _costs[77]) * -(-load_5 // _costs[73])
-                        each_workgroup_6 = _costs[69] + 0.0 * _costs[76]
-                        scores[7] = -(_costs[46] + each_workgroup_4 * load_3 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[51])
-                        scores[8] = -(_costs[58] + each_workgroup_5 * load_4 + rounds_5 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[63])
-                        scores[9] = -(_costs[70] + each_workgroup_6 * load_5 + rounds_6 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[75])
+                        scores[6] = -(_costs[46] + each_workgroup_4 * load_3 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[51])
             if depth > 128:
-                if t_8:
-                    if t_9:
-                        if t_10:
-                            t_14 = multiprocessors * _costs[86] // tiles_1
-                            t_15 = depth // 256
-                            t_16 = t_15 if t_14 > t_15 else t_14
-                            aim = 256 if t_16 > 256 else t_16
+                if t_4:
+                    if t_5:
+                        if t_6:
+                            t_9 = multiprocessors * _costs[62] // tiles_1
+                            t_10 = depth // 256
+                            t_11 = t_10 if t_9 > t_10 else t_9
+                            aim = 256 if t_11 > 256 else t_11
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
-                            other_steps = _costs[78] * -(-splits // team)
-                            reading_7 = _costs[85] * t_5 + _costs[80] * t_12 + _costs[79] * 0.0
-                            rounds_7 = (chunk + 127) // 128
+                            other_steps = _costs[54] * -(-splits // team)
+                            reading_5 = _costs[61] * t_2 + _costs[56] * t_8 + _costs[55] * 0.0
+                            rounds_5 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
-                            load_6 = -(-workgroups_1 // multiprocessors)
-                            each_round_7 = (_costs[81] + 0.0 * _costs[87]) * load_6 + (_costs[84] + 0.0 * _costs[90]) * -(-load_6 // _costs[86])
-                            each_workgroup_7 = _costs[82] + 0.0 * _costs[89]
-                            scores[10] = -(_costs[83] + each_workgroup_7 * load_6 + rounds_7 * each_round_7 + reading_7) - (other_steps + 0.0 * _costs[88])
+                            load_4 = -(-workgroups_1 // multiprocessors)
+                            each_round_5 = (_costs[57] + 0.0 * _costs[63]) * load_4 + (_costs[60] + 0.0 * _costs[66]) * -(-load_4 // _costs[62])
+                            each_workgroup_5 = _costs[58] + 0.0 * _costs[65]
+                            scores[7] = -(_costs[59] + each_workgroup_5 * load_4 + rounds_5 * each_round_5 + reading_5) - (other_steps + 0.0 * _costs[64])
     return scores
 
 
@@ -176,12 +150,6 @@ def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
-    lanes_suit = 32 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 32 >= 2048 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
-
-
-def _vector_score_3(_costs: r.Costs, e: r.Env) -> float:
     lanes_suit = 64 == (64 if e.runs >= 128 else 32)
     fills = e.N * 64 >= 2048 * e.device.multiprocessors
     return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
@@ -275,48 +243,18 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     t = elements * megabytes
     t_1 = t - 0.2
     reading = _costs[48] * t + _costs[43] * (0.0 if t_1 < 0.0 else t_1) + _costs[42] * 0.0
-    rounds = (e.depth + 255) // 256
-    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32)
+    rounds = (e.depth + 511) // 512
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = (_costs[44] + 0.0 * _costs[50]) * load + (_costs[47] + 0.0 * _costs[53]) * -(-load // _costs[49])
     each_workgroup = _costs[45] + 0.0 * _costs[52]
     return float(-(_costs[46] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[51]))
 
 
-def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[60] * t + _costs[55] * (0.0 if t_1 < 0.0 else t_1) + _costs[54] * 0.0
-    rounds = (e.depth + 511) // 512
-    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
-    load = -(-tiles // multiprocessors)
-    each_round = (_costs[56] + 0.0 * _costs[62]) * load + (_costs[59] + 0.0 * _costs[65]) * -(-load // _costs[61])
-    each_workgroup = _costs[57] + 0.0 * _costs[64]
-    return float(-(_costs[58] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[63]))
-
-
-def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = _costs[72] * t + _costs[67] * (0.0 if t_1 < 0.0 else t_1) + _costs[66] * 0.0
-    rounds = (e.depth + 1023) // 1024
-    tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
-    load = -(-tiles // multiprocessors)
-    each_round = (_costs[68] + 0.0 * _costs[74]) * load + (_costs[71] + 0.0 * _costs[77]) * -(-load // _costs[73])
-    each_workgroup = _costs[69] + 0.0 * _costs[76]
-    return float(-(_costs[70] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[75]))
-
-
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[86] // tiles
+    t = multiprocessors * _costs[62] // tiles
     depth = e.depth
     t_1 = depth // 256
     t_2 = t_1 if t > t_1 else t
@@ -324,18 +262,18 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[78] * -(-splits // team)
+    other_steps = _costs[54] * -(-splits // team)
     elements = e.K * (e.M + e.N // 4)
     megabytes = 2e-06 / multiprocessors
     t_3 = elements * megabytes
     t_4 = t_3 - 0.2
-    reading = _costs[85] * t_3 + _costs[80] * (0.0 if t_4 < 0.0 else t_4) + _costs[79] * 0.0
+    reading = _costs[61] * t_3 + _costs[56] * (0.0 if t_4 < 0.0 else t_4) + _costs[55] * 0.0
     rounds = (chunk + 127) // 128
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[81] + 0.0 * _costs[87]) * load + (_costs[84] + 0.0 * _costs[90]) * -(-load // _costs[86])
-    each_workgroup = _costs[82] + 0.0 * _costs[89]
-    return float(-(_costs[83] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[88]))
+    each_round = (_costs[57] + 0.0 * _costs[63]) * load + (_costs[60] + 0.0 * _costs[66]) * -(-load // _costs[62])
+    each_workgroup = _costs[58] + 0.0 * _costs[65]
+    return float(-(_costs[59] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[64]))
 
 
 MODEL = r.CostModel(
@@ -382,18 +320,6 @@ MODEL = r.CostModel(
         ('mma.64x128x128', 'narrow_launch'),
         ('mma.64x128x128', 'narrow_workgroup'),
         ('mma.64x128x128', 'narrow_latency'),
-        ('mma.32x64x256', 'across'),
-        ('mma.32x64x256', 'uncached'),
-        ('mma.32x64x256', 'round'),
-        ('mma.32x64x256', 'workgroup'),
-        ('mma.32x64x256', 'launch'),
-        ('mma.32x64x256', 'latency'),
-        ('mma.32x64x256', 'megabyte'),
-        ('mma.32x64x256', 'resident'),
-        ('mma.32x64x256', 'narrow_round'),
-        ('mma.32x64x256', 'narrow_launch'),
-        ('mma.32x64x256', 'narrow_workgroup'),
-        ('mma.32x64x256', 'narrow_latency'),
         ('mma.16x32x512', 'across'),
         ('mma.16x32x512', 'uncached'),
         ('mma.16x32x512', 'round'),
@@ -406,18 +332,6 @@ MODEL = r.CostModel(
         ('mma.16x32x512', 'narrow_launch'),
         ('mma.16x32x512', 'narrow_workgroup'),
         ('mma.16x32x512', 'narrow_latency'),
-        ('mma.8x32x1024', 'across'),
-        ('mma.8x32x1024', 'uncached'),
-        ('mma.8x32x1024', 'round'),
-        ('mma.8x32x1024', 'workgroup'),
-        ('mma.8x32x1024', 'launch'),
-        ('mma.8x32x1024', 'latency'),
-        ('mma.8x32x1024', 'megabyte'),
-        ('mma.8x32x1024', 'resident'),
-        ('mma.8x32x1024', 'narrow_round'),
-        ('mma.8x32x1024', 'narrow_launch'),
-        ('mma.8x32x1024', 'narrow_workgroup'),
-        ('mma.8x32x1024', 'narrow_latency'),
         ('mma_split.64x128x128', 'split'),
         ('mma_split.64x128x128', 'across'),
         ('mma_split.64x128x128', 'uncached'),
@@ -432,23 +346,19 @@ MODEL = r.CostModel(
         ('mma_split.64x128x128', 'narrow_workgroup'),
         ('mma_split.64x128x128', 'narrow_latency'),
     ),
-    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.29, 1.05, 0.443, 2.9, 0.208, 7.77, 0.1, 0.388, 2, 0.01, 0.0, 0.0, 0.708, 0.0, 0.253, 0.882, 16.0, 2, 1.048576, 0.1, 0.01, 0.1, 0.0, 0.0, 0.632, 0.251, 2.23, 0.716, 0.0, 2, 0.524288, 0.1, 0.01, 0.1, 0.0, 0.0, 0.48, 0.426, 3.3, 0.501, 4.31, 3, 0.262144, 0.1, 0.01, 0.1, 0.0, 0.0, 0.986, 0.509, 3.59, 0.367, 0.0, 2, 0.262144, 0.1, 0.01, 0.1, 0.229, 0.0, 0.0, 0.0, 2.32, 2.16, 2.45, 0.0, 2, 1.048576, 0.1, 0.01, 0.1),
+    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.29, 1.05, 0.443, 2.9, 0.208, 7.77, 0.1, 0.388, 2, 0.01, 0.0, 0.0, 0.708, 0.0, 0.253, 0.882, 16.0, 2, 1.048576, 0.1, 0.01, 0.1, 0.0, 0.0, 0.48, 0.426, 3.3, 0.501, 4.31, 3, 0.262144, 0.1, 0.01, 0.1, 0.229, 0.0, 0.0, 0.0, 2.32, 2.16, 2.45, 0.0, 2, 1.048576, 0.1, 0.01, 0.1),
     estimates={
         'matmul_q8_0_vector_1x2x32_f32': r.Estimate(_vector_score_1, scores=_scores_1),
         'matmul_q8_0_vector_1x2x32_f16': r.Estimate(_vector_score_1, scores=_scores_2),
-        'matmul_q8_0_vector_1x4x32_f32': r.Estimate(_vector_score_2, scores=_scores_1),
-        'matmul_q8_0_vector_1x4x32_f16': r.Estimate(_vector_score_2, scores=_scores_2),
-        'matmul_q8_0_vector_1x4x64_f32': r.Estimate(_vector_score_3, scores=_scores_1),
-        'matmul_q8_0_vector_1x4x64_f16': r.Estimate(_vector_score_3, scores=_scores_2),
+        'matmul_q8_0_vector_1x4x64_f32': r.Estimate(_vector_score_2, scores=_scores_1),
+        'matmul_q8_0_vector_1x4x64_f16': r.Estimate(_vector_score_2, scores=_scores_2),
         'matmul_q8_0_rows_4x4x32_f32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='3876fa699f30752d'),
         'matmul_q8_0_rows_4x4x32_f16': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='c27764ee7edf242d'),
         'matmul_q8_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='792c7413a58f47b8'),
         'matmul_q8_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='839cf3cdf9a9bc52'),
         'matmul_q8_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='d9a51867bea33235'),
         'matmul_q8_0_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='90ac726936fce0a6'),
-        'matmul_q8_0_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.32x64x256', key='cc93cd70b06a8efb'),
-        'matmul_q8_0_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='0feadd5a47093e98'),
-        'matmul_q8_0_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.8x32x1024', key='fe96788234ff73b7'),
+        'matmul_q8_0_mma_16x32x512_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.16x32x512', key='0feadd5a47093e98'),
         'matmul_q8_0_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='e7bf926a757d805e', fixed=('resident',)),
     },
 )

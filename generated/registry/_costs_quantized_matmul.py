@@ -25,25 +25,25 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     columns = e.columns
     elements = depth * (rows + columns)
     megabytes = 4e-06 / multiprocessors
-    reading = _costs[5] * (elements * megabytes)
+    reading = _costs[53] * (elements * megabytes)
     rounds = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[3] + 0.0 * _costs[8]) * load + (_costs[4] + 0.0 * _costs[9]) * -(-load // _costs[0])
-    each_workgroup = _costs[2] + 0.0 * _costs[7]
+    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
+    each_workgroup = _costs[50] + 0.0 * _costs[55]
     elements_1 = e.K * (M + N // 4)
-    reading_1 = _costs[15] * (elements_1 * megabytes)
+    reading_1 = _costs[63] * (elements_1 * megabytes)
     rounds_1 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    each_round_1 = (_costs[13] + 0.0 * _costs[16]) * load_1 + (_costs[14] + 0.0 * _costs[19]) * -(-load_1 // _costs[10])
-    each_workgroup_1 = _costs[12] + 0.0 * _costs[18]
-    scores[0] = -1e+30
-    scores[1] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[2] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[3] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[4] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6])
-    scores[5] = -(_costs[11] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
+    each_round_1 = (_costs[61] + 0.0 * _costs[64]) * load_1 + (_costs[62] + 0.0 * _costs[67]) * -(-load_1 // _costs[58])
+    each_workgroup_1 = _costs[60] + 0.0 * _costs[66]
+    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
+    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
+    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
+    scores[3] = -1e+30
+    scores[4] = -(_costs[49] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54])
+    scores[5] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
     return scores
 
 
@@ -63,43 +63,78 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     fills_1 = t_1 >= t_4
     lanes_suit_1 = 64 == t
     fills_2 = N * 64 >= t_4
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    elements = depth * (rows + columns)
+    features = e.device.features
+    elements = e.K * (M + N // 4)
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[5] * (elements * megabytes)
+    t_5 = elements * megabytes
+    depth = e.depth
+    columns = e.columns
+    rows = e.rows
+    t_6 = (rows + 63) // 64
+    t_7 = (columns + 63) // 64
+    elements_1 = depth * (rows + columns)
+    reading = _costs[53] * (elements_1 * megabytes)
     rounds = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[3] + 0.0 * _costs[8]) * load + (_costs[4] + 0.0 * _costs[9]) * -(-load // _costs[0])
-    each_workgroup = _costs[2] + 0.0 * _costs[7]
-    elements_1 = e.K * (M + N // 4)
-    t_5 = elements_1 * megabytes
-    reading_1 = _costs[15] * t_5
+    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
+    each_workgroup = _costs[50] + 0.0 * _costs[55]
+    reading_1 = _costs[63] * t_5
     rounds_1 = (depth + 31) // 32
-    t_6 = (columns + 63) // 64
-    t_7 = (rows + 63) // 64
-    tiles = t_6 * t_7
+    tiles = t_7 * t_6
     load_1 = -(-tiles // multiprocessors)
-    each_round_1 = (_costs[13] + 0.0 * _costs[16]) * load_1 + (_costs[14] + 0.0 * _costs[19]) * -(-load_1 // _costs[10])
-    each_workgroup_1 = _costs[12] + 0.0 * _costs[18]
-    features = e.device.features
-    scores[0] = -1e+30
-    scores[1] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[2] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[3] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[4] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6])
-    scores[5] = -(_costs[11] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
+    each_round_1 = (_costs[61] + 0.0 * _costs[64]) * load_1 + (_costs[62] + 0.0 * _costs[67]) * -(-load_1 // _costs[58])
+    each_workgroup_1 = _costs[60] + 0.0 * _costs[66]
+    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
+    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
+    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
+    scores[7] = -1e+30
+    scores[8] = -(_costs[49] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54])
+    scores[9] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            subgroup_size = e.device.subgroup_size
             t_8 = e.device.vendor == 'nvidia'
             t_9 = 'cooperative_matrix2' in features
+            subgroup_size = e.device.subgroup_size
             t_10 = subgroup_size == 32
             t_11 = t_5 - 0.2
             t_12 = 0.0 if t_11 < 0.0 else t_11
-            tiles_1 = (columns + 127) // 128 * t_7
+            tiles_1 = (columns + 127) // 128 * t_6
+            if N % 4 == 0:
+                if t_8:
+                    if t_9:
+                        if t_10:
+                            reading_2 = _costs[5] * t_5 + _costs[7] * t_12 + _costs[6] * 0.0
+                            rounds_2 = (depth + 127) // 128
+                            load_2 = -(-tiles_1 // multiprocessors)
+                            each_round_2 = (_costs[3] + 0.0 * _costs[8]) * load_2 + (_costs[4] + 0.0 * _costs[11]) * -(-load_2 // _costs[0])
+                            each_workgroup_2 = _costs[2] + 0.0 * _costs[10]
+                            scores[3] = -(_costs[1] + each_workgroup_2 * load_2 + rounds_2 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[9])
+            if t_8:
+                if t_9:
+                    if t_10:
+                        reading_3 = _costs[17] * t_5 + _costs[19] * t_12 + _costs[18] * 0.0
+                        rounds_3 = (depth + 255) // 256
+                        tiles_2 = t_7 * ((rows + 31) // 32)
+                        load_3 = -(-tiles_2 // multiprocessors)
+                        each_round_3 = (_costs[15] + 0.0 * _costs[20]) * load_3 + (_costs[16] + 0.0 * _costs[23]) * -(-load_3 // _costs[12])
+                        each_workgroup_3 = _costs[14] + 0.0 * _costs[22]
+                        reading_4 = _costs[29] * t_5 + _costs[31] * t_12 + _costs[30] * 0.0
+                        rounds_4 = (depth + 511) // 512
+                        t_13 = (columns + 31) // 32
+                        tiles_3 = t_13 * ((rows + 15) // 16)
+                        load_4 = -(-tiles_3 // multiprocessors)
+                        each_round_4 = (_costs[27] + 0.0 * _costs[32]) * load_4 + (_costs[28] + 0.0 * _costs[35]) * -(-load_4 // _costs[24])
+                        each_workgroup_4 = _costs[26] + 0.0 * _costs[34]
+                        reading_5 = _costs[41] * t_5 + _costs[43] * t_12 + _costs[42] * 0.0
+                        rounds_5 = (depth + 1023) // 1024
+                        tiles_4 = t_13 * ((rows + 7) // 8)
+                        load_5 = -(-tiles_4 // multiprocessors)
+                        each_round_5 = (_costs[39] + 0.0 * _costs[44]) * load_5 + (_costs[40] + 0.0 * _costs[47]) * -(-load_5 // _costs[36])
+                        each_workgroup_5 = _costs[38] + 0.0 * _costs[46]
+                        scores[4] = -(_costs[13] + each_workgroup_3 * load_3 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[21])
+                        scores[5] = -(_costs[25] + each_workgroup_4 * load_4 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[33])
+                        scores[6] = -(_costs[37] + each_workgroup_5 * load_5 + rounds_5 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[45])
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -109,46 +144,11 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = _costs[25] * t_5
-                    rounds_2 = (depth + 63) // 64
-                    each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[27]) * -(-load_1 // _costs[28])
-                    each_workgroup_2 = _costs[21] + 0.0 * _costs[29]
-                    scores[6] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
-            if N % 4 == 0:
-                if t_8:
-                    if t_9:
-                        if t_10:
-                            reading_3 = _costs[35] * t_5 + _costs[37] * t_12 + _costs[36] * 0.0
-                            rounds_3 = (depth + 127) // 128
-                            load_2 = -(-tiles_1 // multiprocessors)
-                            each_round_3 = (_costs[33] + 0.0 * _costs[38]) * load_2 + (_costs[34] + 0.0 * _costs[41]) * -(-load_2 // _costs[30])
-                            each_workgroup_3 = _costs[32] + 0.0 * _costs[40]
-                            scores[7] = -(_costs[31] + each_workgroup_3 * load_2 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[39])
-            if t_8:
-                if t_9:
-                    if t_10:
-                        reading_4 = _costs[47] * t_5 + _costs[49] * t_12 + _costs[48] * 0.0
-                        rounds_4 = (depth + 255) // 256
-                        tiles_2 = t_6 * ((rows + 31) // 32)
-                        load_3 = -(-tiles_2 // multiprocessors)
-                        each_round_4 = (_costs[45] + 0.0 * _costs[50]) * load_3 + (_costs[46] + 0.0 * _costs[53]) * -(-load_3 // _costs[42])
-                        each_workgroup_4 = _costs[44] + 0.0 * _costs[52]
-                        reading_5 = _costs[59] * t_5 + _costs[61] * t_12 + _costs[60] * 0.0
-                        rounds_5 = (depth + 511) // 512
-                        t_13 = (columns + 31) // 32
-                        tiles_3 = t_13 * ((rows + 15) // 16)
-                        load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_5 = (_costs[57] + 0.0 * _costs[62]) * load_4 + (_costs[58] + 0.0 * _costs[65]) * -(-load_4 // _costs[54])
-                        each_workgroup_5 = _costs[56] + 0.0 * _costs[64]
-                        reading_6 = _costs[71] * t_5 + _costs[73] * t_12 + _costs[72] * 0.0
-                        rounds_6 = (depth + 1023) // 1024
-                        tiles_4 = t_13 * ((rows + 7) // 8)
-                        load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_6 = (_costs[69] + 0.0 * _costs[74]) * load_5 + (_costs[70] + 0.0 * _costs[77]) * -(-load_5 // _costs[66])
-                        each_workgroup_6 = _costs[68] + 0.0 * _costs[76]
-                        scores[8] = -(_costs[43] + each_workgroup_4 * load_3 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[51])
-                        scores[9] = -(_costs[55] + each_workgroup_5 * load_4 + rounds_5 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[63])
-                        scores[10] = -(_costs[67] + each_workgroup_6 * load_5 + rounds_6 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[75])
+                    reading_6 = _costs[73] * t_5
+                    rounds_6 = (depth + 63) // 64
+                    each_round_6 = (_costs[68] + 0.0 * _costs[70]) * load_1 + (_costs[72] + 0.0 * _costs[75]) * -(-load_1 // _costs[76])
+                    each_workgroup_6 = _costs[69] + 0.0 * _costs[77]
+                    scores[10] = -(_costs[71] + each_workgroup_6 * load_1 + rounds_6 * each_round_6 + reading_6) * slowdown - (0.0 + 0.0 * _costs[74])
             if depth > 128:
                 if t_8:
                     if t_9:
@@ -171,10 +171,6 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     return scores
 
 
-def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
-    return float(-1e+30)
-
-
 def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
     lanes_suit = 32 == (64 if e.runs >= 128 else 32)
     fills = e.N * 32 >= 1024 * e.device.multiprocessors
@@ -193,85 +189,19 @@ def _vector_score_3(_costs: r.Costs, e: r.Env) -> float:
     return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
 
 
-def _rows_score_1(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 4e-06 / multiprocessors
-    reading = _costs[5] * (elements * megabytes)
-    rounds = (e.runs + 31) // 32
-    workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[3] + 0.0 * _costs[8]) * load + (_costs[4] + 0.0 * _costs[9]) * -(-load // _costs[0])
-    each_workgroup = _costs[2] + 0.0 * _costs[7]
-    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6]))
-
-
-def _rows_score_2(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.depth * (e.rows + e.columns)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[5] * (elements * megabytes)
-    rounds = (e.runs + 31) // 32
-    workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[3] + 0.0 * _costs[8]) * load + (_costs[4] + 0.0 * _costs[9]) * -(-load // _costs[0])
-    each_workgroup = _costs[2] + 0.0 * _costs[7]
-    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6]))
-
-
-def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 4e-06 / multiprocessors
-    reading = _costs[15] * (elements * megabytes)
-    rounds = (e.depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
-    load = -(-tiles // multiprocessors)
-    each_round = (_costs[13] + 0.0 * _costs[16]) * load + (_costs[14] + 0.0 * _costs[19]) * -(-load // _costs[10])
-    each_workgroup = _costs[12] + 0.0 * _costs[18]
-    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[17]))
-
-
-def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[15] * (elements * megabytes)
-    rounds = (e.depth + 31) // 32
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
-    load = -(-tiles // multiprocessors)
-    each_round = (_costs[13] + 0.0 * _costs[16]) * load + (_costs[14] + 0.0 * _costs[19]) * -(-load // _costs[10])
-    each_workgroup = _costs[12] + 0.0 * _costs[18]
-    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[17]))
-
-
-def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 2
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[25] * (elements * megabytes)
-    rounds = (e.depth + 63) // 64
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
-    load = -(-tiles // multiprocessors)
-    each_round = (_costs[20] + 0.0 * _costs[22]) * load + (_costs[24] + 0.0 * _costs[27]) * -(-load // _costs[28])
-    each_workgroup = _costs[21] + 0.0 * _costs[29]
-    return float(-(_costs[23] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[26]))
-
-
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[35] * t + _costs[37] * (0.0 if t_1 < 0.0 else t_1) + _costs[36] * 0.0
+    reading = _costs[5] * t + _costs[7] * (0.0 if t_1 < 0.0 else t_1) + _costs[6] * 0.0
     rounds = (e.depth + 127) // 128
     tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[33] + 0.0 * _costs[38]) * load + (_costs[34] + 0.0 * _costs[41]) * -(-load // _costs[30])
-    each_workgroup = _costs[32] + 0.0 * _costs[40]
-    return float(-(_costs[31] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[39]))
+    each_round = (_costs[3] + 0.0 * _costs[8]) * load + (_costs[4] + 0.0 * _costs[11]) * -(-load // _costs[0])
+    each_workgroup = _costs[2] + 0.0 * _costs[10]
+    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[9]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -280,13 +210,13 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[47] * t + _costs[49] * (0.0 if t_1 < 0.0 else t_1) + _costs[48] * 0.0
+    reading = _costs[17] * t + _costs[19] * (0.0 if t_1 < 0.0 else t_1) + _costs[18] * 0.0
     rounds = (e.depth + 255) // 256
     tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[45] + 0.0 * _costs[50]) * load + (_costs[46] + 0.0 * _costs[53]) * -(-load // _costs[42])
-    each_workgroup = _costs[44] + 0.0 * _costs[52]
-    return float(-(_costs[43] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[51]))
+    each_round = (_costs[15] + 0.0 * _costs[20]) * load + (_costs[16] + 0.0 * _costs[23]) * -(-load // _costs[12])
+    each_workgroup = _costs[14] + 0.0 * _costs[22]
+    return float(-(_costs[13] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[21]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -295,13 +225,13 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[59] * t + _costs[61] * (0.0 if t_1 < 0.0 else t_1) + _costs[60] * 0.0
+    reading = _costs[29] * t + _costs[31] * (0.0 if t_1 < 0.0 else t_1) + _costs[30] * 0.0
     rounds = (e.depth + 511) // 512
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[57] + 0.0 * _costs[62]) * load + (_costs[58] + 0.0 * _costs[65]) * -(-load // _costs[54])
-    each_workgroup = _costs[56] + 0.0 * _costs[64]
-    return float(-(_costs[55] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[63]))
+    each_round = (_costs[27] + 0.0 * _costs[32]) * load + (_costs[28] + 0.0 * _costs[35]) * -(-load // _costs[24])
+    each_workgroup = _costs[26] + 0.0 * _costs[34]
+    return float(-(_costs[25] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[33]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -310,13 +240,83 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[71] * t + _costs[73] * (0.0 if t_1 < 0.0 else t_1) + _costs[72] * 0.0
+    reading = _costs[41] * t + _costs[43] * (0.0 if t_1 < 0.0 else t_1) + _costs[42] * 0.0
     rounds = (e.depth + 1023) // 1024
     tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[69] + 0.0 * _costs[74]) * load + (_costs[70] + 0.0 * _costs[77]) * -(-load // _costs[66])
-    each_workgroup = _costs[68] + 0.0 * _costs[76]
-    return float(-(_costs[67] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[75]))
+    each_round = (_costs[39] + 0.0 * _costs[44]) * load + (_costs[40] + 0.0 * _costs[47]) * -(-load // _costs[36])
+    each_workgroup = _costs[38] + 0.0 * _costs[46]
+    return float(-(_costs[37] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[45]))
+
+
+def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
+    return float(-1e+30)
+
+
+def _rows_score_1(_costs: r.Costs, e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = _costs[53] * (elements * megabytes)
+    rounds = (e.runs + 31) // 32
+    workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
+    load = -(-workgroups // multiprocessors)
+    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
+    each_workgroup = _costs[50] + 0.0 * _costs[55]
+    return float(-(_costs[49] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54]))
+
+
+def _rows_score_2(_costs: r.Costs, e: r.Env) -> float:
+    elements = e.depth * (e.rows + e.columns)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[53] * (elements * megabytes)
+    rounds = (e.runs + 31) // 32
+    workgroups = (e.M + 3) // 4 * ((e.N + 15) // 16)
+    load = -(-workgroups // multiprocessors)
+    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
+    each_workgroup = _costs[50] + 0.0 * _costs[55]
+    return float(-(_costs[49] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54]))
+
+
+def _tiled_score_1(_costs: r.Costs, e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = _costs[63] * (elements * megabytes)
+    rounds = (e.depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[61] + 0.0 * _costs[64]) * load + (_costs[62] + 0.0 * _costs[67]) * -(-load // _costs[58])
+    each_workgroup = _costs[60] + 0.0 * _costs[66]
+    return float(-(_costs[59] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[65]))
+
+
+def _tiled_score_2(_costs: r.Costs, e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[63] * (elements * megabytes)
+    rounds = (e.depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[61] + 0.0 * _costs[64]) * load + (_costs[62] + 0.0 * _costs[67]) * -(-load // _costs[58])
+    each_workgroup = _costs[60] + 0.0 * _costs[66]
+    return float(-(_costs[59] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[65]))
+
+
+def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 2
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[73] * (elements * megabytes)
+    rounds = (e.depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[68] + 0.0 * _costs[70]) * load + (_costs[72] + 0.0 * _costs[75]) * -(-load // _costs[76])
+    each_workgroup = _costs[69] + 0.0 * _costs[77]
+    return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[74]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -346,36 +346,6 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 MODEL = r.CostModel(
     terms=(
-        ('rows.all', 'resident'),
-        ('rows.all', 'launch'),
-        ('rows.all', 'workgroup'),
-        ('rows.all', 'round'),
-        ('rows.all', 'latency'),
-        ('rows.all', 'megabyte'),
-        ('rows.all', 'narrow_launch'),
-        ('rows.all', 'narrow_workgroup'),
-        ('rows.all', 'narrow_round'),
-        ('rows.all', 'narrow_latency'),
-        ('tiled.64x64x32', 'resident'),
-        ('tiled.64x64x32', 'launch'),
-        ('tiled.64x64x32', 'workgroup'),
-        ('tiled.64x64x32', 'round'),
-        ('tiled.64x64x32', 'latency'),
-        ('tiled.64x64x32', 'megabyte'),
-        ('tiled.64x64x32', 'narrow_round'),
-        ('tiled.64x64x32', 'narrow_launch'),
-        ('tiled.64x64x32', 'narrow_workgroup'),
-        ('tiled.64x64x32', 'narrow_latency'),
-        ('fragments.64x64x64', 'round'),
-        ('fragments.64x64x64', 'workgroup'),
-        ('fragments.64x64x64', 'narrow_round'),
-        ('fragments.64x64x64', 'launch'),
-        ('fragments.64x64x64', 'latency'),
-        ('fragments.64x64x64', 'megabyte'),
-        ('fragments.64x64x64', 'narrow_launch'),
-        ('fragments.64x64x64', 'narrow_latency'),
-        ('fragments.64x64x64', 'resident'),
-        ('fragments.64x64x64', 'narrow_workgroup'),
         ('mma.64x128x128', 'resident'),
         ('mma.64x128x128', 'launch'),
         ('mma.64x128x128', 'workgroup'),
@@ -424,6 +394,36 @@ MODEL = r.CostModel(
         ('mma.8x32x1024', 'narrow_launch'),
         ('mma.8x32x1024', 'narrow_workgroup'),
         ('mma.8x32x1024', 'narrow_latency'),
+        ('rows.all', 'resident'),
+        ('rows.all', 'launch'),
+        ('rows.all', 'workgroup'),
+        ('rows.all', 'round'),
+        ('rows.all', 'latency'),
+        ('rows.all', 'megabyte'),
+        ('rows.all', 'narrow_launch'),
+        ('rows.all', 'narrow_workgroup'),
+        ('rows.all', 'narrow_round'),
+        ('rows.all', 'narrow_latency'),
+        ('tiled.64x64x32', 'resident'),
+        ('tiled.64x64x32', 'launch'),
+        ('tiled.64x64x32', 'workgroup'),
+        ('tiled.64x64x32', 'round'),
+        ('tiled.64x64x32', 'latency'),
+        ('tiled.64x64x32', 'megabyte'),
+        ('tiled.64x64x32', 'narrow_round'),
+        ('tiled.64x64x32', 'narrow_launch'),
+        ('tiled.64x64x32', 'narrow_workgroup'),
+        ('tiled.64x64x32', 'narrow_latency'),
+        ('fragments.64x64x64', 'round'),
+        ('fragments.64x64x64', 'workgroup'),
+        ('fragments.64x64x64', 'narrow_round'),
+        ('fragments.64x64x64', 'launch'),
+        ('fragments.64x64x64', 'latency'),
+        ('fragments.64x64x64', 'megabyte'),
+        ('fragments.64x64x64', 'narrow_launch'),
+        ('fragments.64x64x64', 'narrow_latency'),
+        ('fragments.64x64x64', 'resident'),
+        ('fragments.64x64x64', 'narrow_workgroup'),
         ('mma_split.64x128x128', 'resident'),
         ('mma_split.64x128x128', 'launch'),
         ('mma_split.64x128x128', 'workgroup'),
@@ -438,25 +438,25 @@ MODEL = r.CostModel(
         ('mma_split.64x128x128', 'narrow_workgroup'),
         ('mma_split.64x128x128', 'narrow_latency'),
     ),
-    usual=(4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.29, 1.05, 0.443, 2.9, 0.208, 7.77, 0.1, 0.388, 2, 0.01, 2, 0.253, 0.0, 0.708, 0.882, 16.0, 0.0, 0.0, 1.048576, 0.1, 0.01, 0.1, 2, 2.23, 0.251, 0.632, 0.716, 0.0, 0.0, 0.0, 0.524288, 0.1, 0.01, 0.1, 3, 3.3, 0.426, 0.48, 0.501, 4.31, 0.0, 0.0, 0.262144, 0.1, 0.01, 0.1, 2, 3.59, 0.509, 0.986, 0.367, 0.0, 0.0, 0.0, 0.262144, 0.1, 0.01, 0.1, 2, 2.16, 2.32, 0.0, 2.45, 0.0, 0.229, 0.0, 0.0, 1.048576, 0.1, 0.01, 0.1),
+    usual=(2, 0.253, 0.0, 0.708, 0.882, 16.0, 0.0, 0.0, 1.048576, 0.1, 0.01, 0.1, 2, 2.23, 0.251, 0.632, 0.716, 0.0, 0.0, 0.0, 0.524288, 0.1, 0.01, 0.1, 3, 3.3, 0.426, 0.48, 0.501, 4.31, 0.0, 0.0, 0.262144, 0.1, 0.01, 0.1, 2, 3.59, 0.509, 0.986, 0.367, 0.0, 0.0, 0.0, 0.262144, 0.1, 0.01, 0.1, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.29, 1.05, 0.443, 2.9, 0.208, 7.77, 0.1, 0.388, 2, 0.01, 2, 2.16, 2.32, 0.0, 2.45, 0.0, 0.229, 0.0, 0.0, 1.048576, 0.1, 0.01, 0.1),
     estimates={
-        'quantized_matmul_staged_f32': r.Estimate(_staged_score_1, scores=_scores_1),
-        'quantized_matmul_staged_f16': r.Estimate(_staged_score_1, scores=_scores_2),
         'quantized_matmul_vector_1x2x32_f32': r.Estimate(_vector_score_1, scores=_scores_1),
         'quantized_matmul_vector_1x2x32_f16': r.Estimate(_vector_score_1, scores=_scores_2),
         'quantized_matmul_vector_1x4x32_f32': r.Estimate(_vector_score_2, scores=_scores_1),
         'quantized_matmul_vector_1x4x32_f16': r.Estimate(_vector_score_2, scores=_scores_2),
         'quantized_matmul_vector_1x4x64_f32': r.Estimate(_vector_score_3, scores=_scores_1),
         'quantized_matmul_vector_1x4x64_f16': r.Estimate(_vector_score_3, scores=_scores_2),
+        'quantized_matmul_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='474c694ba24c9426'),
+        'quantized_matmul_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.32x64x256', key='ef80f80e04cc35bc'),
+        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='d1d2f62c3a7efd7a'),
+        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.8x32x1024', key='c4c4fd5fd2ae0b29'),
+        'quantized_matmul_staged_f32': r.Estimate(_staged_score_1, scores=_scores_1),
+        'quantized_matmul_staged_f16': r.Estimate(_staged_score_1, scores=_scores_2),
         'quantized_matmul_rows_4x4x32_f32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='c0a24d9ddb30b3ed'),
         'quantized_matmul_rows_4x4x32_f16': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='1480f53ac2df08bc'),
         'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='1eef306b085175a2'),
         'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='c205a86074a17e78'),
         'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='526dd8ad9a89f31c'),
-        'quantized_matmul_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='474c694ba24c9426'),
-        'quantized_matmul_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.32x64x256', key='ef80f80e04cc35bc'),
-        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='d1d2f62c3a7efd7a'),
-        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.8x32x1024', key='c4c4fd5fd2ae0b29'),
         'quantized_matmul_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='30268c4ba2cb0ab7', fixed=('resident',)),
     },
 )

@@ -26,21 +26,17 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
+    scores = [-r.inf] * 4
     runs = e.runs
     t = 64 if runs >= 128 else 32
     lanes_suit = 32 == t
     N = e.N
-    t_1 = N * 32
     multiprocessors = e.device.multiprocessors
-    fills = t_1 >= 1024 * multiprocessors
+    fills = N * 32 >= 1024 * multiprocessors
     M = e.M
-    t_2 = 1.0 if M == 1 else -1e+20
-    t_3 = 1 + (2 if lanes_suit else 0)
-    t_4 = 2048 * multiprocessors
-    fills_1 = t_1 >= t_4
+    t_1 = 1.0 if M == 1 else -1e+20
     lanes_suit_1 = 64 == t
-    fills_2 = N * 64 >= t_4
+    fills_1 = N * 64 >= 2048 * multiprocessors
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -56,32 +52,27 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_1 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    t_5 = 0.0 * load_1
-    each_round_1 = t_5 + 1.24 * load_1
-    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[3] = -(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0
-    scores[4] = -(12.1 + t_5 + rounds_1 * each_round_1 + reading_1) - 0.0
+    t_2 = 0.0 * load_1
+    each_round_1 = t_2 + 1.24 * load_1
+    scores[0] = t_1 * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8))
+    scores[1] = t_1 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_1 else -8))
+    scores[2] = -(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0
+    scores[3] = -(12.1 + t_2 + rounds_1 * each_round_1 + reading_1) - 0.0
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 11
+    scores = [-r.inf] * 8
     runs = e.runs
     t = 64 if runs >= 128 else 32
     lanes_suit = 32 == t
     N = e.N
-    t_1 = N * 32
     multiprocessors = e.device.multiprocessors
-    fills = t_1 >= 1024 * multiprocessors
+    fills = N * 32 >= 1024 * multiprocessors
     M = e.M
-    t_2 = 1.0 if M == 1 else -1e+20
-    t_3 = 1 + (2 if lanes_suit else 0)
-    t_4 = 2048 * multiprocessors
-    fills_1 = t_1 >= t_4
+    t_1 = 1.0 if M == 1 else -1e+20
     lanes_suit_1 = 64 == t
-    fills_2 = N * 64 >= t_4
+    fills_1 = N * 64 >= 2048 * multiprocessors
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -93,31 +84,28 @@ def _scores_2(e: r.Env) -> list[float]:
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
     elements_1 = e.K * (M + N // 4)
-    t_5 = elements_1 * megabytes
-    reading_1 = 0.0 * t_5
+    t_2 = elements_1 * megabytes
+    reading_1 = 0.0 * t_2
     rounds_1 = (depth + 31) // 32
-    t_6 = (columns + 63) // 64
-    t_7 = (rows + 63) // 64
-    tiles = t_6 * t_7
+    t_3 = (rows + 63) // 64
+    tiles = (columns + 63) // 64 * t_3
     load_1 = -(-tiles // multiprocessors)
-    t_8 = 0.0 * load_1
-    each_round_1 = t_8 + 1.24 * load_1
+    t_4 = 0.0 * load_1
+    each_round_1 = t_4 + 1.24 * load_1
     features = e.device.features
-    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[3] = -(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0
-    scores[4] = -(12.1 + t_8 + rounds_1 * each_round_1 + reading_1) - 0.0
+    scores[0] = t_1 * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8))
+    scores[1] = t_1 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_1 else -8))
+    scores[2] = -(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0
+    scores[3] = -(12.1 + t_4 + rounds_1 * each_round_1 + reading_1) - 0.0
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             subgroup_size = e.device.subgroup_size
-            t_9 = e.device.vendor == 'nvidia'
-            t_10 = 'cooperative_matrix2' in features
-            t_11 = subgroup_size == 32
-            t_12 = t_5 - 0.2
-            t_13 = 0.0 * (0.0 if t_12 < 0.0 else t_12)
-            tiles_1 = (columns + 127) // 128 * t_7
-            reading_2 = reading_1 + t_13 + 0.0
+            t_5 = e.device.vendor == 'nvidia'
+            t_6 = 'cooperative_matrix2' in features
+            t_7 = subgroup_size == 32
+            t_8 = t_2 - 0.2
+            t_9 = 0.0 * (0.0 if t_8 < 0.0 else t_8)
+            tiles_1 = (columns + 127) // 128 * t_3
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -127,56 +115,46 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_3 = 7.77 * t_5
+                    reading_2 = 7.77 * t_2
                     rounds_2 = (depth + 63) // 64
                     each_round_2 = 0.29 * load_1 + 0.208 * ((load_1 + 1) // 2)
-                    scores[5] = -(2.9 + 1.05 * load_1 + rounds_2 * each_round_2 + reading_3) * slowdown - 0.0
+                    scores[4] = -(2.9 + 1.05 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - 0.0
             if N % 4 == 0:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            reading_4 = 16.0 * t_5 + t_13 + 0.0
+                if t_5:
+                    if t_6:
+                        if t_7:
+                            reading_3 = 16.0 * t_2 + t_9 + 0.0
                             rounds_3 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_3 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
-                            scores[6] = -(0.253 + 0.0 * load_2 + rounds_3 * each_round_3 + reading_4) - 0.0
-            if t_9:
-                if t_10:
-                    if t_11:
-                        rounds_4 = (depth + 255) // 256
-                        tiles_2 = t_6 * ((rows + 31) // 32)
+                            scores[5] = -(0.253 + 0.0 * load_2 + rounds_3 * each_round_3 + reading_3) - 0.0
+            if t_5:
+                if t_6:
+                    if t_7:
+                        reading_4 = 4.31 * t_2 + t_9 + 0.0
+                        rounds_4 = (depth + 511) // 512
+                        tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
                         load_3 = -(-tiles_2 // multiprocessors)
-                        each_round_4 = 0.632 * load_3 + 0.716 * ((load_3 + 1) // 2)
-                        reading_5 = 4.31 * t_5 + t_13 + 0.0
-                        rounds_5 = (depth + 511) // 512
-                        t_14 = (columns + 31) // 32
-                        tiles_3 = t_14 * ((rows + 15) // 16)
-                        load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_5 = 0.48 * load_4 + 0.501 * ((load_4 + 2) // 3)
-                        rounds_6 = (depth + 1023) // 1024
-                        tiles_4 = t_14 * ((rows + 7) // 8)
-                        load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_6 = 0.986 * load_5 + 0.367 * ((load_5 + 1) // 2)
-                        scores[7] = -(2.23 + 0.251 * load_3 + rounds_4 * each_round_4 + reading_2) - 0.0
-                        scores[8] = -(3.3 + 0.426 * load_4 + rounds_5 * each_round_5 + reading_5) - 0.0
-                        scores[9] = -(3.59 + 0.509 * load_5 + rounds_6 * each_round_6 + reading_2) - 0.0
+                        each_round_4 = 0.48 * load_3 + 0.501 * ((load_3 + 2) // 3)
+                        scores[6] = -(3.3 + 0.426 * load_3 + rounds_4 * each_round_4 + reading_4) - 0.0
             if depth > 128:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            t_15 = multiprocessors * 2 // tiles_1
-                            t_16 = depth // 256
-                            t_17 = t_16 if t_15 > t_16 else t_15
-                            aim = 256 if t_17 > 256 else t_17
+                if t_5:
+                    if t_6:
+                        if t_7:
+                            t_10 = multiprocessors * 2 // tiles_1
+                            t_11 = depth // 256
+                            t_12 = t_11 if t_10 > t_11 else t_10
+                            aim = 256 if t_12 > 256 else t_12
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
                             other_steps = 0.229 * -(-splits // team)
-                            rounds_7 = (chunk + 127) // 128
+                            reading_5 = reading_1 + t_9 + 0.0
+                            rounds_5 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
-                            load_6 = -(-workgroups_1 // multiprocessors)
-                            each_round_7 = 0.0 * load_6 + 2.45 * ((load_6 + 1) // 2)
-                            scores[10] = -(2.16 + 2.32 * load_6 + rounds_7 * each_round_7 + reading_2) - (other_steps + 0.0)
+                            load_4 = -(-workgroups_1 // multiprocessors)
+                            each_round_5 = 0.0 * load_4 + 2.45 * ((load_4 + 1) // 2)
+                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_5 * each_round_5 + reading_5) - (other_steps + 0.0)
     return scores
 
 
@@ -205,22 +183,6 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _vector_score_2(e: r.Env) -> float:
-    lanes_suit = 32 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 32 >= 2048 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
-
-
-def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    M = e.M
-    N = e.N
-    return r.Launch(
-        (M, (N + 15) // 16, 1),
-        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, e.row_blocks, e.runs, 0),
-        (e.depth_step, 32, 0),
-    )
-
-
-def _vector_score_3(e: r.Env) -> float:
     lanes_suit = 64 == (64 if e.runs >= 128 else 32)
     fills = e.N * 64 >= 2048 * e.device.multiprocessors
     return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
@@ -404,32 +366,6 @@ def _mma_score_2(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 0.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 255) // 256
-    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32)
-    load = -(-tiles // multiprocessors)
-    each_round = 0.632 * load + 0.716 * ((load + 1) // 2)
-    return float(-(2.23 + 0.251 * load + rounds * each_round + reading) - 0.0)
-
-
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    depth = e.depth
-    even = depth % 256 == 0
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 31) // 32, 1),
-        (e.K, e.N, e.block_count, columns, depth, e.high, e.low, e.row_blocks, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0),
-    )
-
-
-def _mma_score_3(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
     reading = 4.31 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
     rounds = (e.depth + 511) // 512
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
@@ -438,43 +374,13 @@ def _mma_score_3(e: r.Env) -> float:
     return float(-(3.3 + 0.426 * load + rounds * each_round + reading) - 0.0)
 
 
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = depth % 512 == 0
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, 1),
-        (e.K, e.N, e.block_count, columns, depth, e.high, e.low, e.row_blocks, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0),
-    )
-
-
-def _mma_score_4(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 0.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 1023) // 1024
-    tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
-    load = -(-tiles // multiprocessors)
-    each_round = 0.986 * load + 0.367 * ((load + 1) // 2)
-    return float(-(3.59 + 0.509 * load + rounds * each_round + reading) - 0.0)
-
-
-def _workgroup_5(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
-
-
-def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    depth = e.depth
-    even = depth % 1024 == 0
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 31) // 32, (rows + 7) // 8, 1),
         (e.K, e.N, e.block_count, columns, depth, e.high, e.low, e.row_blocks, rows, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0),
     )
@@ -650,61 +556,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_q5_0_vector_1x4x32_f32',
-        key=0xDF99FF7ECEBA21D2,
-        kernel='vector',
-        axes={'tile': {'m': 1, 'n': 4, 'lanes': 32}, 'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        prepack=(
-            r.Prepack('weight', 'split_fields', _split_fields_1),
-        ),
-        score=_vector_score_2,
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='matmul_q5_0_vector_1x4x32_f32',
-                key=0xDF99FF7ECEBA21D2,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'weight', 'u8'),
-                    r.Binding(3, 'bias', 'f32'),
-                    r.Binding(4, 'residual', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
-                ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2112,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_q5_0_vector_1x4x32_f16',
-        key=0x7760A035C7561BB3,
-        kernel='vector',
-        axes={'tile': {'m': 1, 'n': 4, 'lanes': 32}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        prepack=(
-            r.Prepack('weight', 'split_fields', _split_fields_1),
-        ),
-        score=_vector_score_2,
-        scores=_scores_2, place=1,
-        steps=(
-            r.Step(
-                name='matmul_q5_0_vector_1x4x32_f16',
-                key=0x7760A035C7561BB3,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'u8'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2112,
-            ),
-        ),
-    ),
-    r.Variant(
         name='matmul_q5_0_vector_1x4x64_f32',
         key=0x93819BF8BB176253,
         kernel='vector',
@@ -713,8 +564,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
-        score=_vector_score_3,
-        scores=_scores_1, place=2,
+        score=_vector_score_2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='matmul_q5_0_vector_1x4x64_f32',
@@ -741,8 +592,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
-        score=_vector_score_3,
-        scores=_scores_2, place=2,
+        score=_vector_score_2,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='matmul_q5_0_vector_1x4x64_f16',
@@ -769,7 +620,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_rows_score_1,
-        scores=_scores_1, place=3,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='matmul_q5_0_rows_4x4x32_f32',
@@ -797,7 +648,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_rows_score_2,
-        scores=_scores_2, place=3,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='matmul_q5_0_rows_4x4x32_f16',
@@ -824,7 +675,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_tiled_score_1,
-        scores=_scores_1, place=4,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='matmul_q5_0_tiled_64x64x32_f32_product',
@@ -852,7 +703,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_tiled_score_2,
-        scores=_scores_2, place=4,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='matmul_q5_0_tiled_64x64x32_f16_product',
@@ -884,7 +735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_fragments_score_1,
-        scores=_scores_2, place=5,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='matmul_q5_0_fragments_64x64x64_f16_product',
@@ -919,7 +770,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
         score=_mma_score_1,
-        scores=_scores_2, place=6,
+        scores=_scores_2, place=5,
         steps=(
             r.Step(
                 name='matmul_q5_0_mma_64x128x128_f16_product',
@@ -933,40 +784,6 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4IIIIIIffIII8x',
                 workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16512,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_q5_0_mma_32x64x256_f16',
-        key=0x30745901F560E68E,
-        kernel='mma',
-        axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 2, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
-        ),
-        prepack=(
-            r.Prepack('weight', 'split_fields', _split_fields_1),
-        ),
-        score=_mma_score_2,
-        scores=_scores_2, place=7,
-        steps=(
-            r.Step(
-                name='matmul_q5_0_mma_32x64x256_f16_product',
-                key=0xEA0B9E1DA8F0868D,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'u8'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
                 wgsl=False,
             ),
         ),
@@ -986,8 +803,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
-        score=_mma_score_3,
-        scores=_scores_2, place=8,
+        score=_mma_score_2,
+        scores=_scores_2, place=6,
         steps=(
             r.Step(
                 name='matmul_q5_0_mma_16x32x512_f16_product',
@@ -1000,41 +817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8192,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_q5_0_mma_8x32x1024_f16',
-        key=0xA991288DC7C2AD0C,
-        kernel='mma',
-        axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'tm': 8, 'tn': 32, 'slices': 8, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
-        ),
-        prepack=(
-            r.Prepack('weight', 'split_fields', _split_fields_1),
-        ),
-        score=_mma_score_4,
-        scores=_scores_2, place=9,
-        steps=(
-            r.Step(
-                name='matmul_q5_0_mma_8x32x1024_f16_product',
-                key=0x7E34B69600C5BC91,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'u8'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_5, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
@@ -1059,7 +842,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _mma_split_partial_1),
         ),
         score=_mma_split_score_1,
-        scores=_scores_2, place=10,
+        scores=_scores_2, place=7,
         steps=(
             r.Step(
                 name='matmul_q5_0_mma_split_64x128x128_f16_product',

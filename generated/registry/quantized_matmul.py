@@ -63,10 +63,10 @@ def _scores_1(e: r.Env) -> list[float]:
     load_1 = -(-tiles // multiprocessors)
     t_5 = 0.0 * load_1
     each_round_1 = t_5 + 1.24 * load_1
-    scores[0] = -1e+30
-    scores[1] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[2] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[3] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
+    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
+    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
+    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
+    scores[3] = -1e+30
     scores[4] = -(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0
     scores[5] = -(12.1 + t_5 + rounds_1 * each_round_1 + reading_1) - 0.0
     return scores
@@ -88,43 +88,72 @@ def _scores_2(e: r.Env) -> list[float]:
     fills_1 = t_1 >= t_4
     lanes_suit_1 = 64 == t
     fills_2 = N * 64 >= t_4
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    elements = depth * (rows + columns)
+    features = e.device.features
+    elements = e.K * (M + N // 4)
     megabytes = 2e-06 / multiprocessors
-    reading = 5.19 * (elements * megabytes)
+    t_5 = elements * megabytes
+    depth = e.depth
+    columns = e.columns
+    rows = e.rows
+    t_6 = (rows + 63) // 64
+    reading = 0.0 * t_5
+    t_7 = (columns + 63) // 64
+    elements_1 = depth * (rows + columns)
+    reading_1 = 5.19 * (elements_1 * megabytes)
     rounds = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
-    elements_1 = e.K * (M + N // 4)
-    t_5 = elements_1 * megabytes
-    reading_1 = 0.0 * t_5
     rounds_1 = (depth + 31) // 32
-    t_6 = (columns + 63) // 64
-    t_7 = (rows + 63) // 64
-    tiles = t_6 * t_7
+    tiles = t_7 * t_6
     load_1 = -(-tiles // multiprocessors)
     t_8 = 0.0 * load_1
     each_round_1 = t_8 + 1.24 * load_1
-    features = e.device.features
-    scores[0] = -1e+30
-    scores[1] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[2] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[3] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[4] = -(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0
-    scores[5] = -(12.1 + t_8 + rounds_1 * each_round_1 + reading_1) - 0.0
+    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
+    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
+    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
+    scores[7] = -1e+30
+    scores[8] = -(3.19 + 0.0318 * load + rounds * each_round + reading_1) - 0.0
+    scores[9] = -(12.1 + t_8 + rounds_1 * each_round_1 + reading) - 0.0
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            subgroup_size = e.device.subgroup_size
             t_9 = e.device.vendor == 'nvidia'
             t_10 = 'cooperative_matrix2' in features
+            subgroup_size = e.device.subgroup_size
             t_11 = subgroup_size == 32
             t_12 = t_5 - 0.2
             t_13 = 0.0 * (0.0 if t_12 < 0.0 else t_12)
-            tiles_1 = (columns + 127) // 128 * t_7
-            reading_2 = reading_1 + t_13 + 0.0
+            tiles_1 = (columns + 127) // 128 * t_6
+            reading_2 = reading + t_13 + 0.0
+            if N % 4 == 0:
+                if t_9:
+                    if t_10:
+                        if t_11:
+                            reading_3 = 16.0 * t_5 + t_13 + 0.0
+                            rounds_2 = (depth + 127) // 128
+                            load_2 = -(-tiles_1 // multiprocessors)
+                            each_round_2 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
+                            scores[3] = -(0.253 + 0.0 * load_2 + rounds_2 * each_round_2 + reading_3) - 0.0
+            if t_9:
+                if t_10:
+                    if t_11:
+                        rounds_3 = (depth + 255) // 256
+                        tiles_2 = t_7 * ((rows + 31) // 32)
+                        load_3 = -(-tiles_2 // multiprocessors)
+                        each_round_3 = 0.632 * load_3 + 0.716 * ((load_3 + 1) // 2)
+                        reading_4 = 4.31 * t_5 + t_13 + 0.0
+                        rounds_4 = (depth + 511) // 512
+                        t_14 = (columns + 31) // 32
+                        tiles_3 = t_14 * ((rows + 15) // 16)
+                        load_4 = -(-tiles_3 // multiprocessors)
+                        each_round_4 = 0.48 * load_4 + 0.501 * ((load_4 + 2) // 3)
+                        rounds_5 = (depth + 1023) // 1024
+                        tiles_4 = t_14 * ((rows + 7) // 8)
+                        load_5 = -(-tiles_4 // multiprocessors)
+                        each_round_5 = 0.986 * load_5 + 0.367 * ((load_5 + 1) // 2)
+                        scores[4] = -(2.23 + 0.251 * load_3 + rounds_3 * each_round_3 + reading_2) - 0.0
+                        scores[5] = -(3.3 + 0.426 * load_4 + rounds_4 * each_round_4 + reading_4) - 0.0
+                        scores[6] = -(3.59 + 0.509 * load_5 + rounds_5 * each_round_5 + reading_2) - 0.0
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -134,39 +163,10 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_3 = 7.77 * t_5
-                    rounds_2 = (depth + 63) // 64
-                    each_round_2 = 0.29 * load_1 + 0.208 * ((load_1 + 1) // 2)
-                    scores[6] = -(2.9 + 1.05 * load_1 + rounds_2 * each_round_2 + reading_3) * slowdown - 0.0
-            if N % 4 == 0:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            reading_4 = 16.0 * t_5 + t_13 + 0.0
-                            rounds_3 = (depth + 127) // 128
-                            load_2 = -(-tiles_1 // multiprocessors)
-                            each_round_3 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
-                            scores[7] = -(0.253 + 0.0 * load_2 + rounds_3 * each_round_3 + reading_4) - 0.0
-            if t_9:
-                if t_10:
-                    if t_11:
-                        rounds_4 = (depth + 255) // 256
-                        tiles_2 = t_6 * ((rows + 31) // 32)
-                        load_3 = -(-tiles_2 // multiprocessors)
-                        each_round_4 = 0.632 * load_3 + 0.716 * ((load_3 + 1) // 2)
-                        reading_5 = 4.31 * t_5 + t_13 + 0.0
-                        rounds_5 = (depth + 511) // 512
-                        t_14 = (columns + 31) // 32
-                        tiles_3 = t_14 * ((rows + 15) // 16)
-                        load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_5 = 0.48 * load_4 + 0.501 * ((load_4 + 2) // 3)
-                        rounds_6 = (depth + 1023) // 1024
-                        tiles_4 = t_14 * ((rows + 7) // 8)
-                        load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_6 = 0.986 * load_5 + 0.367 * ((load_5 + 1) // 2)
-                        scores[8] = -(2.23 + 0.251 * load_3 + rounds_4 * each_round_4 + reading_2) - 0.0
-                        scores[9] = -(3.3 + 0.426 * load_4 + rounds_5 * each_round_5 + reading_5) - 0.0
-                        scores[10] = -(3.59 + 0.509 * load_5 + rounds_6 * each_round_6 + reading_2) - 0.0
+                    reading_5 = 7.77 * t_5
+                    rounds_6 = (depth + 63) // 64
+                    each_round_6 = 0.29 * load_1 + 0.208 * ((load_1 + 1) // 2)
+                    scores[10] = -(2.9 + 1.05 * load_1 + rounds_6 * each_round_6 + reading_5) * slowdown - 0.0
             if depth > 128:
                 if t_9:
                     if t_10:
@@ -187,56 +187,13 @@ def _scores_2(e: r.Env) -> list[float]:
     return scores
 
 
-def _staged_sums_1(e: r.Env) -> r.Shape:
-    sums = (e.M, e.N)
-    return tuple(sums)
-
-
-def _staged_score_1(e: r.Env) -> float:
-    return float(-1e+30)
-
-
-def _workgroup_1(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
-
-
-def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    N = e.N
-    sums = (e.M, N)
-    t = r.prod(sums)
-    return r.Launch(
-        ((t + 127) // 128, 1, 1),
-        (e.K, N, e.bits, e.group_size, e.groups, t, e.words),
-    )
-
-
-def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    N = e.N
-    sums = (e.M, N)
-    t = r.prod(sums)
-    return r.Launch(
-        ((t + 127) // 128 if e.has_zeros else 0, 1, 1),
-        (e.K, N, e.bits, e.group_size, e.groups, t),
-    )
-
-
-def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    N = e.N
-    sums = (e.M, N)
-    t = r.prod(sums)
-    return r.Launch(
-        ((t + 127) // 128, 1, 1),
-        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t),
-    )
-
-
 def _vector_score_1(e: r.Env) -> float:
     lanes_suit = 32 == (64 if e.runs >= 128 else 32)
     fills = e.N * 32 >= 1024 * e.device.multiprocessors
     return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8)))
 
 
-def _workgroup_2(e: r.Env) -> r.Extent:
+def _workgroup_1(e: r.Env) -> r.Extent:
     return (32, 4, 1)
 
 
@@ -272,8 +229,175 @@ def _vector_score_3(e: r.Env) -> float:
     return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_2(e: r.Env) -> r.Extent:
     return (64, 2, 1)
+
+
+def _mma_when_1(e: r.Env) -> bool:
+    return bool(e.N % 4 == 0)
+
+
+def _mma_when_2(e: r.Env) -> bool:
+    return bool(e.device.vendor == 'nvidia')
+
+
+def _mma_when_3(e: r.Env) -> bool:
+    return bool('cooperative_matrix2' in e.device.features)
+
+
+def _mma_when_4(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size == 32)
+
+
+def _mma_score_1(e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 16.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (e.depth + 127) // 128
+    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
+    load = -(-tiles // multiprocessors)
+    each_round = 0.708 * load + 0.882 * ((load + 1) // 2)
+    return float(-(0.253 + 0.0 * load + rounds * each_round + reading) - 0.0)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 128 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 63) // 64, 1),
+        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+    )
+
+
+def _mma_score_2(e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 0.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (e.depth + 255) // 256
+    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32)
+    load = -(-tiles // multiprocessors)
+    each_round = 0.632 * load + 0.716 * ((load + 1) // 2)
+    return float(-(2.23 + 0.251 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 256 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 31) // 32, 1),
+        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 4.31 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (e.depth + 511) // 512
+    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
+    load = -(-tiles // multiprocessors)
+    each_round = 0.48 * load + 0.501 * ((load + 2) // 3)
+    return float(-(3.3 + 0.426 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 512 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 15) // 16, 1),
+        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+    )
+
+
+def _mma_score_4(e: r.Env) -> float:
+    elements = e.K * (e.M + e.N // 4)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 0.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (e.depth + 1023) // 1024
+    tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
+    load = -(-tiles // multiprocessors)
+    each_round = 0.986 * load + 0.367 * ((load + 1) // 2)
+    return float(-(3.59 + 0.509 * load + rounds * each_round + reading) - 0.0)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    return (256, 1, 1)
+
+
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 1024 == 0
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 7) // 8, 1),
+        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+    )
+
+
+def _staged_sums_1(e: r.Env) -> r.Shape:
+    sums = (e.M, e.N)
+    return tuple(sums)
+
+
+def _staged_score_1(e: r.Env) -> float:
+    return float(-1e+30)
+
+
+def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    sums = (e.M, N)
+    t = r.prod(sums)
+    return r.Launch(
+        ((t + 127) // 128, 1, 1),
+        (e.K, N, e.bits, e.group_size, e.groups, t, e.words),
+    )
+
+
+def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    sums = (e.M, N)
+    t = r.prod(sums)
+    return r.Launch(
+        ((t + 127) // 128 if e.has_zeros else 0, 1, 1),
+        (e.K, N, e.bits, e.group_size, e.groups, t),
+    )
+
+
+def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    N = e.N
+    sums = (e.M, N)
+    t = r.prod(sums)
+    return r.Launch(
+        ((t + 127) // 128, 1, 1),
+        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t),
+    )
 
 
 def _rows_score_1(e: r.Env) -> float:
@@ -374,7 +498,7 @@ def _fragments_score_1(e: r.Env) -> float:
     return float(-(2.9 + 1.05 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     threads = 8 * e.device.subgroup_size
     return (threads, 1, 1)
 
@@ -395,130 +519,6 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         ((columns + 63) // 64, (rows + 63) // 64, 1),
         (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), 0, e.on_cpu),
-    )
-
-
-def _mma_when_1(e: r.Env) -> bool:
-    return bool(e.N % 4 == 0)
-
-
-def _mma_when_2(e: r.Env) -> bool:
-    return bool(e.device.vendor == 'nvidia')
-
-
-def _mma_when_3(e: r.Env) -> bool:
-    return bool('cooperative_matrix2' in e.device.features)
-
-
-def _mma_when_4(e: r.Env) -> bool:
-    return bool(e.device.subgroup_size == 32)
-
-
-def _mma_score_1(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 16.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 127) // 128
-    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
-    load = -(-tiles // multiprocessors)
-    each_round = 0.708 * load + 0.882 * ((load + 1) // 2)
-    return float(-(0.253 + 0.0 * load + rounds * each_round + reading) - 0.0)
-
-
-def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    depth = e.depth
-    even = depth % 128 == 0
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 127) // 128, (rows + 63) // 64, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
-    )
-
-
-def _mma_score_2(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 0.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 255) // 256
-    tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32)
-    load = -(-tiles // multiprocessors)
-    each_round = 0.632 * load + 0.716 * ((load + 1) // 2)
-    return float(-(2.23 + 0.251 * load + rounds * each_round + reading) - 0.0)
-
-
-def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    depth = e.depth
-    even = depth % 256 == 0
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 31) // 32, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
-    )
-
-
-def _mma_score_3(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 4.31 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 511) // 512
-    tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
-    load = -(-tiles // multiprocessors)
-    each_round = 0.48 * load + 0.501 * ((load + 2) // 3)
-    return float(-(3.3 + 0.426 * load + rounds * each_round + reading) - 0.0)
-
-
-def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    depth = e.depth
-    even = depth % 512 == 0
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 31) // 32, (rows + 15) // 16, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
-    )
-
-
-def _mma_score_4(e: r.Env) -> float:
-    elements = e.K * (e.M + e.N // 4)
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes
-    t_1 = t - 0.2
-    reading = 0.0 * t + 0.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (e.depth + 1023) // 1024
-    tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
-    load = -(-tiles // multiprocessors)
-    each_round = 0.986 * load + 0.367 * ((load + 1) // 2)
-    return float(-(3.59 + 0.509 * load + rounds * each_round + reading) - 0.0)
-
-
-def _workgroup_5(e: r.Env) -> r.Extent:
-    return (256, 1, 1)
-
-
-def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    depth = e.depth
-    even = depth % 1024 == 0
-    columns = e.columns
-    rows = e.rows
-    return r.Launch(
-        ((columns + 31) // 32, (rows + 7) // 8, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
     )
 
 
@@ -640,114 +640,13 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='quantized_matmul_staged_f32',
-        key=0x949A3EC03B9E684B,
-        kernel='staged',
-        axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
-        scratch=(
-            ('sums', 'f32', _staged_sums_1),
-        ),
-        score=_staged_score_1,
-        scores=_scores_1, place=0,
-        steps=(
-            r.Step(
-                name='quantized_matmul_staged_f32_product',
-                key=0xDB7141B0D3F29CB4,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f32'),
-                    r.Binding(4, 'sums', 'f32', writable=True),
-                ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_1, launch=_staged_launch_1,
-            ),
-            r.Step(
-                name='quantized_matmul_staged_f32_zeros',
-                key=0x6B057F0655E90607,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'scales', 'f32'),
-                    r.Binding(3, 'zeros', 'f32'),
-                    r.Binding(4, 'sums', 'f32', writable=True),
-                ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_2,
-            ),
-            r.Step(
-                name='quantized_matmul_staged_f32_finish',
-                key=0xC31A9E5AFA6AA927,
-                bindings=(
-                    r.Binding(1, 'bias', 'f32'),
-                    r.Binding(2, 'residual', 'f32'),
-                    r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'sums', 'f32'),
-                ),
-                params='<4IIIIIffI4x',
-                workgroup=_workgroup_1, launch=_staged_launch_3,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_staged_f16',
-        key=0xF7B65D9D314998D9,
-        kernel='staged',
-        axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
-        requires=('f16',),
-        scratch=(
-            ('sums', 'f32', _staged_sums_1),
-        ),
-        score=_staged_score_1,
-        scores=_scores_2, place=0,
-        steps=(
-            r.Step(
-                name='quantized_matmul_staged_f16_product',
-                key=0x44C2878CEA54B16A,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f16'),
-                    r.Binding(4, 'sums', 'f32', writable=True),
-                ),
-                params='<4IIIIIIII4x',
-                workgroup=_workgroup_1, launch=_staged_launch_1,
-            ),
-            r.Step(
-                name='quantized_matmul_staged_f16_zeros',
-                key=0xDBC5B04EC0AE9DFB,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'scales', 'f16'),
-                    r.Binding(3, 'zeros', 'f16'),
-                    r.Binding(4, 'sums', 'f32', writable=True),
-                ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_2,
-            ),
-            r.Step(
-                name='quantized_matmul_staged_f16_finish',
-                key=0x07F088AE09C5A3D1,
-                bindings=(
-                    r.Binding(1, 'bias', 'f16'),
-                    r.Binding(2, 'residual', 'f16'),
-                    r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'sums', 'f32'),
-                ),
-                params='<4IIIIIffI4x',
-                workgroup=_workgroup_1, launch=_staged_launch_3,
-            ),
-        ),
-    ),
-    r.Variant(
         name='quantized_matmul_vector_1x2x32_f32',
         key=0xC164F3F75D73518E,
         kernel='vector',
         axes={'tile': {'m': 1, 'n': 2, 'lanes': 32}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_vector_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_1x2x32_f32',
@@ -762,7 +661,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=1056,
+                workgroup=_workgroup_1, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=1056,
             ),
         ),
     ),
@@ -774,7 +673,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_vector_score_1,
-        scores=_scores_2, place=1,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_1x2x32_f16',
@@ -789,7 +688,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=1056,
+                workgroup=_workgroup_1, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=1056,
             ),
         ),
     ),
@@ -800,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'tile': {'m': 1, 'n': 4, 'lanes': 32}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_vector_score_2,
-        scores=_scores_1, place=2,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_1x4x32_f32',
@@ -815,7 +714,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
+                workgroup=_workgroup_1, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
@@ -827,7 +726,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_vector_score_2,
-        scores=_scores_2, place=2,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_1x4x32_f16',
@@ -842,7 +741,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
+                workgroup=_workgroup_1, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
@@ -853,7 +752,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'tile': {'m': 1, 'n': 4, 'lanes': 64}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_vector_score_3,
-        scores=_scores_1, place=3,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_1x4x64_f32',
@@ -868,7 +767,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2080,
+                workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2080,
             ),
         ),
     ),
@@ -880,7 +779,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_vector_score_3,
-        scores=_scores_2, place=3,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_1x4x64_f16',
@@ -895,7 +794,241 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2080,
+                workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2080,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_mma_64x128x128_f16',
+        key=0x1E0F7C689D32C803,
+        kernel='mma',
+        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_stores or N % 4 == 0', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        score=_mma_score_1,
+        scores=_scores_2, place=3,
+        steps=(
+            r.Step(
+                name='quantized_matmul_mma_64x128x128_f16_product',
+                key=0x24F6C2EA419D7F24,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_mma_32x64x256_f16',
+        key=0xABD260AF60DC6568,
+        kernel='mma',
+        axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 2, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        score=_mma_score_2,
+        scores=_scores_2, place=4,
+        steps=(
+            r.Step(
+                name='quantized_matmul_mma_32x64x256_f16_product',
+                key=0x9A51D41BABA674BB,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_mma_16x32x512_f16',
+        key=0xD9716394756F90D8,
+        kernel='mma',
+        axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        score=_mma_score_3,
+        scores=_scores_2, place=5,
+        steps=(
+            r.Step(
+                name='quantized_matmul_mma_16x32x512_f16_product',
+                key=0x8EDE6F7E7CD6B321,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_mma_8x32x1024_f16',
+        key=0x4A6DCD4A1E0A2B6B,
+        kernel='mma',
+        axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'tm': 8, 'tn': 32, 'slices': 8, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        score=_mma_score_4,
+        scores=_scores_2, place=6,
+        steps=(
+            r.Step(
+                name='quantized_matmul_mma_8x32x1024_f16_product',
+                key=0xC97295EDAA3DE5A7,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIIIIffIII8x',
+                workgroup=_workgroup_4, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_staged_f32',
+        key=0x949A3EC03B9E684B,
+        kernel='staged',
+        axes={'dtype': 'f32', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
+        scratch=(
+            ('sums', 'f32', _staged_sums_1),
+        ),
+        score=_staged_score_1,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='quantized_matmul_staged_f32_product',
+                key=0xDB7141B0D3F29CB4,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f32'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_3, launch=_staged_launch_1,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f32_zeros',
+                key=0x6B057F0655E90607,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'scales', 'f32'),
+                    r.Binding(3, 'zeros', 'f32'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_staged_launch_2,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f32_finish',
+                key=0xC31A9E5AFA6AA927,
+                bindings=(
+                    r.Binding(1, 'bias', 'f32'),
+                    r.Binding(2, 'residual', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                    r.Binding(4, 'sums', 'f32'),
+                ),
+                params='<4IIIIIffI4x',
+                workgroup=_workgroup_3, launch=_staged_launch_3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_staged_f16',
+        key=0xF7B65D9D314998D9,
+        kernel='staged',
+        axes={'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
+        requires=('f16',),
+        scratch=(
+            ('sums', 'f32', _staged_sums_1),
+        ),
+        score=_staged_score_1,
+        scores=_scores_2, place=7,
+        steps=(
+            r.Step(
+                name='quantized_matmul_staged_f16_product',
+                key=0x44C2878CEA54B16A,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIIII4x',
+                workgroup=_workgroup_3, launch=_staged_launch_1,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f16_zeros',
+                key=0xDBC5B04EC0AE9DFB,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'scales', 'f16'),
+                    r.Binding(3, 'zeros', 'f16'),
+                    r.Binding(4, 'sums', 'f32', writable=True),
+                ),
+                params='<4IIIIIII8x',
+                workgroup=_workgroup_3, launch=_staged_launch_2,
+            ),
+            r.Step(
+                name='quantized_matmul_staged_f16_finish',
+                key=0x07F088AE09C5A3D1,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'sums', 'f32'),
+                ),
+                params='<4IIIIIffI4x',
+                workgroup=_workgroup_3, launch=_staged_launch_3,
             ),
         ),
     ),
@@ -921,7 +1054,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_1, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -933,7 +1066,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_rows_score_2,
-        scores=_scores_2, place=4,
+        scores=_scores_2, place=8,
         steps=(
             r.Step(
                 name='quantized_matmul_rows_4x4x32_f16',
@@ -948,7 +1081,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_1, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -974,7 +1107,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -986,7 +1119,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_2,
-        scores=_scores_2, place=5,
+        scores=_scores_2, place=9,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
@@ -1001,7 +1134,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_3, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -1017,7 +1150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_2),
         ),
         score=_fragments_score_1,
-        scores=_scores_2, place=6,
+        scores=_scores_2, place=10,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_64x64x64_f16_product',
@@ -1032,140 +1165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_4, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_mma_64x128x128_f16',
-        key=0x1E0F7C689D32C803,
-        kernel='mma',
-        axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('not wide_stores or N % 4 == 0', _mma_when_1),
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
-        ),
-        score=_mma_score_1,
-        scores=_scores_2, place=7,
-        steps=(
-            r.Step(
-                name='quantized_matmul_mma_64x128x128_f16_product',
-                key=0x24F6C2EA419D7F24,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f16'),
-                    r.Binding(4, 'zeros', 'f16'),
-                    r.Binding(5, 'bias', 'f16'),
-                    r.Binding(6, 'residual', 'f16'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16512,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_mma_32x64x256_f16',
-        key=0xABD260AF60DC6568,
-        kernel='mma',
-        axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 2, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
-        ),
-        score=_mma_score_2,
-        scores=_scores_2, place=8,
-        steps=(
-            r.Step(
-                name='quantized_matmul_mma_32x64x256_f16_product',
-                key=0x9A51D41BABA674BB,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f16'),
-                    r.Binding(4, 'zeros', 'f16'),
-                    r.Binding(5, 'bias', 'f16'),
-                    r.Binding(6, 'residual', 'f16'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_mma_16x32x512_f16',
-        key=0xD9716394756F90D8,
-        kernel='mma',
-        axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
-        ),
-        score=_mma_score_3,
-        scores=_scores_2, place=9,
-        steps=(
-            r.Step(
-                name='quantized_matmul_mma_16x32x512_f16_product',
-                key=0x8EDE6F7E7CD6B321,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f16'),
-                    r.Binding(4, 'zeros', 'f16'),
-                    r.Binding(5, 'bias', 'f16'),
-                    r.Binding(6, 'residual', 'f16'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_mma_8x32x1024_f16',
-        key=0x4A6DCD4A1E0A2B6B,
-        kernel='mma',
-        axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'tm': 8, 'tn': 32, 'slices': 8, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ("device.vendor == 'nvidia'", _mma_when_2),
-            ("'cooperative_matrix2' in device.features", _mma_when_3),
-            ('device.subgroup_size == 32', _mma_when_4),
-        ),
-        score=_mma_score_4,
-        scores=_scores_2, place=10,
-        steps=(
-            r.Step(
-                name='quantized_matmul_mma_8x32x1024_f16_product',
-                key=0xC97295EDAA3DE5A7,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f16'),
-                    r.Binding(4, 'zeros', 'f16'),
-                    r.Binding(5, 'bias', 'f16'),
-                    r.Binding(6, 'residual', 'f16'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_5, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
@@ -1200,7 +1200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_3, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
             r.Step(
@@ -1213,7 +1213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIffIIII',
-                workgroup=_workgroup_1, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_3, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

@@ -60,6 +60,20 @@ check:
     - {a: [33, 64], weight: [64, 16], scales: [64, 1], zeros: [64, 1], bits: 8}
     - {a: [3, 0], weight: [5, 0], scales: [5, 0], bias: [5]}
 kernels:
+  # This format has more tiles than the others, where they gain up to a quarter.
+  vector:
+    axes:
+      tile:
+        - {m: 1, n: 2, lanes: 32}
+        - {m: 1, n: 4, lanes: 32}
+        - {m: 1, n: 4, lanes: 64}
+  mma:
+    axes:
+      tile:
+        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 1, run: 32, quads: true}
+        - {name: 32x64x256, m: 32, n: 64, k: 256, tm: 32, tn: 32, slices: 2, buffers: 1, run: 32, quads: false}
+        - {name: 16x32x512, m: 16, n: 32, k: 512, tm: 16, tn: 32, slices: 4, buffers: 1, run: 32, quads: false}
+        - {name: 8x32x1024, m: 8, n: 32, k: 1024, tm: 8, tn: 32, slices: 8, buffers: 1, run: 32, quads: false}
   staged:
     doc: One thread for each result, for a device with too few bindings for the others.
     score: -1e30

@@ -50,7 +50,6 @@ parts:
         axes:
           tile:
             - {m: 1, n: 2, lanes: 32}
-            - {m: 1, n: 4, lanes: 32}
             - {m: 1, n: 4, lanes: 64}
         # This is a rank, and for one row it is above every estimate of a time.
         score: (1 if M == 1 else -1e20) * (1 + (2 if lanes_suit else 0) + tile.n / (8 if fills else -8))
@@ -91,9 +90,7 @@ parts:
         axes:
           tile:
             - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 1, run: 32, quads: true}
-            - {name: 32x64x256, m: 32, n: 64, k: 256, tm: 32, tn: 32, slices: 2, buffers: 1, run: 32, quads: false}
             - {name: 16x32x512, m: 16, n: 32, k: 512, tm: 16, tn: 32, slices: 4, buffers: 1, run: 32, quads: false}
-            - {name: 8x32x1024, m: 8, n: 32, k: 1024, tm: 8, tn: 32, slices: 8, buffers: 1, run: 32, quads: false}
         costs: {like: quantized_matmul.mma}
 
       mma_split:
