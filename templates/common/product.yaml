@@ -239,6 +239,8 @@ parts:
     params:
       across_run: tile.tn // 8
       threads: tile.m * tile.n // (tile.tm * tile.tn) * tile.slices * 32
+      lanes: device.subgroup_size
+    specialize: lanes
     steps:
       product: {template: product/mma.glsl.j2}
 
