@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import shaderloom as sl
-from shaderloom.templates.conv.reference import conv2d
+from shaderloom.templates.conv.reference import conv as conv2d
 
 from .measure import verify
 

@@ -137,6 +137,18 @@ def convs(size: Sizes) -> Iterator[Case]:
         x, weight = _image(n, c, side, side), (c, o, taps, taps)
         yield from floats("conv_transpose2d", x, weight, stride=stride, padding=(taps - 1) // 2)
 
+    c = aligned(256)
+    for n, length, o, taps, groups in (
+        (1, aligned(16384), c, 7, 1),
+        (aligned(64), odd(100), 2 * c, 3, 1),
+        (8, aligned(4096), c, 4, c),
+    ):
+        x, weight = (n, c, length), (o, c // groups, taps)
+        yield from floats("conv1d", x, weight, padding=taps // 2, groups=groups)
+    for c, side, o in ((aligned(32), aligned(48), aligned(32)), (aligned(256), 6, aligned(256))):
+        yield from floats("conv3d", (1, c, side, side, side), (o, c, 3, 3, 3), padding=1)
+
+    yield from floats("pack_filters", (aligned(512), aligned(512), 3, 3, 3))
     yield from floats("oihw_to_ohwi", (aligned(768), aligned(768), 3, 3))
     yield from floats("oihw_to_ohwi", (odd(4096), odd(1024), 1, 1))
     yield case("winograd_weights", "f32", (aligned(512), odd(512), 3, 3))

@@ -137,6 +137,12 @@ FORMS: dict[str, Form] = {
     "conv2d": lambda call, x, weight, *_: torch.conv2d(
         x, weight, None, call.stride, call.padding[:2], call.dilation, call.groups
     ),
+    "conv1d": lambda call, x, weight, *_: torch.conv1d(
+        x, weight, None, call.stride, call.padding[0], call.dilation, call.groups
+    ),
+    "conv3d": lambda call, x, weight, *_: torch.conv3d(
+        x, weight, None, call.stride, call.padding[:3], call.dilation, call.groups
+    ),
     "conv_transpose2d": lambda call, x, weight, *_: torch.conv_transpose2d(
         x, weight, None, call.stride, call.padding[:2], groups=call.groups
     ),

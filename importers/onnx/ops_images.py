@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing. The kernels are 2D, and other ranks are made of them."""
+"""Convolution, pooling and resizing. Ranks that have no kernel are made of 2D ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -125,17 +125,17 @@ def _conv(
 ) -> Value:
     axes = _axes(x, _filter(weight, kernel_shape), strides, dilations, pads, auto_pad)
     axes = _same(x, axes, auto_pad)
-    op = partial(ops.conv2d, groups=group, **_settings(axes))
-    if len(axes) < 3:
-        return _planar(partial(op, bias=value_of(bias)), x.value, weight.value)
-    depth, parts = _depth(axes), []
-    padded = ops.pad(x.value, [0, 0, depth.before, 0, 0, 0, 0, depth.after, 0, 0])
-    for tap in range(depth.window):
-        first = tap * depth.dilation
-        end = first + padded.shape[2] - depth.span + 1
-        read = ops.slice(padded, [first], [end], axes=[2], steps=[depth.stride])
-        parts.append(_by_planes(op, read, weight.value, tap))
-    return _volume(parts, bias)
+    if len(axes) > 3:
+        raise Error("only 1D, 2D and 3D filters are supported")
+    tensors = x.value, weight.value, value_of(bias)
+    stride, dilation = [axis.stride for axis in axes], [axis.dilation for axis in axes]
+    padding = [axis.before for axis in axes] + [axis.after for axis in axes]
+    if len(axes) == 1:
+        return ops.conv1d(
+            *tensors, stride=stride[0], padding=padding, dilation=dilation[0], groups=group
+        )
+    op = ops.conv2d if len(axes) == 2 else ops.conv3d
+    return op(*tensors, stride=stride, padding=padding, dilation=dilation, groups=group)
 
 
 @maps("ConvTranspose")

@@ -105,6 +105,7 @@ parts:
   tiled:
     doc: Tiles of both operands pass through workgroup memory, and sums stay in registers.
     include: tiles
+    costs: {like: matmul.tiled}
     axes:
       dtype: [f32, f16]
       tile:  # a thread keeps tm x tn sums
@@ -119,6 +120,7 @@ parts:
   sliced:
     doc: Teams in a workgroup share out the depth, so that few tiles still keep many threads busy.
     include: tiled
+    costs: {like: matmul.sliced}
     axes:
       tile: [{name: 32x32x64, m: 32, n: 32, k: 64, tm: 4, tn: 4, slices: 4}]
     params:
@@ -127,6 +129,7 @@ parts:
   split:
     doc: Several workgroups share out the depth, for a small result with a long sum.
     include: [split_k, tiled]
+    costs: {like: matmul.split}
     axes:
       tile: [{name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}]
 
@@ -147,6 +150,7 @@ parts:
   matvec:
     doc: For a few rows, where the time goes into reading the right operand.
     include: [product/estimates.yaml:matvec, tiles]
+    costs: {like: matmul.matvec}
     axes:
       dtype: [f32, f16]
       tile: [{name: 4x256, rows: 4, threads: 256}]
@@ -175,11 +179,13 @@ parts:
   matvec_split:
     doc: The same, with the depth shared out among workgroups.
     include: [split_k, matvec]
+    costs: {like: matmul.matvec_split}
     params: {granule: 2048}
 
   small:
     doc: A thread for every four results, for matrices that are smaller or thinner than any tile.
     include: [product/estimates.yaml:small, runs]
+    costs: {like: matmul.small}
     axes:
       dtype: [f32, f16]
     params:
@@ -193,6 +199,7 @@ parts:
   fragments:
     doc: Tensor cores through VK_KHR_cooperative_matrix, at any shape and number of lanes.
     include: tensor_cores
+    costs: {like: matmul.fragments}
     axes:
       tile:  # a subgroup keeps tm x tn sums
         - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 16, tn: 32}
@@ -226,35 +233,44 @@ parts:
   fragments_split:
     doc: The same tensor cores, with the depth shared out among workgroups.
     include: [split_k, fragments]
+    costs: {like: matmul.fragments_split}
+    axes:
+      tile: [{name: 16x128x64, m: 16, n: 128, k: 64, tm: 16, tn: 32}]
 
   mma:
     doc: NVIDIA's tensor cores, with the right operand loaded straight into fragments.
     include: [product/estimates.yaml:mma, tensor_cores]
+    costs: {like: matmul.mma}
     axes:
       tile:  # a subgroup keeps tm x tn sums, and workgroup memory has `buffers` rounds
-        - {name: 128x128x64, m: 128, n: 128, k: 64, tm: 128, tn: 32, slices: 1, buffers: 1}
-        - {name: 64x64x128, m: 64, n: 64, k: 128, tm: 64, tn: 32, slices: 2, buffers: 1}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
+        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
     # Its layout of fragments is that of NVIDIA's own driver, which this feature tells from others.
     when: device.vendor == 'nvidia' and 'cooperative_matrix2' in device.features and device.subgroup_size == 32
     params:
       across_run: tile.tn // 8
       threads: tile.m * tile.n // (tile.tm * tile.tn) * tile.slices * 32
-      lanes: device.subgroup_size
-    specialize: lanes
     steps:
       product: {template: product/mma.glsl.j2}
 
   mma_split:
     doc: The same tensor cores, with the depth shared out among workgroups.
     include: [split_k, mma]
+    costs: {like: matmul.mma_split}
+    axes:
+      tile:
+        - {name: 64x128x64, m: 64, n: 128, k: 64, tm: 64, tn: 32, slices: 1, buffers: 2}
 
   padded:
     doc: "`mma` on copies of the operands, where copying costs less than loading them as they are."
     include: [copies, mma]
+    costs: {like: matmul.padded}
 
   workgroup_matrix:
     doc: Tensor cores through VK_NV_cooperative_matrix2, on copies of the operands.
     include: [copies, partial_sums, tensor_cores]
+    costs: {like: matmul.copied_matrix}
     axes:
       tile: [{name: 128x256x32, m: 128, n: 256, k: 32, threads: 256, unroll: 8}]
     when: device.subgroup_size == 32

@@ -36,7 +36,7 @@ assert:
   - {that: KH > 0 and KW > 0, else: the filter is empty}
   - {that: OH > 0 and OW > 0, else: the filter is larger than the padded input}
 prefer: channels_last
-reference: reference.py:conv2d
+reference: reference.py:conv
 typical:
   N: [1, 1, 2, 8, 32]
   H: 7..180
@@ -81,7 +81,11 @@ parts:
   # A first step copies `x` into `padded_x`, so that any number of channels can be loaded in eights.
   padded_input:
     include: aligned_input
-    when: I % 8 != 0
+    when: I > 0
+    costs:
+      micros: {copied_megabyte: 100}
+    params:
+      first_step: cost.copied_megabyte * (padded_x.size * megabytes)
     scratch:
       padded_x: {shape: "N * H * W, groups * channels", dtype: f16}
     steps:
@@ -337,10 +341,36 @@ kernels:
       dtype: [f16]
       layout: [channels_last]
       vector: [true, false]
+      tile:
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
+        - {name: 96x128x64, m: 96, n: 128, k: 64, tm: 96, tn: 32, slices: 1, buffers: 2}
+        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
+        - {name: 128x32x32, m: 128, n: 32, k: 32, tm: 32, tn: 32, slices: 1, buffers: 1}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
+    exclude: not vector and tile.n > 32
     when: I % 8 == 0
 
+  mma_split:
+    include: [aligned_input, common/product.yaml:mma_split]
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [true]
+    when: I % 8 == 0
+
+  padded_mma:
+    doc: "`mma` for channels that are not a multiple of 8, where copying costs less than narrow loads."
+    include: [padded_input, common/product.yaml:mma]
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [true, false]
+      tile:
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
+        - {name: 128x32x32, m: 128, n: 32, k: 32, tm: 32, tn: 32, slices: 1, buffers: 1}
+
   padded:
-    doc: For channels that are not a multiple of 8, where copying costs less than narrow loads.
+    doc: The same copy, for any tensor cores.
     include: [padded_input, common/product.yaml:fragments]
     axes:
       dtype: [f16]
@@ -350,6 +380,7 @@ kernels:
         - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 64, tn: 64}
         - {name: 64x64x64, m: 64, n: 64, k: 64, tm: 32, tn: 32}
         - {name: 32x32x128, m: 32, n: 32, k: 128, tm: 16, tn: 16}
+    exclude: vector and tile.m != 64
 
   padded_split:
     doc: The same copy, with the depth shared out among workgroups.

@@ -1,15 +1,30 @@
-op: oihw_to_ohwi
-doc: A convolution's weights with the input channels last, as im2col reads them.
-inputs:
-  x: O, I, KH, KW
-outputs:
-  y: O, KH, KW, channels
+family:
+  oihw_to_ohwi:
+    doc: A convolution's weights with the input channels last, as im2col reads them.
+    inputs:
+      x: O, I, KH, KW
+    outputs:
+      y: O, KH, KW, channels
+    values:
+      taps: KH * KW
+    reference: reference.py:oihw_to_ohwi
+  pack_filters:
+    doc: The same for filters of any rank. [O, I, ...] becomes [O, taps, channels].
+    inputs:
+      x: ...
+    outputs:
+      y: O, taps, channels
+    values:
+      O: x.shape[0]
+      I: x.shape[1]
+      taps: prod(x.shape[2:])
+    assert:
+      - {that: x.rank >= 2, else: "`x` must have axes for the output and the input channels"}
+    reference: reference.py:pack_filters
 attrs:
   multiple: {type: u32, default: 1, min: 1, doc: The channels are padded with zeros to a multiple of this.}
 values:
   channels: round_up(I, multiple)
-  taps: KH * KW
-reference: reference.py:oihw_to_ohwi
 
 kernels:
   tiled:

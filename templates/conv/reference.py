@@ -1,36 +1,46 @@
+from math import prod
+
 import numpy as np
 
 from shaderloom.templates.epilogue import finish
 
 
-def conv2d(
+def conv(
     x: np.ndarray,
     weight: np.ndarray,
     bias: np.ndarray | None = None,
     residual: np.ndarray | None = None,
     *,
-    stride: tuple[int, ...],
+    stride: int | tuple[int, ...],
     padding: tuple[int, ...],
-    dilation: tuple[int, ...],
+    dilation: int | tuple[int, ...],
     groups: int,
     activation: str,
     **activation_attrs: float,
 ) -> np.ndarray:
-    top, left, bottom, right = padding
-    x = np.pad(x, ((0, 0), (0, 0), (top, bottom), (left, right)))
+    """A convolution over any number of axes."""
     outputs, depth, *taps = weight.shape
-    reach = [(size - 1) * step + 1 for size, step in zip(taps, dilation, strict=True)]
-    windows = np.lib.stride_tricks.sliding_window_view(x, reach, axis=(2, 3))
-    windows = windows[:, :, :: stride[0], :: stride[1], :: dilation[0], :: dilation[1]]
-    batch, _, height, width = windows.shape[:4]
+    count = len(taps)
+    strides, dilations = np.broadcast_to(stride, count), np.broadcast_to(dilation, count)
+    x = np.pad(x, [(0, 0), (0, 0), *zip(padding[:count], padding[count:], strict=True)])
+    reach = tuple((np.array(taps) - 1) * dilations + 1)
+    windows = np.lib.stride_tricks.sliding_window_view(x, reach, axis=tuple(range(2, x.ndim)))
+    steps = [slice(None, None, step) for step in (1, 1, *strides, *dilations)]
+    windows = windows[tuple(steps)]
+    batch, _, *sides = windows.shape[: x.ndim]
     total = np.einsum(
-        "ngchwij,gocij->ngohw",
-        windows.reshape(batch, groups, depth, *windows.shape[2:]),
-        weight.reshape(groups, outputs // groups, depth, *taps),
+        "ngcpt,goct->ngop",
+        windows.reshape(batch, groups, depth, prod(sides), prod(taps)),
+        weight.reshape(groups, outputs // groups, depth, prod(taps)),
         optimize=True,
-    ).reshape(batch, outputs, height, width)
-    per_channel = None if bias is None else bias[:, None, None]
+    ).reshape(batch, outputs, *sides)
+    per_channel = None if bias is None else np.expand_dims(bias, tuple(range(1, count + 1)))
     return finish(total, per_channel, residual, activation, **activation_attrs)
+
+
+def pack_filters(x: np.ndarray, *, multiple: int) -> np.ndarray:
+    flat = x.reshape(*x.shape[:2], 1, prod(x.shape[2:]))
+    return oihw_to_ohwi(flat, multiple=multiple)[:, 0]
 
 
 def oihw_to_ohwi(x: np.ndarray, *, multiple: int) -> np.ndarray:

@@ -21,6 +21,10 @@ family:
       window: [1, 1, KL]
       before: "[0, 0, padding[0]]"
       output_sides: [1, 1, OL]
+    fuse:
+      - {op: add, input: bias, from: [a, b], along: -2}
+      - {op: add, input: residual, from: [a, b]}
+    typical: {N: [1, 1, 4, 32], L: 64..16384, I: 16..1024, C: I, O: 16..1024, KL: [1, 3, 7]}
     check:
       cases:
         - {x: [3, 10, 41], weight: [6, 5, 3], groups: 2, stride: 2, padding: [4, 1], dilation: 2}
@@ -47,6 +51,10 @@ family:
       window: [KD, KH, KW]
       before: "[padding[0], padding[1], padding[2]]"
       output_sides: [OD, OH, OW]
+    fuse:
+      - {op: add, input: bias, from: [a, b], along: -4}
+      - {op: add, input: residual, from: [a, b]}
+    typical: {N: [1, 2], D: 4..64, H: D, W: D, I: 8..256, C: I, O: 8..256, KD: [1, 3, 3], KH: KD, KW: KD}
     check:
       cases:
         - {x: [2, 6, 4, 5, 7], weight: [10, 3, 2, 3, 3], groups: 2, stride: [1, 2, 1], padding: [1, 0, 2]}
@@ -67,8 +75,6 @@ assert:
   - {that: O % groups == 0, else: the output channels must divide into the groups}
   - {that: taps > 0, else: the filter is empty}
   - {that: min(output_sides) > 0, else: the filter is larger than the padded input}
-fuse:
-  - {op: add, input: residual, from: [a, b]}
 reference: reference.py:conv
 each_kernel: {specialize: activation}
 
@@ -79,9 +85,10 @@ parts:
     params:
       channels: round_up(I, left_run)
       depth: taps * channels
-      elements: 3 * padded_x.size + depth * O
+      elements: padded_x.size + depth * O
+      first_step: 2 + 100 * (padded_x.size * megabytes)
       narrow: false  # the loads are always wide, and `vector` is about the stores
-      slowdown: (1 if vector else 1.1) * (1000 if on_cpu and left_run == 8 else 1)
+      each_workgroup: cost.workgroup * (1 if vector else 2)
     prepack:
       weight: {op: pack_filters, attrs: {multiple: left_run}}
     scratch:
@@ -107,3 +114,46 @@ kernels:
       window_w: window[2]
     score: -cost.launch - I * taps * (cost.latency + y.size * cost.product / device.multiprocessors)
     specialize: [window_d, window_h, window_w]
+
+  tiled:
+    include: [patches, common/product.yaml:tiled]
+    costs: {like: conv2d.tiled}
+    axes:
+      dtype: [f32, f16]
+      vector: [true, false]
+      tile:
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}
+    exclude: vector != (tile.m == 64)
+
+  split:
+    include: [patches, common/product.yaml:split]
+    costs: {like: conv2d.split}
+    axes:
+      dtype: [f32, f16]
+      vector: [false]
+
+  fragments:
+    include: [patches, common/product.yaml:fragments]
+    costs: {like: conv2d.fragments}
+    axes:
+      dtype: [f16]
+      vector: [false]
+
+  mma:
+    include: [patches, common/product.yaml:mma]
+    costs: {like: conv2d.mma}
+    axes:
+      dtype: [f16]
+      vector: [true, false]
+      tile:
+        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
+    exclude: vector and tile.m == 32
+
+  mma_split:
+    include: [patches, common/product.yaml:mma_split]
+    costs: {like: conv2d.mma_split}
+    axes:
+      dtype: [f16]
+      vector: [false]

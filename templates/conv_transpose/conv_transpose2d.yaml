@@ -1,6 +1,8 @@
 op: conv_transpose2d
 doc: |
-  The transpose of `conv2d`: each input adds a copy of the filter to y. Sums are kept in f32.
+  The transpose of `conv2d`: each input adds a copy of the filter to y, before the bias and the
+  activation. Sums are kept in f32.
+include: [common/activations.yaml:activation, common/product.yaml:values]
 inputs:
   x: N, C, H, W
   weight: {shape: "C, M, KH, KW", layout: row_major, doc: Each group has M output channels.}
@@ -17,28 +19,118 @@ attrs:
   output_padding: {type: u32, length: 2, default: 0, doc: What to add to y's bottom and right.}
   dilation: {type: u32, length: 2, default: 1, min: 1, doc: Down and across.}
   groups: {type: u32, default: 1, min: 1, doc: Channels are split into this many separate convs.}
+fuse:
+  - {op: add, input: bias, from: [a, b], along: -3}
 values:
   O: M * groups
   OH: (H - 1) * stride[0] + (KH - 1) * dilation[0] + 1 + output_padding[0] - padding[0] - padding[2]
   OW: (W - 1) * stride[1] + (KW - 1) * dilation[1] + 1 + output_padding[1] - padding[1] - padding[3]
+  I: C // groups
+  stride_h: stride[0]
+  stride_w: stride[1]
+  # The op as a product for each group and phase, as phases.wgsl.j2 explains.
+  phase_height: ceil_div(OH, stride_h)
+  phase_width: ceil_div(OW, stride_w)
+  batches: groups * stride_h * stride_w
+  rows: N * phase_height * phase_width
+  columns: M
   work: x.size * M * KH * KW
 assert:
   - {that: C % groups == 0, else: the input channels must divide into the groups}
   - {that: KH > 0 and KW > 0, else: the filter is empty}
   - {that: H > 0 and W > 0 and OH > 0 and OW > 0, else: no pixel is left after the padding}
+prefer: channels_last
 reference: reference.py:conv_transpose2d
+typical:
+  N: [1, 1, 2, 8, 32]
+  H: 4..128
+  W: H
+  C: 16..512
+  M: 16..512
+  KH: [2, 3, 4]
+  KW: KH
+  stride: [2]
 check:
   cases:
     - {x: [2, 3, 4, 5], weight: [3, 5, 3, 3], bias: [5], stride: 2, padding: 1, output_padding: 1}
     - {x: [1, 4, 3, 4], weight: [4, 3, 2, 3], groups: 2, stride: [3, 2], dilation: 2, padding: [0, 1, -1, 2]}
+    - {x: [2, 16, 3, 5], weight: [16, 4, 5, 3], groups: 2, stride: [4, 3], dilation: [6, 2], padding: [-1, 3]}
+
+each_kernel:
+  specialize: [activation, stride_h, stride_w]
+
+parts:
+  patches:
+    product: phases.wgsl.j2
+    when:
+      - max(stride) <= 64
+      - not vector or (I % left_run == 0 and M % 4 == 0)
+    params:
+      # Taps of one phase are a `period` apart, and their inputs an `input_step`.
+      period_h: min([p + 1 for p in range(min(stride_h, 64)) if (p + 1) * dilation[0] % stride_h == 0])
+      period_w: min([p + 1 for p in range(min(stride_w, 64)) if (p + 1) * dilation[1] % stride_w == 0])
+      input_step: "[period_h * dilation[0] // stride_h, period_w * dilation[1] // stride_w]"
+      shift: "[-padding[0] % stride_h, -padding[1] % stride_w]"
+      channels: round_up(I, left_run)
+      depth: ceil_div(KH, period_h) * ceil_div(KW, period_w) * channels  # of the deepest phase
+      elements: x.size + weight.size
+      narrow: not vector
+      even: false
+    prepack:
+      weight: {op: permute, attrs: {axes: [1, 2, 3, 0]}}
+    specialize: [period_h, period_w]
+  # Here the loads are always wide, and `vector` is about the stores.
+  aligned_input:
+    include: patches
+    when: I % 8 == 0
+    params: {aligned_input: true}
+    specialize: has_bias
 
 kernels:
   direct:
+    doc: One thread for each result. It serves every shape, and is the fastest for depthwise filters.
     template: direct.wgsl.j2
     axes:
       dtype: [f32, f16]
       layout: [row_major, channels_last]
+    costs:
+      like: conv2d.direct
+      micros: {launch: 3, latency: 0.1, product: 0.001}
     params:
-      slices: ceil_div(M, 4)
-    workgroup: 128
-    grid: ceil_div(N * OH * OW, 128), groups * slices
+      length: I * ceil_div(KH, stride_h) * ceil_div(KW, stride_w)  # of a thread's sum
+    score: -cost.launch - length * (cost.latency + y.size * cost.product / device.multiprocessors)
+
+  tiled:
+    include: [patches, common/product.yaml:tiled]
+    costs: {like: conv2d.tiled}
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+      vector: [true, false]
+      tile:
+        - {name: 128x128x16, m: 128, n: 128, k: 16, tm: 8, tn: 8}
+        - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4}
+        - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}
+    exclude: not vector and tile.m != 32
+
+  fragments:
+    include: [patches, common/product.yaml:fragments]
+    costs: {like: conv2d.fragments}
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [true, false]
+
+  mma:
+    include: [aligned_input, common/product.yaml:mma]
+    costs: {like: conv2d.mma}
+    axes:
+      dtype: [f16]
+      layout: [channels_last]
+      vector: [true, false]
+      tile:
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
+        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
+        - {name: 128x32x32, m: 128, n: 32, k: 32, tm: 32, tn: 32, slices: 1, buffers: 1}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
+    exclude: not vector and tile.name != '128x32x32'

@@ -1,5 +1,7 @@
 import numpy as np
 
+from shaderloom.templates.epilogue import finish
+
 Sizes = tuple[int, ...]
 
 
@@ -13,6 +15,8 @@ def conv_transpose2d(
     output_padding: Sizes,
     dilation: Sizes,
     groups: int,
+    activation: str,
+    **activation_attrs: float,
 ) -> np.ndarray:
     batch, channels, *sizes = x.shape
     outputs, *taps = weight.shape[1:]
@@ -31,4 +35,5 @@ def conv_transpose2d(
     edge = max(0, -min(padding))
     y = np.pad(y, ((0, 0), (0, 0), (edge, edge), (edge, edge)))
     y = y[..., edge + top : edge + height - bottom, edge + left : edge + width - right]
-    return y if bias is None else y + bias[:, None, None]
+    per_channel = None if bias is None else bias[:, None, None]
+    return finish(y, per_channel, None, activation, **activation_attrs)

@@ -174,7 +174,24 @@ kernels:
     axes:
       dtype: [f16]
       layout: [row_major]
-      vector: [true, false]
+      vector: [true, false]  # here, of the stores alone
+      tile:
+        - {name: 64x256x32, m: 64, n: 256, k: 32, tm: 64, tn: 64, slices: 1, buffers: 1}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
+        - {name: 96x128x64, m: 96, n: 128, k: 64, tm: 96, tn: 32, slices: 1, buffers: 2}
+        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
+        - {name: 128x32x32, m: 128, n: 32, k: 32, tm: 32, tn: 32, slices: 1, buffers: 1}
+        - {name: 32x64x256, m: 32, n: 64, k: 256, tm: 32, tn: 32, slices: 4, buffers: 2}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
+        - {name: 16x32x512, m: 16, n: 32, k: 512, tm: 16, tn: 32, slices: 8, buffers: 1}
+    exclude: not vector and tile.name in ('64x256x32', '96x128x64', '32x64x256')
+
+  mma_split:
+    include: [wide_loads, common/product.yaml:mma_split]
+    axes:
+      dtype: [f16]
+      layout: [row_major]
+      vector: [true]
 
   padded:
     include: [wide_loads, common/product.yaml:padded]
@@ -182,12 +199,41 @@ kernels:
       dtype: [f16]
       layout: [row_major]
       vector: [true, false]
+      tile:
+        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
+        - {name: 96x128x64, m: 96, n: 128, k: 64, tm: 96, tn: 32, slices: 1, buffers: 2}
+        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
+    exclude: vector and tile.name in ('96x128x64', '32x32x256')
     params:  # an operand that is aligned is read in place
       copies_left: K % 8 != 0
       copies_right: N % across_run != 0 if across else copies_left
       aligned: true
 
   workgroup_matrix:
+    doc: >-
+      VK_NV_cooperative_matrix2 on the operands in place, which wins where `b` is [K, N] and large.
+      It needs constant strides, and so a pipeline for each size of weight.
+    include: common/product/estimates.yaml:tensor_cores
+    template: workgroup_matrix.glsl.j2
+    axes:
+      dtype: [f16]
+      layout: [row_major]
+      tile:
+        - {name: 128x256x32, m: 128, n: 256, k: 32, threads: 256, unroll: 16}
+        - {name: 128x64x64, m: 128, n: 64, k: 64, threads: 128, unroll: 4}
+    when:
+      - tall and K > 0 and K % 64 == 0 and N % 64 == 0 and device.subgroup_size == 32
+      - rows >= tile.m and N >= tile.n  # a tile at the edge slides back inside, so it has to fit
+    params:
+      narrow: false
+      unroll: max(K // tile.k // ceil_div(rounds, 4 * tile.unroll), 1)
+      slowdown: 1 if across else 1.15  # it reads [N, K] more slowly
+    specialize: [K, N, unroll]
+    workgroup: tile.threads
+    grid: ceil_div(N, tile.n), ceil_div(rows, tile.m), batches
+
+  copied_matrix:
     include: [narrow_stores, common/product.yaml:workgroup_matrix]
     axes:
       dtype: [f16]

@@ -38,10 +38,11 @@ parts:
       megabytes: (2e-6 if dtype == 'f16' else 4e-6) / device.multiprocessors
       reading: cost.megabyte * (elements * megabytes)
       slowdown: 1  # for devices that a kernel is known not to suit
-      other_steps: 0  # the time of a kernel's further dispatches
+      first_step: 0  # the time of a dispatch before the product's
+      other_steps: 0  # and of any others
     score: >-
       -(cost.launch + each_workgroup * load + rounds * each_round + reading) * (slowdown * spilling)
-      - (other_steps + narrow * cost.narrow_launch)
+      - (first_step + other_steps + narrow * cost.narrow_launch)
 
   # For a kernel with a workgroup for each tile of the result.
   tiles:
@@ -69,6 +70,7 @@ parts:
     include: tensor_cores
     costs:
       micros:
+        narrow_workgroup: tile.m * tile.n / 4000
         across: tile.n * tile.k / 200000  # what a round costs besides, to transpose in registers
         uncached: 20  # what a megabyte costs besides, once the operands are past the cache
     params:
@@ -88,7 +90,7 @@ parts:
       micros:
         copied_megabyte: 100
     params:
-      other_steps: cost.copied_megabyte * ((left_copy.size + right_copy.size) * megabytes)
+      first_step: cost.copied_megabyte * ((left_copy.size + right_copy.size) * megabytes)
 
   matvec:
     include: tiles

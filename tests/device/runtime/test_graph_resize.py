@@ -13,7 +13,7 @@ import shaderloom as sl
 from shaderloom import ops
 from shaderloom.runtime.formats import LAYOUTS
 from shaderloom.runtime.graph import planner, runner
-from shaderloom.templates.conv.reference import conv2d
+from shaderloom.templates.conv.reference import conv as conv2d
 
 CONV = {"stride": (1, 1), "dilation": (1, 1), "activation": "none", "low": 0.0, "high": 6.0}
 

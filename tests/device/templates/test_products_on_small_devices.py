@@ -9,7 +9,7 @@ import shaderloom as sl
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.formats import Form
-from shaderloom.templates.conv.reference import conv2d
+from shaderloom.templates.conv.reference import conv as conv2d
 from shaderloom.templates.matmul.reference import matmul
 from shaderloom.templates.quantized.reference import quantized_matmul
 
