@@ -87,8 +87,10 @@ kernels:
         - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 8, tn: 4}
         - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}
     exclude:  # combinations that are not worth building
-      - tile.name == '128x128x32' and (dtype == 'f16' or not vector)
+      - tile.name == '128x128x32' and not vector
       - layout == 'texture_width' and (vector or tile.name not in ('64x64x16', '32x32x32'))
+    params:  # the dtypes share their costs, but this tile is slower in f16
+      slowdown: 1.08 if dtype == 'f16' and tile.name == '128x128x16' else 1
     tune:  # further tiles, which only `shaderloom tune` builds
       tile:
         - {m: [64, 128], n: [64, 128], k: 32, tm: [4, 8], tn: 4}

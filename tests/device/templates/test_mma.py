@@ -75,7 +75,7 @@ SPECS = """
         include: [shaderloom/common/product.yaml:copies, played]
         axes:
           tile: [{m: 16, n: 64, k: 32, tm: 16, tn: 32, slices: 1, buffers: 1}]
-        params: {known_layout: true, aligned: true}
+        params: {known_layout: true, aligned: true, copies_right: not across}
 """
 
 

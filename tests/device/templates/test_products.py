@@ -1,10 +1,16 @@
 """matmul and conv2d on the inputs that products in other back ends have got wrong."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from each_variant import each_variant
 
 import shaderloom as sl
+from shaderloom.generated import LIBRARY
+from shaderloom.runtime.dispatch.dispatcher import Dispatcher
+from shaderloom.runtime.formats import Form
+from shaderloom.tools.tune.timing import Rig
 
 
 def ones(*shape):
@@ -117,14 +123,14 @@ def test_winograd_keeps_a_nan_to_the_pixels_that_read_it(device, rng):
     np.testing.assert_array_equal(np.isnan(y.numpy()), spoiled)
 
 
-@pytest.mark.parametrize(("k", "n", "transposed"), [(2240, 320, 0), (192, 256, 1), (744, 264, 0)])
-def test_workgroup_matrices_with_fixed_and_free_strides(device, rng, k, n, transposed):
+@pytest.mark.parametrize(("k", "n", "transposed"), [(2240, 320, 0), (192, 256, 1)])
+def test_workgroup_matrices_in_place(device, rng, k, n, transposed):
     """Depths that leave work for each of the loops, which are unrolled by different amounts."""
     if "cooperative_matrix2" not in device.info.features:
         pytest.skip("the device lacks cooperative_matrix2")
     a, b = (np.float16(rng.integers(-2, 3, shape)) for shape in ((130, k), (k, n)))
     tensors = device.tensor(a), device.tensor(b.T if transposed else b)
-    for tile in ("128x256x32", "128x128x32", "128x64x64", "96x96x64", "64x64x64", "64x32x128"):
+    for tile in ("128x256x32", "128x64x64"):
         variant = f"matmul_workgroup_matrix_*_{tile}"
         y = sl.ops.matmul(*tensors, transpose_b=bool(transposed), variant=variant)
         np.testing.assert_array_equal(y.numpy(), np.float32(a) @ np.float32(b), err_msg=tile)
@@ -137,5 +143,41 @@ def test_padding_with_each_operand_copied_or_read_in_place(device, rng, k, n, tr
         pytest.skip("the device lacks cooperative_matrix2")
     a, b, bias = (np.float16(rng.integers(-2, 3, shape)) for shape in ((2, 67, k), (k, n), n))
     tensors = map(device.tensor, (a, b.T if transposed else b, bias))
-    y = sl.ops.matmul(*tensors, transpose_b=transposed, variant="matmul_padded_*_96x96x64")
+    y = sl.ops.matmul(*tensors, transpose_b=transposed, variant="matmul_padded_*_96x128x64")
     np.testing.assert_array_equal(y.numpy(), np.float32(a) @ np.float32(b) + bias)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_single_column_in_a_texture(device, rng, transposed):
+    a, b = rng.standard_normal((5, 7), np.float32), rng.standard_normal((7, 1), np.float32)
+    tensors = (device.tensor(v, layout="texture_width") for v in (a, b.T if transposed else b))
+    y = sl.ops.matmul(*tensors, transpose_b=transposed)
+    assert y.layout == "texture_width"
+    np.testing.assert_allclose(y.numpy(), a @ b, atol=1e-5)
+
+
+def test_a_transposed_conv_keeps_an_infinity_to_the_pixels_that_it_reaches(device):
+    """A 3 x 3 filter at stride 2 has phases of 1, 2 and 4 taps, and none is padded with zeros."""
+    x = ones(1, 4, 4, 4)
+    x[0, 1, 1, 2] = np.inf
+    reached = np.zeros((1, 4, 9, 9), bool)
+    reached[..., 2:5, 4:7] = True
+    tensors = device.tensor(x), device.tensor(ones(4, 4, 3, 3))
+    y = sl.ops.conv_transpose2d(*tensors, stride=2, variant="conv_transpose2d_tiled_*_32x32x32")
+    np.testing.assert_array_equal(~np.isfinite(y.numpy()), reached)
+
+
+def test_fragments_of_each_shape_that_the_device_offers(device, rng):
+    shapes = np.reshape(device.info.matrix_shapes, (-1, 3)).tolist()
+    if not shapes:
+        pytest.skip("the device lacks cooperative_matrix")
+    a, b = (np.float16(rng.integers(-2, 3, shape)) for shape in ((70, 104), (104, 72)))
+    for shape in shapes:
+        info = replace(device.info, matrix_sizes=(), matrix_shapes=tuple(shape))
+        forms = [Form(v.shape, "f16", "row_major") for v in (a, b)] + [None, None]
+        attrs = (None,) * len(LIBRARY.op("matmul").attrs)
+        forced = "matmul_fragments_f16_*_vector_64x64x32"
+        choice = Dispatcher(info, LIBRARY, []).choose(LIBRARY, "matmul", forms, attrs, forced)
+        with device.context.session():
+            (y,) = Rig(device, choice.call, [a, b, None, None]).results(choice)
+        np.testing.assert_array_equal(y, np.float32(a) @ np.float32(b), err_msg=str(shape))

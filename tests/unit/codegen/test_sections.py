@@ -41,12 +41,21 @@ def test_only_what_is_used_is_kept_and_it_keeps_its_lines(language):
 
 def test_functions_are_listed_with_their_result_types():
     source = SECTION.replace("#wgsl", "").replace("#endwgsl", "fn none() {}")
-    assert functions_in(source) == {"unused": "f32", "inner": "Pair", "outer": "vec4<f32>", "none": ""}
+    assert functions_in(source) == {
+        "unused": "f32",
+        "inner": "Pair",
+        "outer": "vec4<f32>",
+        "none": "",
+    }
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("#wgsl\n", "never closed"), ("#endwgsl\n", "out of place"), ("#wgsl\n#wgsl\n", "out of place")],
+    [
+        ("#wgsl\n", "never closed"),
+        ("#endwgsl\n", "out of place"),
+        ("#wgsl\n#wgsl\n", "out of place"),
+    ],
 )
 def test_marks_must_pair(text, message):
     with pytest.raises(BuildError, match=message):
