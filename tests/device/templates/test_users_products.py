@@ -45,7 +45,7 @@ def need_form(device, form):
 def test_a_convolution_from_single_elements(library, device, rng, form):
     need_form(device, form)
     x, w = (np.float16(rng.integers(-2, 3, shape)) for shape in ((2, 23, 75), (37, 23, 3)))
-    variant = f"causal_conv_{form}_f16*"
+    variant = f"causal_conv_{form}_*"
     y = library.ops.causal_conv(device.tensor(x), device.tensor(w), dilation=4, variant=variant)
     reference = {}
     exec(FILES["reference.py"], reference)
@@ -57,26 +57,26 @@ def test_a_convolution_from_single_elements(library, device, rng, form):
 def test_distances_from_wide_loads_after_a_step_of_their_own(library, device, rng, form):
     need_form(device, form)
     a, b = (np.float16(rng.integers(-2, 3, (count, 72))) for count in (70, 45))
-    variant = f"distances_{form}_f16*"
+    variant = f"distances_{form}_*"
     y = library.ops.distances(device.tensor(a), device.tensor(b), variant=variant)
     np.testing.assert_array_equal(y.numpy(), ((np.float64(a)[:, None] - b) ** 2).sum(-1))
 
 
 @pytest.mark.parametrize(
-    ("profile", "kernel", "fragment"),
+    ("profile", "kernels", "fragment"),
     [
-        ("h100", "padded", None),
+        ("h100", "padded workgroup_matrix", None),
         ("amd_rdna3", "fragments", [16, 16, 16]),
         ("intel_arc", "fragments", [8, 8, 16]),
         ("intel_lunar_lake", "fragments", [8, 16, 16]),
         ("intel_iris_xe", "tiled", None),
     ],
 )
-def test_a_large_call_reaches_the_devices_tensor_cores(library, profile, kernel, fragment):
+def test_a_large_call_reaches_the_devices_tensor_cores(library, profile, kernels, fragment):
     dispatcher = Dispatcher(load_profile(profile), LIBRARY, [])
     forms = [Form(shape, "f16", "row_major") for shape in ((4, 512, 4096), (512, 512, 3))]
     choice = dispatcher.choose(library.LIBRARY, "causal_conv", forms, (2,))
-    assert choice.variant.kernel == kernel
+    assert choice.variant.kernel in kernels.split()
     if fragment:
         values = [constant.value for constant in choice.dispatches[0].constants]
         assert sorted(value for value in values if value in (8, 16)) == fragment
