@@ -74,7 +74,6 @@ def run(
     announce: Callable[[str], None] = lambda plan: None,
 ) -> Report:
     folder = checked_folder(device, BUDGET_PER_OP if budget is None else budget)
-    started = timing.now()
     context, dispatcher = device.context, device.context.dispatcher
     with catalog_of(source, None) as catalog, context.session():
         found = costed_kernels(ops, dispatcher, source, catalog)
@@ -83,7 +82,7 @@ def run(
         if file and not builtin_file and all(k.owner is dispatcher.builtin for k in found):
             raise Error(f"{write_costs}: none of these ops has costs in {source.specs} to write")
         budget = budget or BUDGET_PER_OP * len(found)
-        deadline = started + budget
+        deadline = timing.now() + budget
         announce(f"fitting {', '.join(kernels.op for kernels in found)} for up to {budget:g} s")
         call_seconds = min(budget / len(found) / 5000, _LONGEST_CALL)
         surveys = [Survey(device, kernels, seed, call_seconds) for kernels in found]
