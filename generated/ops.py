@@ -38,7 +38,9 @@ __all__ = [
     'checked_sum',
     'clip',
     'concat',
+    'conv1d',
     'conv2d',
+    'conv3d',
     'conv_transpose2d',
     'cos',
     'cumsum',
@@ -97,6 +99,7 @@ __all__ = [
     'not_equal',
     'oihw_to_ohwi',
     'pack_columns',
+    'pack_filters',
     'pad',
     'permute',
     'pow',
@@ -869,6 +872,44 @@ def concat(
     return _r.call(_LIBRARY, 'concat', (tensors,), (axis,), variant, out)[0]
 
 
+def conv1d(
+    x: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    groups: int = 1,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    stride: int = 1,
+    padding: int | Sequence[int] = (0, 0),
+    dilation: int = 1,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = activation(conv(x, weight) + bias + residual), along one axis. Sums are kept in f32.
+
+    Args:
+        x: Shape [N, C, L].
+        weight: Shape [O, I, KL]. I is C // groups.
+        bias: Shape [O].
+        residual: Shape [N, O, OL].
+        groups: Channels are split into this many separate convs.
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        padding: Before and after.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [N, O, OL].
+    """
+    return _r.call(_LIBRARY, 'conv1d', (x, weight, bias, residual), (groups, activation, low, high, stride, padding, dilation), variant, out)[0]
+
+
 def conv2d(
     x: _r.T,
     weight: _r.T,
@@ -912,6 +953,44 @@ def conv2d(
     return _r.call(_LIBRARY, 'conv2d', (x, weight, bias, residual), (stride, padding, dilation, groups, activation, low, high), variant, out)[0]
 
 
+def conv3d(
+    x: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    groups: int = 1,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    stride: int | Sequence[int] = (1, 1, 1),
+    padding: int | Sequence[int] = (0, 0, 0, 0, 0, 0),
+    dilation: int | Sequence[int] = (1, 1, 1),
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = activation(conv(x, weight) + bias + residual), over volumes. Sums are kept in f32.
+
+    Args:
+        x: Shape [N, C, D, H, W].
+        weight: Shape [O, I, KD, KH, KW]. I is C // groups.
+        bias: Shape [O].
+        residual: Shape [N, O, OD, OH, OW].
+        groups: Channels are split into this many separate convs.
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        padding: Before each axis, then after each; or the first three.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [N, O, OD, OH, OW].
+    """
+    return _r.call(_LIBRARY, 'conv3d', (x, weight, bias, residual), (groups, activation, low, high, stride, padding, dilation), variant, out)[0]
+
+
 def conv_transpose2d(
     x: _r.T,
     weight: _r.T,
@@ -922,10 +1001,14 @@ def conv_transpose2d(
     output_padding: int | Sequence[int] = (0, 0),
     dilation: int | Sequence[int] = (1, 1),
     groups: int = 1,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
-    """The transpose of `conv2d`: each input adds a copy of the filter to y. Sums are kept in f32.
+    """The transpose of `conv2d`: each input adds a copy of the filter to y, before the bias and
+    the activation. Sums are kept in f32.
 
     Args:
         x: Shape [N, C, H, W].
@@ -936,6 +1019,8 @@ def conv_transpose2d(
         output_padding: What to add to y's bottom and right.
         dilation: Down and across.
         groups: Channels are split into this many separate convs.
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -944,7 +1029,7 @@ def conv_transpose2d(
     Returns:
         y: Shape [N, O, OH, OW].
     """
-    return _r.call(_LIBRARY, 'conv_transpose2d', (x, weight, bias), (stride, padding, output_padding, dilation, groups), variant, out)[0]
+    return _r.call(_LIBRARY, 'conv_transpose2d', (x, weight, bias), (stride, padding, output_padding, dilation, groups, activation, low, high), variant, out)[0]
 
 
 def cos(
@@ -2416,6 +2501,29 @@ def pack_columns(
         y: Shape [..., N, padded].
     """
     return _r.call(_LIBRARY, 'pack_columns', (b,), (flip,), variant, out)[0]
+
+
+def pack_filters(
+    x: _r.T,
+    *,
+    multiple: int = 1,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The same for filters of any rank. [O, I, ...] becomes [O, taps, channels].
+
+    Args:
+        x: Shape [...].
+        multiple: The channels are padded with zeros to a multiple of this.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [O, taps, channels].
+    """
+    return _r.call(_LIBRARY, 'pack_filters', (x,), (multiple,), variant, out)[0]
 
 
 def pad(

@@ -92,11 +92,12 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
     t_22 = -(-load_4 // _costs[141])
-    t_23 = depth > 32
-    t_24 = depth // 64
-    t_25 = multiprocessors * _costs[163] // tiles_3
-    t_26 = t_24 if t_25 > t_24 else t_25
-    aim_1 = 256 if t_26 > 256 else t_26
+    t_23 = 0.0 + other_steps
+    t_24 = depth > 32
+    t_25 = depth // 64
+    t_26 = multiprocessors * _costs[163] // tiles_3
+    t_27 = t_25 if t_26 > t_25 else t_26
+    aim_1 = 256 if t_27 > 256 else t_27
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -105,7 +106,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_27 = -(-load_5 // _costs[163])
+    t_28 = -(-load_5 // _costs[163])
+    t_29 = 0.0 + other_steps_1
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
     scores[4] = t_7 - (_costs[13] if suits else _costs[13] + _costs[16])
     scores[5] = t_7 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
@@ -129,16 +131,16 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 rounds_6 = t_2 * _I // 4
                 workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
                 load_6 = -(-workgroups_2 // multiprocessors)
-                t_28 = int(narrow)
-                each_round_6 = (_costs[5] + t_28 * _costs[10]) * load_6 + (_costs[6] + t_28 * _costs[11]) * -(-load_6 // _costs[12])
-                each_workgroup_6 = _costs[4] + t_28 * _costs[9]
-                scores[3] = -(_costs[3] + each_workgroup_6 * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_28 * _costs[8])
+                t_30 = int(narrow)
+                each_round_6 = (_costs[5] + t_30 * _costs[10]) * load_6 + (_costs[6] + t_30 * _costs[11]) * -(-load_6 // _costs[12])
+                each_workgroup_6 = _costs[4] + t_30 * _costs[9]
+                scores[3] = -(_costs[3] + each_workgroup_6 * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_30 * _costs[8])
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
             time_1 = t_5 * (_costs[18] + tiles * _costs[19] / multiprocessors)
-            t_29 = -time_1
-            scores[6] = t_29 - (_costs[17] if suits else _costs[17] + _costs[20])
-            scores[7] = t_29 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+            t_31 = -time_1
+            scores[6] = t_31 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[7] = t_31 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
     if t and t_1:
         reading_9 = _costs[26] * t_9
         each_round_7 = (_costs[24] + 0.0 * _costs[28]) * load + (_costs[25] + 0.0 * _costs[29]) * -(-load // _costs[21])
@@ -169,11 +171,11 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         if t_18:
             each_round_15 = (_costs[144] + 0.0 * _costs[148]) * load_4 + (_costs[145] + 0.0 * _costs[149]) * t_22
             each_workgroup_15 = _costs[143] + 0.0 * _costs[151]
-            scores[26] = -(_costs[142] + each_workgroup_15 * load_4 + rounds_4 * each_round_15 + reading_6) * t_10 - (other_steps + 0.0 * _costs[147])
-        if t_23:
-            t_30 = multiprocessors * _costs[152] // tiles_2
-            t_31 = t_24 if t_30 > t_24 else t_30
-            aim_2 = 256 if t_31 > 256 else t_31
+            scores[26] = -(_costs[142] + each_workgroup_15 * load_4 + rounds_4 * each_round_15 + reading_6) * t_10 - (t_23 + 0.0 * _costs[147])
+        if t_24:
+            t_32 = multiprocessors * _costs[152] // tiles_2
+            t_33 = t_25 if t_32 > t_25 else t_32
+            aim_2 = 256 if t_33 > 256 else t_33
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
@@ -184,10 +186,10 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             load_7 = -(-workgroups_3 // multiprocessors)
             each_round_16 = (_costs[155] + 0.0 * _costs[159]) * load_7 + (_costs[156] + 0.0 * _costs[160]) * -(-load_7 // _costs[152])
             each_workgroup_16 = _costs[154] + 0.0 * _costs[162]
-            each_round_17 = (_costs[166] + 0.0 * _costs[170]) * load_5 + (_costs[167] + 0.0 * _costs[171]) * t_27
+            each_round_17 = (_costs[166] + 0.0 * _costs[170]) * load_5 + (_costs[167] + 0.0 * _costs[171]) * t_28
             each_workgroup_17 = _costs[165] + 0.0 * _costs[173]
-            scores[27] = -(_costs[153] + each_workgroup_16 * load_7 + rounds_7 * each_round_16 + reading_11) - (other_steps_2 + 0.0 * _costs[158])
-            scores[28] = -(_costs[164] + each_workgroup_17 * load_5 + rounds_5 * each_round_17 + reading_7) - (other_steps_1 + 0.0 * _costs[169])
+            scores[27] = -(_costs[153] + each_workgroup_16 * load_7 + rounds_7 * each_round_16 + reading_11) - (0.0 + other_steps_2 + 0.0 * _costs[158])
+            scores[28] = -(_costs[164] + each_workgroup_17 * load_5 + rounds_5 * each_round_17 + reading_7) - (t_29 + 0.0 * _costs[169])
     if t_2 == 1:
         if max(e.padding) == 0:
             if t:
@@ -211,11 +213,11 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     if t_18:
         each_round_22 = (_costs[144] + 1.0 * _costs[148]) * load_4 + (_costs[145] + 1.0 * _costs[149]) * t_22
         each_workgroup_22 = _costs[143] + 1.0 * _costs[151]
-        scores[29] = -(_costs[142] + each_workgroup_22 * load_4 + rounds_4 * each_round_22 + reading_6) * t_10 - (other_steps + 1.0 * _costs[147])
-    if t_23:
-        each_round_23 = (_costs[166] + 1.0 * _costs[170]) * load_5 + (_costs[167] + 1.0 * _costs[171]) * t_27
+        scores[29] = -(_costs[142] + each_workgroup_22 * load_4 + rounds_4 * each_round_22 + reading_6) * t_10 - (t_23 + 1.0 * _costs[147])
+    if t_24:
+        each_round_23 = (_costs[166] + 1.0 * _costs[170]) * load_5 + (_costs[167] + 1.0 * _costs[171]) * t_28
         each_workgroup_23 = _costs[165] + 1.0 * _costs[173]
-        scores[30] = -(_costs[164] + each_workgroup_23 * load_5 + rounds_5 * each_round_23 + reading_7) - (other_steps_1 + 1.0 * _costs[169])
+        scores[30] = -(_costs[164] + each_workgroup_23 * load_5 + rounds_5 * each_round_23 + reading_7) - (t_29 + 1.0 * _costs[169])
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
@@ -228,33 +230,33 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips_1 = N * strips_down * strips
-                        t_32 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_32
+                        t_34 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_34
                         load_8 = -(-tiles_5 // multiprocessors)
-                        t_33 = -(-load_8 // _costs[174])
-                        t_34 = 1 * spilling_1
+                        t_35 = -(-load_8 // _costs[174])
+                        t_36 = 1 * spilling_1
                         spilling_2 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
                         elements_3 = t_8 + depth_2 * _O
                         reading_17 = _costs[189] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_32
+                        tiles_6 = (_O + 31) // 32 * t_34
                         load_9 = -(-tiles_6 // multiprocessors)
-                        t_35 = -(-load_9 // _costs[184])
-                        t_36 = 1 * spilling_2
-                        each_round_24 = (_costs[177] + 1.0 * _costs[181]) * load_8 + (_costs[178] + 1.0 * _costs[182]) * t_33
+                        t_37 = -(-load_9 // _costs[184])
+                        t_38 = 1 * spilling_2
+                        each_round_24 = (_costs[177] + 1.0 * _costs[181]) * load_8 + (_costs[178] + 1.0 * _costs[182]) * t_35
                         each_workgroup_24 = _costs[176] + 1.0 * _costs[183]
-                        each_round_25 = (_costs[187] + 1.0 * _costs[191]) * load_9 + (_costs[188] + 1.0 * _costs[192]) * t_35
+                        each_round_25 = (_costs[187] + 1.0 * _costs[191]) * load_9 + (_costs[188] + 1.0 * _costs[192]) * t_37
                         each_workgroup_25 = _costs[186] + 1.0 * _costs[193]
-                        scores[33] = -(_costs[175] + each_workgroup_24 * load_8 + rounds_8 * each_round_24 + reading_16) * t_34 - (0.0 + 1.0 * _costs[180])
-                        scores[34] = -(_costs[185] + each_workgroup_25 * load_9 + rounds_9 * each_round_25 + reading_17) * t_36 - (0.0 + 1.0 * _costs[190])
+                        scores[33] = -(_costs[175] + each_workgroup_24 * load_8 + rounds_8 * each_round_24 + reading_16) * t_36 - (0.0 + 1.0 * _costs[180])
+                        scores[34] = -(_costs[185] + each_workgroup_25 * load_9 + rounds_9 * each_round_25 + reading_17) * t_38 - (0.0 + 1.0 * _costs[190])
                         if _O % 4 == 0:
-                            each_round_26 = (_costs[177] + 0.0 * _costs[181]) * load_8 + (_costs[178] + 0.0 * _costs[182]) * t_33
+                            each_round_26 = (_costs[177] + 0.0 * _costs[181]) * load_8 + (_costs[178] + 0.0 * _costs[182]) * t_35
                             each_workgroup_26 = _costs[176] + 0.0 * _costs[183]
-                            each_round_27 = (_costs[187] + 0.0 * _costs[191]) * load_9 + (_costs[188] + 0.0 * _costs[192]) * t_35
+                            each_round_27 = (_costs[187] + 0.0 * _costs[191]) * load_9 + (_costs[188] + 0.0 * _costs[192]) * t_37
                             each_workgroup_27 = _costs[186] + 0.0 * _costs[193]
-                            scores[31] = -(_costs[175] + each_workgroup_26 * load_8 + rounds_8 * each_round_26 + reading_16) * t_34 - (0.0 + 0.0 * _costs[180])
-                            scores[32] = -(_costs[185] + each_workgroup_27 * load_9 + rounds_9 * each_round_27 + reading_17) * t_36 - (0.0 + 0.0 * _costs[190])
+                            scores[31] = -(_costs[175] + each_workgroup_26 * load_8 + rounds_8 * each_round_26 + reading_16) * t_36 - (0.0 + 0.0 * _costs[180])
+                            scores[32] = -(_costs[185] + each_workgroup_27 * load_9 + rounds_9 * each_round_27 + reading_17) * t_38 - (0.0 + 0.0 * _costs[190])
     return scores
 
 
@@ -316,7 +318,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 54
+    scores = [-r.inf] * 60
     _I = e.I
     KH = e.KH
     KW = e.KW
@@ -351,68 +353,74 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
-    t_9 = N * e.H * e.W * C
-    elements_1 = t_9 + depth * _O
-    t_10 = elements_1 * megabytes
-    reading = _costs[36] * t_10
+    t_9 = N * e.H * e.W
+    t_10 = t_9 * C
+    elements_1 = t_10 + depth * _O
+    t_11 = elements_1 * megabytes
+    reading = _costs[36] * t_11
     rounds = (depth + 15) // 16
-    t_11 = (rows + 127) // 128
-    tiles_1 = (columns + 127) // 128 * t_11 * batches
+    t_12 = (columns + 127) // 128
+    t_13 = (rows + 127) // 128
+    tiles_1 = t_12 * t_13 * batches
     load = -(-tiles_1 // multiprocessors)
-    t_12 = -(-load // _costs[31])
-    t_13 = 1 * spilling
-    reading_1 = _costs[46] * t_10
-    tiles_2 = t_3 * ((rows + 63) // 64) * batches
+    t_14 = -(-load // _costs[31])
+    t_15 = 1 * spilling
+    reading_1 = _costs[46] * t_11
+    t_16 = (rows + 63) // 64
+    tiles_2 = t_3 * t_16 * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_14 = -(-load_1 // _costs[41])
+    t_17 = -(-load_1 // _costs[41])
     rounds_1 = (depth + 31) // 32
-    reading_2 = _costs[66] * t_10
-    t_15 = (columns + 31) // 32
-    tiles_3 = t_15 * t_4 * batches
+    reading_2 = _costs[66] * t_11
+    t_18 = (columns + 31) // 32
+    tiles_3 = t_18 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_16 = -(-load_2 // _costs[61])
-    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_12
+    t_19 = -(-load_2 // _costs[61])
+    each_round = (_costs[34] + 1.0 * _costs[38]) * load + (_costs[35] + 1.0 * _costs[39]) * t_14
     each_workgroup = _costs[33] + 1.0 * _costs[40]
-    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_14
+    each_round_1 = (_costs[44] + 1.0 * _costs[48]) * load_1 + (_costs[45] + 1.0 * _costs[49]) * t_17
     each_workgroup_1 = _costs[43] + 1.0 * _costs[50]
-    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_16
+    each_round_2 = (_costs[64] + 1.0 * _costs[68]) * load_2 + (_costs[65] + 1.0 * _costs[69]) * t_19
     each_workgroup_2 = _costs[63] + 1.0 * _costs[70]
-    t_17 = depth > 16
-    t_18 = multiprocessors * _costs[141] // tiles_2
-    t_19 = depth // 32
-    t_20 = t_19 if t_18 > t_19 else t_18
-    aim = 256 if t_20 > 256 else t_20
+    t_20 = depth > 16
+    t_21 = multiprocessors * _costs[141] // tiles_2
+    t_22 = depth // 32
+    t_23 = t_22 if t_21 > t_22 else t_21
+    aim = 256 if t_23 > 256 else t_23
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
-    reading_3 = _costs[146] * t_10
+    reading_3 = _costs[146] * t_11
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_21 = -(-load_3 // _costs[141])
-    t_22 = depth > 32
-    t_23 = depth // 64
-    t_24 = multiprocessors * _costs[163] // tiles_3
-    t_25 = t_23 if t_24 > t_23 else t_24
-    aim_1 = 256 if t_25 > 256 else t_25
+    t_24 = -(-load_3 // _costs[141])
+    t_25 = 0.0 + other_steps
+    t_26 = depth > 32
+    t_27 = depth // 64
+    t_28 = multiprocessors * _costs[163] // tiles_3
+    t_29 = t_27 if t_28 > t_27 else t_28
+    aim_1 = 256 if t_29 > 256 else t_29
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
     other_steps_1 = _costs[172] * -(-splits_1 // team_1)
-    reading_4 = _costs[168] * t_10
+    reading_4 = _costs[168] * t_11
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_26 = -(-load_4 // _costs[163])
+    t_30 = -(-load_4 // _costs[163])
+    t_31 = 0.0 + other_steps_1
+    groups = e.groups
     depth_1 = (_I + 7) // 8 * 8
     scores[0] = -_costs[0] - _I * KH * KW * (_costs[1] + r.prod(e.y) * _costs[2] / multiprocessors)
     scores[4] = t_7 - (_costs[13] if suits else _costs[13] + _costs[16])
     scores[5] = t_7 - (_costs[13] if suits_1 else _costs[13] + _costs[16])
-    scores[12] = -(_costs[32] + each_workgroup * load + rounds * each_round + reading) * t_13 - (0.0 + 1.0 * _costs[37])
-    scores[13] = -(_costs[42] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_13 - (0.0 + 1.0 * _costs[47])
+    scores[12] = -(_costs[32] + each_workgroup * load + rounds * each_round + reading) * t_15 - (0.0 + 1.0 * _costs[37])
+    scores[13] = -(_costs[42] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_15 - (0.0 + 1.0 * _costs[47])
     scores[14] = -(_costs[62] + each_workgroup_2 * load_2 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[67])
-    scores[53] = -1e+30
+    scores[59] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
@@ -426,371 +434,433 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                 rounds_4 = t_2 * _I // 4
                 workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
                 load_5 = -(-workgroups_2 // multiprocessors)
-                t_27 = int(narrow)
-                each_round_3 = (_costs[5] + t_27 * _costs[10]) * load_5 + (_costs[6] + t_27 * _costs[11]) * -(-load_5 // _costs[12])
-                each_workgroup_3 = _costs[4] + t_27 * _costs[9]
-                scores[3] = -(_costs[3] + each_workgroup_3 * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_27 * _costs[8])
+                t_32 = int(narrow)
+                each_round_3 = (_costs[5] + t_32 * _costs[10]) * load_5 + (_costs[6] + t_32 * _costs[11]) * -(-load_5 // _costs[12])
+                each_workgroup_3 = _costs[4] + t_32 * _costs[9]
+                scores[3] = -(_costs[3] + each_workgroup_3 * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_32 * _costs[8])
     if t_8:
         if min_subgroup_size >= 4:
             time_1 = t_5 * (_costs[18] + tiles * _costs[19] / multiprocessors)
-            t_28 = -time_1
-            scores[6] = t_28 - (_costs[17] if suits else _costs[17] + _costs[20])
-            scores[7] = t_28 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
+            t_33 = -time_1
+            scores[6] = t_33 - (_costs[17] if suits else _costs[17] + _costs[20])
+            scores[7] = t_33 - (_costs[17] if suits_1 else _costs[17] + _costs[20])
     if t and t_1:
-        each_round_4 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_12
+        each_round_4 = (_costs[34] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[39]) * t_14
         each_workgroup_4 = _costs[33] + 0.0 * _costs[40]
-        each_round_5 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_14
+        each_round_5 = (_costs[44] + 0.0 * _costs[48]) * load_1 + (_costs[45] + 0.0 * _costs[49]) * t_17
         each_workgroup_5 = _costs[43] + 0.0 * _costs[50]
-        reading_6 = _costs[56] * t_10
+        reading_6 = _costs[56] * t_11
         each_round_6 = (_costs[54] + 0.0 * _costs[58]) * load_1 + (_costs[55] + 0.0 * _costs[59]) * -(-load_1 // _costs[51])
         each_workgroup_6 = _costs[53] + 0.0 * _costs[60]
-        each_round_7 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_16
+        each_round_7 = (_costs[64] + 0.0 * _costs[68]) * load_2 + (_costs[65] + 0.0 * _costs[69]) * t_19
         each_workgroup_7 = _costs[63] + 0.0 * _costs[70]
-        reading_7 = _costs[116] * t_10
+        reading_7 = _costs[116] * t_11
         rounds_5 = (depth + 127) // 128
         each_round_8 = (_costs[114] + 0.0 * _costs[118]) * load_2 + (_costs[115] + 0.0 * _costs[119]) * -(-load_2 // _costs[111])
         each_workgroup_8 = _costs[113] + 0.0 * _costs[120]
-        reading_8 = _costs[126] * t_10
+        reading_8 = _costs[126] * t_11
         rounds_6 = (depth + 63) // 64
         each_round_9 = (_costs[124] + 0.0 * _costs[128]) * load_2 + (_costs[125] + 0.0 * _costs[129]) * -(-load_2 // _costs[121])
         each_workgroup_9 = _costs[123] + 0.0 * _costs[130]
-        reading_9 = _costs[136] * t_10
-        tiles_4 = t_15 * ((rows + 15) // 16) * batches
+        reading_9 = _costs[136] * t_11
+        tiles_4 = t_18 * ((rows + 15) // 16) * batches
         load_6 = -(-tiles_4 // multiprocessors)
         each_round_10 = (_costs[134] + 0.0 * _costs[138]) * load_6 + (_costs[135] + 0.0 * _costs[139]) * -(-load_6 // _costs[131])
         each_workgroup_10 = _costs[133] + 0.0 * _costs[140]
-        scores[8] = -(_costs[32] + each_workgroup_4 * load + rounds * each_round_4 + reading) * t_13 - (0.0 + 0.0 * _costs[37])
-        scores[9] = -(_costs[42] + each_workgroup_5 * load_1 + rounds * each_round_5 + reading_1) * t_13 - (0.0 + 0.0 * _costs[47])
+        scores[8] = -(_costs[32] + each_workgroup_4 * load + rounds * each_round_4 + reading) * t_15 - (0.0 + 0.0 * _costs[37])
+        scores[9] = -(_costs[42] + each_workgroup_5 * load_1 + rounds * each_round_5 + reading_1) * t_15 - (0.0 + 0.0 * _costs[47])
         scores[10] = -(_costs[52] + each_workgroup_6 * load_1 + rounds_1 * each_round_6 + reading_6) - (0.0 + 0.0 * _costs[57])
         scores[11] = -(_costs[62] + each_workgroup_7 * load_2 + rounds_1 * each_round_7 + reading_2) - (0.0 + 0.0 * _costs[67])
         scores[19] = -(_costs[112] + each_workgroup_8 * load_2 + rounds_5 * each_round_8 + reading_7) - (0.0 + 0.0 * _costs[117])
         scores[20] = -(_costs[122] + each_workgroup_9 * load_2 + rounds_6 * each_round_9 + reading_8) - (0.0 + 0.0 * _costs[127])
         scores[21] = -(_costs[132] + each_workgroup_10 * load_6 + rounds_5 * each_round_10 + reading_9) - (0.0 + 0.0 * _costs[137])
-        if t_17:
-            each_round_11 = (_costs[144] + 0.0 * _costs[148]) * load_3 + (_costs[145] + 0.0 * _costs[149]) * t_21
+        if t_20:
+            each_round_11 = (_costs[144] + 0.0 * _costs[148]) * load_3 + (_costs[145] + 0.0 * _costs[149]) * t_24
             each_workgroup_11 = _costs[143] + 0.0 * _costs[151]
-            scores[22] = -(_costs[142] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_3) * t_13 - (other_steps + 0.0 * _costs[147])
-        if t_22:
-            t_29 = multiprocessors * _costs[152] // tiles_2
-            t_30 = t_23 if t_29 > t_23 else t_29
-            aim_2 = 256 if t_30 > 256 else t_30
+            scores[22] = -(_costs[142] + each_workgroup_11 * load_3 + rounds_2 * each_round_11 + reading_3) * t_15 - (t_25 + 0.0 * _costs[147])
+        if t_26:
+            t_34 = multiprocessors * _costs[152] // tiles_2
+            t_35 = t_27 if t_34 > t_27 else t_34
+            aim_2 = 256 if t_35 > 256 else t_35
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
             other_steps_2 = _costs[161] * -(-splits_2 // team_2)
-            reading_10 = _costs[157] * t_10
+            reading_10 = _costs[157] * t_11
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
             load_7 = -(-workgroups_3 // multiprocessors)
             each_round_12 = (_costs[155] + 0.0 * _costs[159]) * load_7 + (_costs[156] + 0.0 * _costs[160]) * -(-load_7 // _costs[152])
             each_workgroup_12 = _costs[154] + 0.0 * _costs[162]
-            each_round_13 = (_costs[166] + 0.0 * _costs[170]) * load_4 + (_costs[167] + 0.0 * _costs[171]) * t_26
+            each_round_13 = (_costs[166] + 0.0 * _costs[170]) * load_4 + (_costs[167] + 0.0 * _costs[171]) * t_30
             each_workgroup_13 = _costs[165] + 0.0 * _costs[173]
-            scores[23] = -(_costs[153] + each_workgroup_12 * load_7 + rounds_7 * each_round_12 + reading_10) - (other_steps_2 + 0.0 * _costs[158])
-            scores[24] = -(_costs[164] + each_workgroup_13 * load_4 + rounds_3 * each_round_13 + reading_4) - (other_steps_1 + 0.0 * _costs[169])
+            scores[23] = -(_costs[153] + each_workgroup_12 * load_7 + rounds_7 * each_round_12 + reading_10) - (0.0 + other_steps_2 + 0.0 * _costs[158])
+            scores[24] = -(_costs[164] + each_workgroup_13 * load_4 + rounds_3 * each_round_13 + reading_4) - (t_31 + 0.0 * _costs[169])
     if t_2 == 1:
         if max(e.padding) == 0:
             if t:
                 if t_1:
-                    reading_11 = _costs[76] * t_10
+                    reading_11 = _costs[76] * t_11
                     each_round_14 = (_costs[74] + 0.0 * _costs[78]) * load + (_costs[75] + 0.0 * _costs[79]) * -(-load // _costs[71])
                     each_workgroup_14 = _costs[73] + 0.0 * _costs[80]
-                    reading_12 = _costs[86] * t_10
+                    reading_12 = _costs[86] * t_11
                     each_round_15 = (_costs[84] + 0.0 * _costs[88]) * load_1 + (_costs[85] + 0.0 * _costs[89]) * -(-load_1 // _costs[81])
                     each_workgroup_15 = _costs[83] + 0.0 * _costs[90]
-                    reading_13 = _costs[96] * t_10
+                    reading_13 = _costs[96] * t_11
                     each_round_16 = (_costs[94] + 0.0 * _costs[98]) * load_1 + (_costs[95] + 0.0 * _costs[99]) * -(-load_1 // _costs[91])
                     each_workgroup_16 = _costs[93] + 0.0 * _costs[100]
-                    reading_14 = _costs[106] * t_10
+                    reading_14 = _costs[106] * t_11
                     each_round_17 = (_costs[104] + 0.0 * _costs[108]) * load_2 + (_costs[105] + 0.0 * _costs[109]) * -(-load_2 // _costs[101])
                     each_workgroup_17 = _costs[103] + 0.0 * _costs[110]
-                    scores[15] = -(_costs[72] + each_workgroup_14 * load + rounds * each_round_14 + reading_11) * t_13 - (0.0 + 0.0 * _costs[77])
-                    scores[16] = -(_costs[82] + each_workgroup_15 * load_1 + rounds * each_round_15 + reading_12) * t_13 - (0.0 + 0.0 * _costs[87])
+                    scores[15] = -(_costs[72] + each_workgroup_14 * load + rounds * each_round_14 + reading_11) * t_15 - (0.0 + 0.0 * _costs[77])
+                    scores[16] = -(_costs[82] + each_workgroup_15 * load_1 + rounds * each_round_15 + reading_12) * t_15 - (0.0 + 0.0 * _costs[87])
                     scores[17] = -(_costs[92] + each_workgroup_16 * load_1 + rounds_1 * each_round_16 + reading_13) - (0.0 + 0.0 * _costs[97])
                     scores[18] = -(_costs[102] + each_workgroup_17 * load_2 + rounds_1 * each_round_17 + reading_14) - (0.0 + 0.0 * _costs[107])
-    if t_17:
-        each_round_18 = (_costs[144] + 1.0 * _costs[148]) * load_3 + (_costs[145] + 1.0 * _costs[149]) * t_21
+    if t_20:
+        each_round_18 = (_costs[144] + 1.0 * _costs[148]) * load_3 + (_costs[145] + 1.0 * _costs[149]) * t_24
         each_workgroup_18 = _costs[143] + 1.0 * _costs[151]
-        scores[25] = -(_costs[142] + each_workgroup_18 * load_3 + rounds_2 * each_round_18 + reading_3) * t_13 - (other_steps + 1.0 * _costs[147])
-    if t_22:
-        each_round_19 = (_costs[166] + 1.0 * _costs[170]) * load_4 + (_costs[167] + 1.0 * _costs[171]) * t_26
+        scores[25] = -(_costs[142] + each_workgroup_18 * load_3 + rounds_2 * each_round_18 + reading_3) * t_15 - (t_25 + 1.0 * _costs[147])
+    if t_26:
+        each_round_19 = (_costs[166] + 1.0 * _costs[170]) * load_4 + (_costs[167] + 1.0 * _costs[171]) * t_30
         each_workgroup_19 = _costs[165] + 1.0 * _costs[173]
-        scores[26] = -(_costs[164] + each_workgroup_19 * load_4 + rounds_3 * each_round_19 + reading_4) - (other_steps_1 + 1.0 * _costs[169])
+        scores[26] = -(_costs[164] + each_workgroup_19 * load_4 + rounds_3 * each_round_19 + reading_4) - (t_31 + 1.0 * _costs[169])
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if e.groups == 1:
+                if groups == 1:
                     if elements > 0:
-                        t_31 = depth_1 * _O
-                        other_steps_3 = _costs[203] + t_31 * _costs[204] / multiprocessors
                         spilling_1 = 4 if 160 > most_kept else 1
-                        elements_2 = t_9 + t_31
+                        t_36 = depth_1 * _O
+                        other_steps_3 = _costs[203] + t_36 * _costs[204] / multiprocessors
+                        elements_2 = t_10 + t_36
                         reading_15 = _costs[199] * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips_1 = N * strips_down * strips
-                        t_32 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_32
+                        t_37 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_37
                         load_8 = -(-tiles_5 // multiprocessors)
-                        t_33 = -(-load_8 // _costs[194])
-                        t_34 = 1 * spilling_1
-                        depth_2 = (_I + 15) // 16 * 16
-                        t_35 = depth_2 * _O
-                        other_steps_4 = _costs[215] + t_35 * _costs[216] / multiprocessors
+                        t_38 = -(-load_8 // _costs[194])
+                        t_39 = 1 * spilling_1
+                        t_40 = 0.0 + other_steps_3
                         spilling_2 = 4 if 96 > most_kept else 1
-                        elements_3 = t_9 + t_35
+                        depth_2 = (_I + 15) // 16 * 16
+                        t_41 = depth_2 * _O
+                        other_steps_4 = _costs[215] + t_41 * _costs[216] / multiprocessors
+                        elements_3 = t_10 + t_41
                         reading_16 = _costs[211] * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_32
+                        tiles_6 = (_O + 31) // 32 * t_37
                         load_9 = -(-tiles_6 // multiprocessors)
-                        t_36 = -(-load_9 // _costs[206])
-                        t_37 = 1 * spilling_2
-                        each_round_20 = (_costs[197] + 1.0 * _costs[201]) * load_8 + (_costs[198] + 1.0 * _costs[202]) * t_33
+                        t_42 = -(-load_9 // _costs[206])
+                        t_43 = 1 * spilling_2
+                        t_44 = 0.0 + other_steps_4
+                        each_round_20 = (_costs[197] + 1.0 * _costs[201]) * load_8 + (_costs[198] + 1.0 * _costs[202]) * t_38
                         each_workgroup_20 = _costs[196] + 1.0 * _costs[205]
-                        each_round_21 = (_costs[209] + 1.0 * _costs[213]) * load_9 + (_costs[210] + 1.0 * _costs[214]) * t_36
+                        each_round_21 = (_costs[209] + 1.0 * _costs[213]) * load_9 + (_costs[210] + 1.0 * _costs[214]) * t_42
                         each_workgroup_21 = _costs[208] + 1.0 * _costs[217]
-                        scores[29] = -(_costs[195] + each_workgroup_20 * load_8 + rounds_8 * each_round_20 + reading_15) * t_34 - (other_steps_3 + 1.0 * _costs[200])
-                        scores[30] = -(_costs[207] + each_workgroup_21 * load_9 + rounds_9 * each_round_21 + reading_16) * t_37 - (other_steps_4 + 1.0 * _costs[212])
+                        scores[29] = -(_costs[195] + each_workgroup_20 * load_8 + rounds_8 * each_round_20 + reading_15) * t_39 - (t_40 + 1.0 * _costs[200])
+                        scores[30] = -(_costs[207] + each_workgroup_21 * load_9 + rounds_9 * each_round_21 + reading_16) * t_43 - (t_44 + 1.0 * _costs[212])
                         if _O % 4 == 0:
-                            each_round_22 = (_costs[197] + 0.0 * _costs[201]) * load_8 + (_costs[198] + 0.0 * _costs[202]) * t_33
+                            each_round_22 = (_costs[197] + 0.0 * _costs[201]) * load_8 + (_costs[198] + 0.0 * _costs[202]) * t_38
                             each_workgroup_22 = _costs[196] + 0.0 * _costs[205]
-                            each_round_23 = (_costs[209] + 0.0 * _costs[213]) * load_9 + (_costs[210] + 0.0 * _costs[214]) * t_36
+                            each_round_23 = (_costs[209] + 0.0 * _costs[213]) * load_9 + (_costs[210] + 0.0 * _costs[214]) * t_42
                             each_workgroup_23 = _costs[208] + 0.0 * _costs[217]
-                            scores[27] = -(_costs[195] + each_workgroup_22 * load_8 + rounds_8 * each_round_22 + reading_15) * t_34 - (other_steps_3 + 0.0 * _costs[200])
-                            scores[28] = -(_costs[207] + each_workgroup_23 * load_9 + rounds_9 * each_round_23 + reading_16) * t_37 - (other_steps_4 + 0.0 * _costs[212])
+                            scores[27] = -(_costs[195] + each_workgroup_22 * load_8 + rounds_8 * each_round_22 + reading_15) * t_39 - (t_40 + 0.0 * _costs[200])
+                            scores[28] = -(_costs[207] + each_workgroup_23 * load_9 + rounds_9 * each_round_23 + reading_16) * t_43 - (t_44 + 0.0 * _costs[212])
     if 'cooperative_matrix' in features:
         if t_8:
-            t_38 = _I % 8
-            t_39 = t_38 == 0
+            t_45 = _I % 8 == 0
             subgroup_size = e.device.subgroup_size
-            t_40 = min_subgroup_size == subgroup_size
+            t_46 = min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_41 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            suitable = tuple([3 * i_ for i_ in t_41 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+            t_47 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            suitable = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_42 = fragment_m > 0
-            t_43 = fragment_m >= 16
+            t_48 = fragment_m > 0
+            t_49 = fragment_m >= 16
             slowdown = 1000 if e.on_cpu else 1
             depth_3 = t_2 * depth_1
-            elements_4 = t_9 + depth_3 * _O
-            t_44 = elements_4 * megabytes
+            elements_4 = t_10 + depth_3 * _O
+            t_50 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
-            suitable_1 = tuple([3 * i_ for i_ in t_41 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable_1 = tuple([3 * i_ for i_ in t_47 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_45 = fragment_m_1 > 0
-            t_46 = fragment_m_1 >= 16
-            reading_17 = _costs[243] * t_44
+            t_51 = fragment_m_1 > 0
+            t_52 = fragment_m_1 >= 16
+            reading_17 = _costs[243] * t_50
             rounds_11 = (depth_3 + 63) // 64
-            t_47 = -(-load_1 // _costs[238])
-            suitable_2 = tuple([3 * i_ for i_ in t_41 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_53 = -(-load_1 // _costs[238])
+            suitable_2 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_48 = fragment_m_2 > 0
-            reading_18 = _costs[253] * t_44
-            t_49 = -(-load_1 // _costs[257])
-            suitable_3 = tuple([3 * i_ for i_ in t_41 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_54 = fragment_m_2 > 0
+            reading_18 = _costs[253] * t_50
+            t_55 = -(-load_1 // _costs[257])
+            suitable_3 = tuple([3 * i_ for i_ in t_47 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_50 = fragment_m_3 > 0
+            t_56 = fragment_m_3 > 0
             rounds_12 = (depth_3 + 127) // 128
-            t_51 = depth_3 > 32
-            t_52 = depth_3 // 64
-            t_53 = depth_3 > 64
-            t_54 = multiprocessors * _costs[279] // tiles_2
-            t_55 = depth_3 // 128
-            t_56 = t_55 if t_54 > t_55 else t_54
-            aim_3 = 256 if t_56 > 256 else t_56
+            t_57 = depth_3 > 32
+            t_58 = depth_3 // 64
+            t_59 = depth_3 > 64
+            t_60 = multiprocessors * _costs[279] // tiles_2
+            t_61 = depth_3 // 128
+            t_62 = t_61 if t_60 > t_61 else t_60
+            aim_3 = 256 if t_62 > 256 else t_62
             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 63) // 64 * 64
             splits_3 = -(-depth_3 // chunk_3)
             team_3 = 8 if splits_3 > 12 else 1
             other_steps_5 = _costs[288] * -(-splits_3 // team_3)
-            reading_19 = _costs[284] * t_44
+            reading_19 = _costs[284] * t_50
             rounds_13 = (chunk_3 + 63) // 64
             workgroups_4 = tiles_2 * splits_3
             load_10 = -(-workgroups_4 // multiprocessors)
-            t_57 = -(-load_10 // _costs[279])
-            if t_39 and t_1:
-                if t_40:
-                    suitable_4 = tuple([3 * i_ for i_ in t_41 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+            t_63 = -(-load_10 // _costs[279])
+            t_64 = 0.0 + other_steps_5
+            t_65 = vendor == 'nvidia'
+            t_66 = 'cooperative_matrix2' in features
+            t_67 = subgroup_size == 32
+            t_68 = t_50 - 0.2
+            t_69 = 0.0 if t_68 < 0.0 else t_68
+            tiles_7 = t_18 * t_13 * batches
+            load_11 = -(-tiles_7 // multiprocessors)
+            if t_45 and t_1:
+                if t_46:
+                    suitable_4 = tuple([3 * i_ for i_ in t_47 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    if t_42:
-                        if t_43:
-                            reading_20 = _costs[223] * t_44
+                    if t_48:
+                        if t_49:
+                            reading_20 = _costs[223] * t_50
                             each_round_24 = (_costs[221] + 0.0 * _costs[225]) * load + (_costs[222] + 0.0 * _costs[226]) * -(-load // _costs[218])
                             each_workgroup_24 = _costs[220] + 0.0 * _costs[227]
                             scores[31] = -(_costs[219] + each_workgroup_24 * load + rounds_10 * each_round_24 + reading_20) * slowdown - (0.0 + 0.0 * _costs[224])
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_21 = _costs[233] * t_44
-                            tiles_7 = t_3 * t_11 * batches
-                            load_11 = -(-tiles_7 // multiprocessors)
-                            each_round_25 = (_costs[231] + 0.0 * _costs[235]) * load_11 + (_costs[232] + 0.0 * _costs[236]) * -(-load_11 // _costs[228])
+                            reading_21 = _costs[233] * t_50
+                            tiles_8 = t_3 * t_13 * batches
+                            load_12 = -(-tiles_8 // multiprocessors)
+                            each_round_25 = (_costs[231] + 0.0 * _costs[235]) * load_12 + (_costs[232] + 0.0 * _costs[236]) * -(-load_12 // _costs[228])
                             each_workgroup_25 = _costs[230] + 0.0 * _costs[237]
-                            scores[32] = -(_costs[229] + each_workgroup_25 * load_11 + rounds_10 * each_round_25 + reading_21) * slowdown - (0.0 + 0.0 * _costs[234])
-                    if t_45:
-                        if t_46:
-                            each_round_26 = (_costs[241] + 0.0 * _costs[245]) * load_1 + (_costs[242] + 0.0 * _costs[246]) * t_47
+                            scores[32] = -(_costs[229] + each_workgroup_25 * load_12 + rounds_10 * each_round_25 + reading_21) * slowdown - (0.0 + 0.0 * _costs[234])
+                    if t_51:
+                        if t_52:
+                            each_round_26 = (_costs[241] + 0.0 * _costs[245]) * load_1 + (_costs[242] + 0.0 * _costs[246]) * t_53
                             each_workgroup_26 = _costs[240] + 0.0 * _costs[247]
                             scores[33] = -(_costs[239] + each_workgroup_26 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - (0.0 + 0.0 * _costs[244])
-                    if t_48:
-                        each_round_27 = (_costs[248] + 0.0 * _costs[250]) * load_1 + (_costs[252] + 0.0 * _costs[256]) * t_49
+                    if t_54:
+                        each_round_27 = (_costs[248] + 0.0 * _costs[250]) * load_1 + (_costs[252] + 0.0 * _costs[256]) * t_55
                         each_workgroup_27 = _costs[249] + 0.0 * _costs[255]
                         scores[34] = -(_costs[251] + each_workgroup_27 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - (0.0 + 0.0 * _costs[254])
-                    if t_50:
-                        reading_22 = _costs[263] * t_44
+                    if t_56:
+                        reading_22 = _costs[263] * t_50
                         each_round_28 = (_costs[261] + 0.0 * _costs[265]) * load_2 + (_costs[262] + 0.0 * _costs[266]) * -(-load_2 // _costs[258])
                         each_workgroup_28 = _costs[260] + 0.0 * _costs[267]
                         scores[35] = -(_costs[259] + each_workgroup_28 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - (0.0 + 0.0 * _costs[264])
-                if t_51:
-                    if t_40:
-                        if t_42:
-                            if t_43:
-                                t_58 = multiprocessors * _costs[268] // tiles_1
-                                t_59 = t_52 if t_58 > t_52 else t_58
-                                aim_4 = 256 if t_59 > 256 else t_59
+                if t_57:
+                    if t_46:
+                        if t_48:
+                            if t_49:
+                                t_70 = multiprocessors * _costs[268] // tiles_1
+                                t_71 = t_58 if t_70 > t_58 else t_70
+                                aim_4 = 256 if t_71 > 256 else t_71
                                 chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 31) // 32 * 32
                                 splits_4 = -(-depth_3 // chunk_4)
                                 team_4 = 8 if splits_4 > 12 else 1
                                 other_steps_6 = _costs[277] * -(-splits_4 // team_4)
-                                reading_23 = _costs[273] * t_44
+                                reading_23 = _costs[273] * t_50
                                 rounds_14 = (chunk_4 + 31) // 32
                                 workgroups_5 = tiles_1 * splits_4
-                                load_12 = -(-workgroups_5 // multiprocessors)
-                                each_round_29 = (_costs[271] + 0.0 * _costs[275]) * load_12 + (_costs[272] + 0.0 * _costs[276]) * -(-load_12 // _costs[268])
+                                load_13 = -(-workgroups_5 // multiprocessors)
+                                each_round_29 = (_costs[271] + 0.0 * _costs[275]) * load_13 + (_costs[272] + 0.0 * _costs[276]) * -(-load_13 // _costs[268])
                                 each_workgroup_29 = _costs[270] + 0.0 * _costs[278]
-                                scores[38] = -(_costs[269] + each_workgroup_29 * load_12 + rounds_14 * each_round_29 + reading_23) * slowdown - (other_steps_6 + 0.0 * _costs[274])
-                if t_53:
-                    if t_40:
-                        if t_45:
-                            if t_46:
-                                each_round_30 = (_costs[282] + 0.0 * _costs[286]) * load_10 + (_costs[283] + 0.0 * _costs[287]) * t_57
-                                each_workgroup_30 = _costs[281] + 0.0 * _costs[289]
-                                scores[39] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown - (other_steps_5 + 0.0 * _costs[285])
-            if t_40:
-                if t_45:
+                                scores[38] = -(_costs[269] + each_workgroup_29 * load_13 + rounds_14 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0 * _costs[274])
+                if t_59:
                     if t_46:
-                        each_round_31 = (_costs[241] + 1.0 * _costs[245]) * load_1 + (_costs[242] + 1.0 * _costs[246]) * t_47
+                        if t_51:
+                            if t_52:
+                                each_round_30 = (_costs[282] + 0.0 * _costs[286]) * load_10 + (_costs[283] + 0.0 * _costs[287]) * t_63
+                                each_workgroup_30 = _costs[281] + 0.0 * _costs[289]
+                                scores[39] = -(_costs[280] + each_workgroup_30 * load_10 + rounds_13 * each_round_30 + reading_19) * slowdown - (t_64 + 0.0 * _costs[285])
+            if t_46:
+                if t_51:
+                    if t_52:
+                        each_round_31 = (_costs[241] + 1.0 * _costs[245]) * load_1 + (_costs[242] + 1.0 * _costs[246]) * t_53
                         each_workgroup_31 = _costs[240] + 1.0 * _costs[247]
                         scores[36] = -(_costs[239] + each_workgroup_31 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - (0.0 + 1.0 * _costs[244])
-                if t_48:
-                    each_round_32 = (_costs[248] + 1.0 * _costs[250]) * load_1 + (_costs[252] + 1.0 * _costs[256]) * t_49
+                if t_54:
+                    each_round_32 = (_costs[248] + 1.0 * _costs[250]) * load_1 + (_costs[252] + 1.0 * _costs[256]) * t_55
                     each_workgroup_32 = _costs[249] + 1.0 * _costs[255]
                     scores[37] = -(_costs[251] + each_workgroup_32 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - (0.0 + 1.0 * _costs[254])
-            if t_53:
-                if t_40:
-                    if t_45:
-                        if t_46:
-                            each_round_33 = (_costs[282] + 1.0 * _costs[286]) * load_10 + (_costs[283] + 1.0 * _costs[287]) * t_57
+            if t_59:
+                if t_46:
+                    if t_51:
+                        if t_52:
+                            each_round_33 = (_costs[282] + 1.0 * _costs[286]) * load_10 + (_costs[283] + 1.0 * _costs[287]) * t_63
                             each_workgroup_33 = _costs[281] + 1.0 * _costs[289]
-                            scores[40] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown - (other_steps_5 + 1.0 * _costs[285])
-            if t_39:
-                t_60 = vendor == 'nvidia'
-                t_61 = 'cooperative_matrix2' in features
-                t_62 = subgroup_size == 32
-                t_63 = t_44 - 0.2
-                t_64 = 0.0 if t_63 < 0.0 else t_63
-                reading_24 = _costs[297] * t_44 + _costs[291] * t_64 + _costs[290] * 0.0
-                t_65 = -(-load // _costs[301])
-                reading_25 = _costs[309] * t_44 + _costs[303] * t_64 + _costs[302] * 0.0
-                t_66 = -(-load_1 // _costs[313])
+                            scores[40] = -(_costs[280] + each_workgroup_33 * load_10 + rounds_13 * each_round_33 + reading_19) * slowdown - (t_64 + 1.0 * _costs[285])
+            if t_45:
+                reading_24 = _costs[334] * t_50 + _costs[328] * t_69 + _costs[327] * 0.0
+                t_72 = -(-load_11 // _costs[337])
+                reading_25 = _costs[346] * t_50 + _costs[340] * t_69 + _costs[339] * 0.0
+                rounds_15 = (depth_3 + 255) // 256
+                t_73 = -(-load_2 // _costs[349])
                 if t_1:
-                    if t_60:
-                        if t_61:
-                            if t_62:
-                                each_round_34 = (_costs[292] + 0.0 * _costs[294]) * load + (_costs[296] + 0.0 * _costs[300]) * t_65
-                                each_workgroup_34 = _costs[293] + 0.0 * _costs[299]
-                                each_round_35 = (_costs[304] + 0.0 * _costs[306]) * load_1 + (_costs[308] + 0.0 * _costs[312]) * t_66
-                                each_workgroup_35 = _costs[305] + 0.0 * _costs[311]
-                                scores[41] = -(_costs[295] + each_workgroup_34 * load + rounds_11 * each_round_34 + reading_24) - (0.0 + 0.0 * _costs[298])
-                                scores[42] = -(_costs[307] + each_workgroup_35 * load_1 + rounds_12 * each_round_35 + reading_25) - (0.0 + 0.0 * _costs[310])
-                if t_60:
-                    if t_61:
-                        if t_62:
-                            each_round_36 = (_costs[292] + 1.0 * _costs[294]) * load + (_costs[296] + 1.0 * _costs[300]) * t_65
-                            each_workgroup_36 = _costs[293] + 1.0 * _costs[299]
-                            each_round_37 = (_costs[304] + 1.0 * _costs[306]) * load_1 + (_costs[308] + 1.0 * _costs[312]) * t_66
-                            each_workgroup_37 = _costs[305] + 1.0 * _costs[311]
-                            scores[43] = -(_costs[295] + each_workgroup_36 * load + rounds_11 * each_round_36 + reading_24) - (0.0 + 1.0 * _costs[298])
-                            scores[44] = -(_costs[307] + each_workgroup_37 * load_1 + rounds_12 * each_round_37 + reading_25) - (0.0 + 1.0 * _costs[310])
-            if t_38 != 0:
-                reading_26 = _costs[319] * t_44
-                t_67 = -(-load // _costs[314])
-                reading_27 = _costs[329] * t_44
-                t_68 = -(-load_1 // _costs[324])
-                reading_28 = _costs[339] * t_44
-                t_69 = -(-load_2 // _costs[334])
+                    tiles_9 = t_12 * t_16 * batches
+                    if t_65:
+                        if t_66:
+                            if t_67:
+                                reading_26 = _costs[298] * t_50 + _costs[292] * t_69 + _costs[291] * 0.0
+                                each_round_34 = (_costs[293] + 0.0 * _costs[295]) * load + (_costs[297] + 0.0 * _costs[300]) * -(-load // _costs[301])
+                                each_workgroup_34 = _costs[294] + 0.0 * _costs[290]
+                                reading_27 = _costs[310] * t_50 + _costs[304] * t_69 + _costs[303] * 0.0
+                                tiles_10 = t_12 * ((rows + 95) // 96) * batches
+                                load_14 = -(-tiles_10 // multiprocessors)
+                                each_round_35 = (_costs[305] + 0.0 * _costs[307]) * load_14 + (_costs[309] + 0.0 * _costs[312]) * -(-load_14 // _costs[313])
+                                each_workgroup_35 = _costs[306] + 0.0 * _costs[302]
+                                reading_28 = _costs[322] * t_50 + _costs[316] * t_69 + _costs[315] * 0.0
+                                load_15 = -(-tiles_9 // multiprocessors)
+                                each_round_36 = (_costs[317] + 0.0 * _costs[319]) * load_15 + (_costs[321] + 0.0 * _costs[324]) * -(-load_15 // _costs[325])
+                                each_workgroup_36 = _costs[318] + 0.0 * _costs[314]
+                                each_round_37 = (_costs[329] + 0.0 * _costs[331]) * load_11 + (_costs[333] + 0.0 * _costs[336]) * t_72
+                                each_workgroup_37 = _costs[330] + 0.0 * _costs[326]
+                                each_round_38 = (_costs[341] + 0.0 * _costs[343]) * load_2 + (_costs[345] + 0.0 * _costs[348]) * t_73
+                                each_workgroup_38 = _costs[342] + 0.0 * _costs[338]
+                                scores[41] = -(_costs[296] + each_workgroup_34 * load + rounds_10 * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[299])
+                                scores[42] = -(_costs[308] + each_workgroup_35 * load_14 + rounds_11 * each_round_35 + reading_27) - (0.0 + 0.0 * _costs[311])
+                                scores[43] = -(_costs[320] + each_workgroup_36 * load_15 + rounds_12 * each_round_36 + reading_28) - (0.0 + 0.0 * _costs[323])
+                                scores[44] = -(_costs[332] + each_workgroup_37 * load_11 + rounds_10 * each_round_37 + reading_24) - (0.0 + 0.0 * _costs[335])
+                                scores[45] = -(_costs[344] + each_workgroup_38 * load_2 + rounds_15 * each_round_38 + reading_25) - (0.0 + 0.0 * _costs[347])
+                    if t_59:
+                        if t_65:
+                            if t_66:
+                                if t_67:
+                                    t_74 = multiprocessors * _costs[362] // tiles_9
+                                    t_75 = t_61 if t_74 > t_61 else t_74
+                                    aim_5 = 256 if t_75 > 256 else t_75
+                                    chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
+                                    splits_5 = -(-depth_3 // chunk_5)
+                                    team_5 = 8 if splits_5 > 12 else 1
+                                    other_steps_7 = _costs[350] * -(-splits_5 // team_5)
+                                    reading_29 = _costs[359] * t_50 + _costs[353] * t_69 + _costs[352] * 0.0
+                                    rounds_16 = (chunk_5 + 63) // 64
+                                    workgroups_6 = tiles_9 * splits_5
+                                    load_16 = -(-workgroups_6 // multiprocessors)
+                                    each_round_39 = (_costs[354] + 0.0 * _costs[356]) * load_16 + (_costs[358] + 0.0 * _costs[361]) * -(-load_16 // _costs[362])
+                                    each_workgroup_39 = _costs[355] + 0.0 * _costs[351]
+                                    scores[48] = -(_costs[357] + each_workgroup_39 * load_16 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0 * _costs[360])
+                if t_65:
+                    if t_66:
+                        if t_67:
+                            each_round_40 = (_costs[329] + 1.0 * _costs[331]) * load_11 + (_costs[333] + 1.0 * _costs[336]) * t_72
+                            each_workgroup_40 = _costs[330] + 1.0 * _costs[326]
+                            each_round_41 = (_costs[341] + 1.0 * _costs[343]) * load_2 + (_costs[345] + 1.0 * _costs[348]) * t_73
+                            each_workgroup_41 = _costs[342] + 1.0 * _costs[338]
+                            scores[46] = -(_costs[332] + each_workgroup_40 * load_11 + rounds_10 * each_round_40 + reading_24) - (0.0 + 1.0 * _costs[335])
+                            scores[47] = -(_costs[344] + each_workgroup_41 * load_2 + rounds_15 * each_round_41 + reading_25) - (0.0 + 1.0 * _costs[347])
+            if _I > 0:
+                padded_x = (t_9, groups * depth_1)
+                t_76 = r.prod(padded_x) * megabytes
+                first_step = _costs[363] * t_76
+                reading_30 = _costs[372] * t_50 + _costs[366] * t_69 + _costs[365] * 0.0
+                t_77 = -(-load // _costs[375])
+                t_78 = first_step + 0.0
+                first_step_1 = _costs[376] * t_76
+                reading_31 = _costs[385] * t_50 + _costs[379] * t_69 + _costs[378] * 0.0
+                t_79 = -(-load_11 // _costs[388])
+                t_80 = first_step_1 + 0.0
+                first_step_2 = _costs[398] * t_76
+                reading_32 = _costs[394] * t_50
+                t_81 = -(-load_1 // _costs[389])
+                t_82 = first_step_2 + 0.0
                 if t_1:
-                    if t_40:
-                        if t_42:
-                            if t_43:
-                                each_round_38 = (_costs[317] + 0.0 * _costs[321]) * load + (_costs[318] + 0.0 * _costs[322]) * t_67
-                                each_workgroup_38 = _costs[316] + 0.0 * _costs[323]
-                                scores[45] = -(_costs[315] + each_workgroup_38 * load + rounds_10 * each_round_38 + reading_26) * slowdown - (0.0 + 0.0 * _costs[320])
-                        if t_45:
-                            if t_46:
-                                each_round_39 = (_costs[327] + 0.0 * _costs[331]) * load_1 + (_costs[328] + 0.0 * _costs[332]) * t_68
-                                each_workgroup_39 = _costs[326] + 0.0 * _costs[333]
-                                scores[46] = -(_costs[325] + each_workgroup_39 * load_1 + rounds_11 * each_round_39 + reading_27) * slowdown - (0.0 + 0.0 * _costs[330])
-                        if t_50:
-                            each_round_40 = (_costs[337] + 0.0 * _costs[341]) * load_2 + (_costs[338] + 0.0 * _costs[342]) * t_69
-                            each_workgroup_40 = _costs[336] + 0.0 * _costs[343]
-                            scores[47] = -(_costs[335] + each_workgroup_40 * load_2 + rounds_12 * each_round_40 + reading_28) * slowdown - (0.0 + 0.0 * _costs[340])
-                if t_40:
-                    if t_42:
-                        if t_43:
-                            each_round_41 = (_costs[317] + 1.0 * _costs[321]) * load + (_costs[318] + 1.0 * _costs[322]) * t_67
-                            each_workgroup_41 = _costs[316] + 1.0 * _costs[323]
-                            scores[48] = -(_costs[315] + each_workgroup_41 * load + rounds_10 * each_round_41 + reading_26) * slowdown - (0.0 + 1.0 * _costs[320])
-                    if t_45:
-                        if t_46:
-                            each_round_42 = (_costs[327] + 1.0 * _costs[331]) * load_1 + (_costs[328] + 1.0 * _costs[332]) * t_68
-                            each_workgroup_42 = _costs[326] + 1.0 * _costs[333]
-                            scores[49] = -(_costs[325] + each_workgroup_42 * load_1 + rounds_11 * each_round_42 + reading_27) * slowdown - (0.0 + 1.0 * _costs[330])
-                    if t_50:
-                        each_round_43 = (_costs[337] + 1.0 * _costs[341]) * load_2 + (_costs[338] + 1.0 * _costs[342]) * t_69
-                        each_workgroup_43 = _costs[336] + 1.0 * _costs[343]
-                        scores[50] = -(_costs[335] + each_workgroup_43 * load_2 + rounds_12 * each_round_43 + reading_28) * slowdown - (0.0 + 1.0 * _costs[340])
-                if t_51:
-                    if t_40:
-                        if t_42:
-                            if t_43:
-                                t_70 = multiprocessors * _costs[344] // tiles_1
-                                t_71 = t_52 if t_70 > t_52 else t_70
-                                aim_5 = 256 if t_71 > 256 else t_71
-                                chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
-                                splits_5 = -(-depth_3 // chunk_5)
-                                team_5 = 8 if splits_5 > 12 else 1
-                                other_steps_7 = _costs[353] * -(-splits_5 // team_5)
-                                reading_29 = _costs[349] * t_44
-                                rounds_15 = (chunk_5 + 31) // 32
-                                workgroups_6 = tiles_1 * splits_5
-                                load_13 = -(-workgroups_6 // multiprocessors)
-                                each_round_44 = (_costs[347] + 1.0 * _costs[351]) * load_13 + (_costs[348] + 1.0 * _costs[352]) * -(-load_13 // _costs[344])
-                                each_workgroup_44 = _costs[346] + 1.0 * _costs[354]
-                                scores[51] = -(_costs[345] + each_workgroup_44 * load_13 + rounds_15 * each_round_44 + reading_29) * slowdown - (other_steps_7 + 1.0 * _costs[350])
-                if t_53:
-                    if t_40:
-                        if t_45:
-                            if t_46:
-                                t_72 = multiprocessors * _costs[355] // tiles_2
-                                t_73 = t_55 if t_72 > t_55 else t_72
-                                aim_6 = 256 if t_73 > 256 else t_73
-                                chunk_6 = (-(-depth_3 // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
+                    if t_65:
+                        if t_66:
+                            if t_67:
+                                each_round_42 = (_costs[367] + 0.0 * _costs[369]) * load + (_costs[371] + 0.0 * _costs[374]) * t_77
+                                each_workgroup_42 = _costs[368] + 0.0 * _costs[364]
+                                each_round_43 = (_costs[380] + 0.0 * _costs[382]) * load_11 + (_costs[384] + 0.0 * _costs[387]) * t_79
+                                each_workgroup_43 = _costs[381] + 0.0 * _costs[377]
+                                scores[49] = -(_costs[370] + each_workgroup_42 * load + rounds_10 * each_round_42 + reading_30) - (t_78 + 0.0 * _costs[373])
+                                scores[50] = -(_costs[383] + each_workgroup_43 * load_11 + rounds_10 * each_round_43 + reading_31) - (t_80 + 0.0 * _costs[386])
+                    if t_46:
+                        if t_51:
+                            if t_52:
+                                each_round_44 = (_costs[392] + 0.0 * _costs[396]) * load_1 + (_costs[393] + 0.0 * _costs[397]) * t_81
+                                each_workgroup_44 = _costs[391] + 0.0 * _costs[399]
+                                scores[53] = -(_costs[390] + each_workgroup_44 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_82 + 0.0 * _costs[395])
+                if t_65:
+                    if t_66:
+                        if t_67:
+                            each_round_45 = (_costs[367] + 1.0 * _costs[369]) * load + (_costs[371] + 1.0 * _costs[374]) * t_77
+                            each_workgroup_45 = _costs[368] + 1.0 * _costs[364]
+                            each_round_46 = (_costs[380] + 1.0 * _costs[382]) * load_11 + (_costs[384] + 1.0 * _costs[387]) * t_79
+                            each_workgroup_46 = _costs[381] + 1.0 * _costs[377]
+                            scores[51] = -(_costs[370] + each_workgroup_45 * load + rounds_10 * each_round_45 + reading_30) - (t_78 + 1.0 * _costs[373])
+                            scores[52] = -(_costs[383] + each_workgroup_46 * load_11 + rounds_10 * each_round_46 + reading_31) - (t_80 + 1.0 * _costs[386])
+                if t_46:
+                    if t_48:
+                        if t_49:
+                            first_step_3 = _costs[409] * t_76
+                            reading_33 = _costs[405] * t_50
+                            each_round_47 = (_costs[403] + 1.0 * _costs[407]) * load + (_costs[404] + 1.0 * _costs[408]) * -(-load // _costs[400])
+                            each_workgroup_47 = _costs[402] + 1.0 * _costs[410]
+                            scores[54] = -(_costs[401] + each_workgroup_47 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 1.0 * _costs[406])
+                    if t_51:
+                        if t_52:
+                            each_round_48 = (_costs[392] + 1.0 * _costs[396]) * load_1 + (_costs[393] + 1.0 * _costs[397]) * t_81
+                            each_workgroup_48 = _costs[391] + 1.0 * _costs[399]
+                            scores[55] = -(_costs[390] + each_workgroup_48 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_82 + 1.0 * _costs[395])
+                    if t_56:
+                        first_step_4 = _costs[420] * t_76
+                        reading_34 = _costs[416] * t_50
+                        each_round_49 = (_costs[414] + 1.0 * _costs[418]) * load_2 + (_costs[415] + 1.0 * _costs[419]) * -(-load_2 // _costs[411])
+                        each_workgroup_49 = _costs[413] + 1.0 * _costs[421]
+                        scores[56] = -(_costs[412] + each_workgroup_49 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 1.0 * _costs[417])
+                if t_57:
+                    if t_46:
+                        if t_48:
+                            if t_49:
+                                first_step_5 = _costs[432] * t_76
+                                t_83 = multiprocessors * _costs[422] // tiles_1
+                                t_84 = t_58 if t_83 > t_58 else t_83
+                                aim_6 = 256 if t_84 > 256 else t_84
+                                chunk_6 = (-(-depth_3 // (2 if aim_6 < 2 else aim_6)) + 31) // 32 * 32
                                 splits_6 = -(-depth_3 // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
-                                other_steps_8 = _costs[364] * -(-splits_6 // team_6)
-                                reading_30 = _costs[360] * t_44
-                                rounds_16 = (chunk_6 + 63) // 64
-                                workgroups_7 = tiles_2 * splits_6
-                                load_14 = -(-workgroups_7 // multiprocessors)
-                                each_round_45 = (_costs[358] + 1.0 * _costs[362]) * load_14 + (_costs[359] + 1.0 * _costs[363]) * -(-load_14 // _costs[355])
-                                each_workgroup_45 = _costs[357] + 1.0 * _costs[365]
-                                scores[52] = -(_costs[356] + each_workgroup_45 * load_14 + rounds_16 * each_round_45 + reading_30) * slowdown - (other_steps_8 + 1.0 * _costs[361])
+                                other_steps_8 = _costs[431] * -(-splits_6 // team_6)
+                                reading_35 = _costs[427] * t_50
+                                rounds_17 = (chunk_6 + 31) // 32
+                                workgroups_7 = tiles_1 * splits_6
+                                load_17 = -(-workgroups_7 // multiprocessors)
+                                each_round_50 = (_costs[425] + 1.0 * _costs[429]) * load_17 + (_costs[426] + 1.0 * _costs[430]) * -(-load_17 // _costs[422])
+                                each_workgroup_50 = _costs[424] + 1.0 * _costs[433]
+                                scores[57] = -(_costs[423] + each_workgroup_50 * load_17 + rounds_17 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 1.0 * _costs[428])
+                if t_59:
+                    if t_46:
+                        if t_51:
+                            if t_52:
+                                first_step_6 = _costs[444] * t_76
+                                t_85 = multiprocessors * _costs[434] // tiles_2
+                                t_86 = t_61 if t_85 > t_61 else t_85
+                                aim_7 = 256 if t_86 > 256 else t_86
+                                chunk_7 = (-(-depth_3 // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
+                                splits_7 = -(-depth_3 // chunk_7)
+                                team_7 = 8 if splits_7 > 12 else 1
+                                other_steps_9 = _costs[443] * -(-splits_7 // team_7)
+                                reading_36 = _costs[439] * t_50
+                                rounds_18 = (chunk_7 + 63) // 64
+                                workgroups_8 = tiles_2 * splits_7
+                                load_18 = -(-workgroups_8 // multiprocessors)
+                                each_round_51 = (_costs[437] + 1.0 * _costs[441]) * load_18 + (_costs[438] + 1.0 * _costs[442]) * -(-load_18 // _costs[434])
+                                each_workgroup_51 = _costs[436] + 1.0 * _costs[445]
+                                scores[58] = -(_costs[435] + each_workgroup_51 * load_18 + rounds_18 * each_round_51 + reading_36) * slowdown - (first_step_6 + other_steps_9 + 1.0 * _costs[440])
     return scores
 
 
@@ -1519,6 +1589,9 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -1531,9 +1604,6 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = _costs[146] * (elements * megabytes)
@@ -1542,7 +1612,7 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[144] + 0.0 * _costs[148]) * load + (_costs[145] + 0.0 * _costs[149]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 0.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[147]))
 
 
 def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1566,7 +1636,7 @@ def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[155] + 0.0 * _costs[159]) * load + (_costs[156] + 0.0 * _costs[160]) * -(-load // _costs[152])
     each_workgroup = _costs[154] + 0.0 * _costs[162]
-    return float(-(_costs[153] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[158]))
+    return float(-(_costs[153] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[158]))
 
 
 def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1590,10 +1660,13 @@ def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[166] + 0.0 * _costs[170]) * load + (_costs[167] + 0.0 * _costs[171]) * -(-load // _costs[163])
     each_workgroup = _costs[165] + 0.0 * _costs[173]
-    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[169]))
+    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[169]))
 
 
 def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -1606,9 +1679,6 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
     reading = _costs[146] * (elements * megabytes)
@@ -1617,7 +1687,7 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[144] + 1.0 * _costs[148]) * load + (_costs[145] + 1.0 * _costs[149]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 1.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[147]))
 
 
 def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1641,10 +1711,13 @@ def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[166] + 1.0 * _costs[170]) * load + (_costs[167] + 1.0 * _costs[171]) * -(-load // _costs[163])
     each_workgroup = _costs[165] + 1.0 * _costs[173]
-    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[169]))
+    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[169]))
 
 
 def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -1657,9 +1730,6 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[146] * (elements * megabytes)
@@ -1668,7 +1738,7 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[144] + 0.0 * _costs[148]) * load + (_costs[145] + 0.0 * _costs[149]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 0.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[147]))
 
 
 def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1692,7 +1762,7 @@ def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[155] + 0.0 * _costs[159]) * load + (_costs[156] + 0.0 * _costs[160]) * -(-load // _costs[152])
     each_workgroup = _costs[154] + 0.0 * _costs[162]
-    return float(-(_costs[153] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[158]))
+    return float(-(_costs[153] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[158]))
 
 
 def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -1716,10 +1786,13 @@ def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[166] + 0.0 * _costs[170]) * load + (_costs[167] + 0.0 * _costs[171]) * -(-load // _costs[163])
     each_workgroup = _costs[165] + 0.0 * _costs[173]
-    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[169]))
+    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[169]))
 
 
 def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -1732,9 +1805,6 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[150] * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[146] * (elements * megabytes)
@@ -1743,7 +1813,7 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[144] + 1.0 * _costs[148]) * load + (_costs[145] + 1.0 * _costs[149]) * -(-load // _costs[141])
     each_workgroup = _costs[143] + 1.0 * _costs[151]
-    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[147]))
+    return float(-(_costs[142] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[147]))
 
 
 def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -1767,7 +1837,7 @@ def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[166] + 1.0 * _costs[170]) * load + (_costs[167] + 1.0 * _costs[171]) * -(-load // _costs[163])
     each_workgroup = _costs[165] + 1.0 * _costs[173]
-    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[169]))
+    return float(-(_costs[164] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[169]))
 
 
 def _winograd_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1859,14 +1929,14 @@ def _winograd_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = _costs[203] + t * _costs[204] / multiprocessors
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 160 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -1879,18 +1949,18 @@ def _winograd_widened_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[197] + 0.0 * _costs[201]) * load + (_costs[198] + 0.0 * _costs[202]) * -(-load // _costs[194])
     each_workgroup = _costs[196] + 0.0 * _costs[205]
-    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[200]))
+    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[200]))
 
 
 def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = _costs[215] + t * _costs[216] / multiprocessors
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 96 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -1903,18 +1973,18 @@ def _winograd_widened_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[209] + 0.0 * _costs[213]) * load + (_costs[210] + 0.0 * _costs[214]) * -(-load // _costs[206])
     each_workgroup = _costs[208] + 0.0 * _costs[217]
-    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[212]))
+    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[212]))
 
 
 def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = _costs[203] + t * _costs[204] / multiprocessors
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 160 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -1927,18 +1997,18 @@ def _winograd_widened_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[197] + 1.0 * _costs[201]) * load + (_costs[198] + 1.0 * _costs[202]) * -(-load // _costs[194])
     each_workgroup = _costs[196] + 1.0 * _costs[205]
-    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[200]))
+    return float(-(_costs[195] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[200]))
 
 
 def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = _costs[215] + t * _costs[216] / multiprocessors
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 96 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -1951,7 +2021,7 @@ def _winograd_widened_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[209] + 1.0 * _costs[213]) * load + (_costs[210] + 1.0 * _costs[214]) * -(-load // _costs[206])
     each_workgroup = _costs[208] + 1.0 * _costs[217]
-    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[212]))
+    return float(-(_costs[207] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[212]))
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2067,6 +2137,7 @@ def _fragments_score_7(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -2079,7 +2150,6 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[277] * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[273] * (elements * megabytes)
@@ -2088,10 +2158,11 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[271] + 0.0 * _costs[275]) * load + (_costs[272] + 0.0 * _costs[276]) * -(-load // _costs[268])
     each_workgroup = _costs[270] + 0.0 * _costs[278]
-    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[274]))
+    return float(-(_costs[269] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[274]))
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2104,7 +2175,6 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[288] * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[284] * (elements * megabytes)
@@ -2113,10 +2183,11 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[282] + 0.0 * _costs[286]) * load + (_costs[283] + 0.0 * _costs[287]) * -(-load // _costs[279])
     each_workgroup = _costs[281] + 0.0 * _costs[289]
-    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[285]))
+    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[285]))
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2129,7 +2200,6 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[288] * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
     reading = _costs[284] * (elements * megabytes)
@@ -2138,7 +2208,7 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[282] + 1.0 * _costs[286]) * load + (_costs[283] + 1.0 * _costs[287]) * -(-load // _costs[279])
     each_workgroup = _costs[281] + 1.0 * _costs[289]
-    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[285]))
+    return float(-(_costs[280] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[285]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2149,13 +2219,13 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[297] * t + _costs[291] * (0.0 if t_1 < 0.0 else t_1) + _costs[290] * 0.0
-    rounds = (depth + 63) // 64
+    reading = _costs[298] * t + _costs[292] * (0.0 if t_1 < 0.0 else t_1) + _costs[291] * 0.0
+    rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[292] + 0.0 * _costs[294]) * load + (_costs[296] + 0.0 * _costs[300]) * -(-load // _costs[301])
-    each_workgroup = _costs[293] + 0.0 * _costs[299]
-    return float(-(_costs[295] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[298]))
+    each_round = (_costs[293] + 0.0 * _costs[295]) * load + (_costs[297] + 0.0 * _costs[300]) * -(-load // _costs[301])
+    each_workgroup = _costs[294] + 0.0 * _costs[290]
+    return float(-(_costs[296] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[299]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2166,13 +2236,13 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[309] * t + _costs[303] * (0.0 if t_1 < 0.0 else t_1) + _costs[302] * 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    reading = _costs[310] * t + _costs[304] * (0.0 if t_1 < 0.0 else t_1) + _costs[303] * 0.0
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 127) // 128 * ((e.rows + 95) // 96) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[304] + 0.0 * _costs[306]) * load + (_costs[308] + 0.0 * _costs[312]) * -(-load // _costs[313])
-    each_workgroup = _costs[305] + 0.0 * _costs[311]
-    return float(-(_costs[307] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[310]))
+    each_round = (_costs[305] + 0.0 * _costs[307]) * load + (_costs[309] + 0.0 * _costs[312]) * -(-load // _costs[313])
+    each_workgroup = _costs[306] + 0.0 * _costs[302]
+    return float(-(_costs[308] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[311]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2183,13 +2253,13 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[297] * t + _costs[291] * (0.0 if t_1 < 0.0 else t_1) + _costs[290] * 0.0
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    reading = _costs[322] * t + _costs[316] * (0.0 if t_1 < 0.0 else t_1) + _costs[315] * 0.0
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[292] + 1.0 * _costs[294]) * load + (_costs[296] + 1.0 * _costs[300]) * -(-load // _costs[301])
-    each_workgroup = _costs[293] + 1.0 * _costs[299]
-    return float(-(_costs[295] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[298]))
+    each_round = (_costs[317] + 0.0 * _costs[319]) * load + (_costs[321] + 0.0 * _costs[324]) * -(-load // _costs[325])
+    each_workgroup = _costs[318] + 0.0 * _costs[314]
+    return float(-(_costs[320] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[323]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2200,159 +2270,302 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[309] * t + _costs[303] * (0.0 if t_1 < 0.0 else t_1) + _costs[302] * 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    load = -(-tiles // multiprocessors)
-    each_round = (_costs[304] + 1.0 * _costs[306]) * load + (_costs[308] + 1.0 * _costs[312]) * -(-load // _costs[313])
-    each_workgroup = _costs[305] + 1.0 * _costs[311]
-    return float(-(_costs[307] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[310]))
-
-
-def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[319] * (elements * megabytes)
+    reading = _costs[334] * t + _costs[328] * (0.0 if t_1 < 0.0 else t_1) + _costs[327] * 0.0
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[317] + 0.0 * _costs[321]) * load + (_costs[318] + 0.0 * _costs[322]) * -(-load // _costs[314])
-    each_workgroup = _costs[316] + 0.0 * _costs[323]
-    return float(-(_costs[315] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[320]))
+    each_round = (_costs[329] + 0.0 * _costs[331]) * load + (_costs[333] + 0.0 * _costs[336]) * -(-load // _costs[337])
+    each_workgroup = _costs[330] + 0.0 * _costs[326]
+    return float(-(_costs[332] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[335]))
 
 
-def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[329] * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    load = -(-tiles // multiprocessors)
-    each_round = (_costs[327] + 0.0 * _costs[331]) * load + (_costs[328] + 0.0 * _costs[332]) * -(-load // _costs[324])
-    each_workgroup = _costs[326] + 0.0 * _costs[333]
-    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[330]))
-
-
-def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[339] * (elements * megabytes)
-    rounds = (depth + 127) // 128
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[346] * t + _costs[340] * (0.0 if t_1 < 0.0 else t_1) + _costs[339] * 0.0
+    rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[337] + 0.0 * _costs[341]) * load + (_costs[338] + 0.0 * _costs[342]) * -(-load // _costs[334])
-    each_workgroup = _costs[336] + 0.0 * _costs[343]
-    return float(-(_costs[335] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[340]))
+    each_round = (_costs[341] + 0.0 * _costs[343]) * load + (_costs[345] + 0.0 * _costs[348]) * -(-load // _costs[349])
+    each_workgroup = _costs[342] + 0.0 * _costs[338]
+    return float(-(_costs[344] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[347]))
 
 
-def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[319] * (elements * megabytes)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[334] * t + _costs[328] * (0.0 if t_1 < 0.0 else t_1) + _costs[327] * 0.0
     rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[317] + 1.0 * _costs[321]) * load + (_costs[318] + 1.0 * _costs[322]) * -(-load // _costs[314])
-    each_workgroup = _costs[316] + 1.0 * _costs[323]
-    return float(-(_costs[315] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[320]))
+    each_round = (_costs[329] + 1.0 * _costs[331]) * load + (_costs[333] + 1.0 * _costs[336]) * -(-load // _costs[337])
+    each_workgroup = _costs[330] + 1.0 * _costs[326]
+    return float(-(_costs[332] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[335]))
 
 
-def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[329] * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    load = -(-tiles // multiprocessors)
-    each_round = (_costs[327] + 1.0 * _costs[331]) * load + (_costs[328] + 1.0 * _costs[332]) * -(-load // _costs[324])
-    each_workgroup = _costs[326] + 1.0 * _costs[333]
-    return float(-(_costs[325] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[330]))
-
-
-def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[339] * (elements * megabytes)
-    rounds = (depth + 127) // 128
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[346] * t + _costs[340] * (0.0 if t_1 < 0.0 else t_1) + _costs[339] * 0.0
+    rounds = (depth + 255) // 256
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[337] + 1.0 * _costs[341]) * load + (_costs[338] + 1.0 * _costs[342]) * -(-load // _costs[334])
-    each_workgroup = _costs[336] + 1.0 * _costs[343]
-    return float(-(_costs[335] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[340]))
+    each_round = (_costs[341] + 1.0 * _costs[343]) * load + (_costs[345] + 1.0 * _costs[348]) * -(-load // _costs[349])
+    each_workgroup = _costs[342] + 1.0 * _costs[338]
+    return float(-(_costs[344] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[347]))
 
 
-def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
+def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
     multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[344] // tiles
-    t_1 = depth // 64
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
-    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
-    splits = -(-depth // chunk)
-    team = 8 if splits > 12 else 1
-    other_steps = _costs[353] * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / multiprocessors
-    reading = _costs[349] * (elements * megabytes)
-    rounds = (chunk + 31) // 32
-    workgroups = tiles * splits
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[347] + 1.0 * _costs[351]) * load + (_costs[348] + 1.0 * _costs[352]) * -(-load // _costs[344])
-    each_workgroup = _costs[346] + 1.0 * _costs[354]
-    return float(-(_costs[345] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[350]))
-
-
-def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    multiprocessors = e.device.multiprocessors
-    t = multiprocessors * _costs[355] // tiles
+    t = multiprocessors * _costs[362] // tiles
     t_1 = depth // 128
     t_2 = t_1 if t > t_1 else t
     aim = 256 if t_2 > 256 else t_2
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = _costs[364] * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
+    other_steps = _costs[350] * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = _costs[360] * (elements * megabytes)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[359] * t_3 + _costs[353] * (0.0 if t_4 < 0.0 else t_4) + _costs[352] * 0.0
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[358] + 1.0 * _costs[362]) * load + (_costs[359] + 1.0 * _costs[363]) * -(-load // _costs[355])
-    each_workgroup = _costs[357] + 1.0 * _costs[365]
-    return float(-(_costs[356] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[361]))
+    each_round = (_costs[354] + 0.0 * _costs[356]) * load + (_costs[358] + 0.0 * _costs[361]) * -(-load // _costs[362])
+    each_workgroup = _costs[355] + 0.0 * _costs[351]
+    return float(-(_costs[357] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[360]))
+
+
+def _padded_mma_score_1(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[363] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = _costs[372] * t_1 + _costs[366] * (0.0 if t_2 < 0.0 else t_2) + _costs[365] * 0.0
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[367] + 0.0 * _costs[369]) * load + (_costs[371] + 0.0 * _costs[374]) * -(-load // _costs[375])
+    each_workgroup = _costs[368] + 0.0 * _costs[364]
+    return float(-(_costs[370] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[373]))
+
+
+def _padded_mma_score_2(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[376] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = _costs[385] * t_1 + _costs[379] * (0.0 if t_2 < 0.0 else t_2) + _costs[378] * 0.0
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[380] + 0.0 * _costs[382]) * load + (_costs[384] + 0.0 * _costs[387]) * -(-load // _costs[388])
+    each_workgroup = _costs[381] + 0.0 * _costs[377]
+    return float(-(_costs[383] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[386]))
+
+
+def _padded_mma_score_3(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[363] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = _costs[372] * t_1 + _costs[366] * (0.0 if t_2 < 0.0 else t_2) + _costs[365] * 0.0
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[367] + 1.0 * _costs[369]) * load + (_costs[371] + 1.0 * _costs[374]) * -(-load // _costs[375])
+    each_workgroup = _costs[368] + 1.0 * _costs[364]
+    return float(-(_costs[370] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[373]))
+
+
+def _padded_mma_score_4(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[376] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = _costs[385] * t_1 + _costs[379] * (0.0 if t_2 < 0.0 else t_2) + _costs[378] * 0.0
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[380] + 1.0 * _costs[382]) * load + (_costs[384] + 1.0 * _costs[387]) * -(-load // _costs[388])
+    each_workgroup = _costs[381] + 1.0 * _costs[377]
+    return float(-(_costs[383] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[386]))
+
+
+def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[398] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    reading = _costs[394] * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[392] + 0.0 * _costs[396]) * load + (_costs[393] + 0.0 * _costs[397]) * -(-load // _costs[389])
+    each_workgroup = _costs[391] + 0.0 * _costs[399]
+    return float(-(_costs[390] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0 * _costs[395]))
+
+
+def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[409] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    reading = _costs[405] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[403] + 1.0 * _costs[407]) * load + (_costs[404] + 1.0 * _costs[408]) * -(-load // _costs[400])
+    each_workgroup = _costs[402] + 1.0 * _costs[410]
+    return float(-(_costs[401] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[406]))
+
+
+def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[398] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    reading = _costs[394] * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[392] + 1.0 * _costs[396]) * load + (_costs[393] + 1.0 * _costs[397]) * -(-load // _costs[389])
+    each_workgroup = _costs[391] + 1.0 * _costs[399]
+    return float(-(_costs[390] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[395]))
+
+
+def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[420] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    reading = _costs[416] * (elements * megabytes)
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[414] + 1.0 * _costs[418]) * load + (_costs[415] + 1.0 * _costs[419]) * -(-load // _costs[411])
+    each_workgroup = _costs[413] + 1.0 * _costs[421]
+    return float(-(_costs[412] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 1.0 * _costs[417]))
+
+
+def _padded_split_score_1(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[432] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    t_1 = multiprocessors * _costs[422] // tiles
+    t_2 = depth // 64
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[431] * -(-splits // team)
+    elements = t * e.C + depth * e.O
+    reading = _costs[427] * (elements * megabytes)
+    rounds = (chunk + 31) // 32
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = (_costs[425] + 1.0 * _costs[429]) * load + (_costs[426] + 1.0 * _costs[430]) * -(-load // _costs[422])
+    each_workgroup = _costs[424] + 1.0 * _costs[433]
+    return float(-(_costs[423] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[428]))
+
+
+def _padded_split_score_2(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = _costs[444] * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    t_1 = multiprocessors * _costs[434] // tiles
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[443] * -(-splits // team)
+    elements = t * e.C + depth * e.O
+    reading = _costs[439] * (elements * megabytes)
+    rounds = (chunk + 63) // 64
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = (_costs[437] + 1.0 * _costs[441]) * load + (_costs[438] + 1.0 * _costs[442]) * -(-load // _costs[434])
+    each_workgroup = _costs[436] + 1.0 * _costs[445]
+    return float(-(_costs[435] + each_workgroup * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 1.0 * _costs[440]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2651,40 +2864,105 @@ MODEL = r.CostModel(
         ('fragments_split.64x64x64', 'narrow_latency'),
         ('fragments_split.64x64x64', 'split'),
         ('fragments_split.64x64x64', 'narrow_workgroup'),
-        ('mma.128x128x64', 'across'),
-        ('mma.128x128x64', 'uncached'),
-        ('mma.128x128x64', 'round'),
-        ('mma.128x128x64', 'workgroup'),
-        ('mma.128x128x64', 'narrow_round'),
-        ('mma.128x128x64', 'launch'),
-        ('mma.128x128x64', 'latency'),
-        ('mma.128x128x64', 'megabyte'),
-        ('mma.128x128x64', 'narrow_launch'),
-        ('mma.128x128x64', 'narrow_workgroup'),
-        ('mma.128x128x64', 'narrow_latency'),
-        ('mma.128x128x64', 'resident'),
-        ('mma.64x64x128', 'across'),
-        ('mma.64x64x128', 'uncached'),
-        ('mma.64x64x128', 'round'),
-        ('mma.64x64x128', 'workgroup'),
-        ('mma.64x64x128', 'narrow_round'),
-        ('mma.64x64x128', 'launch'),
-        ('mma.64x64x128', 'latency'),
-        ('mma.64x64x128', 'megabyte'),
-        ('mma.64x64x128', 'narrow_launch'),
-        ('mma.64x64x128', 'narrow_workgroup'),
-        ('mma.64x64x128', 'narrow_latency'),
-        ('mma.64x64x128', 'resident'),
-        ('padded.128x128x32', 'resident'),
-        ('padded.128x128x32', 'launch'),
-        ('padded.128x128x32', 'workgroup'),
-        ('padded.128x128x32', 'round'),
-        ('padded.128x128x32', 'latency'),
-        ('padded.128x128x32', 'megabyte'),
-        ('padded.128x128x32', 'narrow_launch'),
-        ('padded.128x128x32', 'narrow_round'),
-        ('padded.128x128x32', 'narrow_latency'),
-        ('padded.128x128x32', 'narrow_workgroup'),
+        ('mma.128x128x32', 'narrow_workgroup'),
+        ('mma.128x128x32', 'across'),
+        ('mma.128x128x32', 'uncached'),
+        ('mma.128x128x32', 'round'),
+        ('mma.128x128x32', 'workgroup'),
+        ('mma.128x128x32', 'narrow_round'),
+        ('mma.128x128x32', 'launch'),
+        ('mma.128x128x32', 'latency'),
+        ('mma.128x128x32', 'megabyte'),
+        ('mma.128x128x32', 'narrow_launch'),
+        ('mma.128x128x32', 'narrow_latency'),
+        ('mma.128x128x32', 'resident'),
+        ('mma.96x128x64', 'narrow_workgroup'),
+        ('mma.96x128x64', 'across'),
+        ('mma.96x128x64', 'uncached'),
+        ('mma.96x128x64', 'round'),
+        ('mma.96x128x64', 'workgroup'),
+        ('mma.96x128x64', 'narrow_round'),
+        ('mma.96x128x64', 'launch'),
+        ('mma.96x128x64', 'latency'),
+        ('mma.96x128x64', 'megabyte'),
+        ('mma.96x128x64', 'narrow_launch'),
+        ('mma.96x128x64', 'narrow_latency'),
+        ('mma.96x128x64', 'resident'),
+        ('mma.64x128x128', 'narrow_workgroup'),
+        ('mma.64x128x128', 'across'),
+        ('mma.64x128x128', 'uncached'),
+        ('mma.64x128x128', 'round'),
+        ('mma.64x128x128', 'workgroup'),
+        ('mma.64x128x128', 'narrow_round'),
+        ('mma.64x128x128', 'launch'),
+        ('mma.64x128x128', 'latency'),
+        ('mma.64x128x128', 'megabyte'),
+        ('mma.64x128x128', 'narrow_launch'),
+        ('mma.64x128x128', 'narrow_latency'),
+        ('mma.64x128x128', 'resident'),
+        ('mma.128x32x32', 'narrow_workgroup'),
+        ('mma.128x32x32', 'across'),
+        ('mma.128x32x32', 'uncached'),
+        ('mma.128x32x32', 'round'),
+        ('mma.128x32x32', 'workgroup'),
+        ('mma.128x32x32', 'narrow_round'),
+        ('mma.128x32x32', 'launch'),
+        ('mma.128x32x32', 'latency'),
+        ('mma.128x32x32', 'megabyte'),
+        ('mma.128x32x32', 'narrow_launch'),
+        ('mma.128x32x32', 'narrow_latency'),
+        ('mma.128x32x32', 'resident'),
+        ('mma.32x32x256', 'narrow_workgroup'),
+        ('mma.32x32x256', 'across'),
+        ('mma.32x32x256', 'uncached'),
+        ('mma.32x32x256', 'round'),
+        ('mma.32x32x256', 'workgroup'),
+        ('mma.32x32x256', 'narrow_round'),
+        ('mma.32x32x256', 'launch'),
+        ('mma.32x32x256', 'latency'),
+        ('mma.32x32x256', 'megabyte'),
+        ('mma.32x32x256', 'narrow_launch'),
+        ('mma.32x32x256', 'narrow_latency'),
+        ('mma.32x32x256', 'resident'),
+        ('mma_split.64x128x64', 'split'),
+        ('mma_split.64x128x64', 'narrow_workgroup'),
+        ('mma_split.64x128x64', 'across'),
+        ('mma_split.64x128x64', 'uncached'),
+        ('mma_split.64x128x64', 'round'),
+        ('mma_split.64x128x64', 'workgroup'),
+        ('mma_split.64x128x64', 'narrow_round'),
+        ('mma_split.64x128x64', 'launch'),
+        ('mma_split.64x128x64', 'latency'),
+        ('mma_split.64x128x64', 'megabyte'),
+        ('mma_split.64x128x64', 'narrow_launch'),
+        ('mma_split.64x128x64', 'narrow_latency'),
+        ('mma_split.64x128x64', 'resident'),
+        ('padded_mma.128x128x32', 'copied_megabyte'),
+        ('padded_mma.128x128x32', 'narrow_workgroup'),
+        ('padded_mma.128x128x32', 'across'),
+        ('padded_mma.128x128x32', 'uncached'),
+        ('padded_mma.128x128x32', 'round'),
+        ('padded_mma.128x128x32', 'workgroup'),
+        ('padded_mma.128x128x32', 'narrow_round'),
+        ('padded_mma.128x128x32', 'launch'),
+        ('padded_mma.128x128x32', 'latency'),
+        ('padded_mma.128x128x32', 'megabyte'),
+        ('padded_mma.128x128x32', 'narrow_launch'),
+        ('padded_mma.128x128x32', 'narrow_latency'),
+        ('padded_mma.128x128x32', 'resident'),
+        ('padded_mma.128x32x32', 'copied_megabyte'),
+        ('padded_mma.128x32x32', 'narrow_workgroup'),
+        ('padded_mma.128x32x32', 'across'),
+        ('padded_mma.128x32x32', 'uncached'),
+        ('padded_mma.128x32x32', 'round'),
+        ('padded_mma.128x32x32', 'workgroup'),
+        ('padded_mma.128x32x32', 'narrow_round'),
+        ('padded_mma.128x32x32', 'launch'),
+        ('padded_mma.128x32x32', 'latency'),
+        ('padded_mma.128x32x32', 'megabyte'),
+        ('padded_mma.128x32x32', 'narrow_launch'),
+        ('padded_mma.128x32x32', 'narrow_latency'),
+        ('padded_mma.128x32x32', 'resident'),
         ('padded.64x64x64', 'resident'),
         ('padded.64x64x64', 'launch'),
         ('padded.64x64x64', 'workgroup'),
@@ -2694,7 +2972,19 @@ MODEL = r.CostModel(
         ('padded.64x64x64', 'narrow_launch'),
         ('padded.64x64x64', 'narrow_round'),
         ('padded.64x64x64', 'narrow_latency'),
+        ('padded.64x64x64', 'copied_megabyte'),
         ('padded.64x64x64', 'narrow_workgroup'),
+        ('padded.128x128x32', 'resident'),
+        ('padded.128x128x32', 'launch'),
+        ('padded.128x128x32', 'workgroup'),
+        ('padded.128x128x32', 'round'),
+        ('padded.128x128x32', 'latency'),
+        ('padded.128x128x32', 'megabyte'),
+        ('padded.128x128x32', 'narrow_launch'),
+        ('padded.128x128x32', 'narrow_round'),
+        ('padded.128x128x32', 'narrow_latency'),
+        ('padded.128x128x32', 'copied_megabyte'),
+        ('padded.128x128x32', 'narrow_workgroup'),
         ('padded.32x32x128', 'resident'),
         ('padded.32x32x128', 'launch'),
         ('padded.32x32x128', 'workgroup'),
@@ -2704,6 +2994,7 @@ MODEL = r.CostModel(
         ('padded.32x32x128', 'narrow_launch'),
         ('padded.32x32x128', 'narrow_round'),
         ('padded.32x32x128', 'narrow_latency'),
+        ('padded.32x32x128', 'copied_megabyte'),
         ('padded.32x32x128', 'narrow_workgroup'),
         ('padded_split.128x128x32', 'resident'),
         ('padded_split.128x128x32', 'launch'),
@@ -2715,6 +3006,7 @@ MODEL = r.CostModel(
         ('padded_split.128x128x32', 'narrow_round'),
         ('padded_split.128x128x32', 'narrow_latency'),
         ('padded_split.128x128x32', 'split'),
+        ('padded_split.128x128x32', 'copied_megabyte'),
         ('padded_split.128x128x32', 'narrow_workgroup'),
         ('padded_split.64x64x64', 'resident'),
         ('padded_split.64x64x64', 'launch'),
@@ -2726,9 +3018,10 @@ MODEL = r.CostModel(
         ('padded_split.64x64x64', 'narrow_round'),
         ('padded_split.64x64x64', 'narrow_latency'),
         ('padded_split.64x64x64', 'split'),
+        ('padded_split.64x64x64', 'copied_megabyte'),
         ('padded_split.64x64x64', 'narrow_workgroup'),
     ),
-    usual=(3.5, 0.06, 0.0003, 3.0, 0.2, 0.02, 0.3, 10.0, 0.1, 0.01, 0.02, 0.1, 4, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 1.51, 3.04, 3.15, 0.295, 4.43, 0.1, 0.0, 0.0, 0.01, 2, 2.45, 2.54, 1.62, 0.0753, 6.13, 0.1, 0.0, 0.654, 0.01, 2, 5.42, 0.532, 0.0, 0.971, 5.08, 0.1, 0.0, 0.17, 0.01, 2, 3.2, 0.912, 0.653, 0.557, 2.46, 0.1, 0.0, 0.0, 0.01, 4, 3.49, 0.253, 0.165, 0.487, 1.49, 0.1, 0.0, 0.211, 0.01, 2, 2.57, 1.93, 1.22, 0.509, 0.0, 0.1, 0.0, 0.0, 0.01, 2, 4.66, 0.418, 0.0, 0.912, 0.6, 0.1, 0.0, 0.0, 0.01, 2, 3.01, 0.878, 0.72, 0.353, 1.42, 0.1, 0.0, 0.0, 0.01, 2, 3.31, 0.199, 0.00922, 0.538, 3.18, 0.1, 0.0, 0.0, 0.01, 2, 2.25, 1.46, 1.28, 0.0, 2.99, 0.1, 0.239, 0.0628, 0.01, 2, 2.79, 0.644, 0.483, 0.247, 1.82, 0.1, 0.0551, 0.0768, 0.01, 2, 2.5, 1.05, 0.955, 0.0, 3.68, 0.1, 0.121, 0.0, 0.01, 6, 6.54, 0.632, 0.328, 0.668, 0.0, 0.1, 0.0657, 0.23, 0.05, 0.01, 2, 5.55, 0.749, 0.856, 0.272, 1.56, 0.1, 0.0, 0.0, 0.05, 0.01, 8, 6.05, 0.212, 0.258, 0.343, 2.85, 0.1, 0.0276, 0.233, 0.05, 0.01, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 0.01, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 0.01, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 0.01, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 0.01, 2, 4.09, 2.39, 0.269, 0.498, 3.94, 0.1, 0.0, 0.0, 0.01, 3, 3.48, 1.13, 0.249, 0.322, 5.61, 0.1, 0.0, 0.0, 0.01, 2, 2.92, 0.985, 0.241, 0.36, 6.69, 0.1, 0.339, 0.584, 0.01, 0.1408125, 1.068875, 0.042375, 3.3099999999999996, 0.36975, 7.06, 0.1, 0.01, 0.146, 2, 2, 2.75, 0.532, 0.251, 0.299, 12.0, 0.1, 0.0, 0.0, 0.01, 2, 4.29, 3.22, 0.182, 0.694, 3.85, 0.1, 0.0, 0.0, 0.05, 0.01, 3, 5.68, 1.04, 0.456, 0.0, 18.7, 0.1, 0.46, 0.166, 0.05, 0.01, 0.04096, 20.0, 0.6990506666666667, 4.096, 1.048576, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 0.04096, 20.0, 0.34952533333333335, 1.024, 0.524288, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 2, 6.89, 2.59, 0.328, 0.395, 88.5, 0.1, 0.0, 0.359, 0.01, 2, 5.34, 1.11, 0.292, 0.268, 74.3, 0.1, 0.136, 0.0, 0.01, 2, 5.06, 0.641, 0.243, 0.297, 69.6, 0.1, 0.0299, 0.0461, 0.01, 2, 5.35, 4.76, 0.0774, 0.378, 40.7, 0.1, 0.0774, 0.378, 0.05, 0.01, 3, 7.81, 1.41, 0.237, 0.0, 62.0, 0.1, 0.237, 0.0, 0.05, 0.01),
+    usual=(3.5, 0.06, 0.0003, 2.76, 0.202, 0.105, 0.381, 34.3, 0.715, 0.00766, 0.00838, 0.0557, 6, 3.6, 0.07, 0.028, 0.1, 3.6, 0.14, 0.056, 0.1, 4, 3.51, 1.78, 3.14, 0.232, 6.26, 1.07, 0.00879, 0.00262, 0.00612, 2, 4.69, 0.72, 1.47, 0.0988, 8.04, 1.25, 0.0041, 0.281, 0.00578, 4, 5.31, 0.296, 0.233, 0.727, 8.71, 2.0, 0.00148, 0.151, 0.00823, 2, 3.94, 0.54, 0.732, 0.392, 3.54, 0.999, 0.00206, 0.00245, 0.00573, 4, 3.69, 0.128, 0.161, 0.53, 2.03, 0.881, 0.000493, 0.0781, 0.00549, 2, 3.99, 0.934, 1.25, 0.348, 0.76, 0.593, 0.0039, 0.00268, 0.00538, 4, 4.7, 0.45, 0.169, 0.734, 1.34, 0.848, 0.00139, 0.00383, 0.00769, 2, 3.73, 0.481, 0.736, 0.34, 2.39, 0.615, 0.00202, 0.00278, 0.00558, 2, 3.68, 0.106, 0.0148, 0.519, 5.46, 0.639, 0.000525, 0.00288, 0.00579, 2, 2.58, 1.27, 1.29, 0.018, 7.38, 0.563, 0.154, 0.0422, 0.00655, 2, 2.83, 0.573, 0.451, 0.301, 4.1, 0.584, 0.0319, 0.0512, 0.0064, 2, 2.5, 1.34, 0.878, 0.0203, 8.39, 0.43, 0.0743, 0.00331, 0.0065, 6, 7.2, 0.511, 0.375, 0.631, 0.964, 0.576, 0.0126, 0.0961, 0.155, 0.00563, 2, 5.76, 0.803, 0.769, 0.338, 3.23, 0.646, 0.00197, 0.00266, 0.182, 0.00634, 8, 6.13, 0.246, 0.255, 0.295, 7.84, 0.683, 0.0113, 0.135, 0.226, 0.00725, 2, 4.08, 1.88, 0.731, 0.406, 0.0, 0.1, 0.0, 0.395, 0.01, 2, 4.13, 1.35, 0.799, 0.556, 0.0, 0.1, 0.0571, 0.137, 0.01, 2, 3.44, 1.4, 0.917, 0.595, 1.14, 0.1, 0.0, 0.27, 3.0, 0.0043, 0.01, 2, 3.46, 1.11, 0.941, 0.582, 13.7, 0.1, 0.132, 0.0638, 3.0, 0.0043, 0.01, 2, 5.59, 2.34, 0.256, 0.435, 7.37, 0.819, 0.00953, 0.00595, 0.00657, 3, 4.17, 0.874, 0.213, 0.296, 10.0, 0.778, 0.00452, 0.00565, 0.00623, 2, 3.07, 0.875, 0.188, 0.378, 13.0, 0.737, 0.087, 0.565, 0.00602, 0.17, 0.406, 0.0192, 2.72, 0.238, 12.1, 0.906, 0.00629, 0.342, 4, 2, 2.58, 0.482, 0.2, 0.37, 17.7, 0.773, 0.00225, 0.00561, 0.0062, 2, 6.37, 3.66, 0.107, 0.785, 5.03, 0.578, 0.0119, 0.00292, 0.112, 0.00563, 3, 5.56, 1.02, 0.398, 0.0163, 23.1, 0.581, 0.329, 0.109, 0.242, 0.00607, 1.29, 0.0149, 40.1, 0.197, 1.32, 0.0694, 2.8, 0.345, 5.6, 0.336, 0.0312, 2, 1.06, 0.0327, 42.7, 0.598, 2.17, 0.114, 2.08, 0.127, 11.0, 0.369, 0.0343, 2, 0.735, 0.0679, 42.0, 0.894, 1.76, 0.158, 2.38, 0.142, 9.26, 0.383, 0.0356, 2, 0.325, 0.00405, 109.0, 0.0836, 0.435, 0.0152, 2.67, 0.246, 4.69, 0.346, 0.031, 4, 0.0971, 0.0385, 46.2, 0.206, 0.472, 0.0364, 2.84, 0.401, 7.04, 0.382, 0.0379, 2, 0.208, 1.1, 0.0442, 25.3, 0.224, 1.48, 0.156, 5.12, 0.396, 12.9, 0.594, 0.0537, 2, 70.3, 1.85, 0.0171, 32.8, 0.168, 1.53, 0.0461, 5.51, 0.362, 9.99, 0.563, 0.0317, 2, 81.9, 0.32, 0.00385, 29.9, 0.0326, 0.248, 0.0117, 5.53, 0.282, 9.99, 0.458, 0.0277, 2, 2, 5.09, 0.836, 0.189, 0.356, 50.9, 0.72, 0.0424, 0.00209, 39.9, 0.00474, 2, 7.56, 2.43, 0.313, 0.275, 62.9, 0.602, 0.00734, 0.13, 39.2, 0.00462, 2, 4.53, 0.648, 0.188, 0.322, 47.7, 0.604, 0.00853, 0.0195, 43.6, 0.00475, 2, 9.19, 2.36, 0.0982, 0.689, 25.8, 0.614, 0.0243, 0.245, 0.136, 54.1, 0.00542, 3, 8.27, 0.753, 0.368, 0.0192, 44.9, 0.57, 0.0763, 0.00283, 0.154, 47.8, 0.00519),
     estimates={
         'conv2d_direct_f32_row_major': r.Estimate(_direct_score_1, entry='direct.all', key='4d0b17c38b8155ac'),
         'conv2d_direct_f32_channels_last': r.Estimate(_direct_score_1, scores=_scores_1, entry='direct.all', key='1dffcca52a72d16d'),
@@ -2746,94 +3039,100 @@ MODEL = r.CostModel(
         'conv2d_depthwise_f16_texture_channels_novector': r.Estimate(_depthwise_score_2, scores=_scores_4),
         'conv2d_grouped_f32_channels_last': r.Estimate(_grouped_score_1, scores=_scores_1, entry='grouped.all', key='f3845eea5194ec98'),
         'conv2d_grouped_f16_channels_last': r.Estimate(_grouped_score_2, scores=_scores_3, entry='grouped.all', key='968b9a3040ced66b'),
-        'conv2d_im2col_f32_channels_last_memory_32x64': r.Estimate(_im2col_score_1, scores=_scores_1, entry='im2col.memory', key='df7ab76f6d15d88e'),
-        'conv2d_im2col_f32_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_1, entry='im2col.memory', key='21216f2f2ff669d0'),
-        'conv2d_im2col_f32_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_1, entry='im2col.shuffle', key='331e42d1f76537e2'),
-        'conv2d_im2col_f32_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_1, entry='im2col.shuffle', key='1086524260335ce6'),
-        'conv2d_im2col_f16_channels_last_memory_32x64': r.Estimate(_im2col_score_1, scores=_scores_3, entry='im2col.memory', key='166fe7c465836e7d'),
-        'conv2d_im2col_f16_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_3, entry='im2col.memory', key='ab7d4b84894a8f55'),
-        'conv2d_im2col_f16_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_3, entry='im2col.shuffle', key='04a9214de83a3eea'),
-        'conv2d_im2col_f16_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_3, entry='im2col.shuffle', key='d2c96051a86722db'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='b45dab83e6c41422'),
-        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='ebfc2efac8908bcf'),
-        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='3388cc19a9442c74'),
-        'conv2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='f7633c4d93034661'),
-        'conv2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='8a98b33516beba6f'),
-        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='a8c45da224e1c949'),
-        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='fc2f53ba815064cb'),
-        'conv2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.32x32x32', key='51181d6ba0b09668'),
-        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='11fcc79129d88895'),
-        'conv2d_tiled_f32_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='7c628ec6d6ca4a89'),
-        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='640d73ae0d924d1a'),
-        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='58d62a97f6e5b43f'),
-        'conv2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x32', key='1dce2951cfaac9b8'),
-        'conv2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.32x32x32', key='deffbe41fb61de51'),
-        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='8e8f37c2633114b3'),
-        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='8065f10a03acdcdd'),
-        'conv2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.32x32x32', key='7de621cfa75d665e'),
-        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='dcc19a35b08e8f4e'),
-        'conv2d_tiled_f16_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.32x32x32', key='1899e19fac422836'),
-        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='c1eed55bbeb19056'),
-        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='f74b39e61e6d375c'),
-        'conv2d_pointwise_f32_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_3, scores=_scores_1, entry='pointwise.64x64x32', key='321b4248fd071bbc'),
-        'conv2d_pointwise_f32_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_4, scores=_scores_1, entry='pointwise.32x32x32', key='16fef94d640ddff8'),
-        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='121e7626936e8fa4'),
-        'conv2d_pointwise_f32_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_6, scores=_scores_2, entry='pointwise.32x32x32', key='c92a1b706b368db6'),
-        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='5bea8714fb0f60a3'),
-        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='6eef20b9d6b9232d'),
-        'conv2d_pointwise_f16_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_9, scores=_scores_3, entry='pointwise.64x64x32', key='f3cc741235ba3ccb'),
-        'conv2d_pointwise_f16_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_10, scores=_scores_3, entry='pointwise.32x32x32', key='0f0831ce767bfa60'),
-        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='5c252082310a4440'),
-        'conv2d_pointwise_f16_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_12, scores=_scores_4, entry='pointwise.32x32x32', key='592a58b178ac869a'),
-        'conv2d_sliced_f32_channels_last_vector_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='bbe25313562a7935'),
-        'conv2d_sliced_f32_channels_last_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='082935551ac45abe'),
-        'conv2d_sliced_f32_channels_last_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='de8c9d23518a1631'),
-        'conv2d_sliced_f32_channels_last_novector_32x32x128': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.32x32x128', key='f13bab4105952612'),
-        'conv2d_sliced_f32_channels_last_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='0efe810922789293'),
-        'conv2d_sliced_f32_channels_last_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='b33e31ae1067b77a'),
-        'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='9824bb746f36eb73'),
-        'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='db132d1ab591cc5b'),
-        'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='29a6b0267a5aac88'),
-        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='0d9a9d3e73a0cf99', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='91ca5adbb83c9c7a', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='fd85ebd010e3dfe3', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='e289617a722a29f7', fixed=('resident',)),
-        'conv2d_split_f32_channels_last_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='4583e867d4b33d0e', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='b735cdb1bf8f267f', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='097d20cdf1fd35d5', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='2113f56963575f40', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='f102f277ce6cbccf', fixed=('resident',)),
-        'conv2d_split_f16_channels_last_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='a665317c895ed1a0', fixed=('resident',)),
+        'conv2d_im2col_f32_channels_last_memory_32x64': r.Estimate(_im2col_score_1, scores=_scores_1, entry='im2col.memory', key='477cbd6ffebefa9a'),
+        'conv2d_im2col_f32_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_1, entry='im2col.memory', key='f534fa5d205b4f7b'),
+        'conv2d_im2col_f32_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_1, entry='im2col.shuffle', key='c360e538b58fd777'),
+        'conv2d_im2col_f32_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_1, entry='im2col.shuffle', key='528f1b4fe02802f9'),
+        'conv2d_im2col_f16_channels_last_memory_32x64': r.Estimate(_im2col_score_1, scores=_scores_3, entry='im2col.memory', key='b48c7f079bbba77d'),
+        'conv2d_im2col_f16_channels_last_memory_16x64': r.Estimate(_im2col_score_2, scores=_scores_3, entry='im2col.memory', key='2aa9966fc5457b4d'),
+        'conv2d_im2col_f16_channels_last_shuffle_32x64': r.Estimate(_im2col_score_3, scores=_scores_3, entry='im2col.shuffle', key='3150decec35e7441'),
+        'conv2d_im2col_f16_channels_last_shuffle_16x64': r.Estimate(_im2col_score_4, scores=_scores_3, entry='im2col.shuffle', key='68812c0c18a47d3c'),
+        'conv2d_tiled_f32_channels_last_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='711f690ee00a6c5f'),
+        'conv2d_tiled_f32_channels_last_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='36125aac262d2489'),
+        'conv2d_tiled_f32_channels_last_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='3e11456323824e83'),
+        'conv2d_tiled_f32_channels_last_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='2a0b3692e074dc34'),
+        'conv2d_tiled_f32_channels_last_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='51a91a2de1ab98f7'),
+        'conv2d_tiled_f32_channels_last_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='729e6924764181a2'),
+        'conv2d_tiled_f32_channels_last_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='eacdaf856fa6c545'),
+        'conv2d_tiled_f32_channels_last_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.32x32x32', key='466977102d8eb269'),
+        'conv2d_tiled_f32_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='5cc33edb3eae8024'),
+        'conv2d_tiled_f32_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_8, scores=_scores_2, entry='tiled.32x32x32', key='4d153cc9f39e95a9'),
+        'conv2d_tiled_f16_channels_last_vector_128x128x16': r.Estimate(_tiled_score_9, scores=_scores_3, entry='tiled.128x128x16', key='2e21f3d8573a43db'),
+        'conv2d_tiled_f16_channels_last_vector_64x64x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.64x64x16', key='22255f86eac565c7'),
+        'conv2d_tiled_f16_channels_last_vector_64x64x32': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x32', key='fe389883d377a383'),
+        'conv2d_tiled_f16_channels_last_vector_32x32x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.32x32x32', key='22d3afc9e1e56ae9'),
+        'conv2d_tiled_f16_channels_last_novector_128x128x16': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.128x128x16', key='eed69d9022184119'),
+        'conv2d_tiled_f16_channels_last_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.64x64x16', key='6ec8c3a35311f61b'),
+        'conv2d_tiled_f16_channels_last_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.32x32x32', key='293f156a661b4060'),
+        'conv2d_tiled_f16_texture_channels_novector_64x64x16': r.Estimate(_tiled_score_14, scores=_scores_4, entry='tiled.64x64x16', key='cfaf7cb0624499e2'),
+        'conv2d_tiled_f16_texture_channels_novector_32x32x32': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.32x32x32', key='691f59f459173a3b'),
+        'conv2d_pointwise_f32_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_1, scores=_scores_1, entry='pointwise.128x128x16', key='1afdc077aae8fd8c'),
+        'conv2d_pointwise_f32_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_2, scores=_scores_1, entry='pointwise.64x64x16', key='9626667b9b4c2d8e'),
+        'conv2d_pointwise_f32_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_3, scores=_scores_1, entry='pointwise.64x64x32', key='5a09a901c2cc33de'),
+        'conv2d_pointwise_f32_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_4, scores=_scores_1, entry='pointwise.32x32x32', key='29932d6ee433f6e3'),
+        'conv2d_pointwise_f32_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_5, scores=_scores_2, entry='pointwise.64x64x16', key='ab6cd14ad5ad511c'),
+        'conv2d_pointwise_f32_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_6, scores=_scores_2, entry='pointwise.32x32x32', key='2c9900481a552bdf'),
+        'conv2d_pointwise_f16_channels_last_vector_128x128x16': r.Estimate(_pointwise_score_7, scores=_scores_3, entry='pointwise.128x128x16', key='258157b323b431dd'),
+        'conv2d_pointwise_f16_channels_last_vector_64x64x16': r.Estimate(_pointwise_score_8, scores=_scores_3, entry='pointwise.64x64x16', key='8f363e254eaa9151'),
+        'conv2d_pointwise_f16_channels_last_vector_64x64x32': r.Estimate(_pointwise_score_9, scores=_scores_3, entry='pointwise.64x64x32', key='d747159139c938cf'),
+        'conv2d_pointwise_f16_channels_last_vector_32x32x32': r.Estimate(_pointwise_score_10, scores=_scores_3, entry='pointwise.32x32x32', key='a7ddb739f586db49'),
+        'conv2d_pointwise_f16_texture_channels_novector_64x64x16': r.Estimate(_pointwise_score_11, scores=_scores_4, entry='pointwise.64x64x16', key='7dd57143e3977889'),
+        'conv2d_pointwise_f16_texture_channels_novector_32x32x32': r.Estimate(_pointwise_score_12, scores=_scores_4, entry='pointwise.32x32x32', key='3fce91c78663faf6'),
+        'conv2d_sliced_f32_channels_last_vector_32x32x128': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.32x32x128', key='f52a57980ad5d73d'),
+        'conv2d_sliced_f32_channels_last_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='6747603e89da1d40'),
+        'conv2d_sliced_f32_channels_last_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='e798f486e00375b8'),
+        'conv2d_sliced_f32_channels_last_novector_32x32x128': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.32x32x128', key='5792801630d409f4'),
+        'conv2d_sliced_f32_channels_last_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='39cffa65541d2311'),
+        'conv2d_sliced_f32_channels_last_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='d9f0c98cc81f3122'),
+        'conv2d_sliced_f16_channels_last_vector_32x32x128': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.32x32x128', key='01299125160186c2'),
+        'conv2d_sliced_f16_channels_last_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='e6bf703b094edea8'),
+        'conv2d_sliced_f16_channels_last_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='f827b88ba1b7207b'),
+        'conv2d_split_f32_channels_last_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='20a90e4cce4e4048', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='f5f269514d355f5b', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='217f04874e547c25', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='b09daa31a4e49044', fixed=('resident',)),
+        'conv2d_split_f32_channels_last_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='32158b452c92b2fd', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='fc1ae73e25e0e3a3', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='2a0787395931444e', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='386ba334476b6f56', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='3323aa474243d682', fixed=('resident',)),
+        'conv2d_split_f16_channels_last_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='dbd470010163c0b0', fixed=('resident',)),
         'conv2d_winograd_f32_channels_last_vector_16x64x8': r.Estimate(_winograd_score_1, scores=_scores_1, entry='winograd.16x64x8', key='c912a0b83b52aad8'),
         'conv2d_winograd_f32_channels_last_vector_16x32x16': r.Estimate(_winograd_score_2, scores=_scores_1, entry='winograd.16x32x16', key='28b505e6f1940808'),
         'conv2d_winograd_f32_channels_last_novector_16x64x8': r.Estimate(_winograd_score_3, scores=_scores_1, entry='winograd.16x64x8', key='2bf277c5055c9ca2'),
         'conv2d_winograd_f32_channels_last_novector_16x32x16': r.Estimate(_winograd_score_4, scores=_scores_1, entry='winograd.16x32x16', key='d5ce40706577000d'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='846ea664245638a4'),
-        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='b255b6d2fd901b14'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='87328a99748f4856'),
-        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='78b861605192293f'),
-        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='236d08a18876e604'),
-        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='232bcf43c7dcacd5'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='5e669a22acb59bc7'),
-        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='ee848595f702006f'),
-        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='9d19b1694d17e0ff'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='335c6d0db7cb45e9'),
-        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='ad7c932559c9de63'),
-        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='2463629bbe69fc76', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='b606ee9bd0c360d7', fixed=('resident',)),
-        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='f23fec75b1332ca9', fixed=('resident',)),
-        'conv2d_mma_f16_channels_last_vector_128x128x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x128x64', key='6b61967cc0ca7de6'),
-        'conv2d_mma_f16_channels_last_vector_64x64x128': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.64x64x128', key='7f5a3c66c48fbd05'),
-        'conv2d_mma_f16_channels_last_novector_128x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.128x128x64', key='f654dc7002d86bf2'),
-        'conv2d_mma_f16_channels_last_novector_64x64x128': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.64x64x128', key='926142111b7485aa'),
-        'conv2d_padded_f16_channels_last_vector_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='aba746d0d1b50f4a'),
-        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x64x64', key='d4b1fadc19cb4c9c'),
-        'conv2d_padded_f16_channels_last_vector_32x32x128': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.32x32x128', key='9a2696335c00fb0f'),
-        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.128x128x32', key='8dd0b41832da0852'),
-        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x64x64', key='4bf8f6c6a4a6b519'),
-        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x128', key='8f93b6465a1943c8'),
-        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='8ee845ec6fe9be85', fixed=('resident',)),
-        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='d9d3460a07a86615', fixed=('resident',)),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x64x8': r.Estimate(_winograd_widened_score_1, scores=_scores_3, entry='winograd_widened.16x64x8', key='737eba82a4f1c196'),
+        'conv2d_winograd_widened_f16_channels_last_vector_16x32x16': r.Estimate(_winograd_widened_score_2, scores=_scores_3, entry='winograd_widened.16x32x16', key='d14d72c8ea03d779'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x64x8': r.Estimate(_winograd_widened_score_3, scores=_scores_3, entry='winograd_widened.16x64x8', key='b002c5eabcd7d09b'),
+        'conv2d_winograd_widened_f16_channels_last_novector_16x32x16': r.Estimate(_winograd_widened_score_4, scores=_scores_3, entry='winograd_widened.16x32x16', key='6527a748c2b4e30a'),
+        'conv2d_fragments_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='f3a4f53995eeb0d3'),
+        'conv2d_fragments_f16_channels_last_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='05c0530ac33ad94e'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='cc850640b3ddd038'),
+        'conv2d_fragments_f16_channels_last_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='a3c26a5664805f44'),
+        'conv2d_fragments_f16_channels_last_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='5649de690b920416'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='a9b18184033ecefc'),
+        'conv2d_fragments_f16_channels_last_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='07c7c9e7be6da100'),
+        'conv2d_fragments_split_f16_channels_last_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='317d8f48318dc515', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='3c7a0424f7a946f8', fixed=('resident',)),
+        'conv2d_fragments_split_f16_channels_last_novector_64x64x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.64x64x64', key='9722c92dcab7024a', fixed=('resident',)),
+        'conv2d_mma_f16_channels_last_vector_128x128x32': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x128x32', key='1c6051c6ea21357b'),
+        'conv2d_mma_f16_channels_last_vector_96x128x64': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.96x128x64', key='d32b708c92856678'),
+        'conv2d_mma_f16_channels_last_vector_64x128x128': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.64x128x128', key='8d536af01aafce03'),
+        'conv2d_mma_f16_channels_last_vector_128x32x32': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.128x32x32', key='4c02407f7685b569'),
+        'conv2d_mma_f16_channels_last_vector_32x32x256': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.32x32x256', key='e4d56b59bd0a5a3a'),
+        'conv2d_mma_f16_channels_last_novector_128x32x32': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.128x32x32', key='baa3ce7e2c30132d'),
+        'conv2d_mma_f16_channels_last_novector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='644573763264a232'),
+        'conv2d_mma_split_f16_channels_last_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='443c584e13285f56', fixed=('resident',)),
+        'conv2d_padded_mma_f16_channels_last_vector_128x128x32': r.Estimate(_padded_mma_score_1, scores=_scores_3, entry='padded_mma.128x128x32', key='69ac72d6070938f3'),
+        'conv2d_padded_mma_f16_channels_last_vector_128x32x32': r.Estimate(_padded_mma_score_2, scores=_scores_3, entry='padded_mma.128x32x32', key='b7585123127b2c00'),
+        'conv2d_padded_mma_f16_channels_last_novector_128x128x32': r.Estimate(_padded_mma_score_3, scores=_scores_3, entry='padded_mma.128x128x32', key='4b782e6556e5391e'),
+        'conv2d_padded_mma_f16_channels_last_novector_128x32x32': r.Estimate(_padded_mma_score_4, scores=_scores_3, entry='padded_mma.128x32x32', key='52826ba89602fd8a'),
+        'conv2d_padded_f16_channels_last_vector_64x64x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.64x64x64', key='b3f98221502280d9'),
+        'conv2d_padded_f16_channels_last_novector_128x128x32': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.128x128x32', key='c32827c10ffc811e'),
+        'conv2d_padded_f16_channels_last_novector_64x64x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.64x64x64', key='445fb426bdef0c42'),
+        'conv2d_padded_f16_channels_last_novector_32x32x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.32x32x128', key='8d4e40cfa4614beb'),
+        'conv2d_padded_split_f16_channels_last_novector_128x128x32': r.Estimate(_padded_split_score_1, scores=_scores_3, entry='padded_split.128x128x32', key='016378d9ae846a99', fixed=('resident',)),
+        'conv2d_padded_split_f16_channels_last_novector_64x64x64': r.Estimate(_padded_split_score_2, scores=_scores_3, entry='padded_split.64x64x64', key='05d0f0683cbb3280', fixed=('resident',)),
         'conv2d_staged_f32_channels_last': r.Estimate(_staged_score_1, scores=_scores_1),
         'conv2d_staged_f16_channels_last': r.Estimate(_staged_score_1, scores=_scores_3),
     },

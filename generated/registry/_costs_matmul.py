@@ -81,11 +81,12 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     workgroups = tiles_1 * splits
     load_5 = -(-workgroups // multiprocessors)
     t_16 = -(-load_5 // _costs[80])
-    t_17 = depth > 32
-    t_18 = depth // 64
-    t_19 = multiprocessors * _costs[102] // tiles_2
-    t_20 = t_18 if t_19 > t_18 else t_19
-    aim_1 = 256 if t_20 > 256 else t_20
+    t_17 = 0.0 + other_steps
+    t_18 = depth > 32
+    t_19 = depth // 64
+    t_20 = multiprocessors * _costs[102] // tiles_2
+    t_21 = t_19 if t_20 > t_19 else t_20
+    aim_1 = 256 if t_21 > 256 else t_21
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -94,72 +95,74 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_6 = -(-workgroups_1 // multiprocessors)
-    t_21 = -(-load_6 // _costs[102])
+    t_22 = -(-load_6 // _costs[102])
+    t_23 = 0.0 + other_steps_1
     aligned_1 = K % 8 == 0 and (not across or e.N % 4 == 0)
-    t_22 = t - _costs[124] / 1000.0
-    spilled = 0.0 if t_22 < 0.0 else t_22
+    t_24 = t - _costs[124] / 1000.0
+    spilled = 0.0 if t_24 < 0.0 else t_24
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_23 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_24 = 1 if quads < 1 else quads
-    t_25 = r.power(2, r.log2(2 * t_24 - 1))
-    width = t_25 if t_23 > t_25 else t_23
+    t_25 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_26 = 1 if quads < 1 else quads
+    t_27 = r.power(2, r.log2(2 * t_26 - 1))
+    width = t_27 if t_25 > t_27 else t_25
     pace = 1.0 + 1.0 / (4 * width)
-    t_26 = passes * depth * 4 * quads * megabytes
-    reading_9 = _costs[118] * (t_26 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
-    t_27 = depth * width
+    t_28 = passes * depth * 4 * quads * megabytes
+    reading_9 = _costs[118] * (t_28 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    t_29 = depth * width
     tiles_5 = -(-quads // width) * passes
     load_7 = -(-tiles_5 // multiprocessors)
-    t_28 = -(-load_7 // _costs[113])
+    t_30 = -(-load_7 // _costs[113])
     slowdown = 2 if rows == 1 else 1
-    t_29 = t - _costs[150] / 1000.0
-    spilled_1 = 0.0 if t_29 < 0.0 else t_29
+    t_31 = t - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_31 < 0.0 else t_31
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_30 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_25 if t_30 > t_25 else t_30
+    t_32 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_27 if t_32 > t_27 else t_32
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    t_31 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_32 = across and width_1 < 16
-    reading_10 = _costs[144] * t_31 + spilled_1 * (_costs[149] if t_32 else _costs[148])
-    t_33 = depth * width_1
+    t_33 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_34 = across and width_1 < 16
+    reading_10 = _costs[144] * t_33 + spilled_1 * (_costs[149] if t_34 else _costs[148])
+    t_35 = depth * width_1
     tiles_6 = -(-quads // width_1) * passes_1
     load_8 = -(-tiles_6 // multiprocessors)
-    t_34 = -(-load_8 // _costs[139])
-    rounds_6 = (t_27 + 1023) // 1024
-    each_round_7 = (_costs[116] + 1.0 * _costs[120]) * load_7 + (_costs[117] + 1.0 * _costs[121]) * t_28
+    t_36 = -(-load_8 // _costs[139])
+    rounds_6 = (t_29 + 1023) // 1024
+    each_round_7 = (_costs[116] + 1.0 * _costs[120]) * load_7 + (_costs[117] + 1.0 * _costs[121]) * t_30
     each_workgroup_7 = _costs[115] + 1.0 * _costs[125]
-    rounds_7 = (t_33 + 1023) // 1024
-    each_round_8 = (_costs[142] + 1.0 * _costs[146]) * load_8 + (_costs[143] + 1.0 * _costs[147]) * t_34
+    rounds_7 = (t_35 + 1023) // 1024
+    each_round_8 = (_costs[142] + 1.0 * _costs[146]) * load_8 + (_costs[143] + 1.0 * _costs[147]) * t_36
     each_workgroup_8 = _costs[141] + 1.0 * _costs[151]
-    t_35 = depth > 2048
-    t_36 = multiprocessors * _costs[165] // tiles_6
-    t_37 = depth // 4096
-    t_38 = t_37 if t_36 > t_37 else t_36
-    aim_2 = 256 if t_38 > 256 else t_38
+    t_37 = depth > 2048
+    t_38 = multiprocessors * _costs[165] // tiles_6
+    t_39 = depth // 4096
+    t_40 = t_39 if t_38 > t_39 else t_38
+    aim_2 = 256 if t_40 > 256 else t_40
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = _costs[152] * -(-splits_2 // team_2)
-    t_39 = t - _costs[164] / 1000.0
-    spilled_2 = 0.0 if t_39 < 0.0 else t_39
-    reading_11 = _costs[160] * t_31 + spilled_2 * (_costs[157] if t_32 else _costs[156])
-    t_40 = chunk_2 * width_1
+    t_41 = t - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_41 < 0.0 else t_41
+    reading_11 = _costs[160] * t_33 + spilled_2 * (_costs[157] if t_34 else _costs[156])
+    t_42 = chunk_2 * width_1
     workgroups_2 = tiles_6 * splits_2
     load_9 = -(-workgroups_2 // multiprocessors)
-    t_41 = -(-load_9 // _costs[165])
-    lines = (32.0 / t_24 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_43 = -(-load_9 // _costs[165])
+    t_44 = 0.0 + other_steps_2
+    lines = (32.0 / t_26 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
     reading_12 = _costs[171] * t + _costs[167] * (rounds_8 * load_10 * lines)
-    t_42 = -(-load_10 // _costs[176])
-    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_42
+    t_45 = -(-load_10 // _costs[176])
+    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_45
     each_workgroup_9 = _costs[169] + 1.0 * _costs[173]
     scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_1 - (0.0 + 1.0 * _costs[16])
     scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - (0.0 + 1.0 * _costs[26])
@@ -173,8 +176,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[28] = -(_costs[168] + each_workgroup_9 * load_10 + rounds_8 * each_round_9 + reading_12) - (0.0 + 1.0 * _costs[172])
     scores[29] = -1e+30
     if aligned:
-        t_43 = e.N % 4 == 0
-        if t_43:
+        t_46 = e.N % 4 == 0
+        if t_46:
             reading_13 = _costs[5] * t
             each_round_10 = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
             each_workgroup_10 = _costs[2] + 0.0 * _costs[9]
@@ -192,7 +195,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             each_workgroup_16 = _costs[62] + 0.0 * _costs[69]
             each_round_17 = (_costs[73] + 0.0 * _costs[77]) * load_4 + (_costs[74] + 0.0 * _costs[78]) * t_11
             each_workgroup_17 = _costs[72] + 0.0 * _costs[79]
-            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_42
+            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_45
             each_workgroup_18 = _costs[169] + 0.0 * _costs[173]
             scores[0] = -(_costs[1] + each_workgroup_10 * load + rounds * each_round_10 + reading_13) * t_1 - (0.0 + 0.0 * _costs[6])
             scores[1] = -(_costs[11] + each_workgroup_11 * load + rounds_1 * each_round_11 + reading) * t_1 - (0.0 + 0.0 * _costs[16])
@@ -206,11 +209,11 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             if t_12:
                 each_round_19 = (_costs[83] + 0.0 * _costs[87]) * load_5 + (_costs[84] + 0.0 * _costs[88]) * t_16
                 each_workgroup_19 = _costs[82] + 0.0 * _costs[90]
-                scores[15] = -(_costs[81] + each_workgroup_19 * load_5 + rounds_4 * each_round_19 + reading_7) * t_1 - (other_steps + 0.0 * _costs[86])
-            if t_17:
-                t_44 = multiprocessors * _costs[91] // tiles_1
-                t_45 = t_18 if t_44 > t_18 else t_44
-                aim_3 = 256 if t_45 > 256 else t_45
+                scores[15] = -(_costs[81] + each_workgroup_19 * load_5 + rounds_4 * each_round_19 + reading_7) * t_1 - (t_17 + 0.0 * _costs[86])
+            if t_18:
+                t_47 = multiprocessors * _costs[91] // tiles_1
+                t_48 = t_19 if t_47 > t_19 else t_47
+                aim_3 = 256 if t_48 > 256 else t_48
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -221,49 +224,49 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                 load_11 = -(-workgroups_4 // multiprocessors)
                 each_round_20 = (_costs[94] + 0.0 * _costs[98]) * load_11 + (_costs[95] + 0.0 * _costs[99]) * -(-load_11 // _costs[91])
                 each_workgroup_20 = _costs[93] + 0.0 * _costs[101]
-                each_round_21 = (_costs[105] + 0.0 * _costs[109]) * load_6 + (_costs[106] + 0.0 * _costs[110]) * t_21
+                each_round_21 = (_costs[105] + 0.0 * _costs[109]) * load_6 + (_costs[106] + 0.0 * _costs[110]) * t_22
                 each_workgroup_21 = _costs[104] + 0.0 * _costs[112]
-                scores[16] = -(_costs[92] + each_workgroup_20 * load_11 + rounds_9 * each_round_20 + reading_14) - (other_steps_3 + 0.0 * _costs[97])
-                scores[17] = -(_costs[103] + each_workgroup_21 * load_6 + rounds_5 * each_round_21 + reading_8) - (other_steps_1 + 0.0 * _costs[108])
+                scores[16] = -(_costs[92] + each_workgroup_20 * load_11 + rounds_9 * each_round_20 + reading_14) - (0.0 + other_steps_3 + 0.0 * _costs[97])
+                scores[17] = -(_costs[103] + each_workgroup_21 * load_6 + rounds_5 * each_round_21 + reading_8) - (t_23 + 0.0 * _costs[108])
     if t_12:
         each_round_22 = (_costs[83] + 1.0 * _costs[87]) * load_5 + (_costs[84] + 1.0 * _costs[88]) * t_16
         each_workgroup_22 = _costs[82] + 1.0 * _costs[90]
-        scores[18] = -(_costs[81] + each_workgroup_22 * load_5 + rounds_4 * each_round_22 + reading_7) * t_1 - (other_steps + 1.0 * _costs[86])
-    if t_17:
-        each_round_23 = (_costs[105] + 1.0 * _costs[109]) * load_6 + (_costs[106] + 1.0 * _costs[110]) * t_21
+        scores[18] = -(_costs[81] + each_workgroup_22 * load_5 + rounds_4 * each_round_22 + reading_7) * t_1 - (t_17 + 1.0 * _costs[86])
+    if t_18:
+        each_round_23 = (_costs[105] + 1.0 * _costs[109]) * load_6 + (_costs[106] + 1.0 * _costs[110]) * t_22
         each_workgroup_23 = _costs[104] + 1.0 * _costs[112]
-        scores[19] = -(_costs[103] + each_workgroup_23 * load_6 + rounds_5 * each_round_23 + reading_8) - (other_steps_1 + 1.0 * _costs[108])
+        scores[19] = -(_costs[103] + each_workgroup_23 * load_6 + rounds_5 * each_round_23 + reading_8) - (t_23 + 1.0 * _costs[108])
     if aligned_1:
-        rounds_10 = (t_27 + 2047) // 2048
-        each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_28
+        rounds_10 = (t_29 + 2047) // 2048
+        each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_30
         each_workgroup_24 = _costs[115] + 0.0 * _costs[125]
-        t_46 = t - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_46 < 0.0 else t_46
-        t_47 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_25 if t_47 > t_25 else t_47
+        t_49 = t - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_49 < 0.0 else t_49
+        t_50 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_27 if t_50 > t_27 else t_50
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_15 = _costs[131] * (t_26 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        reading_15 = _costs[131] * (t_28 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_25 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
         each_workgroup_25 = _costs[128] + 0.0 * _costs[138]
-        rounds_12 = (t_33 + 2047) // 2048
-        each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_34
+        rounds_12 = (t_35 + 2047) // 2048
+        each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_36
         each_workgroup_26 = _costs[141] + 0.0 * _costs[151]
         scores[20] = -(_costs[114] + each_workgroup_24 * load_7 + rounds_10 * each_round_24 + reading_9) - (0.0 + 0.0 * _costs[119])
         scores[21] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_11 * each_round_25 + reading_15) - (0.0 + 0.0 * _costs[132])
         scores[22] = -(_costs[140] + each_workgroup_26 * load_8 + rounds_12 * each_round_26 + reading_10) * slowdown - (0.0 + 0.0 * _costs[145])
-        if t_35:
-            rounds_13 = (t_40 + 2047) // 2048
-            each_round_27 = (_costs[154] + 0.0 * _costs[155]) * load_9 + (_costs[159] + 0.0 * _costs[163]) * t_41
+        if t_37:
+            rounds_13 = (t_42 + 2047) // 2048
+            each_round_27 = (_costs[154] + 0.0 * _costs[155]) * load_9 + (_costs[159] + 0.0 * _costs[163]) * t_43
             each_workgroup_27 = _costs[153] + 0.0 * _costs[162]
-            scores[25] = -(_costs[158] + each_workgroup_27 * load_9 + rounds_13 * each_round_27 + reading_11) * slowdown - (other_steps_2 + 0.0 * _costs[161])
-    if t_35:
-        rounds_14 = (t_40 + 1023) // 1024
-        each_round_28 = (_costs[154] + 1.0 * _costs[155]) * load_9 + (_costs[159] + 1.0 * _costs[163]) * t_41
+            scores[25] = -(_costs[158] + each_workgroup_27 * load_9 + rounds_13 * each_round_27 + reading_11) * slowdown - (t_44 + 0.0 * _costs[161])
+    if t_37:
+        rounds_14 = (t_42 + 1023) // 1024
+        each_round_28 = (_costs[154] + 1.0 * _costs[155]) * load_9 + (_costs[159] + 1.0 * _costs[163]) * t_43
         each_workgroup_28 = _costs[153] + 1.0 * _costs[162]
-        scores[26] = -(_costs[158] + each_workgroup_28 * load_9 + rounds_14 * each_round_28 + reading_11) * slowdown - (other_steps_2 + 1.0 * _costs[161])
+        scores[26] = -(_costs[158] + each_workgroup_28 * load_9 + rounds_14 * each_round_28 + reading_11) * slowdown - (t_44 + 1.0 * _costs[161])
     return scores
 
 
@@ -298,7 +301,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 47
+    scores = [-r.inf] * 62
     K = e.K
     across = e.across
     N = e.N
@@ -316,44 +319,48 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t_2 = elements * megabytes
-    reading = _costs[15] * t_2
-    rounds = (depth + 15) // 16
+    rounds = (depth + 31) // 32
     t_3 = (columns + 127) // 128
     t_4 = (rows + 127) // 128
     tiles = t_3 * t_4 * batches
     load = -(-tiles // multiprocessors)
-    t_5 = -(-load // _costs[10])
-    t_6 = 1 * spilling
+    t_5 = 1 * spilling
+    reading = _costs[15] * t_2
+    rounds_1 = (depth + 15) // 16
+    t_6 = -(-load // _costs[10])
+    t_7 = 1.08 * spilling
     reading_1 = _costs[25] * t_2
-    t_7 = (columns + 63) // 64
-    t_8 = (rows + 63) // 64
-    tiles_1 = t_7 * t_8 * batches
+    t_8 = (columns + 63) // 64
+    t_9 = (rows + 63) // 64
+    tiles_1 = t_8 * t_9 * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_9 = -(-load_1 // _costs[20])
+    t_10 = -(-load_1 // _costs[20])
     reading_2 = _costs[35] * t_2
-    rounds_1 = (depth + 31) // 32
-    t_10 = -(-load_1 // _costs[30])
+    t_11 = -(-load_1 // _costs[30])
     reading_3 = _costs[45] * t_2
-    t_11 = (columns + 31) // 32
-    tiles_2 = t_11 * ((rows + 31) // 32) * batches
+    t_12 = (columns + 31) // 32
+    t_13 = (rows + 31) // 32
+    tiles_2 = t_12 * t_13 * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_12 = -(-load_2 // _costs[40])
-    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * t_5
+    t_14 = -(-load_2 // _costs[40])
+    each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * t_6
     each_workgroup = _costs[12] + 1.0 * _costs[19]
-    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_9
+    each_round_1 = (_costs[23] + 1.0 * _costs[27]) * load_1 + (_costs[24] + 1.0 * _costs[28]) * t_10
     each_workgroup_1 = _costs[22] + 1.0 * _costs[29]
-    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_10
+    each_round_2 = (_costs[33] + 1.0 * _costs[37]) * load_1 + (_costs[34] + 1.0 * _costs[38]) * t_11
     each_workgroup_2 = _costs[32] + 1.0 * _costs[39]
-    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_12
+    each_round_3 = (_costs[43] + 1.0 * _costs[47]) * load_2 + (_costs[44] + 1.0 * _costs[48]) * t_14
     each_workgroup_3 = _costs[42] + 1.0 * _costs[49]
     rounds_2 = (depth + 63) // 64
     rounds_3 = (depth + 127) // 128
-    t_13 = (rows + 15) // 16
-    t_14 = depth > 16
-    t_15 = multiprocessors * _costs[80] // tiles_1
-    t_16 = depth // 32
-    t_17 = t_16 if t_15 > t_16 else t_15
-    aim = 256 if t_17 > 256 else t_17
+    t_15 = (rows + 15) // 16
+    tiles_3 = t_12 * t_15 * batches
+    load_3 = -(-tiles_3 // multiprocessors)
+    t_16 = depth > 16
+    t_17 = multiprocessors * _costs[80] // tiles_1
+    t_18 = depth // 32
+    t_19 = t_18 if t_17 > t_18 else t_17
+    aim = 256 if t_19 > 256 else t_19
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
@@ -361,13 +368,14 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     reading_4 = _costs[85] * t_2
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
-    load_3 = -(-workgroups // multiprocessors)
-    t_18 = -(-load_3 // _costs[80])
-    t_19 = depth > 32
-    t_20 = depth // 64
-    t_21 = multiprocessors * _costs[102] // tiles_2
-    t_22 = t_20 if t_21 > t_20 else t_21
-    aim_1 = 256 if t_22 > 256 else t_22
+    load_4 = -(-workgroups // multiprocessors)
+    t_20 = -(-load_4 // _costs[80])
+    t_21 = 0.0 + other_steps
+    t_22 = depth > 32
+    t_23 = depth // 64
+    t_24 = multiprocessors * _costs[102] // tiles_2
+    t_25 = t_23 if t_24 > t_23 else t_24
+    aim_1 = 256 if t_25 > 256 else t_25
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
@@ -375,430 +383,553 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     reading_5 = _costs[107] * t_2
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
-    load_4 = -(-workgroups_1 // multiprocessors)
-    t_23 = -(-load_4 // _costs[102])
-    t_24 = K % 8
-    t_25 = t_24 == 0
-    aligned_1 = t_25 and (not across or t_1)
-    t_26 = t_2 - _costs[124] / 1000.0
-    spilled = 0.0 if t_26 < 0.0 else t_26
+    load_5 = -(-workgroups_1 // multiprocessors)
+    t_26 = -(-load_5 // _costs[102])
+    t_27 = 0.0 + other_steps_1
+    t_28 = K % 8
+    t_29 = t_28 == 0
+    aligned_1 = t_29 and (not across or t_1)
+    t_30 = t_2 - _costs[124] / 1000.0
+    spilled = 0.0 if t_30 < 0.0 else t_30
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_27 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_28 = 1 if quads < 1 else quads
-    t_29 = r.power(2, r.log2(2 * t_28 - 1))
-    width = t_29 if t_27 > t_29 else t_27
+    t_31 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_32 = 1 if quads < 1 else quads
+    t_33 = r.power(2, r.log2(2 * t_32 - 1))
+    width = t_33 if t_31 > t_33 else t_31
     pace = 1.0 + 1.0 / (4 * width)
-    t_30 = passes * depth * 4 * quads * megabytes
-    reading_6 = _costs[118] * (t_30 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
-    t_31 = depth * width
-    tiles_3 = -(-quads // width) * passes
-    load_5 = -(-tiles_3 // multiprocessors)
-    t_32 = -(-load_5 // _costs[113])
+    t_34 = passes * depth * 4 * quads * megabytes
+    reading_6 = _costs[118] * (t_34 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    t_35 = depth * width
+    tiles_4 = -(-quads // width) * passes
+    load_6 = -(-tiles_4 // multiprocessors)
+    t_36 = -(-load_6 // _costs[113])
     slowdown = 2 if rows == 1 else 1
-    t_33 = t_2 - _costs[150] / 1000.0
-    spilled_1 = 0.0 if t_33 < 0.0 else t_33
+    t_37 = t_2 - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_37 < 0.0 else t_37
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_34 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_29 if t_34 > t_29 else t_34
+    t_38 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_33 if t_38 > t_33 else t_38
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    t_35 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_36 = across and width_1 < 16
-    reading_7 = _costs[144] * t_35 + spilled_1 * (_costs[149] if t_36 else _costs[148])
-    t_37 = depth * width_1
-    tiles_4 = -(-quads // width_1) * passes_1
-    load_6 = -(-tiles_4 // multiprocessors)
-    t_38 = -(-load_6 // _costs[139])
-    rounds_6 = (t_31 + 1023) // 1024
-    each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_5 + (_costs[117] + 1.0 * _costs[121]) * t_32
+    t_39 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_40 = across and width_1 < 16
+    reading_7 = _costs[144] * t_39 + spilled_1 * (_costs[149] if t_40 else _costs[148])
+    t_41 = depth * width_1
+    tiles_5 = -(-quads // width_1) * passes_1
+    load_7 = -(-tiles_5 // multiprocessors)
+    t_42 = -(-load_7 // _costs[139])
+    rounds_6 = (t_35 + 1023) // 1024
+    each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_6 + (_costs[117] + 1.0 * _costs[121]) * t_36
     each_workgroup_4 = _costs[115] + 1.0 * _costs[125]
-    rounds_7 = (t_37 + 1023) // 1024
-    each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_6 + (_costs[143] + 1.0 * _costs[147]) * t_38
+    rounds_7 = (t_41 + 1023) // 1024
+    each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_7 + (_costs[143] + 1.0 * _costs[147]) * t_42
     each_workgroup_5 = _costs[141] + 1.0 * _costs[151]
-    t_39 = depth > 2048
-    t_40 = multiprocessors * _costs[165] // tiles_4
-    t_41 = depth // 4096
-    t_42 = t_41 if t_40 > t_41 else t_40
-    aim_2 = 256 if t_42 > 256 else t_42
+    t_43 = depth > 2048
+    t_44 = multiprocessors * _costs[165] // tiles_5
+    t_45 = depth // 4096
+    t_46 = t_45 if t_44 > t_45 else t_44
+    aim_2 = 256 if t_46 > 256 else t_46
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = _costs[152] * -(-splits_2 // team_2)
-    t_43 = t_2 - _costs[164] / 1000.0
-    spilled_2 = 0.0 if t_43 < 0.0 else t_43
-    reading_8 = _costs[160] * t_35 + spilled_2 * (_costs[157] if t_36 else _costs[156])
-    t_44 = chunk_2 * width_1
-    workgroups_2 = tiles_4 * splits_2
-    load_7 = -(-workgroups_2 // multiprocessors)
-    t_45 = -(-load_7 // _costs[165])
-    lines = (32.0 / t_28 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_47 = t_2 - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_47 < 0.0 else t_47
+    reading_8 = _costs[160] * t_39 + spilled_2 * (_costs[157] if t_40 else _costs[156])
+    t_48 = chunk_2 * width_1
+    workgroups_2 = tiles_5 * splits_2
+    load_8 = -(-workgroups_2 // multiprocessors)
+    t_49 = -(-load_8 // _costs[165])
+    t_50 = 0.0 + other_steps_2
+    lines = (32.0 / t_32 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
-    load_8 = -(-workgroups_3 // multiprocessors)
-    reading_9 = _costs[171] * t_2 + _costs[167] * (rounds_8 * load_8 * lines)
-    t_46 = -(-load_8 // _costs[176])
-    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_8 + (_costs[170] + 1.0 * _costs[175]) * t_46
+    load_9 = -(-workgroups_3 // multiprocessors)
+    reading_9 = _costs[171] * t_2 + _costs[167] * (rounds_8 * load_9 * lines)
+    t_51 = -(-load_9 // _costs[176])
+    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_9 + (_costs[170] + 1.0 * _costs[175]) * t_51
     each_workgroup_6 = _costs[169] + 1.0 * _costs[173]
     features = e.device.features
-    scores[4] = -(_costs[11] + each_workgroup * load + rounds * each_round + reading) * t_6 - (0.0 + 1.0 * _costs[16])
-    scores[5] = -(_costs[21] + each_workgroup_1 * load_1 + rounds * each_round_1 + reading_1) * t_6 - (0.0 + 1.0 * _costs[26])
-    scores[6] = -(_costs[31] + each_workgroup_2 * load_1 + rounds_1 * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[36])
-    scores[7] = -(_costs[41] + each_workgroup_3 * load_2 + rounds_1 * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[46])
-    scores[19] = -(_costs[114] + each_workgroup_4 * load_5 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
-    scores[20] = -(_costs[140] + each_workgroup_5 * load_6 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[145])
-    scores[24] = -(_costs[168] + each_workgroup_6 * load_8 + rounds_8 * each_round_6 + reading_9) - (0.0 + 1.0 * _costs[172])
-    scores[46] = -1e+30
+    scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_7 - (0.0 + 1.0 * _costs[16])
+    scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_5 - (0.0 + 1.0 * _costs[26])
+    scores[7] = -(_costs[31] + each_workgroup_2 * load_1 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[36])
+    scores[8] = -(_costs[41] + each_workgroup_3 * load_2 + rounds * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[46])
+    scores[20] = -(_costs[114] + each_workgroup_4 * load_6 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
+    scores[21] = -(_costs[140] + each_workgroup_5 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[145])
+    scores[25] = -(_costs[168] + each_workgroup_6 * load_9 + rounds_8 * each_round_6 + reading_9) - (0.0 + 1.0 * _costs[172])
+    scores[61] = -1e+30
     if aligned:
         if t_1:
-            each_round_7 = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * t_5
-            each_workgroup_7 = _costs[12] + 0.0 * _costs[19]
-            each_round_8 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_9
-            each_workgroup_8 = _costs[22] + 0.0 * _costs[29]
-            each_round_9 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_10
-            each_workgroup_9 = _costs[32] + 0.0 * _costs[39]
-            each_round_10 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_12
-            each_workgroup_10 = _costs[42] + 0.0 * _costs[49]
+            reading_10 = _costs[5] * t_2
+            each_round_7 = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
+            each_workgroup_7 = _costs[2] + 0.0 * _costs[9]
+            each_round_8 = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * t_6
+            each_workgroup_8 = _costs[12] + 0.0 * _costs[19]
+            each_round_9 = (_costs[23] + 0.0 * _costs[27]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * t_10
+            each_workgroup_9 = _costs[22] + 0.0 * _costs[29]
+            each_round_10 = (_costs[33] + 0.0 * _costs[37]) * load_1 + (_costs[34] + 0.0 * _costs[38]) * t_11
+            each_workgroup_10 = _costs[32] + 0.0 * _costs[39]
+            each_round_11 = (_costs[43] + 0.0 * _costs[47]) * load_2 + (_costs[44] + 0.0 * _costs[48]) * t_14
+            each_workgroup_11 = _costs[42] + 0.0 * _costs[49]
             spilling_1 = 4 if 48 > most_kept else 1
-            reading_10 = _costs[55] * t_2
-            tiles_5 = t_7 * ((rows + 47) // 48) * batches
-            load_9 = -(-tiles_5 // multiprocessors)
-            each_round_11 = (_costs[53] + 0.0 * _costs[57]) * load_9 + (_costs[54] + 0.0 * _costs[58]) * -(-load_9 // _costs[50])
-            each_workgroup_11 = _costs[52] + 0.0 * _costs[59]
-            reading_11 = _costs[65] * t_2
-            each_round_12 = (_costs[63] + 0.0 * _costs[67]) * load_2 + (_costs[64] + 0.0 * _costs[68]) * -(-load_2 // _costs[60])
-            each_workgroup_12 = _costs[62] + 0.0 * _costs[69]
-            reading_12 = _costs[75] * t_2
-            tiles_6 = t_11 * t_13 * batches
+            reading_11 = _costs[55] * t_2
+            tiles_6 = t_8 * ((rows + 47) // 48) * batches
             load_10 = -(-tiles_6 // multiprocessors)
-            each_round_13 = (_costs[73] + 0.0 * _costs[77]) * load_10 + (_costs[74] + 0.0 * _costs[78]) * -(-load_10 // _costs[70])
-            each_workgroup_13 = _costs[72] + 0.0 * _costs[79]
-            each_round_14 = (_costs[166] + 0.0 * _costs[174]) * load_8 + (_costs[170] + 0.0 * _costs[175]) * t_46
-            each_workgroup_14 = _costs[169] + 0.0 * _costs[173]
-            scores[0] = -(_costs[11] + each_workgroup_7 * load + rounds * each_round_7 + reading) * t_6 - (0.0 + 0.0 * _costs[16])
-            scores[1] = -(_costs[21] + each_workgroup_8 * load_1 + rounds * each_round_8 + reading_1) * t_6 - (0.0 + 0.0 * _costs[26])
-            scores[2] = -(_costs[31] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_2) - (0.0 + 0.0 * _costs[36])
-            scores[3] = -(_costs[41] + each_workgroup_10 * load_2 + rounds_1 * each_round_10 + reading_3) - (0.0 + 0.0 * _costs[46])
-            scores[8] = -(_costs[51] + each_workgroup_11 * load_9 + rounds_1 * each_round_11 + reading_10) * (1 * spilling_1) - (0.0 + 0.0 * _costs[56])
-            scores[9] = -(_costs[61] + each_workgroup_12 * load_2 + rounds_2 * each_round_12 + reading_11) - (0.0 + 0.0 * _costs[66])
-            scores[10] = -(_costs[71] + each_workgroup_13 * load_10 + rounds_3 * each_round_13 + reading_12) - (0.0 + 0.0 * _costs[76])
-            scores[23] = -(_costs[168] + each_workgroup_14 * load_8 + rounds_8 * each_round_14 + reading_9) - (0.0 + 0.0 * _costs[172])
-            if t_14:
-                each_round_15 = (_costs[83] + 0.0 * _costs[87]) * load_3 + (_costs[84] + 0.0 * _costs[88]) * t_18
-                each_workgroup_15 = _costs[82] + 0.0 * _costs[90]
-                scores[11] = -(_costs[81] + each_workgroup_15 * load_3 + rounds_4 * each_round_15 + reading_4) * t_6 - (other_steps + 0.0 * _costs[86])
-            if t_19:
-                t_47 = multiprocessors * _costs[91] // tiles_1
-                t_48 = t_20 if t_47 > t_20 else t_47
-                aim_3 = 256 if t_48 > 256 else t_48
+            each_round_12 = (_costs[53] + 0.0 * _costs[57]) * load_10 + (_costs[54] + 0.0 * _costs[58]) * -(-load_10 // _costs[50])
+            each_workgroup_12 = _costs[52] + 0.0 * _costs[59]
+            reading_12 = _costs[65] * t_2
+            each_round_13 = (_costs[63] + 0.0 * _costs[67]) * load_2 + (_costs[64] + 0.0 * _costs[68]) * -(-load_2 // _costs[60])
+            each_workgroup_13 = _costs[62] + 0.0 * _costs[69]
+            reading_13 = _costs[75] * t_2
+            each_round_14 = (_costs[73] + 0.0 * _costs[77]) * load_3 + (_costs[74] + 0.0 * _costs[78]) * -(-load_3 // _costs[70])
+            each_workgroup_14 = _costs[72] + 0.0 * _costs[79]
+            each_round_15 = (_costs[166] + 0.0 * _costs[174]) * load_9 + (_costs[170] + 0.0 * _costs[175]) * t_51
+            each_workgroup_15 = _costs[169] + 0.0 * _costs[173]
+            scores[0] = -(_costs[1] + each_workgroup_7 * load + rounds * each_round_7 + reading_10) * t_5 - (0.0 + 0.0 * _costs[6])
+            scores[1] = -(_costs[11] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) * t_7 - (0.0 + 0.0 * _costs[16])
+            scores[2] = -(_costs[21] + each_workgroup_9 * load_1 + rounds_1 * each_round_9 + reading_1) * t_5 - (0.0 + 0.0 * _costs[26])
+            scores[3] = -(_costs[31] + each_workgroup_10 * load_1 + rounds * each_round_10 + reading_2) - (0.0 + 0.0 * _costs[36])
+            scores[4] = -(_costs[41] + each_workgroup_11 * load_2 + rounds * each_round_11 + reading_3) - (0.0 + 0.0 * _costs[46])
+            scores[9] = -(_costs[51] + each_workgroup_12 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - (0.0 + 0.0 * _costs[56])
+            scores[10] = -(_costs[61] + each_workgroup_13 * load_2 + rounds_2 * each_round_13 + reading_12) - (0.0 + 0.0 * _costs[66])
+            scores[11] = -(_costs[71] + each_workgroup_14 * load_3 + rounds_3 * each_round_14 + reading_13) - (0.0 + 0.0 * _costs[76])
+            scores[24] = -(_costs[168] + each_workgroup_15 * load_9 + rounds_8 * each_round_15 + reading_9) - (0.0 + 0.0 * _costs[172])
+            if t_16:
+                each_round_16 = (_costs[83] + 0.0 * _costs[87]) * load_4 + (_costs[84] + 0.0 * _costs[88]) * t_20
+                each_workgroup_16 = _costs[82] + 0.0 * _costs[90]
+                scores[12] = -(_costs[81] + each_workgroup_16 * load_4 + rounds_4 * each_round_16 + reading_4) * t_5 - (t_21 + 0.0 * _costs[86])
+            if t_22:
+                t_52 = multiprocessors * _costs[91] // tiles_1
+                t_53 = t_23 if t_52 > t_23 else t_52
+                aim_3 = 256 if t_53 > 256 else t_53
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
                 other_steps_3 = _costs[100] * -(-splits_3 // team_3)
-                reading_13 = _costs[96] * t_2
+                reading_14 = _costs[96] * t_2
                 rounds_9 = (chunk_3 + 31) // 32
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
-                each_round_16 = (_costs[94] + 0.0 * _costs[98]) * load_11 + (_costs[95] + 0.0 * _costs[99]) * -(-load_11 // _costs[91])
-                each_workgroup_16 = _costs[93] + 0.0 * _costs[101]
-                each_round_17 = (_costs[105] + 0.0 * _costs[109]) * load_4 + (_costs[106] + 0.0 * _costs[110]) * t_23
-                each_workgroup_17 = _costs[104] + 0.0 * _costs[112]
-                scores[12] = -(_costs[92] + each_workgroup_16 * load_11 + rounds_9 * each_round_16 + reading_13) - (other_steps_3 + 0.0 * _costs[97])
-                scores[13] = -(_costs[103] + each_workgroup_17 * load_4 + rounds_5 * each_round_17 + reading_5) - (other_steps_1 + 0.0 * _costs[108])
-    if t_14:
-        each_round_18 = (_costs[83] + 1.0 * _costs[87]) * load_3 + (_costs[84] + 1.0 * _costs[88]) * t_18
-        each_workgroup_18 = _costs[82] + 1.0 * _costs[90]
-        scores[14] = -(_costs[81] + each_workgroup_18 * load_3 + rounds_4 * each_round_18 + reading_4) * t_6 - (other_steps + 1.0 * _costs[86])
-    if t_19:
-        each_round_19 = (_costs[105] + 1.0 * _costs[109]) * load_4 + (_costs[106] + 1.0 * _costs[110]) * t_23
-        each_workgroup_19 = _costs[104] + 1.0 * _costs[112]
-        scores[15] = -(_costs[103] + each_workgroup_19 * load_4 + rounds_5 * each_round_19 + reading_5) - (other_steps_1 + 1.0 * _costs[108])
+                each_round_17 = (_costs[94] + 0.0 * _costs[98]) * load_11 + (_costs[95] + 0.0 * _costs[99]) * -(-load_11 // _costs[91])
+                each_workgroup_17 = _costs[93] + 0.0 * _costs[101]
+                each_round_18 = (_costs[105] + 0.0 * _costs[109]) * load_5 + (_costs[106] + 0.0 * _costs[110]) * t_26
+                each_workgroup_18 = _costs[104] + 0.0 * _costs[112]
+                scores[13] = -(_costs[92] + each_workgroup_17 * load_11 + rounds_9 * each_round_17 + reading_14) - (0.0 + other_steps_3 + 0.0 * _costs[97])
+                scores[14] = -(_costs[103] + each_workgroup_18 * load_5 + rounds_5 * each_round_18 + reading_5) - (t_27 + 0.0 * _costs[108])
+    if t_16:
+        each_round_19 = (_costs[83] + 1.0 * _costs[87]) * load_4 + (_costs[84] + 1.0 * _costs[88]) * t_20
+        each_workgroup_19 = _costs[82] + 1.0 * _costs[90]
+        scores[15] = -(_costs[81] + each_workgroup_19 * load_4 + rounds_4 * each_round_19 + reading_4) * t_5 - (t_21 + 1.0 * _costs[86])
+    if t_22:
+        each_round_20 = (_costs[105] + 1.0 * _costs[109]) * load_5 + (_costs[106] + 1.0 * _costs[110]) * t_26
+        each_workgroup_20 = _costs[104] + 1.0 * _costs[112]
+        scores[16] = -(_costs[103] + each_workgroup_20 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_27 + 1.0 * _costs[108])
     if aligned_1:
-        rounds_10 = (t_31 + 2047) // 2048
-        each_round_20 = (_costs[116] + 0.0 * _costs[120]) * load_5 + (_costs[117] + 0.0 * _costs[121]) * t_32
-        each_workgroup_20 = _costs[115] + 0.0 * _costs[125]
-        t_49 = t_2 - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_49 < 0.0 else t_49
-        t_50 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_29 if t_50 > t_29 else t_50
+        rounds_10 = (t_35 + 2047) // 2048
+        each_round_21 = (_costs[116] + 0.0 * _costs[120]) * load_6 + (_costs[117] + 0.0 * _costs[121]) * t_36
+        each_workgroup_21 = _costs[115] + 0.0 * _costs[125]
+        t_54 = t_2 - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_54 < 0.0 else t_54
+        t_55 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_33 if t_55 > t_33 else t_55
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_14 = _costs[131] * (t_30 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        reading_15 = _costs[131] * (t_34 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
-        each_round_21 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
-        each_workgroup_21 = _costs[128] + 0.0 * _costs[138]
-        rounds_12 = (t_37 + 2047) // 2048
-        each_round_22 = (_costs[142] + 0.0 * _costs[146]) * load_6 + (_costs[143] + 0.0 * _costs[147]) * t_38
-        each_workgroup_22 = _costs[141] + 0.0 * _costs[151]
-        scores[16] = -(_costs[114] + each_workgroup_20 * load_5 + rounds_10 * each_round_20 + reading_6) - (0.0 + 0.0 * _costs[119])
-        scores[17] = -(_costs[127] + each_workgroup_21 * load_12 + rounds_11 * each_round_21 + reading_14) - (0.0 + 0.0 * _costs[132])
-        scores[18] = -(_costs[140] + each_workgroup_22 * load_6 + rounds_12 * each_round_22 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
-        if t_39:
-            rounds_13 = (t_44 + 2047) // 2048
-            each_round_23 = (_costs[154] + 0.0 * _costs[155]) * load_7 + (_costs[159] + 0.0 * _costs[163]) * t_45
-            each_workgroup_23 = _costs[153] + 0.0 * _costs[162]
-            scores[21] = -(_costs[158] + each_workgroup_23 * load_7 + rounds_13 * each_round_23 + reading_8) * slowdown - (other_steps_2 + 0.0 * _costs[161])
-    if t_39:
-        rounds_14 = (t_44 + 1023) // 1024
-        each_round_24 = (_costs[154] + 1.0 * _costs[155]) * load_7 + (_costs[159] + 1.0 * _costs[163]) * t_45
-        each_workgroup_24 = _costs[153] + 1.0 * _costs[162]
-        scores[22] = -(_costs[158] + each_workgroup_24 * load_7 + rounds_14 * each_round_24 + reading_8) * slowdown - (other_steps_2 + 1.0 * _costs[161])
+        each_round_22 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
+        each_workgroup_22 = _costs[128] + 0.0 * _costs[138]
+        rounds_12 = (t_41 + 2047) // 2048
+        each_round_23 = (_costs[142] + 0.0 * _costs[146]) * load_7 + (_costs[143] + 0.0 * _costs[147]) * t_42
+        each_workgroup_23 = _costs[141] + 0.0 * _costs[151]
+        scores[17] = -(_costs[114] + each_workgroup_21 * load_6 + rounds_10 * each_round_21 + reading_6) - (0.0 + 0.0 * _costs[119])
+        scores[18] = -(_costs[127] + each_workgroup_22 * load_12 + rounds_11 * each_round_22 + reading_15) - (0.0 + 0.0 * _costs[132])
+        scores[19] = -(_costs[140] + each_workgroup_23 * load_7 + rounds_12 * each_round_23 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
+        if t_43:
+            rounds_13 = (t_48 + 2047) // 2048
+            each_round_24 = (_costs[154] + 0.0 * _costs[155]) * load_8 + (_costs[159] + 0.0 * _costs[163]) * t_49
+            each_workgroup_24 = _costs[153] + 0.0 * _costs[162]
+            scores[22] = -(_costs[158] + each_workgroup_24 * load_8 + rounds_13 * each_round_24 + reading_8) * slowdown - (t_50 + 0.0 * _costs[161])
+    if t_43:
+        rounds_14 = (t_48 + 1023) // 1024
+        each_round_25 = (_costs[154] + 1.0 * _costs[155]) * load_8 + (_costs[159] + 1.0 * _costs[163]) * t_49
+        each_workgroup_25 = _costs[153] + 1.0 * _costs[162]
+        scores[23] = -(_costs[158] + each_workgroup_25 * load_8 + rounds_14 * each_round_25 + reading_8) * slowdown - (t_50 + 1.0 * _costs[161])
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        t_51 = 'cooperative_matrix2' in features
-        t_52 = subgroup_size == 32
-        t_53 = depth > 0
+        tiles_8 = t_8 * t_4 * batches
+        load_13 = -(-tiles_8 // multiprocessors)
+        t_56 = 'cooperative_matrix2' in features
+        t_57 = subgroup_size == 32
+        t_58 = (columns + 255) // 256
+        t_59 = depth > 0
         padded_rows = t_4 * 128
+        padded_depth = rounds * 32
         if 'subgroups' in features:
-            aligned_2 = t_25 and (not across or N % 8 == 0)
-            t_54 = e.device.min_subgroup_size == subgroup_size
+            aligned_2 = t_29 and (not across or N % 8 == 0)
+            t_60 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_55 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            t_61 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_1 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_55 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable = tuple([3 * i_ for i_ in t_61 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_56 = fragment_m > 0
-            t_57 = fragment_m >= 16
-            reading_15 = _costs[202] * t_2
-            t_58 = -(-load_1 // _costs[197])
-            suitable_1 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_62 = fragment_m > 0
+            t_63 = fragment_m >= 16
+            reading_16 = _costs[202] * t_2
+            t_64 = -(-load_1 // _costs[197])
+            suitable_1 = tuple([3 * i_ for i_ in t_61 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_59 = fragment_m_1 > 0
-            reading_16 = _costs[212] * t_2
-            t_60 = -(-load_1 // _costs[216])
-            suitable_2 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_65 = fragment_m_1 > 0
+            reading_17 = _costs[212] * t_2
+            t_66 = -(-load_1 // _costs[216])
+            suitable_2 = tuple([3 * i_ for i_ in t_61 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_61 = fragment_m_2 > 0
-            reading_17 = _costs[222] * t_2
-            t_62 = -(-load_2 // _costs[217])
-            t_63 = depth > 64
-            t_64 = multiprocessors * _costs[238] // tiles_1
-            t_65 = depth // 128
-            t_66 = t_65 if t_64 > t_65 else t_64
-            aim_4 = 256 if t_66 > 256 else t_66
+            t_67 = fragment_m_2 > 0
+            reading_18 = _costs[222] * t_2
+            t_68 = -(-load_2 // _costs[217])
+            t_69 = depth > 64
+            t_70 = multiprocessors * _costs[238] // tiles_1
+            t_71 = depth // 128
+            t_72 = t_71 if t_70 > t_71 else t_70
+            aim_4 = 256 if t_72 > 256 else t_72
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
             other_steps_4 = _costs[247] * -(-splits_4 // team_4)
-            reading_18 = _costs[243] * t_2
+            reading_19 = _costs[243] * t_2
             rounds_15 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
-            load_13 = -(-workgroups_5 // multiprocessors)
-            t_67 = -(-load_13 // _costs[238])
-            t_68 = vendor == 'nvidia'
-            t_69 = t_2 - 0.2
-            t_70 = 0.0 if t_69 < 0.0 else t_69
-            t_71 = rounds_2 * load if across else 0
-            t_72 = rounds_3 * load_1 if across else 0
-            padded_depth = rounds_2 * 64
-            copies_left = t_24 != 0
-            t_73 = batches if copies_left else 0
-            left_copy = (t_73, padded_rows, padded_depth)
+            load_14 = -(-workgroups_5 // multiprocessors)
+            t_73 = -(-load_14 // _costs[238])
+            t_74 = 0.0 + other_steps_4
+            t_75 = vendor == 'nvidia'
+            t_76 = t_2 - 0.2
+            t_77 = 0.0 if t_76 < 0.0 else t_76
+            t_78 = rounds * load if across else 0
+            t_79 = (rows + 95) // 96
+            tiles_9 = t_3 * t_79 * batches
+            load_15 = -(-tiles_9 // multiprocessors)
+            t_80 = rounds_2 * load_15 if across else 0
+            tiles_10 = t_3 * t_9 * batches
+            load_16 = -(-tiles_10 // multiprocessors)
+            t_81 = rounds_3 * load_16 if across else 0
+            rounds_16 = (depth + 255) // 256
+            t_82 = rounds_16 * load_2 if across else 0
+            copies_left = t_28 != 0
+            t_83 = batches if copies_left else 0
+            left_copy = (t_83, padded_rows, padded_depth)
             copies_right = t != 0 if across else copies_left
             padded_columns = t_3 * 128
-            t_74 = batches if copies_right else 0
-            right_copy = (t_74, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_75 = r.prod(left_copy) + r.prod(right_copy)
-            t_76 = t_75 <= 268435456
-            other_steps_5 = _costs[284] * (t_75 * megabytes)
-            reading_19 = _costs[292] * t_2 + _costs[286] * t_70 + _costs[285] * t_71
-            t_77 = -(-load // _costs[296])
-            padded_rows_1 = t_8 * 64
+            t_84 = batches if copies_right else 0
+            right_copy = (t_84, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_85 = r.prod(left_copy) + r.prod(right_copy)
+            t_86 = t_85 <= 268435456
+            first_step = _costs[369] * (t_85 * megabytes)
+            reading_20 = _costs[378] * t_2 + _costs[372] * t_77 + _costs[371] * t_78
+            t_87 = -(-load // _costs[381])
+            t_88 = first_step + 0.0
+            padded_rows_1 = t_9 * 64
             padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_73, padded_rows_1, padded_depth_1)
-            padded_columns_1 = t_7 * 64
-            right_copy_1 = (t_74, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
-            t_78 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_79 = t_78 <= 268435456
-            other_steps_6 = _costs[297] * (t_78 * megabytes)
-            reading_20 = _costs[305] * t_2 + _costs[299] * t_70 + _costs[298] * t_72
-            t_80 = -(-load_1 // _costs[309])
+            left_copy_1 = (t_83, padded_rows_1, padded_depth_1)
+            right_copy_1 = (t_84, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
+            t_89 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_90 = t_89 <= 268435456
+            first_step_1 = _costs[382] * (t_89 * megabytes)
+            reading_21 = _costs[391] * t_2 + _costs[385] * t_77 + _costs[384] * t_81
+            t_91 = -(-load_16 // _costs[394])
+            t_92 = first_step_1 + 0.0
             if aligned_2:
                 if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_55 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    suitable_3 = tuple([3 * i_ for i_ in t_61 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_81 = fragment_m_3 > 0
-                    t_82 = fragment_m_3 >= 16
-                    if t_54:
-                        suitable_4 = tuple([3 * i_ for i_ in t_55 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_93 = fragment_m_3 > 0
+                    t_94 = fragment_m_3 >= 16
+                    if t_60:
+                        suitable_4 = tuple([3 * i_ for i_ in t_61 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_81:
-                            if t_82:
-                                reading_21 = _costs[182] * t_2
-                                each_round_25 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
-                                each_workgroup_25 = _costs[179] + 0.0 * _costs[186]
-                                scores[25] = -(_costs[178] + each_workgroup_25 * load + rounds_1 * each_round_25 + reading_21) * slowdown_1 - (0.0 + 0.0 * _costs[183])
+                        if t_93:
+                            if t_94:
+                                reading_22 = _costs[182] * t_2
+                                each_round_26 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
+                                each_workgroup_26 = _costs[179] + 0.0 * _costs[186]
+                                scores[26] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * slowdown_1 - (0.0 + 0.0 * _costs[183])
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
-                                reading_22 = _costs[192] * t_2
-                                tiles_8 = t_7 * t_4 * batches
-                                load_14 = -(-tiles_8 // multiprocessors)
-                                each_round_26 = (_costs[190] + 0.0 * _costs[194]) * load_14 + (_costs[191] + 0.0 * _costs[195]) * -(-load_14 // _costs[187])
-                                each_workgroup_26 = _costs[189] + 0.0 * _costs[196]
-                                scores[26] = -(_costs[188] + each_workgroup_26 * load_14 + rounds_1 * each_round_26 + reading_22) * slowdown_1 - (0.0 + 0.0 * _costs[193])
-                        if t_56:
-                            if t_57:
-                                each_round_27 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_58
-                                each_workgroup_27 = _costs[199] + 0.0 * _costs[206]
-                                scores[27] = -(_costs[198] + each_workgroup_27 * load_1 + rounds_2 * each_round_27 + reading_15) * slowdown_1 - (0.0 + 0.0 * _costs[203])
-                        if t_59:
-                            each_round_28 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_60
-                            each_workgroup_28 = _costs[208] + 0.0 * _costs[214]
-                            scores[28] = -(_costs[210] + each_workgroup_28 * load_1 + rounds_1 * each_round_28 + reading_16) * slowdown_1 - (0.0 + 0.0 * _costs[213])
-                        if t_61:
-                            each_round_29 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_62
-                            each_workgroup_29 = _costs[219] + 0.0 * _costs[226]
-                            scores[29] = -(_costs[218] + each_workgroup_29 * load_2 + rounds_3 * each_round_29 + reading_17) * slowdown_1 - (0.0 + 0.0 * _costs[223])
-                    if t_19:
-                        if t_54:
-                            if t_81:
-                                if t_82:
-                                    t_83 = multiprocessors * _costs[227] // tiles
-                                    t_84 = t_20 if t_83 > t_20 else t_83
-                                    aim_5 = 256 if t_84 > 256 else t_84
+                                reading_23 = _costs[192] * t_2
+                                each_round_27 = (_costs[190] + 0.0 * _costs[194]) * load_13 + (_costs[191] + 0.0 * _costs[195]) * -(-load_13 // _costs[187])
+                                each_workgroup_27 = _costs[189] + 0.0 * _costs[196]
+                                scores[27] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * slowdown_1 - (0.0 + 0.0 * _costs[193])
+                        if t_62:
+                            if t_63:
+                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_64
+                                each_workgroup_28 = _costs[199] + 0.0 * _costs[206]
+                                scores[28] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_1 - (0.0 + 0.0 * _costs[203])
+                        if t_65:
+                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_66
+                            each_workgroup_29 = _costs[208] + 0.0 * _costs[214]
+                            scores[29] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_17) * slowdown_1 - (0.0 + 0.0 * _costs[213])
+                        if t_67:
+                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_68
+                            each_workgroup_30 = _costs[219] + 0.0 * _costs[226]
+                            scores[30] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_1 - (0.0 + 0.0 * _costs[223])
+                    if t_22:
+                        if t_60:
+                            if t_93:
+                                if t_94:
+                                    t_95 = multiprocessors * _costs[227] // tiles
+                                    t_96 = t_23 if t_95 > t_23 else t_95
+                                    aim_5 = 256 if t_96 > 256 else t_96
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
-                                    other_steps_7 = _costs[236] * -(-splits_5 // team_5)
-                                    reading_23 = _costs[232] * t_2
-                                    rounds_16 = (chunk_5 + 31) // 32
+                                    other_steps_5 = _costs[236] * -(-splits_5 // team_5)
+                                    reading_24 = _costs[232] * t_2
+                                    rounds_17 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
-                                    load_15 = -(-workgroups_6 // multiprocessors)
-                                    each_round_30 = (_costs[230] + 0.0 * _costs[234]) * load_15 + (_costs[231] + 0.0 * _costs[235]) * -(-load_15 // _costs[227])
-                                    each_workgroup_30 = _costs[229] + 0.0 * _costs[237]
-                                    scores[33] = -(_costs[228] + each_workgroup_30 * load_15 + rounds_16 * each_round_30 + reading_23) * slowdown_1 - (other_steps_7 + 0.0 * _costs[233])
-                    if t_63:
-                        if t_54:
-                            suitable_5 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                                    load_17 = -(-workgroups_6 // multiprocessors)
+                                    each_round_31 = (_costs[230] + 0.0 * _costs[234]) * load_17 + (_costs[231] + 0.0 * _costs[235]) * -(-load_17 // _costs[227])
+                                    each_workgroup_31 = _costs[229] + 0.0 * _costs[237]
+                                    scores[34] = -(_costs[228] + each_workgroup_31 * load_17 + rounds_17 * each_round_31 + reading_24) * slowdown_1 - (0.0 + other_steps_5 + 0.0 * _costs[233])
+                    if t_69:
+                        if t_60:
+                            suitable_5 = tuple([3 * i_ for i_ in t_61 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_56:
-                                if t_57:
-                                    each_round_31 = (_costs[241] + 0.0 * _costs[245]) * load_13 + (_costs[242] + 0.0 * _costs[246]) * t_67
-                                    each_workgroup_31 = _costs[240] + 0.0 * _costs[248]
-                                    scores[34] = -(_costs[239] + each_workgroup_31 * load_13 + rounds_15 * each_round_31 + reading_18) * slowdown_1 - (other_steps_4 + 0.0 * _costs[244])
+                            if t_62:
+                                if t_63:
+                                    each_round_32 = (_costs[241] + 0.0 * _costs[245]) * load_14 + (_costs[242] + 0.0 * _costs[246]) * t_73
+                                    each_workgroup_32 = _costs[240] + 0.0 * _costs[248]
+                                    scores[35] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_15 * each_round_32 + reading_19) * slowdown_1 - (t_74 + 0.0 * _costs[244])
                             if fragment_m_5 > 0:
-                                tiles_9 = t_3 * t_13 * batches
-                                t_85 = multiprocessors * _costs[249] // tiles_9
-                                t_86 = t_65 if t_85 > t_65 else t_85
-                                aim_6 = 256 if t_86 > 256 else t_86
+                                tiles_11 = t_3 * t_15 * batches
+                                t_97 = multiprocessors * _costs[249] // tiles_11
+                                t_98 = t_71 if t_97 > t_71 else t_97
+                                aim_6 = 256 if t_98 > 256 else t_98
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
-                                other_steps_8 = _costs[258] * -(-splits_6 // team_6)
-                                reading_24 = _costs[254] * t_2
-                                rounds_17 = (chunk_6 + 63) // 64
-                                workgroups_7 = tiles_9 * splits_6
-                                load_16 = -(-workgroups_7 // multiprocessors)
-                                each_round_32 = (_costs[252] + 0.0 * _costs[256]) * load_16 + (_costs[253] + 0.0 * _costs[257]) * -(-load_16 // _costs[249])
-                                each_workgroup_32 = _costs[251] + 0.0 * _costs[259]
-                                scores[35] = -(_costs[250] + each_workgroup_32 * load_16 + rounds_17 * each_round_32 + reading_24) * slowdown_1 - (other_steps_8 + 0.0 * _costs[255])
-            if t_54:
-                if t_56:
-                    if t_57:
-                        each_round_33 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_58
-                        each_workgroup_33 = _costs[199] + 1.0 * _costs[206]
-                        scores[30] = -(_costs[198] + each_workgroup_33 * load_1 + rounds_2 * each_round_33 + reading_15) * slowdown_1 - (0.0 + 1.0 * _costs[203])
-                if t_59:
-                    each_round_34 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_60
-                    each_workgroup_34 = _costs[208] + 1.0 * _costs[214]
-                    scores[31] = -(_costs[210] + each_workgroup_34 * load_1 + rounds_1 * each_round_34 + reading_16) * slowdown_1 - (0.0 + 1.0 * _costs[213])
-                if t_61:
-                    each_round_35 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_62
-                    each_workgroup_35 = _costs[219] + 1.0 * _costs[226]
-                    scores[32] = -(_costs[218] + each_workgroup_35 * load_2 + rounds_3 * each_round_35 + reading_17) * slowdown_1 - (0.0 + 1.0 * _costs[223])
-            if t_63:
-                if t_54:
+                                other_steps_6 = _costs[258] * -(-splits_6 // team_6)
+                                reading_25 = _costs[254] * t_2
+                                rounds_18 = (chunk_6 + 63) // 64
+                                workgroups_7 = tiles_11 * splits_6
+                                load_18 = -(-workgroups_7 // multiprocessors)
+                                each_round_33 = (_costs[252] + 0.0 * _costs[256]) * load_18 + (_costs[253] + 0.0 * _costs[257]) * -(-load_18 // _costs[249])
+                                each_workgroup_33 = _costs[251] + 0.0 * _costs[259]
+                                scores[36] = -(_costs[250] + each_workgroup_33 * load_18 + rounds_18 * each_round_33 + reading_25) * slowdown_1 - (0.0 + other_steps_6 + 0.0 * _costs[255])
+                    if t_75:
+                        if t_56:
+                            if t_57:
+                                tiles_12 = t_58 * t_9 * batches
+                                load_19 = -(-tiles_12 // multiprocessors)
+                                reading_26 = _costs[268] * t_2 + _costs[262] * t_77 + _costs[261] * (rounds * load_19 if across else 0)
+                                each_round_34 = (_costs[263] + 0.0 * _costs[265]) * load_19 + (_costs[267] + 0.0 * _costs[270]) * -(-load_19 // _costs[271])
+                                each_workgroup_34 = _costs[264] + 0.0 * _costs[260]
+                                scores[38] = -(_costs[266] + each_workgroup_34 * load_19 + rounds * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[269])
+            if t_60:
+                if t_62:
+                    if t_63:
+                        each_round_35 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_64
+                        each_workgroup_35 = _costs[199] + 1.0 * _costs[206]
+                        scores[31] = -(_costs[198] + each_workgroup_35 * load_1 + rounds_2 * each_round_35 + reading_16) * slowdown_1 - (0.0 + 1.0 * _costs[203])
+                if t_65:
+                    each_round_36 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_66
+                    each_workgroup_36 = _costs[208] + 1.0 * _costs[214]
+                    scores[32] = -(_costs[210] + each_workgroup_36 * load_1 + rounds * each_round_36 + reading_17) * slowdown_1 - (0.0 + 1.0 * _costs[213])
+                if t_67:
+                    each_round_37 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_68
+                    each_workgroup_37 = _costs[219] + 1.0 * _costs[226]
+                    scores[33] = -(_costs[218] + each_workgroup_37 * load_2 + rounds_3 * each_round_37 + reading_18) * slowdown_1 - (0.0 + 1.0 * _costs[223])
+            if t_69:
+                if t_60:
+                    if t_62:
+                        if t_63:
+                            each_round_38 = (_costs[241] + 1.0 * _costs[245]) * load_14 + (_costs[242] + 1.0 * _costs[246]) * t_73
+                            each_workgroup_38 = _costs[240] + 1.0 * _costs[248]
+                            scores[37] = -(_costs[239] + each_workgroup_38 * load_14 + rounds_15 * each_round_38 + reading_19) * slowdown_1 - (t_74 + 1.0 * _costs[244])
+            if aligned_1:
+                reading_27 = _costs[280] * t_2 + _costs[274] * t_77 + _costs[273] * t_78
+                t_99 = -(-load // _costs[283])
+                reading_28 = _costs[304] * t_2 + _costs[298] * t_77 + _costs[297] * t_81
+                t_100 = -(-load_16 // _costs[307])
+                tiles_13 = t_12 * t_4 * batches
+                load_20 = -(-tiles_13 // multiprocessors)
+                reading_29 = _costs[316] * t_2 + _costs[310] * t_77 + _costs[309] * (rounds * load_20 if across else 0)
+                t_101 = -(-load_20 // _costs[319])
+                reading_30 = _costs[340] * t_2 + _costs[334] * t_77 + _costs[333] * t_82
+                t_102 = -(-load_2 // _costs[343])
+                rounds_19 = (depth + 511) // 512
+                reading_31 = _costs[352] * t_2 + _costs[346] * t_77 + _costs[345] * (rounds_19 * load_3 if across else 0)
+                t_103 = -(-load_3 // _costs[355])
+                if t_1:
+                    if t_75:
+                        if t_56:
+                            if t_57:
+                                each_round_39 = (_costs[275] + 0.0 * _costs[277]) * load + (_costs[279] + 0.0 * _costs[282]) * t_99
+                                each_workgroup_39 = _costs[276] + 0.0 * _costs[272]
+                                reading_32 = _costs[292] * t_2 + _costs[286] * t_77 + _costs[285] * t_80
+                                each_round_40 = (_costs[287] + 0.0 * _costs[289]) * load_15 + (_costs[291] + 0.0 * _costs[294]) * -(-load_15 // _costs[295])
+                                each_workgroup_40 = _costs[288] + 0.0 * _costs[284]
+                                each_round_41 = (_costs[299] + 0.0 * _costs[301]) * load_16 + (_costs[303] + 0.0 * _costs[306]) * t_100
+                                each_workgroup_41 = _costs[300] + 0.0 * _costs[296]
+                                each_round_42 = (_costs[311] + 0.0 * _costs[313]) * load_20 + (_costs[315] + 0.0 * _costs[318]) * t_101
+                                each_workgroup_42 = _costs[312] + 0.0 * _costs[308]
+                                tiles_14 = t_8 * t_13 * batches
+                                load_21 = -(-tiles_14 // multiprocessors)
+                                reading_33 = _costs[328] * t_2 + _costs[322] * t_77 + _costs[321] * (rounds_16 * load_21 if across else 0)
+                                each_round_43 = (_costs[323] + 0.0 * _costs[325]) * load_21 + (_costs[327] + 0.0 * _costs[330]) * -(-load_21 // _costs[331])
+                                each_workgroup_43 = _costs[324] + 0.0 * _costs[320]
+                                each_round_44 = (_costs[335] + 0.0 * _costs[337]) * load_2 + (_costs[339] + 0.0 * _costs[342]) * t_102
+                                each_workgroup_44 = _costs[336] + 0.0 * _costs[332]
+                                each_round_45 = (_costs[347] + 0.0 * _costs[349]) * load_3 + (_costs[351] + 0.0 * _costs[354]) * t_103
+                                each_workgroup_45 = _costs[348] + 0.0 * _costs[344]
+                                scores[39] = -(_costs[278] + each_workgroup_39 * load + rounds * each_round_39 + reading_27) - (0.0 + 0.0 * _costs[281])
+                                scores[40] = -(_costs[290] + each_workgroup_40 * load_15 + rounds_2 * each_round_40 + reading_32) - (0.0 + 0.0 * _costs[293])
+                                scores[41] = -(_costs[302] + each_workgroup_41 * load_16 + rounds_3 * each_round_41 + reading_28) - (0.0 + 0.0 * _costs[305])
+                                scores[42] = -(_costs[314] + each_workgroup_42 * load_20 + rounds * each_round_42 + reading_29) - (0.0 + 0.0 * _costs[317])
+                                scores[43] = -(_costs[326] + each_workgroup_43 * load_21 + rounds_16 * each_round_43 + reading_33) - (0.0 + 0.0 * _costs[329])
+                                scores[44] = -(_costs[338] + each_workgroup_44 * load_2 + rounds_16 * each_round_44 + reading_30) - (0.0 + 0.0 * _costs[341])
+                                scores[45] = -(_costs[350] + each_workgroup_45 * load_3 + rounds_19 * each_round_45 + reading_31) - (0.0 + 0.0 * _costs[353])
+                    if t_69:
+                        if t_75:
+                            if t_56:
+                                if t_57:
+                                    t_104 = multiprocessors * _costs[368] // tiles_10
+                                    t_105 = t_71 if t_104 > t_71 else t_104
+                                    aim_7 = 256 if t_105 > 256 else t_105
+                                    chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
+                                    splits_7 = -(-depth // chunk_7)
+                                    team_7 = 8 if splits_7 > 12 else 1
+                                    other_steps_7 = _costs[356] * -(-splits_7 // team_7)
+                                    rounds_20 = (chunk_7 + 63) // 64
+                                    workgroups_8 = tiles_10 * splits_7
+                                    load_22 = -(-workgroups_8 // multiprocessors)
+                                    reading_34 = _costs[365] * t_2 + _costs[359] * t_77 + _costs[358] * (rounds_20 * load_22 if across else 0)
+                                    each_round_46 = (_costs[360] + 0.0 * _costs[362]) * load_22 + (_costs[364] + 0.0 * _costs[367]) * -(-load_22 // _costs[368])
+                                    each_workgroup_46 = _costs[361] + 0.0 * _costs[357]
+                                    scores[51] = -(_costs[363] + each_workgroup_46 * load_22 + rounds_20 * each_round_46 + reading_34) - (0.0 + other_steps_7 + 0.0 * _costs[366])
+                if t_75:
                     if t_56:
                         if t_57:
-                            each_round_36 = (_costs[241] + 1.0 * _costs[245]) * load_13 + (_costs[242] + 1.0 * _costs[246]) * t_67
-                            each_workgroup_36 = _costs[240] + 1.0 * _costs[248]
-                            scores[36] = -(_costs[239] + each_workgroup_36 * load_13 + rounds_15 * each_round_36 + reading_18) * slowdown_1 - (other_steps_4 + 1.0 * _costs[244])
-            if aligned_1:
-                reading_25 = _costs[267] * t_2 + _costs[261] * t_70 + _costs[260] * t_71
-                t_87 = -(-load // _costs[271])
-                reading_26 = _costs[279] * t_2 + _costs[273] * t_70 + _costs[272] * t_72
-                t_88 = -(-load_1 // _costs[283])
-                if t_1:
-                    if t_68:
-                        if t_51:
-                            if t_52:
-                                each_round_37 = (_costs[262] + 0.0 * _costs[264]) * load + (_costs[266] + 0.0 * _costs[270]) * t_87
-                                each_workgroup_37 = _costs[263] + 0.0 * _costs[269]
-                                each_round_38 = (_costs[274] + 0.0 * _costs[276]) * load_1 + (_costs[278] + 0.0 * _costs[282]) * t_88
-                                each_workgroup_38 = _costs[275] + 0.0 * _costs[281]
-                                scores[37] = -(_costs[265] + each_workgroup_37 * load + rounds_2 * each_round_37 + reading_25) - (0.0 + 0.0 * _costs[268])
-                                scores[38] = -(_costs[277] + each_workgroup_38 * load_1 + rounds_3 * each_round_38 + reading_26) - (0.0 + 0.0 * _costs[280])
-                if t_68:
-                    if t_51:
-                        if t_52:
-                            each_round_39 = (_costs[262] + 1.0 * _costs[264]) * load + (_costs[266] + 1.0 * _costs[270]) * t_87
-                            each_workgroup_39 = _costs[263] + 1.0 * _costs[269]
-                            each_round_40 = (_costs[274] + 1.0 * _costs[276]) * load_1 + (_costs[278] + 1.0 * _costs[282]) * t_88
-                            each_workgroup_40 = _costs[275] + 1.0 * _costs[281]
-                            scores[39] = -(_costs[265] + each_workgroup_39 * load + rounds_2 * each_round_39 + reading_25) - (0.0 + 1.0 * _costs[268])
-                            scores[40] = -(_costs[277] + each_workgroup_40 * load_1 + rounds_3 * each_round_40 + reading_26) - (0.0 + 1.0 * _costs[280])
+                            each_round_47 = (_costs[275] + 1.0 * _costs[277]) * load + (_costs[279] + 1.0 * _costs[282]) * t_99
+                            each_workgroup_47 = _costs[276] + 1.0 * _costs[272]
+                            each_round_48 = (_costs[299] + 1.0 * _costs[301]) * load_16 + (_costs[303] + 1.0 * _costs[306]) * t_100
+                            each_workgroup_48 = _costs[300] + 1.0 * _costs[296]
+                            each_round_49 = (_costs[311] + 1.0 * _costs[313]) * load_20 + (_costs[315] + 1.0 * _costs[318]) * t_101
+                            each_workgroup_49 = _costs[312] + 1.0 * _costs[308]
+                            each_round_50 = (_costs[335] + 1.0 * _costs[337]) * load_2 + (_costs[339] + 1.0 * _costs[342]) * t_102
+                            each_workgroup_50 = _costs[336] + 1.0 * _costs[332]
+                            each_round_51 = (_costs[347] + 1.0 * _costs[349]) * load_3 + (_costs[351] + 1.0 * _costs[354]) * t_103
+                            each_workgroup_51 = _costs[348] + 1.0 * _costs[344]
+                            scores[46] = -(_costs[278] + each_workgroup_47 * load + rounds * each_round_47 + reading_27) - (0.0 + 1.0 * _costs[281])
+                            scores[47] = -(_costs[302] + each_workgroup_48 * load_16 + rounds_3 * each_round_48 + reading_28) - (0.0 + 1.0 * _costs[305])
+                            scores[48] = -(_costs[314] + each_workgroup_49 * load_20 + rounds * each_round_49 + reading_29) - (0.0 + 1.0 * _costs[317])
+                            scores[49] = -(_costs[338] + each_workgroup_50 * load_2 + rounds_16 * each_round_50 + reading_30) - (0.0 + 1.0 * _costs[341])
+                            scores[50] = -(_costs[350] + each_workgroup_51 * load_3 + rounds_19 * each_round_51 + reading_31) - (0.0 + 1.0 * _costs[353])
             if t_1:
-                if t_53:
-                    if t_76:
-                        if t_68:
-                            if t_51:
-                                if t_52:
-                                    each_round_41 = (_costs[287] + 0.0 * _costs[289]) * load + (_costs[291] + 0.0 * _costs[295]) * t_77
-                                    each_workgroup_41 = _costs[288] + 0.0 * _costs[294]
-                                    scores[41] = -(_costs[290] + each_workgroup_41 * load + rounds_2 * each_round_41 + reading_19) - (other_steps_5 + 0.0 * _costs[293])
-                    if t_79:
-                        if t_68:
-                            if t_51:
-                                if t_52:
-                                    each_round_42 = (_costs[300] + 0.0 * _costs[302]) * load_1 + (_costs[304] + 0.0 * _costs[308]) * t_80
-                                    each_workgroup_42 = _costs[301] + 0.0 * _costs[307]
-                                    scores[42] = -(_costs[303] + each_workgroup_42 * load_1 + rounds_3 * each_round_42 + reading_20) - (other_steps_6 + 0.0 * _costs[306])
-            if t_53:
-                if t_76:
-                    if t_68:
-                        if t_51:
-                            if t_52:
-                                each_round_43 = (_costs[287] + 1.0 * _costs[289]) * load + (_costs[291] + 1.0 * _costs[295]) * t_77
-                                each_workgroup_43 = _costs[288] + 1.0 * _costs[294]
-                                scores[43] = -(_costs[290] + each_workgroup_43 * load + rounds_2 * each_round_43 + reading_19) - (other_steps_5 + 1.0 * _costs[293])
-                if t_79:
-                    if t_68:
-                        if t_51:
-                            if t_52:
-                                each_round_44 = (_costs[300] + 1.0 * _costs[302]) * load_1 + (_costs[304] + 1.0 * _costs[308]) * t_80
-                                each_workgroup_44 = _costs[301] + 1.0 * _costs[307]
-                                scores[44] = -(_costs[303] + each_workgroup_44 * load_1 + rounds_3 * each_round_44 + reading_20) - (other_steps_6 + 1.0 * _costs[306])
-        if t_51:
-            if t_52:
-                if t_53:
-                    padded_depth_2 = rounds_1 * 32
-                    left_copy_2 = (batches, padded_rows, padded_depth_2)
-                    t_89 = (columns + 255) // 256
-                    padded_columns_2 = t_89 * 256
-                    right_copy_2 = (batches, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
-                    t_90 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                    if t_90 <= 268435456:
-                        other_steps_9 = _costs[319] * (t_90 * megabytes)
-                        reading_27 = _costs[315] * t_2
-                        tiles_10 = t_89 * t_4 * batches
-                        load_17 = -(-tiles_10 // multiprocessors)
-                        each_round_45 = (_costs[313] + 1.0 * _costs[317]) * load_17 + (_costs[314] + 1.0 * _costs[318]) * -(-load_17 // _costs[310])
-                        each_workgroup_45 = _costs[312] + 1.0 * _costs[320]
-                        scores[45] = -(_costs[311] + each_workgroup_45 * load_17 + rounds_1 * each_round_45 + reading_27) - (other_steps_9 + 1.0 * _costs[316])
+                if t_59:
+                    if t_86:
+                        if t_75:
+                            if t_56:
+                                if t_57:
+                                    each_round_52 = (_costs[373] + 0.0 * _costs[375]) * load + (_costs[377] + 0.0 * _costs[380]) * t_87
+                                    each_workgroup_52 = _costs[374] + 0.0 * _costs[370]
+                                    scores[52] = -(_costs[376] + each_workgroup_52 * load + rounds * each_round_52 + reading_20) - (t_88 + 0.0 * _costs[379])
+                    if t_90:
+                        if t_75:
+                            if t_56:
+                                if t_57:
+                                    each_round_53 = (_costs[386] + 0.0 * _costs[388]) * load_16 + (_costs[390] + 0.0 * _costs[393]) * t_91
+                                    each_workgroup_53 = _costs[387] + 0.0 * _costs[383]
+                                    scores[53] = -(_costs[389] + each_workgroup_53 * load_16 + rounds_3 * each_round_53 + reading_21) - (t_92 + 0.0 * _costs[392])
+            if t_59:
+                padded_rows_2 = t_79 * 96
+                padded_depth_2 = rounds_2 * 64
+                left_copy_2 = (t_83, padded_rows_2, padded_depth_2)
+                right_copy_2 = (t_84, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
+                t_106 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                padded_rows_3 = t_13 * 32
+                padded_depth_3 = rounds_16 * 256
+                left_copy_3 = (t_83, padded_rows_3, padded_depth_3)
+                padded_columns_1 = t_12 * 32
+                right_copy_3 = (t_84, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
+                t_107 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                if t_86:
+                    if t_75:
+                        if t_56:
+                            if t_57:
+                                each_round_54 = (_costs[373] + 1.0 * _costs[375]) * load + (_costs[377] + 1.0 * _costs[380]) * t_87
+                                each_workgroup_54 = _costs[374] + 1.0 * _costs[370]
+                                scores[54] = -(_costs[376] + each_workgroup_54 * load + rounds * each_round_54 + reading_20) - (t_88 + 1.0 * _costs[379])
+                if t_106 <= 268435456:
+                    if t_75:
+                        if t_56:
+                            if t_57:
+                                first_step_2 = _costs[395] * (t_106 * megabytes)
+                                reading_35 = _costs[404] * t_2 + _costs[398] * t_77 + _costs[397] * t_80
+                                each_round_55 = (_costs[399] + 1.0 * _costs[401]) * load_15 + (_costs[403] + 1.0 * _costs[406]) * -(-load_15 // _costs[407])
+                                each_workgroup_55 = _costs[400] + 1.0 * _costs[396]
+                                scores[55] = -(_costs[402] + each_workgroup_55 * load_15 + rounds_2 * each_round_55 + reading_35) - (first_step_2 + 0.0 + 1.0 * _costs[405])
+                if t_90:
+                    if t_75:
+                        if t_56:
+                            if t_57:
+                                each_round_56 = (_costs[386] + 1.0 * _costs[388]) * load_16 + (_costs[390] + 1.0 * _costs[393]) * t_91
+                                each_workgroup_56 = _costs[387] + 1.0 * _costs[383]
+                                scores[56] = -(_costs[389] + each_workgroup_56 * load_16 + rounds_3 * each_round_56 + reading_21) - (t_92 + 1.0 * _costs[392])
+                if t_107 <= 268435456:
+                    if t_75:
+                        if t_56:
+                            if t_57:
+                                first_step_3 = _costs[408] * (t_107 * megabytes)
+                                reading_36 = _costs[417] * t_2 + _costs[411] * t_77 + _costs[410] * t_82
+                                each_round_57 = (_costs[412] + 1.0 * _costs[414]) * load_2 + (_costs[416] + 1.0 * _costs[419]) * -(-load_2 // _costs[420])
+                                each_workgroup_57 = _costs[413] + 1.0 * _costs[409]
+                                scores[57] = -(_costs[415] + each_workgroup_57 * load_2 + rounds_16 * each_round_57 + reading_36) - (first_step_3 + 0.0 + 1.0 * _costs[418])
+        if t_56:
+            tiles_15 = t_58 * t_4 * batches
+            load_23 = -(-tiles_15 // multiprocessors)
+            if e.tall:
+                if K > 0:
+                    if K % 64 == 0:
+                        if N % 64 == 0:
+                            if t_57:
+                                if rows >= 128:
+                                    slowdown_2 = 1.0 if across else 1.15
+                                    if N >= 256:
+                                        reading_37 = _costs[426] * t_2
+                                        each_round_58 = (_costs[424] + 0.0 * _costs[428]) * load_23 + (_costs[425] + 0.0 * _costs[429]) * -(-load_23 // _costs[421])
+                                        each_workgroup_58 = _costs[423] + 0.0 * _costs[430]
+                                        scores[58] = -(_costs[422] + each_workgroup_58 * load_23 + rounds * each_round_58 + reading_37) * slowdown_2 - (0.0 + 0.0 * _costs[427])
+                                    if N >= 64:
+                                        reading_38 = _costs[436] * t_2
+                                        each_round_59 = (_costs[434] + 0.0 * _costs[438]) * load_13 + (_costs[435] + 0.0 * _costs[439]) * -(-load_13 // _costs[431])
+                                        each_workgroup_59 = _costs[433] + 0.0 * _costs[440]
+                                        scores[59] = -(_costs[432] + each_workgroup_59 * load_13 + rounds_2 * each_round_59 + reading_38) * slowdown_2 - (0.0 + 0.0 * _costs[437])
+            if t_57:
+                if t_59:
+                    left_copy_4 = (batches, padded_rows, padded_depth)
+                    padded_columns_2 = t_58 * 256
+                    right_copy_4 = (batches, padded_depth if across else padded_columns_2, padded_columns_2 if across else padded_depth)
+                    t_108 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_108 <= 268435456:
+                        first_step_4 = _costs[441] * (t_108 * megabytes)
+                        reading_39 = _costs[447] * t_2
+                        each_round_60 = (_costs[442] + 1.0 * _costs[444]) * load_23 + (_costs[446] + 1.0 * _costs[450]) * -(-load_23 // _costs[451])
+                        each_workgroup_60 = _costs[443] + 1.0 * _costs[449]
+                        scores[60] = -(_costs[445] + each_workgroup_60 * load_23 + rounds * each_round_60 + reading_39) - (first_step_4 + 0.0 + 1.0 * _costs[448])
     return scores
 
 
@@ -1011,16 +1142,36 @@ def _tiled_score_10(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
+    reading = _costs[5] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
+    each_workgroup = _costs[2] + 0.0 * _costs[9]
+    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[6]))
+
+
+def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     reading = _costs[15] * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     each_round = (_costs[13] + 0.0 * _costs[17]) * load + (_costs[14] + 0.0 * _costs[18]) * -(-load // _costs[10])
     each_workgroup = _costs[12] + 0.0 * _costs[19]
-    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[16]))
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) * (1.08 * spilling) - (0.0 + 0.0 * _costs[16]))
 
 
-def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
+def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
@@ -1040,7 +1191,7 @@ def _tiled_score_11(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 0.0 * _costs[26]))
 
 
-def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
+def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1057,7 +1208,7 @@ def _tiled_score_12(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[31] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[36]))
 
 
-def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
+def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1074,7 +1225,7 @@ def _tiled_score_13(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[41] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[46]))
 
 
-def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
+def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
@@ -1091,10 +1242,10 @@ def _tiled_score_14(_costs: r.Costs, e: r.Env) -> float:
     load = -(-tiles // multiprocessors)
     each_round = (_costs[13] + 1.0 * _costs[17]) * load + (_costs[14] + 1.0 * _costs[18]) * -(-load // _costs[10])
     each_workgroup = _costs[12] + 1.0 * _costs[19]
-    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[16]))
+    return float(-(_costs[11] + each_workgroup * load + rounds * each_round + reading) * (1.08 * spilling) - (0.0 + 1.0 * _costs[16]))
 
 
-def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
+def _tiled_score_16(_costs: r.Costs, e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
@@ -1114,7 +1265,7 @@ def _tiled_score_15(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[21] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + 1.0 * _costs[26]))
 
 
-def _tiled_score_16(_costs: r.Costs, e: r.Env) -> float:
+def _tiled_score_17(_costs: r.Costs, e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1131,7 +1282,7 @@ def _tiled_score_16(_costs: r.Costs, e: r.Env) -> float:
     return float(-(_costs[31] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[36]))
 
 
-def _tiled_score_17(_costs: r.Costs, e: r.Env) -> float:
+def _tiled_score_18(_costs: r.Costs, e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1311,6 +1462,9 @@ def _sliced_score_9(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -1325,9 +1479,6 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[89] * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = _costs[85] * (elements * megabytes)
@@ -1336,7 +1487,7 @@ def _split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[83] + 0.0 * _costs[87]) * load + (_costs[84] + 0.0 * _costs[88]) * -(-load // _costs[80])
     each_workgroup = _costs[82] + 0.0 * _costs[90]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[86]))
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[86]))
 
 
 def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -1362,7 +1513,7 @@ def _split_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[94] + 0.0 * _costs[98]) * load + (_costs[95] + 0.0 * _costs[99]) * -(-load // _costs[91])
     each_workgroup = _costs[93] + 0.0 * _costs[101]
-    return float(-(_costs[92] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[97]))
+    return float(-(_costs[92] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[97]))
 
 
 def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -1388,10 +1539,13 @@ def _split_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[105] + 0.0 * _costs[109]) * load + (_costs[106] + 0.0 * _costs[110]) * -(-load // _costs[102])
     each_workgroup = _costs[104] + 0.0 * _costs[112]
-    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[108]))
+    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[108]))
 
 
 def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -1406,9 +1560,6 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[89] * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
     reading = _costs[85] * (elements * megabytes)
@@ -1417,7 +1568,7 @@ def _split_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[83] + 1.0 * _costs[87]) * load + (_costs[84] + 1.0 * _costs[88]) * -(-load // _costs[80])
     each_workgroup = _costs[82] + 1.0 * _costs[90]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[86]))
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[86]))
 
 
 def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
@@ -1443,10 +1594,13 @@ def _split_score_5(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[105] + 1.0 * _costs[109]) * load + (_costs[106] + 1.0 * _costs[110]) * -(-load // _costs[102])
     each_workgroup = _costs[104] + 1.0 * _costs[112]
-    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[108]))
+    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[108]))
 
 
 def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -1461,9 +1615,6 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[89] * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[85] * (elements * megabytes)
@@ -1472,7 +1623,7 @@ def _split_score_6(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[83] + 0.0 * _costs[87]) * load + (_costs[84] + 0.0 * _costs[88]) * -(-load // _costs[80])
     each_workgroup = _costs[82] + 0.0 * _costs[90]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0 * _costs[86]))
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0 * _costs[86]))
 
 
 def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
@@ -1498,7 +1649,7 @@ def _split_score_7(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[94] + 0.0 * _costs[98]) * load + (_costs[95] + 0.0 * _costs[99]) * -(-load // _costs[91])
     each_workgroup = _costs[93] + 0.0 * _costs[101]
-    return float(-(_costs[92] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[97]))
+    return float(-(_costs[92] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[97]))
 
 
 def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
@@ -1524,10 +1675,13 @@ def _split_score_8(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[105] + 0.0 * _costs[109]) * load + (_costs[106] + 0.0 * _costs[110]) * -(-load // _costs[102])
     each_workgroup = _costs[104] + 0.0 * _costs[112]
-    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[108]))
+    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[108]))
 
 
 def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -1542,9 +1696,6 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[89] * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[85] * (elements * megabytes)
@@ -1553,7 +1704,7 @@ def _split_score_9(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[83] + 1.0 * _costs[87]) * load + (_costs[84] + 1.0 * _costs[88]) * -(-load // _costs[80])
     each_workgroup = _costs[82] + 1.0 * _costs[90]
-    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 1.0 * _costs[86]))
+    return float(-(_costs[81] + each_workgroup * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 1.0 * _costs[86]))
 
 
 def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
@@ -1579,7 +1730,7 @@ def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[105] + 1.0 * _costs[109]) * load + (_costs[106] + 1.0 * _costs[110]) * -(-load // _costs[102])
     each_workgroup = _costs[104] + 1.0 * _costs[112]
-    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[108]))
+    return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[108]))
 
 
 def _matvec_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -1878,6 +2029,7 @@ def _matvec_score_10(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
+    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -1900,7 +2052,6 @@ def _matvec_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[152] * -(-splits // team)
-    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 4e-06 / multiprocessors
     t_5 = elements * megabytes - _costs[164] / 1000.0
@@ -1912,11 +2063,12 @@ def _matvec_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[154] + 0.0 * _costs[155]) * load + (_costs[159] + 0.0 * _costs[163]) * -(-load // _costs[165])
     each_workgroup = _costs[153] + 0.0 * _costs[162]
-    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[161]))
+    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[161]))
 
 
 def _matvec_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
+    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -1939,7 +2091,6 @@ def _matvec_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[152] * -(-splits // team)
-    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 4e-06 / multiprocessors
     t_5 = elements * megabytes - _costs[164] / 1000.0
@@ -1951,11 +2102,12 @@ def _matvec_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[154] + 1.0 * _costs[155]) * load + (_costs[159] + 1.0 * _costs[163]) * -(-load // _costs[165])
     each_workgroup = _costs[153] + 1.0 * _costs[162]
-    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[161]))
+    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[161]))
 
 
 def _matvec_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
+    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -1978,7 +2130,6 @@ def _matvec_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[152] * -(-splits // team)
-    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_5 = elements * megabytes - _costs[164] / 1000.0
@@ -1990,11 +2141,12 @@ def _matvec_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[154] + 0.0 * _costs[155]) * load + (_costs[159] + 0.0 * _costs[163]) * -(-load // _costs[165])
     each_workgroup = _costs[153] + 0.0 * _costs[162]
-    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[161]))
+    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[161]))
 
 
 def _matvec_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
+    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2017,7 +2169,6 @@ def _matvec_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[152] * -(-splits // team)
-    slowdown = 2 if rows == 1 else 1
     elements = depth * (rows + e.columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_5 = elements * megabytes - _costs[164] / 1000.0
@@ -2029,7 +2180,7 @@ def _matvec_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[154] + 1.0 * _costs[155]) * load + (_costs[159] + 1.0 * _costs[163]) * -(-load // _costs[165])
     each_workgroup = _costs[153] + 1.0 * _costs[162]
-    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[161]))
+    return float(-(_costs[158] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[161]))
 
 
 def _small_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2249,6 +2400,7 @@ def _fragments_score_8(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2263,7 +2415,6 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[236] * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[232] * (elements * megabytes)
@@ -2272,10 +2423,11 @@ def _fragments_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[230] + 0.0 * _costs[234]) * load + (_costs[231] + 0.0 * _costs[235]) * -(-load // _costs[227])
     each_workgroup = _costs[229] + 0.0 * _costs[237]
-    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[233]))
+    return float(-(_costs[228] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[233]))
 
 
 def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2290,7 +2442,6 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[247] * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[243] * (elements * megabytes)
@@ -2299,10 +2450,11 @@ def _fragments_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[241] + 0.0 * _costs[245]) * load + (_costs[242] + 0.0 * _costs[246]) * -(-load // _costs[238])
     each_workgroup = _costs[240] + 0.0 * _costs[248]
-    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[244]))
+    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[244]))
 
 
 def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2317,7 +2469,6 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[258] * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[254] * (elements * megabytes)
@@ -2326,10 +2477,11 @@ def _fragments_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[252] + 0.0 * _costs[256]) * load + (_costs[253] + 0.0 * _costs[257]) * -(-load // _costs[249])
     each_workgroup = _costs[251] + 0.0 * _costs[259]
-    return float(-(_costs[250] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0 * _costs[255]))
+    return float(-(_costs[250] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0 * _costs[255]))
 
 
 def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -2344,7 +2496,6 @@ def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
     other_steps = _costs[247] * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
     reading = _costs[243] * (elements * megabytes)
@@ -2353,7 +2504,7 @@ def _fragments_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[241] + 1.0 * _costs[245]) * load + (_costs[242] + 1.0 * _costs[246]) * -(-load // _costs[238])
     each_workgroup = _costs[240] + 1.0 * _costs[248]
-    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (other_steps + 1.0 * _costs[244]))
+    return float(-(_costs[239] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 1.0 * _costs[244]))
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2364,15 +2515,15 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 63) // 64
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    rounds = (depth + 31) // 32
+    tiles = (columns + 255) // 256 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[267] * t + _costs[261] * (0.0 if t_1 < 0.0 else t_1) + _costs[260] * (rounds * load if e.across else 0)
-    each_round = (_costs[262] + 0.0 * _costs[264]) * load + (_costs[266] + 0.0 * _costs[270]) * -(-load // _costs[271])
-    each_workgroup = _costs[263] + 0.0 * _costs[269]
-    return float(-(_costs[265] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[268]))
+    reading = _costs[268] * t + _costs[262] * (0.0 if t_1 < 0.0 else t_1) + _costs[261] * (rounds * load if e.across else 0)
+    each_round = (_costs[263] + 0.0 * _costs[265]) * load + (_costs[267] + 0.0 * _costs[270]) * -(-load // _costs[271])
+    each_workgroup = _costs[264] + 0.0 * _costs[260]
+    return float(-(_costs[266] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[269]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2383,15 +2534,15 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 127) // 128
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    rounds = (depth + 31) // 32
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[279] * t + _costs[273] * (0.0 if t_1 < 0.0 else t_1) + _costs[272] * (rounds * load if e.across else 0)
-    each_round = (_costs[274] + 0.0 * _costs[276]) * load + (_costs[278] + 0.0 * _costs[282]) * -(-load // _costs[283])
-    each_workgroup = _costs[275] + 0.0 * _costs[281]
-    return float(-(_costs[277] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[280]))
+    reading = _costs[280] * t + _costs[274] * (0.0 if t_1 < 0.0 else t_1) + _costs[273] * (rounds * load if e.across else 0)
+    each_round = (_costs[275] + 0.0 * _costs[277]) * load + (_costs[279] + 0.0 * _costs[282]) * -(-load // _costs[283])
+    each_workgroup = _costs[276] + 0.0 * _costs[272]
+    return float(-(_costs[278] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[281]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2403,14 +2554,14 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rounds = (depth + 63) // 64
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    tiles = (columns + 127) // 128 * ((rows + 95) // 96) * batches
     load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[267] * t + _costs[261] * (0.0 if t_1 < 0.0 else t_1) + _costs[260] * (rounds * load if e.across else 0)
-    each_round = (_costs[262] + 1.0 * _costs[264]) * load + (_costs[266] + 1.0 * _costs[270]) * -(-load // _costs[271])
-    each_workgroup = _costs[263] + 1.0 * _costs[269]
-    return float(-(_costs[265] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[268]))
+    reading = _costs[292] * t + _costs[286] * (0.0 if t_1 < 0.0 else t_1) + _costs[285] * (rounds * load if e.across else 0)
+    each_round = (_costs[287] + 0.0 * _costs[289]) * load + (_costs[291] + 0.0 * _costs[294]) * -(-load // _costs[295])
+    each_workgroup = _costs[288] + 0.0 * _costs[284]
+    return float(-(_costs[290] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[293]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -2422,14 +2573,213 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rounds = (depth + 127) // 128
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = _costs[279] * t + _costs[273] * (0.0 if t_1 < 0.0 else t_1) + _costs[272] * (rounds * load if e.across else 0)
-    each_round = (_costs[274] + 1.0 * _costs[276]) * load + (_costs[278] + 1.0 * _costs[282]) * -(-load // _costs[283])
-    each_workgroup = _costs[275] + 1.0 * _costs[281]
-    return float(-(_costs[277] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[280]))
+    reading = _costs[304] * t + _costs[298] * (0.0 if t_1 < 0.0 else t_1) + _costs[297] * (rounds * load if e.across else 0)
+    each_round = (_costs[299] + 0.0 * _costs[301]) * load + (_costs[303] + 0.0 * _costs[306]) * -(-load // _costs[307])
+    each_workgroup = _costs[300] + 0.0 * _costs[296]
+    return float(-(_costs[302] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[305]))
+
+
+def _mma_score_5(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[316] * t + _costs[310] * (0.0 if t_1 < 0.0 else t_1) + _costs[309] * (rounds * load if e.across else 0)
+    each_round = (_costs[311] + 0.0 * _costs[313]) * load + (_costs[315] + 0.0 * _costs[318]) * -(-load // _costs[319])
+    each_workgroup = _costs[312] + 0.0 * _costs[308]
+    return float(-(_costs[314] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[317]))
+
+
+def _mma_score_6(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 255) // 256
+    tiles = (columns + 63) // 64 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[328] * t + _costs[322] * (0.0 if t_1 < 0.0 else t_1) + _costs[321] * (rounds * load if e.across else 0)
+    each_round = (_costs[323] + 0.0 * _costs[325]) * load + (_costs[327] + 0.0 * _costs[330]) * -(-load // _costs[331])
+    each_workgroup = _costs[324] + 0.0 * _costs[320]
+    return float(-(_costs[326] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[329]))
+
+
+def _mma_score_7(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 255) // 256
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[340] * t + _costs[334] * (0.0 if t_1 < 0.0 else t_1) + _costs[333] * (rounds * load if e.across else 0)
+    each_round = (_costs[335] + 0.0 * _costs[337]) * load + (_costs[339] + 0.0 * _costs[342]) * -(-load // _costs[343])
+    each_workgroup = _costs[336] + 0.0 * _costs[332]
+    return float(-(_costs[338] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[341]))
+
+
+def _mma_score_8(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 511) // 512
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[352] * t + _costs[346] * (0.0 if t_1 < 0.0 else t_1) + _costs[345] * (rounds * load if e.across else 0)
+    each_round = (_costs[347] + 0.0 * _costs[349]) * load + (_costs[351] + 0.0 * _costs[354]) * -(-load // _costs[355])
+    each_workgroup = _costs[348] + 0.0 * _costs[344]
+    return float(-(_costs[350] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[353]))
+
+
+def _mma_score_9(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 31) // 32
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[280] * t + _costs[274] * (0.0 if t_1 < 0.0 else t_1) + _costs[273] * (rounds * load if e.across else 0)
+    each_round = (_costs[275] + 1.0 * _costs[277]) * load + (_costs[279] + 1.0 * _costs[282]) * -(-load // _costs[283])
+    each_workgroup = _costs[276] + 1.0 * _costs[272]
+    return float(-(_costs[278] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[281]))
+
+
+def _mma_score_10(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 127) // 128
+    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[304] * t + _costs[298] * (0.0 if t_1 < 0.0 else t_1) + _costs[297] * (rounds * load if e.across else 0)
+    each_round = (_costs[299] + 1.0 * _costs[301]) * load + (_costs[303] + 1.0 * _costs[306]) * -(-load // _costs[307])
+    each_workgroup = _costs[300] + 1.0 * _costs[296]
+    return float(-(_costs[302] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[305]))
+
+
+def _mma_score_11(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[316] * t + _costs[310] * (0.0 if t_1 < 0.0 else t_1) + _costs[309] * (rounds * load if e.across else 0)
+    each_round = (_costs[311] + 1.0 * _costs[313]) * load + (_costs[315] + 1.0 * _costs[318]) * -(-load // _costs[319])
+    each_workgroup = _costs[312] + 1.0 * _costs[308]
+    return float(-(_costs[314] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[317]))
+
+
+def _mma_score_12(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 255) // 256
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[340] * t + _costs[334] * (0.0 if t_1 < 0.0 else t_1) + _costs[333] * (rounds * load if e.across else 0)
+    each_round = (_costs[335] + 1.0 * _costs[337]) * load + (_costs[339] + 1.0 * _costs[342]) * -(-load // _costs[343])
+    each_workgroup = _costs[336] + 1.0 * _costs[332]
+    return float(-(_costs[338] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[341]))
+
+
+def _mma_score_13(_costs: r.Costs, e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 511) // 512
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = _costs[352] * t + _costs[346] * (0.0 if t_1 < 0.0 else t_1) + _costs[345] * (rounds * load if e.across else 0)
+    each_round = (_costs[347] + 1.0 * _costs[349]) * load + (_costs[351] + 1.0 * _costs[354]) * -(-load // _costs[355])
+    each_workgroup = _costs[348] + 1.0 * _costs[344]
+    return float(-(_costs[350] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[353]))
+
+
+def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * _costs[368] // tiles
+    depth = e.depth
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 256 if t_2 > 256 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = _costs[356] * -(-splits // team)
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
+    rounds = (chunk + 63) // 64
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = _costs[365] * t_3 + _costs[359] * (0.0 if t_4 < 0.0 else t_4) + _costs[358] * (rounds * load if e.across else 0)
+    each_round = (_costs[360] + 0.0 * _costs[362]) * load + (_costs[364] + 0.0 * _costs[367]) * -(-load // _costs[368])
+    each_workgroup = _costs[361] + 0.0 * _costs[357]
+    return float(-(_costs[363] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[366]))
 
 
 def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2439,8 +2789,8 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     t = (rows + 127) // 128
     padded_rows = t * 128
     depth = e.depth
-    rounds = (depth + 63) // 64
-    padded_depth = rounds * 64
+    rounds = (depth + 31) // 32
+    padded_depth = rounds * 32
     copies_left = e.K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
@@ -2449,17 +2799,17 @@ def _padded_score_1(_costs: r.Costs, e: r.Env) -> float:
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = _costs[284] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[369] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = _costs[292] * t_2 + _costs[286] * (0.0 if t_3 < 0.0 else t_3) + _costs[285] * (rounds * load if across else 0)
-    each_round = (_costs[287] + 0.0 * _costs[289]) * load + (_costs[291] + 0.0 * _costs[295]) * -(-load // _costs[296])
-    each_workgroup = _costs[288] + 0.0 * _costs[294]
-    return float(-(_costs[290] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[293]))
+    reading = _costs[378] * t_2 + _costs[372] * (0.0 if t_3 < 0.0 else t_3) + _costs[371] * (rounds * load if across else 0)
+    each_round = (_costs[373] + 0.0 * _costs[375]) * load + (_costs[377] + 0.0 * _costs[380]) * -(-load // _costs[381])
+    each_workgroup = _costs[374] + 0.0 * _costs[370]
+    return float(-(_costs[376] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[379]))
 
 
 def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -2476,20 +2826,20 @@ def _padded_score_2(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 63) // 64
-    padded_columns = t_1 * 64
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = _costs[297] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[382] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = _costs[305] * t_2 + _costs[299] * (0.0 if t_3 < 0.0 else t_3) + _costs[298] * (rounds * load if across else 0)
-    each_round = (_costs[300] + 0.0 * _costs[302]) * load + (_costs[304] + 0.0 * _costs[308]) * -(-load // _costs[309])
-    each_workgroup = _costs[301] + 0.0 * _costs[307]
-    return float(-(_costs[303] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[306]))
+    reading = _costs[391] * t_2 + _costs[385] * (0.0 if t_3 < 0.0 else t_3) + _costs[384] * (rounds * load if across else 0)
+    each_round = (_costs[386] + 0.0 * _costs[388]) * load + (_costs[390] + 0.0 * _costs[393]) * -(-load // _costs[394])
+    each_workgroup = _costs[387] + 0.0 * _costs[383]
+    return float(-(_costs[389] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0 * _costs[392]))
 
 
 def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -2498,6 +2848,36 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
     t = (rows + 127) // 128
     padded_rows = t * 128
+    depth = e.depth
+    rounds = (depth + 31) // 32
+    padded_depth = rounds * 32
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = _costs[369] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = _costs[378] * t_2 + _costs[372] * (0.0 if t_3 < 0.0 else t_3) + _costs[371] * (rounds * load if across else 0)
+    each_round = (_costs[373] + 1.0 * _costs[375]) * load + (_costs[377] + 1.0 * _costs[380]) * -(-load // _costs[381])
+    each_workgroup = _costs[374] + 1.0 * _costs[370]
+    return float(-(_costs[376] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[379]))
+
+
+def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rows = e.rows
+    t = (rows + 95) // 96
+    padded_rows = t * 96
     depth = e.depth
     rounds = (depth + 63) // 64
     padded_depth = rounds * 64
@@ -2509,20 +2889,20 @@ def _padded_score_3(_costs: r.Costs, e: r.Env) -> float:
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = _costs[284] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[395] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = _costs[292] * t_2 + _costs[286] * (0.0 if t_3 < 0.0 else t_3) + _costs[285] * (rounds * load if across else 0)
-    each_round = (_costs[287] + 1.0 * _costs[289]) * load + (_costs[291] + 1.0 * _costs[295]) * -(-load // _costs[296])
-    each_workgroup = _costs[288] + 1.0 * _costs[294]
-    return float(-(_costs[290] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[293]))
+    reading = _costs[404] * t_2 + _costs[398] * (0.0 if t_3 < 0.0 else t_3) + _costs[397] * (rounds * load if across else 0)
+    each_round = (_costs[399] + 1.0 * _costs[401]) * load + (_costs[403] + 1.0 * _costs[406]) * -(-load // _costs[407])
+    each_workgroup = _costs[400] + 1.0 * _costs[396]
+    return float(-(_costs[402] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[405]))
 
 
-def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
+def _padded_score_5(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -2536,23 +2916,89 @@ def _padded_score_4(_costs: r.Costs, e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 63) // 64
-    padded_columns = t_1 * 64
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = _costs[297] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[382] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = _costs[305] * t_2 + _costs[299] * (0.0 if t_3 < 0.0 else t_3) + _costs[298] * (rounds * load if across else 0)
-    each_round = (_costs[300] + 1.0 * _costs[302]) * load + (_costs[304] + 1.0 * _costs[308]) * -(-load // _costs[309])
-    each_workgroup = _costs[301] + 1.0 * _costs[307]
-    return float(-(_costs[303] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[306]))
+    reading = _costs[391] * t_2 + _costs[385] * (0.0 if t_3 < 0.0 else t_3) + _costs[384] * (rounds * load if across else 0)
+    each_round = (_costs[386] + 1.0 * _costs[388]) * load + (_costs[390] + 1.0 * _costs[393]) * -(-load // _costs[394])
+    each_workgroup = _costs[387] + 1.0 * _costs[383]
+    return float(-(_costs[389] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[392]))
+
+
+def _padded_score_6(_costs: r.Costs, e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rows = e.rows
+    t = (rows + 31) // 32
+    padded_rows = t * 32
+    depth = e.depth
+    rounds = (depth + 255) // 256
+    padded_depth = rounds * 256
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 31) // 32
+    padded_columns = t_1 * 32
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = _costs[408] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = _costs[417] * t_2 + _costs[411] * (0.0 if t_3 < 0.0 else t_3) + _costs[410] * (rounds * load if across else 0)
+    each_round = (_costs[412] + 1.0 * _costs[414]) * load + (_costs[416] + 1.0 * _costs[419]) * -(-load // _costs[420])
+    each_workgroup = _costs[413] + 1.0 * _costs[409]
+    return float(-(_costs[415] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[418]))
 
 
 def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1.0 if e.across else 1.15
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[426] * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[424] + 0.0 * _costs[428]) * load + (_costs[425] + 0.0 * _costs[429]) * -(-load // _costs[421])
+    each_workgroup = _costs[423] + 0.0 * _costs[430]
+    return float(-(_costs[422] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[427]))
+
+
+def _workgroup_matrix_score_2(_costs: r.Costs, e: r.Env) -> float:
+    slowdown = 1.0 if e.across else 1.15
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = _costs[436] * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = (_costs[434] + 0.0 * _costs[438]) * load + (_costs[435] + 0.0 * _costs[439]) * -(-load // _costs[431])
+    each_workgroup = _costs[433] + 0.0 * _costs[440]
+    return float(-(_costs[432] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[437]))
+
+
+def _copied_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -2568,14 +3014,14 @@ def _workgroup_matrix_score_1(_costs: r.Costs, e: r.Env) -> float:
     padded_columns = t_1 * 256
     across = e.across
     right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = _costs[319] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = _costs[441] * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    reading = _costs[315] * (elements * megabytes)
+    reading = _costs[447] * (elements * megabytes)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[313] + 1.0 * _costs[317]) * load + (_costs[314] + 1.0 * _costs[318]) * -(-load // _costs[310])
-    each_workgroup = _costs[312] + 1.0 * _costs[320]
-    return float(-(_costs[311] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 1.0 * _costs[316]))
+    each_round = (_costs[442] + 1.0 * _costs[444]) * load + (_costs[446] + 1.0 * _costs[450]) * -(-load // _costs[451])
+    each_workgroup = _costs[443] + 1.0 * _costs[449]
+    return float(-(_costs[445] + each_workgroup * load + rounds * each_round + reading) - (first_step + 0.0 + 1.0 * _costs[448]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -2844,56 +3290,167 @@ MODEL = r.CostModel(
         ('fragments_split.16x128x64', 'narrow_latency'),
         ('fragments_split.16x128x64', 'split'),
         ('fragments_split.16x128x64', 'narrow_workgroup'),
-        ('mma.128x128x64', 'across'),
-        ('mma.128x128x64', 'uncached'),
-        ('mma.128x128x64', 'round'),
-        ('mma.128x128x64', 'workgroup'),
-        ('mma.128x128x64', 'narrow_round'),
-        ('mma.128x128x64', 'launch'),
-        ('mma.128x128x64', 'latency'),
-        ('mma.128x128x64', 'megabyte'),
-        ('mma.128x128x64', 'narrow_launch'),
-        ('mma.128x128x64', 'narrow_workgroup'),
-        ('mma.128x128x64', 'narrow_latency'),
-        ('mma.128x128x64', 'resident'),
-        ('mma.64x64x128', 'across'),
-        ('mma.64x64x128', 'uncached'),
-        ('mma.64x64x128', 'round'),
-        ('mma.64x64x128', 'workgroup'),
-        ('mma.64x64x128', 'narrow_round'),
-        ('mma.64x64x128', 'launch'),
-        ('mma.64x64x128', 'latency'),
-        ('mma.64x64x128', 'megabyte'),
-        ('mma.64x64x128', 'narrow_launch'),
-        ('mma.64x64x128', 'narrow_workgroup'),
-        ('mma.64x64x128', 'narrow_latency'),
-        ('mma.64x64x128', 'resident'),
-        ('padded.128x128x64', 'copied_megabyte'),
-        ('padded.128x128x64', 'across'),
-        ('padded.128x128x64', 'uncached'),
-        ('padded.128x128x64', 'round'),
-        ('padded.128x128x64', 'workgroup'),
-        ('padded.128x128x64', 'narrow_round'),
-        ('padded.128x128x64', 'launch'),
-        ('padded.128x128x64', 'latency'),
-        ('padded.128x128x64', 'megabyte'),
-        ('padded.128x128x64', 'narrow_launch'),
-        ('padded.128x128x64', 'narrow_workgroup'),
-        ('padded.128x128x64', 'narrow_latency'),
-        ('padded.128x128x64', 'resident'),
-        ('padded.64x64x128', 'copied_megabyte'),
-        ('padded.64x64x128', 'across'),
-        ('padded.64x64x128', 'uncached'),
-        ('padded.64x64x128', 'round'),
-        ('padded.64x64x128', 'workgroup'),
-        ('padded.64x64x128', 'narrow_round'),
-        ('padded.64x64x128', 'launch'),
-        ('padded.64x64x128', 'latency'),
-        ('padded.64x64x128', 'megabyte'),
-        ('padded.64x64x128', 'narrow_launch'),
-        ('padded.64x64x128', 'narrow_workgroup'),
-        ('padded.64x64x128', 'narrow_latency'),
-        ('padded.64x64x128', 'resident'),
+        ('mma.64x256x32', 'narrow_workgroup'),
+        ('mma.64x256x32', 'across'),
+        ('mma.64x256x32', 'uncached'),
+        ('mma.64x256x32', 'round'),
+        ('mma.64x256x32', 'workgroup'),
+        ('mma.64x256x32', 'narrow_round'),
+        ('mma.64x256x32', 'launch'),
+        ('mma.64x256x32', 'latency'),
+        ('mma.64x256x32', 'megabyte'),
+        ('mma.64x256x32', 'narrow_launch'),
+        ('mma.64x256x32', 'narrow_latency'),
+        ('mma.64x256x32', 'resident'),
+        ('mma.128x128x32', 'narrow_workgroup'),
+        ('mma.128x128x32', 'across'),
+        ('mma.128x128x32', 'uncached'),
+        ('mma.128x128x32', 'round'),
+        ('mma.128x128x32', 'workgroup'),
+        ('mma.128x128x32', 'narrow_round'),
+        ('mma.128x128x32', 'launch'),
+        ('mma.128x128x32', 'latency'),
+        ('mma.128x128x32', 'megabyte'),
+        ('mma.128x128x32', 'narrow_launch'),
+        ('mma.128x128x32', 'narrow_latency'),
+        ('mma.128x128x32', 'resident'),
+        ('mma.96x128x64', 'narrow_workgroup'),
+        ('mma.96x128x64', 'across'),
+        ('mma.96x128x64', 'uncached'),
+        ('mma.96x128x64', 'round'),
+        ('mma.96x128x64', 'workgroup'),
+        ('mma.96x128x64', 'narrow_round'),
+        ('mma.96x128x64', 'launch'),
+        ('mma.96x128x64', 'latency'),
+        ('mma.96x128x64', 'megabyte'),
+        ('mma.96x128x64', 'narrow_launch'),
+        ('mma.96x128x64', 'narrow_latency'),
+        ('mma.96x128x64', 'resident'),
+        ('mma.64x128x128', 'narrow_workgroup'),
+        ('mma.64x128x128', 'across'),
+        ('mma.64x128x128', 'uncached'),
+        ('mma.64x128x128', 'round'),
+        ('mma.64x128x128', 'workgroup'),
+        ('mma.64x128x128', 'narrow_round'),
+        ('mma.64x128x128', 'launch'),
+        ('mma.64x128x128', 'latency'),
+        ('mma.64x128x128', 'megabyte'),
+        ('mma.64x128x128', 'narrow_launch'),
+        ('mma.64x128x128', 'narrow_latency'),
+        ('mma.64x128x128', 'resident'),
+        ('mma.128x32x32', 'narrow_workgroup'),
+        ('mma.128x32x32', 'across'),
+        ('mma.128x32x32', 'uncached'),
+        ('mma.128x32x32', 'round'),
+        ('mma.128x32x32', 'workgroup'),
+        ('mma.128x32x32', 'narrow_round'),
+        ('mma.128x32x32', 'launch'),
+        ('mma.128x32x32', 'latency'),
+        ('mma.128x32x32', 'megabyte'),
+        ('mma.128x32x32', 'narrow_launch'),
+        ('mma.128x32x32', 'narrow_latency'),
+        ('mma.128x32x32', 'resident'),
+        ('mma.32x64x256', 'narrow_workgroup'),
+        ('mma.32x64x256', 'across'),
+        ('mma.32x64x256', 'uncached'),
+        ('mma.32x64x256', 'round'),
+        ('mma.32x64x256', 'workgroup'),
+        ('mma.32x64x256', 'narrow_round'),
+        ('mma.32x64x256', 'launch'),
+        ('mma.32x64x256', 'latency'),
+        ('mma.32x64x256', 'megabyte'),
+        ('mma.32x64x256', 'narrow_launch'),
+        ('mma.32x64x256', 'narrow_latency'),
+        ('mma.32x64x256', 'resident'),
+        ('mma.32x32x256', 'narrow_workgroup'),
+        ('mma.32x32x256', 'across'),
+        ('mma.32x32x256', 'uncached'),
+        ('mma.32x32x256', 'round'),
+        ('mma.32x32x256', 'workgroup'),
+        ('mma.32x32x256', 'narrow_round'),
+        ('mma.32x32x256', 'launch'),
+        ('mma.32x32x256', 'latency'),
+        ('mma.32x32x256', 'megabyte'),
+        ('mma.32x32x256', 'narrow_launch'),
+        ('mma.32x32x256', 'narrow_latency'),
+        ('mma.32x32x256', 'resident'),
+        ('mma.16x32x512', 'narrow_workgroup'),
+        ('mma.16x32x512', 'across'),
+        ('mma.16x32x512', 'uncached'),
+        ('mma.16x32x512', 'round'),
+        ('mma.16x32x512', 'workgroup'),
+        ('mma.16x32x512', 'narrow_round'),
+        ('mma.16x32x512', 'launch'),
+        ('mma.16x32x512', 'latency'),
+        ('mma.16x32x512', 'megabyte'),
+        ('mma.16x32x512', 'narrow_launch'),
+        ('mma.16x32x512', 'narrow_latency'),
+        ('mma.16x32x512', 'resident'),
+        ('mma_split.64x128x64', 'split'),
+        ('mma_split.64x128x64', 'narrow_workgroup'),
+        ('mma_split.64x128x64', 'across'),
+        ('mma_split.64x128x64', 'uncached'),
+        ('mma_split.64x128x64', 'round'),
+        ('mma_split.64x128x64', 'workgroup'),
+        ('mma_split.64x128x64', 'narrow_round'),
+        ('mma_split.64x128x64', 'launch'),
+        ('mma_split.64x128x64', 'latency'),
+        ('mma_split.64x128x64', 'megabyte'),
+        ('mma_split.64x128x64', 'narrow_launch'),
+        ('mma_split.64x128x64', 'narrow_latency'),
+        ('mma_split.64x128x64', 'resident'),
+        ('padded.128x128x32', 'copied_megabyte'),
+        ('padded.128x128x32', 'narrow_workgroup'),
+        ('padded.128x128x32', 'across'),
+        ('padded.128x128x32', 'uncached'),
+        ('padded.128x128x32', 'round'),
+        ('padded.128x128x32', 'workgroup'),
+        ('padded.128x128x32', 'narrow_round'),
+        ('padded.128x128x32', 'launch'),
+        ('padded.128x128x32', 'latency'),
+        ('padded.128x128x32', 'megabyte'),
+        ('padded.128x128x32', 'narrow_launch'),
+        ('padded.128x128x32', 'narrow_latency'),
+        ('padded.128x128x32', 'resident'),
+        ('padded.64x128x128', 'copied_megabyte'),
+        ('padded.64x128x128', 'narrow_workgroup'),
+        ('padded.64x128x128', 'across'),
+        ('padded.64x128x128', 'uncached'),
+        ('padded.64x128x128', 'round'),
+        ('padded.64x128x128', 'workgroup'),
+        ('padded.64x128x128', 'narrow_round'),
+        ('padded.64x128x128', 'launch'),
+        ('padded.64x128x128', 'latency'),
+        ('padded.64x128x128', 'megabyte'),
+        ('padded.64x128x128', 'narrow_launch'),
+        ('padded.64x128x128', 'narrow_latency'),
+        ('padded.64x128x128', 'resident'),
+        ('padded.96x128x64', 'copied_megabyte'),
+        ('padded.96x128x64', 'narrow_workgroup'),
+        ('padded.96x128x64', 'across'),
+        ('padded.96x128x64', 'uncached'),
+        ('padded.96x128x64', 'round'),
+        ('padded.96x128x64', 'workgroup'),
+        ('padded.96x128x64', 'narrow_round'),
+        ('padded.96x128x64', 'launch'),
+        ('padded.96x128x64', 'latency'),
+        ('padded.96x128x64', 'megabyte'),
+        ('padded.96x128x64', 'narrow_launch'),
+        ('padded.96x128x64', 'narrow_latency'),
+        ('padded.96x128x64', 'resident'),
+        ('padded.32x32x256', 'copied_megabyte'),
+        ('padded.32x32x256', 'narrow_workgroup'),
+        ('padded.32x32x256', 'across'),
+        ('padded.32x32x256', 'uncached'),
+        ('padded.32x32x256', 'round'),
+        ('padded.32x32x256', 'workgroup'),
+        ('padded.32x32x256', 'narrow_round'),
+        ('padded.32x32x256', 'launch'),
+        ('padded.32x32x256', 'latency'),
+        ('padded.32x32x256', 'megabyte'),
+        ('padded.32x32x256', 'narrow_launch'),
+        ('padded.32x32x256', 'narrow_latency'),
+        ('padded.32x32x256', 'resident'),
         ('workgroup_matrix.128x256x32', 'resident'),
         ('workgroup_matrix.128x256x32', 'launch'),
         ('workgroup_matrix.128x256x32', 'workgroup'),
@@ -2903,90 +3460,125 @@ MODEL = r.CostModel(
         ('workgroup_matrix.128x256x32', 'narrow_launch'),
         ('workgroup_matrix.128x256x32', 'narrow_round'),
         ('workgroup_matrix.128x256x32', 'narrow_latency'),
-        ('workgroup_matrix.128x256x32', 'copied_megabyte'),
         ('workgroup_matrix.128x256x32', 'narrow_workgroup'),
+        ('workgroup_matrix.128x64x64', 'resident'),
+        ('workgroup_matrix.128x64x64', 'launch'),
+        ('workgroup_matrix.128x64x64', 'workgroup'),
+        ('workgroup_matrix.128x64x64', 'round'),
+        ('workgroup_matrix.128x64x64', 'latency'),
+        ('workgroup_matrix.128x64x64', 'megabyte'),
+        ('workgroup_matrix.128x64x64', 'narrow_launch'),
+        ('workgroup_matrix.128x64x64', 'narrow_round'),
+        ('workgroup_matrix.128x64x64', 'narrow_latency'),
+        ('workgroup_matrix.128x64x64', 'narrow_workgroup'),
+        ('copied_matrix.128x256x32', 'copied_megabyte'),
+        ('copied_matrix.128x256x32', 'round'),
+        ('copied_matrix.128x256x32', 'workgroup'),
+        ('copied_matrix.128x256x32', 'narrow_round'),
+        ('copied_matrix.128x256x32', 'launch'),
+        ('copied_matrix.128x256x32', 'latency'),
+        ('copied_matrix.128x256x32', 'megabyte'),
+        ('copied_matrix.128x256x32', 'narrow_launch'),
+        ('copied_matrix.128x256x32', 'narrow_workgroup'),
+        ('copied_matrix.128x256x32', 'narrow_latency'),
+        ('copied_matrix.128x256x32', 'resident'),
     ),
-    usual=(6, 1.83, 3.82, 2.94, 0.15, 30.6, 0.1, 0.0, 0.0, 0.01, 2, 3.09, 2.9, 1.29, 0.224, 66.1, 0.1, 0.346, 0.0497, 0.01, 2, 5.67, 0.645, 0.054, 0.764, 73.0, 0.1, 0.0296, 0.0377, 0.01, 2, 3.53, 1.32, 0.652, 0.432, 0.0, 0.1, 0.1, 0.247, 0.01, 4, 3.59, 0.227, 0.181, 0.328, 11.0, 0.1, 0.0567, 0.178, 0.01, 3, 3.76, 0.864, 0.53, 0.515, 22.8, 0.1, 0.00203, 0.0272, 0.01, 2, 2.88, 0.539, 0.454, 0.238, 7.06, 0.1, 0.0968, 0.104, 0.01, 1, 2.54, 0.893, 0.501, 0.501, 11.3, 0.1, 0.0896, 0.0896, 0.01, 6, 7.14, 0.714, 0.384, 0.486, 0.0, 0.1, 0.0, 0.225, 0.05, 0.01, 2, 5.13, 0.993, 0.738, 0.42, 7.08, 0.1, 0.0, 0.0, 0.05, 0.01, 8, 6.03, 0.282, 0.23, 0.282, 6.25, 0.1, 0.0723, 0.208, 0.05, 0.01, 8, 3.98, 0.118, 0.0, 0.135, 11.3, 0.0, 0.0, 0.0, 22.6, 29.38, 200, 0.01, 2, 4.37, 0.464, 0.0, 0.491, 11.0, 0.0, 0.0, 0.0, 22.0, 28.6, 200, 0.01, 2, 3.8, 1.02, 0.0, 0.234, 10.0, 0.0, 0.0, 0.0, 20.0, 26.0, 200, 0.01, 0.05, 0.512, 0.1024, 0.1024, 20.0, 30.0, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 100, 2, 0.1, 0.005, 3.0, 0.2, 0.3, 10.0, 0.1, 0.01, 0.02, 0.1, 8, 2, 3.42, 3.22, 0.31, 0.36, 20.6, 0.1, 0.0, 0.0, 0.01, 3, 3.15, 1.25, 0.307, 0.142, 9.7, 0.1, 0.0, 0.0, 0.01, 2, 2.9, 1.05, 0.29, 0.208, 7.77, 0.1, 0.443, 0.388, 0.01, 0.17225, 1.199, 0.107375, 3.0625, 0.2235, 12.1425, 0.1, 0.01, 0.21375000000000002, 2, 2, 2.78, 0.579, 0.313, 0.184, 10.5, 0.1, 0.208, 0.467, 0.01, 2, 2.75, 4.36, 0.0, 1.03, 0.0, 0.1, 0.0, 0.0, 0.05, 0.01, 3, 5.41, 1.15, 0.44, 0.0, 15.6, 0.1, 0.384, 0.296, 0.05, 0.01, 3, 5.34, 0.555, 0.458, 0.0, 19.5, 0.1, 0.0, 0.0, 0.05, 0.01, 0.04096, 20.0, 0.6990506666666667, 4.096, 1.048576, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 0.04096, 20.0, 0.34952533333333335, 1.024, 0.524288, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 100.0, 0.04096, 20.0, 0.6990506666666667, 4.096, 1.048576, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 100.0, 0.04096, 20.0, 0.34952533333333335, 1.024, 0.524288, 3.0, 0.3, 10.0, 0.1, 0.01, 0.1, 2, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 100.0, 0.01),
+    usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 0.00648, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 0.00599, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 0.00656, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 0.00594, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.00614, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.00682, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.00571, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.00612, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.00491, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.00549, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.00532, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 0.00609, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 0.00637, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.00652, 0.111, 0.265, 0.13, 2.85, 0.211, 34.6, 0.301, 0.00562, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.00566, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 0.00587, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.00549, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.00573, 1.17, 0.0958, 30.5, 0.171, 1.13, 0.0768, 3.16, 0.311, 17.0, 0.234, 0.0319, 2, 1.32, 0.0912, 34.6, 0.173, 1.13, 0.0695, 3.21, 0.308, 14.3, 0.248, 0.031, 2, 0.944, 0.328, 21.4, 0.596, 1.82, 0.124, 2.22, 0.0933, 15.0, 0.252, 0.0344, 2, 0.632, 0.374, 15.9, 0.82, 1.63, 0.129, 2.51, 0.144, 16.2, 0.255, 0.0326, 2, 0.296, 0.0538, 28.7, 0.0807, 0.366, 0.0207, 2.89, 0.205, 11.3, 0.246, 0.031, 4, 0.175, 0.371, 14.0, 0.611, 1.4, 0.0919, 2.38, 0.184, 8.62, 0.28, 0.0382, 2, 0.0661, 0.118, 15.3, 0.285, 0.414, 0.0325, 2.98, 0.219, 7.6, 0.18, 0.027, 2, 0.0344, 0.229, 22.1, 0.542, 0.486, 0.034, 2.87, 0.0988, 7.31, 0.184, 0.0294, 2, 0.19, 1.06, 0.13, 18.5, 0.116, 2.24, 0.24, 4.2, 0.58, 3.2, 0.615, 0.0824, 2, 86.6, 1.48, 0.0816, 59.7, 0.214, 0.937, 0.0643, 4.47, 0.272, 7.32, 1.13, 0.0304, 2, 116.0, 0.884, 0.361, 42.6, 0.819, 1.64, 0.136, 3.56, 0.121, 6.3, 1.03, 0.0339, 2, 147.0, 1.39, 0.271, 46.5, 0.462, 1.71, 0.155, 3.16, 0.0888, 6.62, 0.861, 0.0307, 2, 133.0, 0.188, 0.141, 22.3, 0.239, 0.25, 0.0586, 3.39, 0.134, 5.07, 0.902, 0.0385, 2, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2),
     estimates={
-        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='cdeb94db3192e591'),
-        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='b7bcbc5fef09ca9c'),
-        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='c7e613e6fd0eee89'),
-        'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='75a8ee52e9a631ec'),
-        'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='7d8639a7ea3fffd7'),
-        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='f9cbbbd26c61527a'),
-        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='ef7525bf201fa1bc'),
-        'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='b5b4ea951f449d87'),
-        'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='e7e4fe5cb2b9aca2'),
-        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='2db31bbb1a72478c'),
-        'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='6c04fe6c06dae2b1'),
-        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x16', key='aaec72ed43e88450'),
-        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.64x64x16', key='fd90c4d095abaecb'),
-        'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x32', key='f7328cbe6eba3430'),
-        'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.32x32x32', key='d88bbca3f58e84e0'),
-        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.128x128x16', key='a8994130a50ac6c9'),
-        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.64x64x16', key='c3a2fb81cda8f9d5'),
-        'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x32', key='cc9382810068ce09'),
-        'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.32x32x32', key='589d60462c403574'),
-        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_15, scores=_scores_4, entry='tiled.64x64x16', key='f79ad3cd538e1b00'),
-        'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_17, scores=_scores_4, entry='tiled.32x32x32', key='d866dac595d6cfc7'),
-        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='4988b556efcaa51b'),
-        'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='875fb8db235f4c74'),
-        'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='34448822a0fd5522'),
-        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='697820e79a17d3b8'),
-        'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='ab0255df24bb8886'),
-        'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='3289d9058e34bc32'),
-        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='e4e9ebdd5efd8fda'),
-        'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='ed56381d1d93e61a'),
-        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='0243dbc335672d49'),
-        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='3db9ba638c62e92f', fixed=('resident',)),
-        'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='03624ab43f2c27df', fixed=('resident',)),
-        'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='85b3936922c1139d', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='a2b71bfafed6f505', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='d73bc51c1e3f930f', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='08c440b6a8d11681', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='0c3b098b2e39f4ef', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='fffb662acf5d52ba', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='ab0cd8752d607c49', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='634187ffa714fbab', fixed=('resident',)),
-        'matmul_matvec_f32_row_major_vector_1x256': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='282ddbb45ac5d93d'),
-        'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='d0ec526af81b6e48'),
-        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='13a30331cddb84d6'),
-        'matmul_matvec_f32_row_major_novector_1x256': r.Estimate(_matvec_score_4, scores=_scores_1, entry='matvec.1x256', key='76765fcebbfbd5ca'),
-        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='559254700b32988b'),
-        'matmul_matvec_f16_row_major_vector_1x256': r.Estimate(_matvec_score_6, scores=_scores_3, entry='matvec.1x256', key='ad78f9fc6fc6a585'),
-        'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='ad35785e70b9604b'),
-        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='22db5929ef2aaa38'),
-        'matmul_matvec_f16_row_major_novector_1x256': r.Estimate(_matvec_score_9, scores=_scores_3, entry='matvec.1x256', key='69b638d6bb3c2294'),
-        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='fe76dbc1316bde30'),
-        'matmul_matvec_split_f32_row_major_vector_4x256': r.Estimate(_matvec_split_score_1, scores=_scores_1, entry='matvec_split.4x256', key='8209f0e44f703a7c', fixed=('resident',)),
-        'matmul_matvec_split_f32_row_major_novector_4x256': r.Estimate(_matvec_split_score_2, scores=_scores_1, entry='matvec_split.4x256', key='8da6b90caefca1e0', fixed=('resident',)),
-        'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='6ace4b542bde6509', fixed=('resident',)),
-        'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='2aa15ad9ae6167b6', fixed=('resident',)),
-        'matmul_small_f32_row_major_vector': r.Estimate(_small_score_1, scores=_scores_1, entry='small.all', key='2f51948d83170608'),
-        'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='2d3ba02dc2c937be'),
-        'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='1777fa2f9f0f060d'),
-        'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='6848e402b96ba616'),
-        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='41ef799613106cf3'),
-        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='519625d42eb9fbd5'),
-        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='60c8cdbccb5a1fdf'),
-        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='df238bd0f19cecfb'),
-        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='513f08e1b02364a2'),
-        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='22ad55dde2d5952b'),
-        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='b8b3b6c5fdadfff8'),
-        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='7fa443a7c8ad3db7'),
-        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='246283d1fee80c32', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='137948301f5c92a9', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='fb0da8e3131e0999', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='7678dc44c72a829e', fixed=('resident',)),
-        'matmul_mma_f16_row_major_vector_128x128x64': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.128x128x64', key='fc57228699aa792e'),
-        'matmul_mma_f16_row_major_vector_64x64x128': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.64x64x128', key='3b0e09dc201bdcc7'),
-        'matmul_mma_f16_row_major_novector_128x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.128x128x64', key='edca2bbe9d7de429'),
-        'matmul_mma_f16_row_major_novector_64x64x128': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.64x64x128', key='55914d95a79ff8bb'),
-        'matmul_padded_f16_row_major_vector_128x128x64': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x64', key='2e89b59a985fe378'),
-        'matmul_padded_f16_row_major_vector_64x64x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x64x128', key='3955814b5346cf35'),
-        'matmul_padded_f16_row_major_novector_128x128x64': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x128x64', key='e5ebae448682fcdd'),
-        'matmul_padded_f16_row_major_novector_64x64x128': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.64x64x128', key='b435316dcb7aa554'),
-        'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='9dd103cafb7b6aa0'),
+        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='e159e7e39ac1683e'),
+        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='0f90220fe0ccb2f6'),
+        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='fc5b9df8589eab7c'),
+        'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='afb7cf1349d1084c'),
+        'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='589603b8f9e6ad05'),
+        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='c3effdf457b97c9a'),
+        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='5c3cac8e0a260d22'),
+        'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='41f6cdf81682ffcd'),
+        'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='7b54ddd55468adf4'),
+        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='ded50df69844fc08'),
+        'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='f683b421fabe2bac'),
+        'matmul_tiled_f16_row_major_vector_128x128x32': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x32', key='3539cd4625a4593d'),
+        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.128x128x16', key='dfcc58ba24801bda'),
+        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x16', key='e3ed3f7039ff8485'),
+        'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.64x64x32', key='b7f11a5b907b6044'),
+        'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.32x32x32', key='7033ce36a7c371f4'),
+        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.128x128x16', key='ff086dd6e86c9bab'),
+        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x16', key='52513890b380599c'),
+        'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.64x64x32', key='96f469b6cc72d92c'),
+        'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_3, entry='tiled.32x32x32', key='2e62b74d0952fe0b'),
+        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_4, entry='tiled.64x64x16', key='107ceb981cfa6af5'),
+        'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_4, entry='tiled.32x32x32', key='12ebdd4e430097ae'),
+        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='6b8fa56a7df47b63'),
+        'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='ff750f0d25705a5a'),
+        'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='8920375b6c07d0a6'),
+        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='2641f1d7ea094542'),
+        'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='4dc46a783da6a306'),
+        'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='801fc7a95ca14def'),
+        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='a3d8fece83a3aee5'),
+        'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='ecac8c44a19db823'),
+        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='7eb1d932f5149478'),
+        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='4ab00dafec2837d2', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='ff7233bd45fb31b3', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='4e10ecaa40b54393', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='87ddeb83ca8c21b5', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='174cc23a60f431f8', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='921945ecc09a1917', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='9966b5200743ce10', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='4e295572abf815da', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='785e3bcfb9840ca3', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='a4526029694d6d16', fixed=('resident',)),
+        'matmul_matvec_f32_row_major_vector_1x256': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='d44a7890234a8977'),
+        'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='c903c10a025b7f84'),
+        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='801328ab6bd888f4'),
+        'matmul_matvec_f32_row_major_novector_1x256': r.Estimate(_matvec_score_4, scores=_scores_1, entry='matvec.1x256', key='6650823aeb0271bf'),
+        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='b9c992f3044a0022'),
+        'matmul_matvec_f16_row_major_vector_1x256': r.Estimate(_matvec_score_6, scores=_scores_3, entry='matvec.1x256', key='295bb2d38c8fb68f'),
+        'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='206c46317bd2208b'),
+        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='ada3dea0ae4093d7'),
+        'matmul_matvec_f16_row_major_novector_1x256': r.Estimate(_matvec_score_9, scores=_scores_3, entry='matvec.1x256', key='dd4abd5c7569be11'),
+        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='a9a9eac39a13dcec'),
+        'matmul_matvec_split_f32_row_major_vector_4x256': r.Estimate(_matvec_split_score_1, scores=_scores_1, entry='matvec_split.4x256', key='9c26e5e3a4d64de8', fixed=('resident',)),
+        'matmul_matvec_split_f32_row_major_novector_4x256': r.Estimate(_matvec_split_score_2, scores=_scores_1, entry='matvec_split.4x256', key='0de5f7ec7d843974', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='4824d53270bb0629', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='366c95b3cbb4e021', fixed=('resident',)),
+        'matmul_small_f32_row_major_vector': r.Estimate(_small_score_1, scores=_scores_1, entry='small.all', key='f6b80eda7b4dbe45'),
+        'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='d8266d6017b1b9d8'),
+        'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='23bb316c8031cbca'),
+        'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='9fe9a3d719eeb559'),
+        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='43cd4a2736013ba4'),
+        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='8380583dac5f7d87'),
+        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='3d22a468a14b59e9'),
+        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='dc0d3f9b2dd9f819'),
+        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='c7a46cf60a69c479'),
+        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='a40b0a78df4462c8'),
+        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='7f40c38f1277e7b4'),
+        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='368207ffb5477bb9'),
+        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='092b4600e78537d3', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='3b313b3ebff30e8c', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='8966ed6f98c9b14a', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='13d1a3a694a4047f', fixed=('resident',)),
+        'matmul_mma_f16_row_major_vector_64x256x32': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.64x256x32', key='524ba26c1a55fca7'),
+        'matmul_mma_f16_row_major_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='0f5810b51d7b32d0'),
+        'matmul_mma_f16_row_major_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.96x128x64', key='86a4043dd8a1727f'),
+        'matmul_mma_f16_row_major_vector_64x128x128': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.64x128x128', key='b7029a0551de3845'),
+        'matmul_mma_f16_row_major_vector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.128x32x32', key='edffb351f1f8d8c3'),
+        'matmul_mma_f16_row_major_vector_32x64x256': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.32x64x256', key='54fe651f7db3118b'),
+        'matmul_mma_f16_row_major_vector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='b32844e99e170b2f'),
+        'matmul_mma_f16_row_major_vector_16x32x512': r.Estimate(_mma_score_8, scores=_scores_3, entry='mma.16x32x512', key='338e962b7ece4b78'),
+        'matmul_mma_f16_row_major_novector_128x128x32': r.Estimate(_mma_score_9, scores=_scores_3, entry='mma.128x128x32', key='61c8c7cb30fdf319'),
+        'matmul_mma_f16_row_major_novector_64x128x128': r.Estimate(_mma_score_10, scores=_scores_3, entry='mma.64x128x128', key='e3eb4f5a87597247'),
+        'matmul_mma_f16_row_major_novector_128x32x32': r.Estimate(_mma_score_11, scores=_scores_3, entry='mma.128x32x32', key='0547d0cfe9a5bbd3'),
+        'matmul_mma_f16_row_major_novector_32x32x256': r.Estimate(_mma_score_12, scores=_scores_3, entry='mma.32x32x256', key='0dfd7241b2ea6ec3'),
+        'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_13, scores=_scores_3, entry='mma.16x32x512', key='121e049101fa1871'),
+        'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='f2a65ada3d335173', fixed=('resident',)),
+        'matmul_padded_f16_row_major_vector_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='cd051d14d2dd53af'),
+        'matmul_padded_f16_row_major_vector_64x128x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x128x128', key='ba972e6acb1bb211'),
+        'matmul_padded_f16_row_major_novector_128x128x32': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x128x32', key='8f75d2aeb8ebcb92'),
+        'matmul_padded_f16_row_major_novector_96x128x64': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.96x128x64', key='4b9530d69bf52e60'),
+        'matmul_padded_f16_row_major_novector_64x128x128': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x128x128', key='fc7bbcf4da7a2166'),
+        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x256', key='3580ad2f51f3d0bb'),
+        'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='b5779004c18c0143'),
+        'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='ff2e43b9bf2cca6f'),
+        'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='d10ca419b5937f2e'),
         'matmul_staged_f32_32x32x32': r.Estimate(_staged_score_1, scores=_scores_1),
         'matmul_staged_f16_32x32x32': r.Estimate(_staged_score_1, scores=_scores_3),
     },

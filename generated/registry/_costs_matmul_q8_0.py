@@ -98,8 +98,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     slowdown = 1000 if e.on_cpu else 2
                     reading_2 = _costs[25] * t_2
                     rounds_2 = (depth + 63) // 64
-                    each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[27]) * -(-load_1 // _costs[28])
-                    each_workgroup_2 = _costs[21] + 0.0 * _costs[29]
+                    each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[29])
+                    each_workgroup_2 = _costs[21] + 0.0 * _costs[27]
                     scores[4] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
             if N % 4 == 0:
                 if t_4:
@@ -108,9 +108,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             reading_3 = _costs[36] * t_2 + _costs[31] * t_8 + _costs[30] * 0.0
                             rounds_3 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
-                            each_round_3 = (_costs[32] + 0.0 * _costs[38]) * load_2 + (_costs[35] + 0.0 * _costs[41]) * -(-load_2 // _costs[37])
-                            each_workgroup_3 = _costs[33] + 0.0 * _costs[40]
-                            scores[5] = -(_costs[34] + each_workgroup_3 * load_2 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[39])
+                            each_round_3 = (_costs[32] + 0.0 * _costs[39]) * load_2 + (_costs[35] + 0.0 * _costs[41]) * -(-load_2 // _costs[37])
+                            each_workgroup_3 = _costs[33] + 0.0 * _costs[38]
+                            scores[5] = -(_costs[34] + each_workgroup_3 * load_2 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[40])
             if t_4:
                 if t_5:
                     if t_6:
@@ -118,9 +118,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         rounds_4 = (depth + 511) // 512
                         tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
                         load_3 = -(-tiles_2 // multiprocessors)
-                        each_round_4 = (_costs[44] + 0.0 * _costs[50]) * load_3 + (_costs[47] + 0.0 * _costs[53]) * -(-load_3 // _costs[49])
-                        each_workgroup_4 = _costs[45] + 0.0 * _costs[52]
-                        scores[6] = -(_costs[46] + each_workgroup_4 * load_3 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[51])
+                        each_round_4 = (_costs[44] + 0.0 * _costs[51]) * load_3 + (_costs[47] + 0.0 * _costs[53]) * -(-load_3 // _costs[49])
+                        each_workgroup_4 = _costs[45] + 0.0 * _costs[50]
+                        scores[6] = -(_costs[46] + each_workgroup_4 * load_3 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[52])
             if depth > 128:
                 if t_4:
                     if t_5:
@@ -137,9 +137,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             rounds_5 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_4 = -(-workgroups_1 // multiprocessors)
-                            each_round_5 = (_costs[57] + 0.0 * _costs[63]) * load_4 + (_costs[60] + 0.0 * _costs[66]) * -(-load_4 // _costs[62])
-                            each_workgroup_5 = _costs[58] + 0.0 * _costs[65]
-                            scores[7] = -(_costs[59] + each_workgroup_5 * load_4 + rounds_5 * each_round_5 + reading_5) - (other_steps + 0.0 * _costs[64])
+                            each_round_5 = (_costs[57] + 0.0 * _costs[64]) * load_4 + (_costs[60] + 0.0 * _costs[66]) * -(-load_4 // _costs[62])
+                            each_workgroup_5 = _costs[58] + 0.0 * _costs[63]
+                            scores[7] = -(_costs[59] + each_workgroup_5 * load_4 + rounds_5 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0 * _costs[65])
     return scores
 
 
@@ -216,8 +216,8 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[20] + 0.0 * _costs[22]) * load + (_costs[24] + 0.0 * _costs[27]) * -(-load // _costs[28])
-    each_workgroup = _costs[21] + 0.0 * _costs[29]
+    each_round = (_costs[20] + 0.0 * _costs[22]) * load + (_costs[24] + 0.0 * _costs[28]) * -(-load // _costs[29])
+    each_workgroup = _costs[21] + 0.0 * _costs[27]
     return float(-(_costs[23] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[26]))
 
 
@@ -231,9 +231,9 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     rounds = (e.depth + 127) // 128
     tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[32] + 0.0 * _costs[38]) * load + (_costs[35] + 0.0 * _costs[41]) * -(-load // _costs[37])
-    each_workgroup = _costs[33] + 0.0 * _costs[40]
-    return float(-(_costs[34] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[39]))
+    each_round = (_costs[32] + 0.0 * _costs[39]) * load + (_costs[35] + 0.0 * _costs[41]) * -(-load // _costs[37])
+    each_workgroup = _costs[33] + 0.0 * _costs[38]
+    return float(-(_costs[34] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[40]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -246,9 +246,9 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     rounds = (e.depth + 511) // 512
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[44] + 0.0 * _costs[50]) * load + (_costs[47] + 0.0 * _costs[53]) * -(-load // _costs[49])
-    each_workgroup = _costs[45] + 0.0 * _costs[52]
-    return float(-(_costs[46] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[51]))
+    each_round = (_costs[44] + 0.0 * _costs[51]) * load + (_costs[47] + 0.0 * _costs[53]) * -(-load // _costs[49])
+    each_workgroup = _costs[45] + 0.0 * _costs[50]
+    return float(-(_costs[46] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[52]))
 
 
 def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -271,9 +271,9 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     rounds = (chunk + 127) // 128
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[57] + 0.0 * _costs[63]) * load + (_costs[60] + 0.0 * _costs[66]) * -(-load // _costs[62])
-    each_workgroup = _costs[58] + 0.0 * _costs[65]
-    return float(-(_costs[59] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[64]))
+    each_round = (_costs[57] + 0.0 * _costs[64]) * load + (_costs[60] + 0.0 * _costs[66]) * -(-load // _costs[62])
+    each_workgroup = _costs[58] + 0.0 * _costs[63]
+    return float(-(_costs[59] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[65]))
 
 
 MODEL = r.CostModel(
@@ -305,9 +305,9 @@ MODEL = r.CostModel(
         ('fragments.64x64x64', 'latency'),
         ('fragments.64x64x64', 'megabyte'),
         ('fragments.64x64x64', 'narrow_launch'),
+        ('fragments.64x64x64', 'narrow_workgroup'),
         ('fragments.64x64x64', 'narrow_latency'),
         ('fragments.64x64x64', 'resident'),
-        ('fragments.64x64x64', 'narrow_workgroup'),
         ('mma.64x128x128', 'across'),
         ('mma.64x128x128', 'uncached'),
         ('mma.64x128x128', 'round'),
@@ -316,9 +316,9 @@ MODEL = r.CostModel(
         ('mma.64x128x128', 'latency'),
         ('mma.64x128x128', 'megabyte'),
         ('mma.64x128x128', 'resident'),
+        ('mma.64x128x128', 'narrow_workgroup'),
         ('mma.64x128x128', 'narrow_round'),
         ('mma.64x128x128', 'narrow_launch'),
-        ('mma.64x128x128', 'narrow_workgroup'),
         ('mma.64x128x128', 'narrow_latency'),
         ('mma.16x32x512', 'across'),
         ('mma.16x32x512', 'uncached'),
@@ -328,9 +328,9 @@ MODEL = r.CostModel(
         ('mma.16x32x512', 'latency'),
         ('mma.16x32x512', 'megabyte'),
         ('mma.16x32x512', 'resident'),
+        ('mma.16x32x512', 'narrow_workgroup'),
         ('mma.16x32x512', 'narrow_round'),
         ('mma.16x32x512', 'narrow_launch'),
-        ('mma.16x32x512', 'narrow_workgroup'),
         ('mma.16x32x512', 'narrow_latency'),
         ('mma_split.64x128x128', 'split'),
         ('mma_split.64x128x128', 'across'),
@@ -341,12 +341,12 @@ MODEL = r.CostModel(
         ('mma_split.64x128x128', 'latency'),
         ('mma_split.64x128x128', 'megabyte'),
         ('mma_split.64x128x128', 'resident'),
+        ('mma_split.64x128x128', 'narrow_workgroup'),
         ('mma_split.64x128x128', 'narrow_round'),
         ('mma_split.64x128x128', 'narrow_launch'),
-        ('mma_split.64x128x128', 'narrow_workgroup'),
         ('mma_split.64x128x128', 'narrow_latency'),
     ),
-    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.29, 1.05, 0.443, 2.9, 0.208, 7.77, 0.1, 0.388, 2, 0.01, 0.0, 0.0, 0.708, 0.0, 0.253, 0.882, 16.0, 2, 1.048576, 0.1, 0.01, 0.1, 0.0, 0.0, 0.48, 0.426, 3.3, 0.501, 4.31, 3, 0.262144, 0.1, 0.01, 0.1, 0.229, 0.0, 0.0, 0.0, 2.32, 2.16, 2.45, 0.0, 2, 1.048576, 0.1, 0.01, 0.1),
+    usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 0.0, 0.0, 0.708, 0.0, 0.253, 0.882, 16.0, 2, 2.048, 1.048576, 0.1, 0.1, 0.0, 0.0, 0.48, 0.426, 3.3, 0.501, 4.31, 3, 0.128, 0.262144, 0.1, 0.1, 0.229, 0.0, 0.0, 0.0, 2.32, 2.16, 2.45, 0.0, 2, 2.048, 1.048576, 0.1, 0.1),
     estimates={
         'matmul_q8_0_vector_1x2x32_f32': r.Estimate(_vector_score_1, scores=_scores_1),
         'matmul_q8_0_vector_1x2x32_f16': r.Estimate(_vector_score_1, scores=_scores_2),
@@ -354,11 +354,11 @@ MODEL = r.CostModel(
         'matmul_q8_0_vector_1x4x64_f16': r.Estimate(_vector_score_2, scores=_scores_2),
         'matmul_q8_0_rows_4x4x32_f32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='3876fa699f30752d'),
         'matmul_q8_0_rows_4x4x32_f16': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='c27764ee7edf242d'),
-        'matmul_q8_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='792c7413a58f47b8'),
-        'matmul_q8_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='839cf3cdf9a9bc52'),
-        'matmul_q8_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='d9a51867bea33235'),
-        'matmul_q8_0_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='90ac726936fce0a6'),
-        'matmul_q8_0_mma_16x32x512_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.16x32x512', key='0feadd5a47093e98'),
-        'matmul_q8_0_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='e7bf926a757d805e', fixed=('resident',)),
+        'matmul_q8_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='4555c4dada31c95b'),
+        'matmul_q8_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='0a6bd4cbd5d73c0b'),
+        'matmul_q8_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='1771e5f683e3947c'),
+        'matmul_q8_0_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='0b38051507fd819a'),
+        'matmul_q8_0_mma_16x32x512_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.16x32x512', key='637714af91d05500'),
+        'matmul_q8_0_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='28cd4def7c4935ce', fixed=('resident',)),
     },
 )

@@ -107,9 +107,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             reading_2 = _costs[5] * t_5 + _costs[7] * t_12 + _costs[6] * 0.0
                             rounds_2 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
-                            each_round_2 = (_costs[3] + 0.0 * _costs[8]) * load_2 + (_costs[4] + 0.0 * _costs[11]) * -(-load_2 // _costs[0])
-                            each_workgroup_2 = _costs[2] + 0.0 * _costs[10]
-                            scores[3] = -(_costs[1] + each_workgroup_2 * load_2 + rounds_2 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[9])
+                            each_round_2 = (_costs[3] + 0.0 * _costs[9]) * load_2 + (_costs[4] + 0.0 * _costs[11]) * -(-load_2 // _costs[0])
+                            each_workgroup_2 = _costs[2] + 0.0 * _costs[8]
+                            scores[3] = -(_costs[1] + each_workgroup_2 * load_2 + rounds_2 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[10])
             if t_8:
                 if t_9:
                     if t_10:
@@ -117,24 +117,24 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         rounds_3 = (depth + 255) // 256
                         tiles_2 = t_7 * ((rows + 31) // 32)
                         load_3 = -(-tiles_2 // multiprocessors)
-                        each_round_3 = (_costs[15] + 0.0 * _costs[20]) * load_3 + (_costs[16] + 0.0 * _costs[23]) * -(-load_3 // _costs[12])
-                        each_workgroup_3 = _costs[14] + 0.0 * _costs[22]
+                        each_round_3 = (_costs[15] + 0.0 * _costs[21]) * load_3 + (_costs[16] + 0.0 * _costs[23]) * -(-load_3 // _costs[12])
+                        each_workgroup_3 = _costs[14] + 0.0 * _costs[20]
                         reading_4 = _costs[29] * t_5 + _costs[31] * t_12 + _costs[30] * 0.0
                         rounds_4 = (depth + 511) // 512
                         t_13 = (columns + 31) // 32
                         tiles_3 = t_13 * ((rows + 15) // 16)
                         load_4 = -(-tiles_3 // multiprocessors)
-                        each_round_4 = (_costs[27] + 0.0 * _costs[32]) * load_4 + (_costs[28] + 0.0 * _costs[35]) * -(-load_4 // _costs[24])
-                        each_workgroup_4 = _costs[26] + 0.0 * _costs[34]
+                        each_round_4 = (_costs[27] + 0.0 * _costs[33]) * load_4 + (_costs[28] + 0.0 * _costs[35]) * -(-load_4 // _costs[24])
+                        each_workgroup_4 = _costs[26] + 0.0 * _costs[32]
                         reading_5 = _costs[41] * t_5 + _costs[43] * t_12 + _costs[42] * 0.0
                         rounds_5 = (depth + 1023) // 1024
                         tiles_4 = t_13 * ((rows + 7) // 8)
                         load_5 = -(-tiles_4 // multiprocessors)
-                        each_round_5 = (_costs[39] + 0.0 * _costs[44]) * load_5 + (_costs[40] + 0.0 * _costs[47]) * -(-load_5 // _costs[36])
-                        each_workgroup_5 = _costs[38] + 0.0 * _costs[46]
-                        scores[4] = -(_costs[13] + each_workgroup_3 * load_3 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[21])
-                        scores[5] = -(_costs[25] + each_workgroup_4 * load_4 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[33])
-                        scores[6] = -(_costs[37] + each_workgroup_5 * load_5 + rounds_5 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[45])
+                        each_round_5 = (_costs[39] + 0.0 * _costs[45]) * load_5 + (_costs[40] + 0.0 * _costs[47]) * -(-load_5 // _costs[36])
+                        each_workgroup_5 = _costs[38] + 0.0 * _costs[44]
+                        scores[4] = -(_costs[13] + each_workgroup_3 * load_3 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[22])
+                        scores[5] = -(_costs[25] + each_workgroup_4 * load_4 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[34])
+                        scores[6] = -(_costs[37] + each_workgroup_5 * load_5 + rounds_5 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[46])
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -146,8 +146,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                     slowdown = 1000 if e.on_cpu else 2
                     reading_6 = _costs[73] * t_5
                     rounds_6 = (depth + 63) // 64
-                    each_round_6 = (_costs[68] + 0.0 * _costs[70]) * load_1 + (_costs[72] + 0.0 * _costs[75]) * -(-load_1 // _costs[76])
-                    each_workgroup_6 = _costs[69] + 0.0 * _costs[77]
+                    each_round_6 = (_costs[68] + 0.0 * _costs[70]) * load_1 + (_costs[72] + 0.0 * _costs[76]) * -(-load_1 // _costs[77])
+                    each_workgroup_6 = _costs[69] + 0.0 * _costs[75]
                     scores[10] = -(_costs[71] + each_workgroup_6 * load_1 + rounds_6 * each_round_6 + reading_6) * slowdown - (0.0 + 0.0 * _costs[74])
             if depth > 128:
                 if t_8:
@@ -165,9 +165,9 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                             rounds_7 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_6 = -(-workgroups_1 // multiprocessors)
-                            each_round_7 = (_costs[81] + 0.0 * _costs[87]) * load_6 + (_costs[82] + 0.0 * _costs[90]) * -(-load_6 // _costs[78])
-                            each_workgroup_7 = _costs[80] + 0.0 * _costs[89]
-                            scores[11] = -(_costs[79] + each_workgroup_7 * load_6 + rounds_7 * each_round_7 + reading_7) - (other_steps + 0.0 * _costs[88])
+                            each_round_7 = (_costs[81] + 0.0 * _costs[88]) * load_6 + (_costs[82] + 0.0 * _costs[90]) * -(-load_6 // _costs[78])
+                            each_workgroup_7 = _costs[80] + 0.0 * _costs[87]
+                            scores[11] = -(_costs[79] + each_workgroup_7 * load_6 + rounds_7 * each_round_7 + reading_7) - (0.0 + other_steps + 0.0 * _costs[89])
     return scores
 
 
@@ -199,9 +199,9 @@ def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
     rounds = (e.depth + 127) // 128
     tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[3] + 0.0 * _costs[8]) * load + (_costs[4] + 0.0 * _costs[11]) * -(-load // _costs[0])
-    each_workgroup = _costs[2] + 0.0 * _costs[10]
-    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[9]))
+    each_round = (_costs[3] + 0.0 * _costs[9]) * load + (_costs[4] + 0.0 * _costs[11]) * -(-load // _costs[0])
+    each_workgroup = _costs[2] + 0.0 * _costs[8]
+    return float(-(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[10]))
 
 
 def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
@@ -214,9 +214,9 @@ def _mma_score_2(_costs: r.Costs, e: r.Env) -> float:
     rounds = (e.depth + 255) // 256
     tiles = (e.columns + 63) // 64 * ((e.rows + 31) // 32)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[15] + 0.0 * _costs[20]) * load + (_costs[16] + 0.0 * _costs[23]) * -(-load // _costs[12])
-    each_workgroup = _costs[14] + 0.0 * _costs[22]
-    return float(-(_costs[13] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[21]))
+    each_round = (_costs[15] + 0.0 * _costs[21]) * load + (_costs[16] + 0.0 * _costs[23]) * -(-load // _costs[12])
+    each_workgroup = _costs[14] + 0.0 * _costs[20]
+    return float(-(_costs[13] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[22]))
 
 
 def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
@@ -229,9 +229,9 @@ def _mma_score_3(_costs: r.Costs, e: r.Env) -> float:
     rounds = (e.depth + 511) // 512
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[27] + 0.0 * _costs[32]) * load + (_costs[28] + 0.0 * _costs[35]) * -(-load // _costs[24])
-    each_workgroup = _costs[26] + 0.0 * _costs[34]
-    return float(-(_costs[25] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[33]))
+    each_round = (_costs[27] + 0.0 * _costs[33]) * load + (_costs[28] + 0.0 * _costs[35]) * -(-load // _costs[24])
+    each_workgroup = _costs[26] + 0.0 * _costs[32]
+    return float(-(_costs[25] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[34]))
 
 
 def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
@@ -244,9 +244,9 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
     rounds = (e.depth + 1023) // 1024
     tiles = (e.columns + 31) // 32 * ((e.rows + 7) // 8)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[39] + 0.0 * _costs[44]) * load + (_costs[40] + 0.0 * _costs[47]) * -(-load // _costs[36])
-    each_workgroup = _costs[38] + 0.0 * _costs[46]
-    return float(-(_costs[37] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[45]))
+    each_round = (_costs[39] + 0.0 * _costs[45]) * load + (_costs[40] + 0.0 * _costs[47]) * -(-load // _costs[36])
+    each_workgroup = _costs[38] + 0.0 * _costs[44]
+    return float(-(_costs[37] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[46]))
 
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -314,8 +314,8 @@ def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = (_costs[68] + 0.0 * _costs[70]) * load + (_costs[72] + 0.0 * _costs[75]) * -(-load // _costs[76])
-    each_workgroup = _costs[69] + 0.0 * _costs[77]
+    each_round = (_costs[68] + 0.0 * _costs[70]) * load + (_costs[72] + 0.0 * _costs[76]) * -(-load // _costs[77])
+    each_workgroup = _costs[69] + 0.0 * _costs[75]
     return float(-(_costs[71] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[74]))
 
 
@@ -339,9 +339,9 @@ def _mma_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     rounds = (chunk + 127) // 128
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = (_costs[81] + 0.0 * _costs[87]) * load + (_costs[82] + 0.0 * _costs[90]) * -(-load // _costs[78])
-    each_workgroup = _costs[80] + 0.0 * _costs[89]
-    return float(-(_costs[79] + each_workgroup * load + rounds * each_round + reading) - (other_steps + 0.0 * _costs[88]))
+    each_round = (_costs[81] + 0.0 * _costs[88]) * load + (_costs[82] + 0.0 * _costs[90]) * -(-load // _costs[78])
+    each_workgroup = _costs[80] + 0.0 * _costs[87]
+    return float(-(_costs[79] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0 * _costs[89]))
 
 
 MODEL = r.CostModel(
@@ -354,9 +354,9 @@ MODEL = r.CostModel(
         ('mma.64x128x128', 'megabyte'),
         ('mma.64x128x128', 'across'),
         ('mma.64x128x128', 'uncached'),
+        ('mma.64x128x128', 'narrow_workgroup'),
         ('mma.64x128x128', 'narrow_round'),
         ('mma.64x128x128', 'narrow_launch'),
-        ('mma.64x128x128', 'narrow_workgroup'),
         ('mma.64x128x128', 'narrow_latency'),
         ('mma.32x64x256', 'resident'),
         ('mma.32x64x256', 'launch'),
@@ -366,9 +366,9 @@ MODEL = r.CostModel(
         ('mma.32x64x256', 'megabyte'),
         ('mma.32x64x256', 'across'),
         ('mma.32x64x256', 'uncached'),
+        ('mma.32x64x256', 'narrow_workgroup'),
         ('mma.32x64x256', 'narrow_round'),
         ('mma.32x64x256', 'narrow_launch'),
-        ('mma.32x64x256', 'narrow_workgroup'),
         ('mma.32x64x256', 'narrow_latency'),
         ('mma.16x32x512', 'resident'),
         ('mma.16x32x512', 'launch'),
@@ -378,9 +378,9 @@ MODEL = r.CostModel(
         ('mma.16x32x512', 'megabyte'),
         ('mma.16x32x512', 'across'),
         ('mma.16x32x512', 'uncached'),
+        ('mma.16x32x512', 'narrow_workgroup'),
         ('mma.16x32x512', 'narrow_round'),
         ('mma.16x32x512', 'narrow_launch'),
-        ('mma.16x32x512', 'narrow_workgroup'),
         ('mma.16x32x512', 'narrow_latency'),
         ('mma.8x32x1024', 'resident'),
         ('mma.8x32x1024', 'launch'),
@@ -390,9 +390,9 @@ MODEL = r.CostModel(
         ('mma.8x32x1024', 'megabyte'),
         ('mma.8x32x1024', 'across'),
         ('mma.8x32x1024', 'uncached'),
+        ('mma.8x32x1024', 'narrow_workgroup'),
         ('mma.8x32x1024', 'narrow_round'),
         ('mma.8x32x1024', 'narrow_launch'),
-        ('mma.8x32x1024', 'narrow_workgroup'),
         ('mma.8x32x1024', 'narrow_latency'),
         ('rows.all', 'resident'),
         ('rows.all', 'launch'),
@@ -421,9 +421,9 @@ MODEL = r.CostModel(
         ('fragments.64x64x64', 'latency'),
         ('fragments.64x64x64', 'megabyte'),
         ('fragments.64x64x64', 'narrow_launch'),
+        ('fragments.64x64x64', 'narrow_workgroup'),
         ('fragments.64x64x64', 'narrow_latency'),
         ('fragments.64x64x64', 'resident'),
-        ('fragments.64x64x64', 'narrow_workgroup'),
         ('mma_split.64x128x128', 'resident'),
         ('mma_split.64x128x128', 'launch'),
         ('mma_split.64x128x128', 'workgroup'),
@@ -433,12 +433,12 @@ MODEL = r.CostModel(
         ('mma_split.64x128x128', 'split'),
         ('mma_split.64x128x128', 'across'),
         ('mma_split.64x128x128', 'uncached'),
+        ('mma_split.64x128x128', 'narrow_workgroup'),
         ('mma_split.64x128x128', 'narrow_round'),
         ('mma_split.64x128x128', 'narrow_launch'),
-        ('mma_split.64x128x128', 'narrow_workgroup'),
         ('mma_split.64x128x128', 'narrow_latency'),
     ),
-    usual=(2, 0.253, 0.0, 0.708, 0.882, 16.0, 0.0, 0.0, 1.048576, 0.1, 0.01, 0.1, 2, 2.23, 0.251, 0.632, 0.716, 0.0, 0.0, 0.0, 0.524288, 0.1, 0.01, 0.1, 3, 3.3, 0.426, 0.48, 0.501, 4.31, 0.0, 0.0, 0.262144, 0.1, 0.01, 0.1, 2, 3.59, 0.509, 0.986, 0.367, 0.0, 0.0, 0.0, 0.262144, 0.1, 0.01, 0.1, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.29, 1.05, 0.443, 2.9, 0.208, 7.77, 0.1, 0.388, 2, 0.01, 2, 2.16, 2.32, 0.0, 2.45, 0.0, 0.229, 0.0, 0.0, 1.048576, 0.1, 0.01, 0.1),
+    usual=(2, 0.253, 0.0, 0.708, 0.882, 16.0, 0.0, 0.0, 2.048, 1.048576, 0.1, 0.1, 2, 2.23, 0.251, 0.632, 0.716, 0.0, 0.0, 0.0, 0.512, 0.524288, 0.1, 0.1, 3, 3.3, 0.426, 0.48, 0.501, 4.31, 0.0, 0.0, 0.128, 0.262144, 0.1, 0.1, 2, 3.59, 0.509, 0.986, 0.367, 0.0, 0.0, 0.0, 0.064, 0.262144, 0.1, 0.1, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2, 2.16, 2.32, 0.0, 2.45, 0.0, 0.229, 0.0, 0.0, 2.048, 1.048576, 0.1, 0.1),
     estimates={
         'quantized_matmul_vector_1x2x32_f32': r.Estimate(_vector_score_1, scores=_scores_1),
         'quantized_matmul_vector_1x2x32_f16': r.Estimate(_vector_score_1, scores=_scores_2),
@@ -446,17 +446,17 @@ MODEL = r.CostModel(
         'quantized_matmul_vector_1x4x32_f16': r.Estimate(_vector_score_2, scores=_scores_2),
         'quantized_matmul_vector_1x4x64_f32': r.Estimate(_vector_score_3, scores=_scores_1),
         'quantized_matmul_vector_1x4x64_f16': r.Estimate(_vector_score_3, scores=_scores_2),
-        'quantized_matmul_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='474c694ba24c9426'),
-        'quantized_matmul_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.32x64x256', key='ef80f80e04cc35bc'),
-        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='d1d2f62c3a7efd7a'),
-        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.8x32x1024', key='c4c4fd5fd2ae0b29'),
+        'quantized_matmul_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='7f0ee87878d6eb56'),
+        'quantized_matmul_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.32x64x256', key='1f79f4248f71744a'),
+        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='56f07db226ce92de'),
+        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.8x32x1024', key='99c580728e0d84ff'),
         'quantized_matmul_staged_f32': r.Estimate(_staged_score_1, scores=_scores_1),
         'quantized_matmul_staged_f16': r.Estimate(_staged_score_1, scores=_scores_2),
         'quantized_matmul_rows_4x4x32_f32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='c0a24d9ddb30b3ed'),
         'quantized_matmul_rows_4x4x32_f16': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='1480f53ac2df08bc'),
-        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='1eef306b085175a2'),
-        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='c205a86074a17e78'),
-        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='526dd8ad9a89f31c'),
-        'quantized_matmul_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='30268c4ba2cb0ab7', fixed=('resident',)),
+        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='e758f078c03326a8'),
+        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='95cf36993afaf7d0'),
+        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='7e8d14f8b38534c4'),
+        'quantized_matmul_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='f9f19e43a9438c95', fixed=('resident',)),
     },
 )

@@ -73,73 +73,73 @@ def _scores_1(e: r.Env) -> list[float]:
     tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles_1 // multiprocessors)
     t_12 = 1 * spilling
-    reading = 6.13 * t_11
+    reading = 8.04 * t_11
     rounds_1 = (depth + 15) // 16
-    t_13 = 1.62 * load
-    t_14 = (load + 1) // 2
-    reading_1 = 5.08 * t_11
+    t_13 = (load + 1) // 2
+    reading_1 = 8.71 * t_11
     tiles_2 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_15 = 0.0 * load_1
-    t_16 = (load_1 + 1) // 2
-    reading_2 = 1.49 * t_11
-    t_17 = (columns + 31) // 32
-    tiles_3 = t_17 * t_4 * batches
+    t_14 = (load_1 + 3) // 4
+    t_15 = (load_1 + 1) // 2
+    reading_2 = 2.03 * t_11
+    t_16 = (columns + 31) // 32
+    tiles_3 = t_16 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_18 = 0.165 * load_2
-    t_19 = (load_2 + 3) // 4
-    each_round = t_13 + 0.7293000000000001 * t_14
-    each_round_1 = t_15 + 1.141 * t_16
-    each_round_2 = t_18 + 0.698 * t_19
-    reading_3 = 0.0 * t_11
-    t_20 = (load_2 + 1) // 2
-    reading_4 = 2.99 * t_11
+    t_17 = (load_2 + 3) // 4
+    each_round = 1.4741 * load + 0.3798 * t_13
+    each_round_1 = 0.23448000000000002 * load_1 + 0.878 * t_14
+    each_round_2 = 0.161493 * load_2 + 0.6081000000000001 * t_17
+    t_18 = (load_2 + 1) // 2
+    reading_3 = 7.38 * t_11
     rounds_2 = (depth + 127) // 128
-    reading_5 = 1.82 * t_11
+    reading_4 = 4.1 * t_11
     rounds_3 = (depth + 63) // 64
-    reading_6 = 3.68 * t_11
-    tiles_4 = t_17 * ((rows + 15) // 16) * batches
+    reading_5 = 8.39 * t_11
+    tiles_4 = t_16 * ((rows + 15) // 16) * batches
     load_3 = -(-tiles_4 // multiprocessors)
-    t_21 = 0.0 * ((load_3 + 1) // 2)
-    each_round_3 = 1.5190000000000001 * load_2 + 0.0628 * t_20
-    each_round_4 = 0.5381 * load_2 + 0.3238 * t_20
-    each_round_5 = 1.076 * load_3 + t_21
-    t_22 = depth > 16
-    t_23 = multiprocessors * 6 // tiles_2
-    t_24 = depth // 32
-    t_25 = t_24 if t_23 > t_24 else t_23
-    aim = 256 if t_25 > 256 else t_25
+    t_19 = (load_3 + 1) // 2
+    each_round_3 = 1.444 * load_2 + 0.060200000000000004 * t_18
+    each_round_4 = 0.4829 * load_2 + 0.3522 * t_18
+    each_round_5 = 0.9523 * load_3 + 0.02361 * t_19
+    t_20 = depth > 16
+    t_21 = multiprocessors * 6 // tiles_2
+    t_22 = depth // 32
+    t_23 = t_22 if t_21 > t_22 else t_21
+    aim = 256 if t_23 > 256 else t_23
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.155 * -(-splits // team)
+    reading_6 = 0.964 * t_11
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_4 = -(-workgroups // multiprocessors)
-    t_26 = (load_4 + 5) // 6
-    t_27 = depth > 32
-    t_28 = depth // 64
-    t_29 = multiprocessors * 8 // tiles_3
-    t_30 = t_28 if t_29 > t_28 else t_29
-    aim_1 = 256 if t_30 > 256 else t_30
+    t_24 = (load_4 + 5) // 6
+    t_25 = 0.0 + other_steps
+    t_26 = depth > 32
+    t_27 = depth // 64
+    t_28 = multiprocessors * 8 // tiles_3
+    t_29 = t_27 if t_28 > t_27 else t_28
+    aim_1 = 256 if t_29 > 256 else t_29
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
-    other_steps_1 = 0.05 * -(-splits_1 // team_1)
-    reading_7 = 2.85 * t_11
+    other_steps_1 = 0.226 * -(-splits_1 // team_1)
+    reading_7 = 7.84 * t_11
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_5 = -(-workgroups_1 // multiprocessors)
-    t_31 = (load_5 + 7) // 8
+    t_30 = (load_5 + 7) // 8
+    t_31 = 0.0 + other_steps_1
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
     scores[4] = t_7 - t_8
     scores[5] = t_7 - t_9
-    scores[13] = -(2.45 + 2.55 * load + rounds_1 * each_round + reading) * t_12 - 0.1
-    scores[14] = -(5.42 + 0.542 * load_1 + rounds_1 * each_round_1 + reading_1) * t_12 - 0.1
-    scores[15] = -(3.49 + 0.263 * load_2 + rounds * each_round_2 + reading_2) - 0.1
-    scores[23] = -(2.25 + 1.47 * load_2 + rounds_2 * each_round_3 + reading_4) - 0.1
-    scores[24] = -(2.79 + 0.654 * load_2 + rounds_3 * each_round_4 + reading_5) - 0.1
-    scores[25] = -(2.5 + 1.06 * load_3 + rounds_2 * each_round_5 + reading_6) - 0.1
+    scores[13] = -(4.69 + 0.72578 * load + rounds_1 * each_round + reading) * t_12 - 1.25
+    scores[14] = -(5.31 + 0.30423 * load_1 + rounds_1 * each_round_1 + reading_1) * t_12 - 2.0
+    scores[15] = -(3.69 + 0.13349 * load_2 + rounds * each_round_2 + reading_2) - 0.881
+    scores[23] = -(2.58 + 1.27655 * load_2 + rounds_2 * each_round_3 + reading_3) - 0.563
+    scores[24] = -(2.83 + 0.5793999999999999 * load_2 + rounds_3 * each_round_4 + reading_4) - 0.584
+    scores[25] = -(2.5 + 1.3465 * load_3 + rounds_2 * each_round_5 + reading_5) - 0.43
     scores[35] = -1e+30
     if _I == 1:
         if _O == C:
@@ -150,80 +150,80 @@ def _scores_1(e: r.Env) -> list[float]:
         if t_1:
             if columns <= 32:
                 narrow = _O < 32
-                reading_8 = 10.0 * (elements * megabytes)
+                reading_8 = 34.3 * (elements * megabytes)
                 rounds_6 = t_2 * _I // 4
                 workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
                 load_6 = -(-workgroups_2 // multiprocessors)
                 t_32 = int(narrow)
-                t_33 = t_32 * 0.1
-                each_round_6 = (0.02 + t_32 * 0.02) * load_6 + (0.3 + t_33) * ((load_6 + 3) // 4)
-                each_workgroup = 0.2 + t_32 * 0.01
-                scores[3] = -(3.0 + each_workgroup * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_33)
+                each_round_6 = (0.105 + t_32 * 0.00838) * load_6 + (0.381 + t_32 * 0.0557) * ((load_6 + 5) // 6)
+                each_workgroup = 0.202 + t_32 * 0.00766
+                scores[3] = -(2.76 + each_workgroup * load_6 + rounds_6 * each_round_6 + reading_8) - (0.0 + t_32 * 0.715)
     if 'subgroups' in e.device.features:
         if e.device.min_subgroup_size >= 4:
             time_1 = t_5 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_34 = -time_1
-            scores[6] = t_34 - t_8
-            scores[7] = t_34 - t_9
+            t_33 = -time_1
+            scores[6] = t_33 - t_8
+            scores[7] = t_33 - t_9
     if t and t_1:
-        reading_9 = 4.43 * t_11
-        each_round_7 = 3.15 * load + 0.295 * ((load + 3) // 4)
-        each_round_8 = t_13 + 0.0753 * t_14
-        each_round_9 = t_15 + 0.971 * t_16
-        reading_10 = 2.46 * t_11
-        each_round_10 = 0.653 * load_1 + 0.557 * t_16
-        each_round_11 = t_18 + 0.487 * t_19
-        each_round_12 = 1.28 * load_2 + 0.0 * t_20
-        each_round_13 = 0.483 * load_2 + 0.247 * t_20
-        each_round_14 = 0.955 * load_3 + t_21
-        scores[8] = -(1.51 + 3.04 * load + rounds * each_round_7 + reading_9) * t_12 - 0.0
-        scores[9] = -(2.45 + 2.54 * load + rounds_1 * each_round_8 + reading) * t_12 - 0.0
-        scores[10] = -(5.42 + 0.532 * load_1 + rounds_1 * each_round_9 + reading_1) * t_12 - 0.0
-        scores[11] = -(3.2 + 0.912 * load_1 + rounds * each_round_10 + reading_10) - 0.0
-        scores[12] = -(3.49 + 0.253 * load_2 + rounds * each_round_11 + reading_2) - 0.0
-        scores[20] = -(2.25 + 1.46 * load_2 + rounds_2 * each_round_12 + reading_4) - 0.0
-        scores[21] = -(2.79 + 0.644 * load_2 + rounds_3 * each_round_13 + reading_5) - 0.0
-        scores[22] = -(2.5 + 1.05 * load_3 + rounds_2 * each_round_14 + reading_6) - 0.0
-        if t_22:
-            each_round_15 = 0.328 * load_4 + 0.668 * t_26
-            scores[26] = -(6.54 + 0.632 * load_4 + rounds_4 * each_round_15 + reading_3) * t_12 - (other_steps + 0.0)
-        if t_27:
-            t_35 = multiprocessors * 2 // tiles_2
-            t_36 = t_28 if t_35 > t_28 else t_35
-            aim_2 = 256 if t_36 > 256 else t_36
+        reading_9 = 6.26 * t_11
+        each_round_7 = 3.14 * load + 0.232 * ((load + 3) // 4)
+        each_round_8 = 1.47 * load + 0.0988 * t_13
+        each_round_9 = 0.233 * load_1 + 0.727 * t_14
+        reading_10 = 3.54 * t_11
+        each_round_10 = 0.732 * load_1 + 0.392 * t_15
+        each_round_11 = 0.161 * load_2 + 0.53 * t_17
+        each_round_12 = 1.29 * load_2 + 0.018 * t_18
+        each_round_13 = 0.451 * load_2 + 0.301 * t_18
+        each_round_14 = 0.878 * load_3 + 0.0203 * t_19
+        scores[8] = -(3.51 + 1.78 * load + rounds * each_round_7 + reading_9) * t_12 - 0.0
+        scores[9] = -(4.69 + 0.72 * load + rounds_1 * each_round_8 + reading) * t_12 - 0.0
+        scores[10] = -(5.31 + 0.296 * load_1 + rounds_1 * each_round_9 + reading_1) * t_12 - 0.0
+        scores[11] = -(3.94 + 0.54 * load_1 + rounds * each_round_10 + reading_10) - 0.0
+        scores[12] = -(3.69 + 0.128 * load_2 + rounds * each_round_11 + reading_2) - 0.0
+        scores[20] = -(2.58 + 1.27 * load_2 + rounds_2 * each_round_12 + reading_3) - 0.0
+        scores[21] = -(2.83 + 0.573 * load_2 + rounds_3 * each_round_13 + reading_4) - 0.0
+        scores[22] = -(2.5 + 1.34 * load_3 + rounds_2 * each_round_14 + reading_5) - 0.0
+        if t_20:
+            each_round_15 = 0.375 * load_4 + 0.631 * t_24
+            scores[26] = -(7.2 + 0.511 * load_4 + rounds_4 * each_round_15 + reading_6) * t_12 - (t_25 + 0.0)
+        if t_26:
+            t_34 = multiprocessors * 2 // tiles_2
+            t_35 = t_27 if t_34 > t_27 else t_34
+            aim_2 = 256 if t_35 > 256 else t_35
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
-            other_steps_2 = 0.05 * -(-splits_2 // team_2)
-            reading_11 = 1.56 * t_11
+            other_steps_2 = 0.182 * -(-splits_2 // team_2)
+            reading_11 = 3.23 * t_11
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
             load_7 = -(-workgroups_3 // multiprocessors)
-            each_round_16 = 0.856 * load_7 + 0.272 * ((load_7 + 1) // 2)
-            each_round_17 = 0.258 * load_5 + 0.343 * t_31
-            scores[27] = -(5.55 + 0.749 * load_7 + rounds_7 * each_round_16 + reading_11) - (other_steps_2 + 0.0)
-            scores[28] = -(6.05 + 0.212 * load_5 + rounds_5 * each_round_17 + reading_7) - (other_steps_1 + 0.0)
+            each_round_16 = 0.769 * load_7 + 0.338 * ((load_7 + 1) // 2)
+            each_round_17 = 0.255 * load_5 + 0.295 * t_30
+            scores[27] = -(5.76 + 0.803 * load_7 + rounds_7 * each_round_16 + reading_11) - (0.0 + other_steps_2 + 0.0)
+            scores[28] = -(6.13 + 0.246 * load_5 + rounds_5 * each_round_17 + reading_7) - (t_31 + 0.0)
     if t_2 == 1:
         if max(e.padding) == 0:
             if t:
                 if t_1:
-                    each_round_18 = 1.22 * load + 0.509 * t_14
-                    reading_12 = 0.6 * t_11
-                    each_round_19 = t_15 + 0.912 * t_16
-                    reading_13 = 1.42 * t_11
-                    each_round_20 = 0.72 * load_1 + 0.353 * t_16
-                    reading_14 = 3.18 * t_11
-                    each_round_21 = 0.00922 * load_2 + 0.538 * t_20
-                    scores[16] = -(2.57 + 1.93 * load + rounds_1 * each_round_18 + reading_3) * t_12 - 0.0
-                    scores[17] = -(4.66 + 0.418 * load_1 + rounds_1 * each_round_19 + reading_12) * t_12 - 0.0
-                    scores[18] = -(3.01 + 0.878 * load_1 + rounds * each_round_20 + reading_13) - 0.0
-                    scores[19] = -(3.31 + 0.199 * load_2 + rounds * each_round_21 + reading_14) - 0.0
-    if t_22:
-        each_round_22 = 0.3937 * load_4 + 0.898 * t_26
-        scores[29] = -(6.54 + 0.642 * load_4 + rounds_4 * each_round_22 + reading_3) * t_12 - (other_steps + 0.1)
-    if t_27:
-        each_round_23 = 0.2856 * load_5 + 0.5760000000000001 * t_31
-        scores[30] = -(6.05 + 0.222 * load_5 + rounds_5 * each_round_23 + reading_7) - (other_steps_1 + 0.1)
+                    reading_12 = 0.76 * t_11
+                    each_round_18 = 1.25 * load + 0.348 * t_13
+                    reading_13 = 1.34 * t_11
+                    each_round_19 = 0.169 * load_1 + 0.734 * t_14
+                    reading_14 = 2.39 * t_11
+                    each_round_20 = 0.736 * load_1 + 0.34 * t_15
+                    reading_15 = 5.46 * t_11
+                    each_round_21 = 0.0148 * load_2 + 0.519 * t_18
+                    scores[16] = -(3.99 + 0.934 * load + rounds_1 * each_round_18 + reading_12) * t_12 - 0.0
+                    scores[17] = -(4.7 + 0.45 * load_1 + rounds_1 * each_round_19 + reading_13) * t_12 - 0.0
+                    scores[18] = -(3.73 + 0.481 * load_1 + rounds * each_round_20 + reading_14) - 0.0
+                    scores[19] = -(3.68 + 0.106 * load_2 + rounds * each_round_21 + reading_15) - 0.0
+    if t_20:
+        each_round_22 = 0.3876 * load_4 + 0.7271 * t_24
+        scores[29] = -(7.2 + 0.51663 * load_4 + rounds_4 * each_round_22 + reading_6) * t_12 - (t_25 + 0.576)
+    if t_26:
+        each_round_23 = 0.2663 * load_5 + 0.43 * t_30
+        scores[30] = -(6.13 + 0.25325 * load_5 + rounds_5 * each_round_23 + reading_7) - (t_31 + 0.683)
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
@@ -232,34 +232,34 @@ def _scores_1(e: r.Env) -> list[float]:
                         spilling_1 = 4 if 160 > most_kept else 1
                         depth_1 = (_I + 7) // 8 * 8
                         elements_2 = t_10 + depth_1 * _O
-                        reading_15 = 0.0 * (elements_2 * megabytes)
+                        reading_16 = 0.0 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips_1 = N * strips_down * strips
-                        t_37 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_37
+                        t_36 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_36
                         load_8 = -(-tiles_5 // multiprocessors)
-                        t_38 = 0.731 * load_8
-                        t_39 = (load_8 + 1) // 2
-                        t_40 = 1 * spilling_1
+                        t_37 = 0.731 * load_8
+                        t_38 = (load_8 + 1) // 2
+                        t_39 = 1 * spilling_1
                         spilling_2 = 4 if 96 > most_kept else 1
                         depth_2 = (_I + 15) // 16 * 16
                         elements_3 = t_10 + depth_2 * _O
-                        reading_16 = 0.0 * (elements_3 * megabytes)
+                        reading_17 = 0.0 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_37
+                        tiles_6 = (_O + 31) // 32 * t_36
                         load_9 = -(-tiles_6 // multiprocessors)
-                        t_41 = (load_9 + 1) // 2
-                        t_42 = 1 * spilling_2
-                        each_round_24 = t_38 + 0.801 * t_39
-                        each_round_25 = 0.8561000000000001 * load_9 + 0.6930000000000001 * t_41
-                        scores[33] = -(4.08 + 1.89 * load_8 + rounds_8 * each_round_24 + reading_15) * t_40 - 0.1
-                        scores[34] = -(4.13 + 1.36 * load_9 + rounds_9 * each_round_25 + reading_16) * t_42 - 0.1
+                        t_40 = (load_9 + 1) // 2
+                        t_41 = 1 * spilling_2
+                        each_round_24 = t_37 + 0.801 * t_38
+                        each_round_25 = 0.8561000000000001 * load_9 + 0.6930000000000001 * t_40
+                        scores[33] = -(4.08 + 1.89 * load_8 + rounds_8 * each_round_24 + reading_16) * t_39 - 0.1
+                        scores[34] = -(4.13 + 1.36 * load_9 + rounds_9 * each_round_25 + reading_17) * t_41 - 0.1
                         if _O % 4 == 0:
-                            each_round_26 = t_38 + 0.406 * t_39
-                            each_round_27 = 0.799 * load_9 + 0.556 * t_41
-                            scores[31] = -(4.08 + 1.88 * load_8 + rounds_8 * each_round_26 + reading_15) * t_40 - 0.0
-                            scores[32] = -(4.13 + 1.35 * load_9 + rounds_9 * each_round_27 + reading_16) * t_42 - 0.0
+                            each_round_26 = t_37 + 0.406 * t_38
+                            each_round_27 = 0.799 * load_9 + 0.556 * t_40
+                            scores[31] = -(4.08 + 1.88 * load_8 + rounds_8 * each_round_26 + reading_16) * t_39 - 0.0
+                            scores[32] = -(4.13 + 1.35 * load_9 + rounds_9 * each_round_27 + reading_17) * t_41 - 0.0
     return scores
 
 
@@ -286,9 +286,8 @@ def _scores_2(e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = 0.0 * load
-    t_3 = (load + 1) // 2
-    t_4 = 1 * spilling
+    t_2 = (load + 3) // 4
+    t_3 = 1 * spilling
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -297,29 +296,29 @@ def _scores_2(e: r.Env) -> list[float]:
         if _O == C:
             scores[1] = 1.0
     if e.groups == 1 or (_I % 4 == 0 and columns % 4 == 0):
-        reading = 5.08 * t_1
-        each_round = t_2 + 1.141 * t_3
-        reading_1 = 1.49 * t_1
-        each_round_1 = 0.165 * load_1 + 0.698 * ((load_1 + 3) // 4)
-        scores[2] = -(5.42 + 0.542 * load + rounds * each_round + reading) * t_4 - 0.1
-        scores[3] = -(3.49 + 0.263 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+        reading = 8.71 * t_1
+        each_round = 0.23448000000000002 * load + 0.878 * t_2
+        reading_1 = 2.03 * t_1
+        each_round_1 = 0.161493 * load_1 + 0.6081000000000001 * ((load_1 + 3) // 4)
+        scores[2] = -(5.31 + 0.30423 * load + rounds * each_round + reading) * t_3 - 2.0
+        scores[3] = -(3.69 + 0.13349 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.881
     if t == 1:
         if max(e.padding) == 0:
-            t_5 = _I % 4 == 0
-            if t_5:
-                t_6 = columns % 4 == 0
-                if t_6:
-                    reading_2 = 0.6 * t_1
-                    each_round_2 = t_2 + 0.912 * t_3
-                    reading_3 = 3.18 * t_1
-                    each_round_3 = 0.00922 * load_1 + 0.538 * ((load_1 + 1) // 2)
-                    scores[4] = -(4.66 + 0.428 * load + rounds * each_round_2 + reading_2) * t_4 - 0.1
-                    scores[5] = -(3.31 + 0.20900000000000002 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
+            t_4 = _I % 4 == 0
+            if t_4:
+                t_5 = columns % 4 == 0
+                if t_5:
+                    reading_2 = 1.34 * t_1
+                    each_round_2 = 0.17039 * load + 0.73783 * t_2
+                    reading_3 = 5.46 * t_1
+                    each_round_3 = 0.015325 * load_1 + 0.52188 * ((load_1 + 1) // 2)
+                    scores[4] = -(4.7 + 0.45769 * load + rounds * each_round_2 + reading_2) * t_3 - 0.848
+                    scores[5] = -(3.68 + 0.11179 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.639
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 54
+    scores = [-r.inf] * 60
     _I = e.I
     KH = e.KH
     KW = e.KW
@@ -356,70 +355,74 @@ def _scores_3(e: r.Env) -> list[float]:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
-    t_11 = N * e.H * e.W * C
-    elements_1 = t_11 + depth * _O
-    t_12 = elements_1 * megabytes
-    reading = 6.13 * t_12
+    t_11 = N * e.H * e.W
+    t_12 = t_11 * C
+    elements_1 = t_12 + depth * _O
+    t_13 = elements_1 * megabytes
+    reading = 8.04 * t_13
     rounds = (depth + 15) // 16
-    t_13 = (rows + 127) // 128
-    tiles_1 = (columns + 127) // 128 * t_13 * batches
+    t_14 = (columns + 127) // 128
+    t_15 = (rows + 127) // 128
+    tiles_1 = t_14 * t_15 * batches
     load = -(-tiles_1 // multiprocessors)
-    t_14 = 1.62 * load
-    t_15 = (load + 1) // 2
-    t_16 = 1 * spilling
-    reading_1 = 5.08 * t_12
-    tiles_2 = t_3 * ((rows + 63) // 64) * batches
+    t_16 = (load + 1) // 2
+    t_17 = 1 * spilling
+    reading_1 = 8.71 * t_13
+    t_18 = (rows + 63) // 64
+    tiles_2 = t_3 * t_18 * batches
     load_1 = -(-tiles_2 // multiprocessors)
-    t_17 = 0.0 * load_1
-    t_18 = (load_1 + 1) // 2
+    t_19 = (load_1 + 3) // 4
     rounds_1 = (depth + 31) // 32
-    reading_2 = 1.49 * t_12
-    t_19 = (columns + 31) // 32
-    tiles_3 = t_19 * t_4 * batches
+    t_20 = (load_1 + 1) // 2
+    reading_2 = 2.03 * t_13
+    t_21 = (columns + 31) // 32
+    tiles_3 = t_21 * t_4 * batches
     load_2 = -(-tiles_3 // multiprocessors)
-    t_20 = 0.165 * load_2
-    t_21 = (load_2 + 3) // 4
-    each_round = t_14 + 0.7293000000000001 * t_15
-    each_round_1 = t_17 + 1.141 * t_18
-    each_round_2 = t_20 + 0.698 * t_21
-    reading_3 = 0.0 * t_12
-    t_22 = (load_2 + 1) // 2
-    t_23 = depth > 16
-    t_24 = multiprocessors * 6 // tiles_2
-    t_25 = depth // 32
-    t_26 = t_25 if t_24 > t_25 else t_24
-    aim = 256 if t_26 > 256 else t_26
+    t_22 = (load_2 + 3) // 4
+    each_round = 1.4741 * load + 0.3798 * t_16
+    each_round_1 = 0.23448000000000002 * load_1 + 0.878 * t_19
+    each_round_2 = 0.161493 * load_2 + 0.6081000000000001 * t_22
+    t_23 = (load_2 + 1) // 2
+    t_24 = depth > 16
+    t_25 = multiprocessors * 6 // tiles_2
+    t_26 = depth // 32
+    t_27 = t_26 if t_25 > t_26 else t_25
+    aim = 256 if t_27 > 256 else t_27
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.155 * -(-splits // team)
+    reading_3 = 0.964 * t_13
     rounds_2 = (chunk + 15) // 16
     workgroups = tiles_2 * splits
     load_3 = -(-workgroups // multiprocessors)
-    t_27 = (load_3 + 5) // 6
-    t_28 = depth > 32
-    t_29 = multiprocessors * 2
-    t_30 = depth // 64
-    t_31 = multiprocessors * 8 // tiles_3
-    t_32 = t_30 if t_31 > t_30 else t_31
-    aim_1 = 256 if t_32 > 256 else t_32
+    t_28 = (load_3 + 5) // 6
+    t_29 = 0.0 + other_steps
+    t_30 = depth > 32
+    t_31 = multiprocessors * 2
+    t_32 = depth // 64
+    t_33 = multiprocessors * 8 // tiles_3
+    t_34 = t_32 if t_33 > t_32 else t_33
+    aim_1 = 256 if t_34 > 256 else t_34
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
-    other_steps_1 = 0.05 * -(-splits_1 // team_1)
-    reading_4 = 2.85 * t_12
+    other_steps_1 = 0.226 * -(-splits_1 // team_1)
+    reading_4 = 7.84 * t_13
     rounds_3 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_3 * splits_1
     load_4 = -(-workgroups_1 // multiprocessors)
-    t_33 = (load_4 + 7) // 8
+    t_35 = (load_4 + 7) // 8
+    t_36 = 0.0 + other_steps_1
+    groups = e.groups
     depth_1 = (_I + 7) // 8 * 8
     scores[0] = -3.5 - _I * KH * KW * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
     scores[4] = t_7 - t_8
     scores[5] = t_7 - t_9
-    scores[12] = -(2.45 + 2.55 * load + rounds * each_round + reading) * t_16 - 0.1
-    scores[13] = -(5.42 + 0.542 * load_1 + rounds * each_round_1 + reading_1) * t_16 - 0.1
-    scores[14] = -(3.49 + 0.263 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.1
-    scores[53] = -1e+30
+    scores[12] = -(4.69 + 0.72578 * load + rounds * each_round + reading) * t_17 - 1.25
+    scores[13] = -(5.31 + 0.30423 * load_1 + rounds * each_round_1 + reading_1) * t_17 - 2.0
+    scores[14] = -(3.69 + 0.13349 * load_2 + rounds_1 * each_round_2 + reading_2) - 0.881
+    scores[59] = -1e+30
     if _I == 1:
         if _O == C:
             scores[2] = 1.0
@@ -429,310 +432,371 @@ def _scores_3(e: r.Env) -> list[float]:
         if t_1:
             if columns <= 32:
                 narrow = _O < 32
-                reading_5 = 10.0 * (elements * megabytes)
+                reading_5 = 34.3 * (elements * megabytes)
                 rounds_4 = t_2 * _I // 4
                 workgroups_2 = (N * OH * strips * (_O // 4) + 127) // 128
                 load_5 = -(-workgroups_2 // multiprocessors)
-                t_34 = int(narrow)
-                t_35 = t_34 * 0.1
-                each_round_3 = (0.02 + t_34 * 0.02) * load_5 + (0.3 + t_35) * ((load_5 + 3) // 4)
-                each_workgroup = 0.2 + t_34 * 0.01
-                scores[3] = -(3.0 + each_workgroup * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_35)
+                t_37 = int(narrow)
+                each_round_3 = (0.105 + t_37 * 0.00838) * load_5 + (0.381 + t_37 * 0.0557) * ((load_5 + 5) // 6)
+                each_workgroup = 0.202 + t_37 * 0.00766
+                scores[3] = -(2.76 + each_workgroup * load_5 + rounds_4 * each_round_3 + reading_5) - (0.0 + t_37 * 0.715)
     if t_10:
         if min_subgroup_size >= 4:
             time_1 = t_5 * (0.14 + tiles * 0.056 / multiprocessors)
-            t_36 = -time_1
-            scores[6] = t_36 - t_8
-            scores[7] = t_36 - t_9
+            t_38 = -time_1
+            scores[6] = t_38 - t_8
+            scores[7] = t_38 - t_9
     if t and t_1:
-        each_round_4 = t_14 + 0.0753 * t_15
-        each_round_5 = t_17 + 0.971 * t_18
-        reading_6 = 2.46 * t_12
-        each_round_6 = 0.653 * load_1 + 0.557 * t_18
-        each_round_7 = t_20 + 0.487 * t_21
-        reading_7 = 2.99 * t_12
+        each_round_4 = 1.47 * load + 0.0988 * t_16
+        each_round_5 = 0.233 * load_1 + 0.727 * t_19
+        reading_6 = 3.54 * t_13
+        each_round_6 = 0.732 * load_1 + 0.392 * t_20
+        each_round_7 = 0.161 * load_2 + 0.53 * t_22
+        reading_7 = 7.38 * t_13
         rounds_5 = (depth + 127) // 128
-        each_round_8 = 1.28 * load_2 + 0.0 * t_22
-        reading_8 = 1.82 * t_12
+        each_round_8 = 1.29 * load_2 + 0.018 * t_23
+        reading_8 = 4.1 * t_13
         rounds_6 = (depth + 63) // 64
-        each_round_9 = 0.483 * load_2 + 0.247 * t_22
-        reading_9 = 3.68 * t_12
-        tiles_4 = t_19 * ((rows + 15) // 16) * batches
+        each_round_9 = 0.451 * load_2 + 0.301 * t_23
+        reading_9 = 8.39 * t_13
+        tiles_4 = t_21 * ((rows + 15) // 16) * batches
         load_6 = -(-tiles_4 // multiprocessors)
-        each_round_10 = 0.955 * load_6 + 0.0 * ((load_6 + 1) // 2)
-        scores[8] = -(2.45 + 2.54 * load + rounds * each_round_4 + reading) * t_16 - 0.0
-        scores[9] = -(5.42 + 0.532 * load_1 + rounds * each_round_5 + reading_1) * t_16 - 0.0
-        scores[10] = -(3.2 + 0.912 * load_1 + rounds_1 * each_round_6 + reading_6) - 0.0
-        scores[11] = -(3.49 + 0.253 * load_2 + rounds_1 * each_round_7 + reading_2) - 0.0
-        scores[19] = -(2.25 + 1.46 * load_2 + rounds_5 * each_round_8 + reading_7) - 0.0
-        scores[20] = -(2.79 + 0.644 * load_2 + rounds_6 * each_round_9 + reading_8) - 0.0
-        scores[21] = -(2.5 + 1.05 * load_6 + rounds_5 * each_round_10 + reading_9) - 0.0
-        if t_23:
-            each_round_11 = 0.328 * load_3 + 0.668 * t_27
-            scores[22] = -(6.54 + 0.632 * load_3 + rounds_2 * each_round_11 + reading_3) * t_16 - (other_steps + 0.0)
-        if t_28:
-            t_37 = t_29 // tiles_2
-            t_38 = t_30 if t_37 > t_30 else t_37
-            aim_2 = 256 if t_38 > 256 else t_38
+        each_round_10 = 0.878 * load_6 + 0.0203 * ((load_6 + 1) // 2)
+        scores[8] = -(4.69 + 0.72 * load + rounds * each_round_4 + reading) * t_17 - 0.0
+        scores[9] = -(5.31 + 0.296 * load_1 + rounds * each_round_5 + reading_1) * t_17 - 0.0
+        scores[10] = -(3.94 + 0.54 * load_1 + rounds_1 * each_round_6 + reading_6) - 0.0
+        scores[11] = -(3.69 + 0.128 * load_2 + rounds_1 * each_round_7 + reading_2) - 0.0
+        scores[19] = -(2.58 + 1.27 * load_2 + rounds_5 * each_round_8 + reading_7) - 0.0
+        scores[20] = -(2.83 + 0.573 * load_2 + rounds_6 * each_round_9 + reading_8) - 0.0
+        scores[21] = -(2.5 + 1.34 * load_6 + rounds_5 * each_round_10 + reading_9) - 0.0
+        if t_24:
+            each_round_11 = 0.375 * load_3 + 0.631 * t_28
+            scores[22] = -(7.2 + 0.511 * load_3 + rounds_2 * each_round_11 + reading_3) * t_17 - (t_29 + 0.0)
+        if t_30:
+            t_39 = t_31 // tiles_2
+            t_40 = t_32 if t_39 > t_32 else t_39
+            aim_2 = 256 if t_40 > 256 else t_40
             chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 31) // 32 * 32
             splits_2 = -(-depth // chunk_2)
             team_2 = 8 if splits_2 > 12 else 1
-            other_steps_2 = 0.05 * -(-splits_2 // team_2)
-            reading_10 = 1.56 * t_12
+            other_steps_2 = 0.182 * -(-splits_2 // team_2)
+            reading_10 = 3.23 * t_13
             rounds_7 = (chunk_2 + 31) // 32
             workgroups_3 = tiles_2 * splits_2
             load_7 = -(-workgroups_3 // multiprocessors)
-            each_round_12 = 0.856 * load_7 + 0.272 * ((load_7 + 1) // 2)
-            each_round_13 = 0.258 * load_4 + 0.343 * t_33
-            scores[23] = -(5.55 + 0.749 * load_7 + rounds_7 * each_round_12 + reading_10) - (other_steps_2 + 0.0)
-            scores[24] = -(6.05 + 0.212 * load_4 + rounds_3 * each_round_13 + reading_4) - (other_steps_1 + 0.0)
+            each_round_12 = 0.769 * load_7 + 0.338 * ((load_7 + 1) // 2)
+            each_round_13 = 0.255 * load_4 + 0.295 * t_35
+            scores[23] = -(5.76 + 0.803 * load_7 + rounds_7 * each_round_12 + reading_10) - (0.0 + other_steps_2 + 0.0)
+            scores[24] = -(6.13 + 0.246 * load_4 + rounds_3 * each_round_13 + reading_4) - (t_36 + 0.0)
     if t_2 == 1:
         if max(e.padding) == 0:
             if t:
                 if t_1:
-                    each_round_14 = 1.22 * load + 0.509 * t_15
-                    reading_11 = 0.6 * t_12
-                    each_round_15 = t_17 + 0.912 * t_18
-                    reading_12 = 1.42 * t_12
-                    each_round_16 = 0.72 * load_1 + 0.353 * t_18
-                    reading_13 = 3.18 * t_12
-                    each_round_17 = 0.00922 * load_2 + 0.538 * t_22
-                    scores[15] = -(2.57 + 1.93 * load + rounds * each_round_14 + reading_3) * t_16 - 0.0
-                    scores[16] = -(4.66 + 0.418 * load_1 + rounds * each_round_15 + reading_11) * t_16 - 0.0
-                    scores[17] = -(3.01 + 0.878 * load_1 + rounds_1 * each_round_16 + reading_12) - 0.0
-                    scores[18] = -(3.31 + 0.199 * load_2 + rounds_1 * each_round_17 + reading_13) - 0.0
-    if t_23:
-        each_round_18 = 0.3937 * load_3 + 0.898 * t_27
-        scores[25] = -(6.54 + 0.642 * load_3 + rounds_2 * each_round_18 + reading_3) * t_16 - (other_steps + 0.1)
-    if t_28:
-        each_round_19 = 0.2856 * load_4 + 0.5760000000000001 * t_33
-        scores[26] = -(6.05 + 0.222 * load_4 + rounds_3 * each_round_19 + reading_4) - (other_steps_1 + 0.1)
+                    reading_11 = 0.76 * t_13
+                    each_round_14 = 1.25 * load + 0.348 * t_16
+                    reading_12 = 1.34 * t_13
+                    each_round_15 = 0.169 * load_1 + 0.734 * t_19
+                    reading_13 = 2.39 * t_13
+                    each_round_16 = 0.736 * load_1 + 0.34 * t_20
+                    reading_14 = 5.46 * t_13
+                    each_round_17 = 0.0148 * load_2 + 0.519 * t_23
+                    scores[15] = -(3.99 + 0.934 * load + rounds * each_round_14 + reading_11) * t_17 - 0.0
+                    scores[16] = -(4.7 + 0.45 * load_1 + rounds * each_round_15 + reading_12) * t_17 - 0.0
+                    scores[17] = -(3.73 + 0.481 * load_1 + rounds_1 * each_round_16 + reading_13) - 0.0
+                    scores[18] = -(3.68 + 0.106 * load_2 + rounds_1 * each_round_17 + reading_14) - 0.0
+    if t_24:
+        each_round_18 = 0.3876 * load_3 + 0.7271 * t_28
+        scores[25] = -(7.2 + 0.51663 * load_3 + rounds_2 * each_round_18 + reading_3) * t_17 - (t_29 + 0.576)
+    if t_30:
+        each_round_19 = 0.2663 * load_4 + 0.43 * t_35
+        scores[26] = -(6.13 + 0.25325 * load_4 + rounds_3 * each_round_19 + reading_4) - (t_36 + 0.683)
     if KH == 3:
         if KW == 3:
             if max(e.stride + e.dilation) == 1:
-                if e.groups == 1:
+                if groups == 1:
                     if elements > 0:
-                        t_39 = depth_1 * _O
-                        other_steps_3 = 3.0 + t_39 * 0.0043 / multiprocessors
                         spilling_1 = 4 if 160 > most_kept else 1
-                        elements_2 = t_11 + t_39
-                        reading_14 = 1.14 * (elements_2 * megabytes)
+                        t_41 = depth_1 * _O
+                        other_steps_3 = 3.0 + t_41 * 0.0043 / multiprocessors
+                        elements_2 = t_12 + t_41
+                        reading_15 = 1.14 * (elements_2 * megabytes)
                         rounds_8 = (depth_1 + 7) // 8
                         strips_down = (OH + 1) // 2
                         strips_1 = N * strips_down * strips
-                        t_40 = (4 * strips_1 + 15) // 16
-                        tiles_5 = (_O + 63) // 64 * t_40
+                        t_42 = (4 * strips_1 + 15) // 16
+                        tiles_5 = (_O + 63) // 64 * t_42
                         load_8 = -(-tiles_5 // multiprocessors)
-                        t_41 = 0.917 * load_8
-                        t_42 = (load_8 + 1) // 2
-                        t_43 = 1 * spilling_1
-                        depth_2 = (_I + 15) // 16 * 16
-                        t_44 = depth_2 * _O
-                        other_steps_4 = 3.0 + t_44 * 0.0043 / multiprocessors
+                        t_43 = 0.917 * load_8
+                        t_44 = (load_8 + 1) // 2
+                        t_45 = 1 * spilling_1
+                        t_46 = 0.0 + other_steps_3
                         spilling_2 = 4 if 96 > most_kept else 1
-                        elements_3 = t_11 + t_44
-                        reading_15 = 13.7 * (elements_3 * megabytes)
+                        depth_2 = (_I + 15) // 16 * 16
+                        t_47 = depth_2 * _O
+                        other_steps_4 = 3.0 + t_47 * 0.0043 / multiprocessors
+                        elements_3 = t_12 + t_47
+                        reading_16 = 13.7 * (elements_3 * megabytes)
                         rounds_9 = (depth_2 + 15) // 16
-                        tiles_6 = (_O + 31) // 32 * t_40
+                        tiles_6 = (_O + 31) // 32 * t_42
                         load_9 = -(-tiles_6 // multiprocessors)
-                        t_45 = (load_9 + 1) // 2
-                        t_46 = 1 * spilling_2
-                        each_round_20 = t_41 + 0.865 * t_42
-                        each_round_21 = 1.073 * load_9 + 0.6457999999999999 * t_45
-                        scores[29] = -(3.44 + 1.41 * load_8 + rounds_8 * each_round_20 + reading_14) * t_43 - (other_steps_3 + 0.1)
-                        scores[30] = -(3.46 + 1.12 * load_9 + rounds_9 * each_round_21 + reading_15) * t_46 - (other_steps_4 + 0.1)
+                        t_48 = (load_9 + 1) // 2
+                        t_49 = 1 * spilling_2
+                        t_50 = 0.0 + other_steps_4
+                        each_round_20 = t_43 + 0.865 * t_44
+                        each_round_21 = 1.073 * load_9 + 0.6457999999999999 * t_48
+                        scores[29] = -(3.44 + 1.41 * load_8 + rounds_8 * each_round_20 + reading_15) * t_45 - (t_46 + 0.1)
+                        scores[30] = -(3.46 + 1.12 * load_9 + rounds_9 * each_round_21 + reading_16) * t_49 - (t_50 + 0.1)
                         if _O % 4 == 0:
-                            each_round_22 = t_41 + 0.595 * t_42
-                            each_round_23 = 0.941 * load_9 + 0.582 * t_45
-                            scores[27] = -(3.44 + 1.4 * load_8 + rounds_8 * each_round_22 + reading_14) * t_43 - (other_steps_3 + 0.0)
-                            scores[28] = -(3.46 + 1.11 * load_9 + rounds_9 * each_round_23 + reading_15) * t_46 - (other_steps_4 + 0.0)
+                            each_round_22 = t_43 + 0.595 * t_44
+                            each_round_23 = 0.941 * load_9 + 0.582 * t_48
+                            scores[27] = -(3.44 + 1.4 * load_8 + rounds_8 * each_round_22 + reading_15) * t_45 - (t_46 + 0.0)
+                            scores[28] = -(3.46 + 1.11 * load_9 + rounds_9 * each_round_23 + reading_16) * t_49 - (t_50 + 0.0)
     if 'cooperative_matrix' in features:
         if t_10:
-            t_47 = _I % 8
-            t_48 = t_47 == 0
+            t_51 = _I % 8 == 0
             subgroup_size = e.device.subgroup_size
-            t_49 = min_subgroup_size == subgroup_size
+            t_52 = min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_50 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            suitable = tuple([3 * i_ for i_ in t_50 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+            t_53 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            suitable = tuple([3 * i_ for i_ in t_53 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_51 = fragment_m > 0
-            t_52 = fragment_m >= 16
+            t_54 = fragment_m > 0
+            t_55 = fragment_m >= 16
             slowdown = 1000 if e.on_cpu else 1
             depth_3 = t_2 * depth_1
-            elements_4 = t_11 + depth_3 * _O
-            t_53 = elements_4 * megabytes
+            elements_4 = t_12 + depth_3 * _O
+            t_56 = elements_4 * megabytes
             rounds_10 = (depth_3 + 31) // 32
-            suitable_1 = tuple([3 * i_ for i_ in t_50 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable_1 = tuple([3 * i_ for i_ in t_53 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_54 = fragment_m_1 > 0
-            t_55 = fragment_m_1 >= 16
-            reading_16 = 6.69 * t_53
+            t_57 = fragment_m_1 > 0
+            t_58 = fragment_m_1 >= 16
+            reading_17 = 13.0 * t_56
             rounds_11 = (depth_3 + 63) // 64
-            suitable_2 = tuple([3 * i_ for i_ in t_50 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            suitable_2 = tuple([3 * i_ for i_ in t_53 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_56 = fragment_m_2 > 0
-            reading_17 = 7.06 * t_53
-            suitable_3 = tuple([3 * i_ for i_ in t_50 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_59 = fragment_m_2 > 0
+            reading_18 = 12.1 * t_56
+            suitable_3 = tuple([3 * i_ for i_ in t_53 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
             fragment_m_3 = fragment_3[0]
-            t_57 = fragment_m_3 > 0
+            t_60 = fragment_m_3 > 0
             rounds_12 = (depth_3 + 127) // 128
-            t_58 = depth_3 > 32
-            t_59 = t_29 // tiles_1
-            t_60 = depth_3 // 64
-            t_61 = t_60 if t_59 > t_60 else t_59
-            aim_3 = 256 if t_61 > 256 else t_61
+            t_61 = depth_3 > 32
+            t_62 = t_31 // tiles_1
+            t_63 = depth_3 // 64
+            t_64 = t_63 if t_62 > t_63 else t_62
+            aim_3 = 256 if t_64 > 256 else t_64
             chunk_3 = (-(-depth_3 // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
             splits_3 = -(-depth_3 // chunk_3)
             team_3 = 8 if splits_3 > 12 else 1
-            other_steps_5 = 0.05 * -(-splits_3 // team_3)
+            t_65 = -(-splits_3 // team_3)
             rounds_13 = (chunk_3 + 31) // 32
             workgroups_4 = tiles_1 * splits_3
             load_10 = -(-workgroups_4 // multiprocessors)
-            t_62 = (load_10 + 1) // 2
-            t_63 = depth_3 > 64
-            t_64 = multiprocessors * 3 // tiles_2
-            t_65 = depth_3 // 128
-            t_66 = t_65 if t_64 > t_65 else t_64
-            aim_4 = 256 if t_66 > 256 else t_66
+            t_66 = (load_10 + 1) // 2
+            t_67 = depth_3 > 64
+            t_68 = multiprocessors * 3 // tiles_2
+            t_69 = depth_3 // 128
+            t_70 = t_69 if t_68 > t_69 else t_68
+            aim_4 = 256 if t_70 > 256 else t_70
             chunk_4 = (-(-depth_3 // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth_3 // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
-            other_steps_6 = 0.05 * -(-splits_4 // team_4)
-            reading_18 = 18.7 * t_53
+            t_71 = -(-splits_4 // team_4)
+            other_steps_5 = 0.242 * t_71
+            reading_19 = 23.1 * t_56
             rounds_14 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_2 * splits_4
             load_11 = -(-workgroups_5 // multiprocessors)
-            t_67 = (load_11 + 2) // 3
-            t_68 = 0.0 * t_67
-            t_69 = other_steps_6 + 0.1
-            if t_48 and t_1:
-                if t_49:
-                    suitable_4 = tuple([3 * i_ for i_ in t_50 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+            t_72 = (load_11 + 2) // 3
+            t_73 = 0.0 + other_steps_5
+            t_74 = vendor == 'nvidia'
+            t_75 = 'cooperative_matrix2' in features
+            t_76 = subgroup_size == 32
+            t_77 = t_56 - 0.2
+            t_78 = 0.0 if t_77 < 0.0 else t_77
+            tiles_7 = t_21 * t_15 * batches
+            load_12 = -(-tiles_7 // multiprocessors)
+            if t_51 and t_1:
+                if t_52:
+                    suitable_4 = tuple([3 * i_ for i_ in t_53 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                     fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                     fragment_m_4 = fragment_4[0]
-                    if t_51:
-                        if t_52:
-                            reading_19 = 3.94 * t_53
-                            each_round_24 = 0.269 * load + 0.498 * t_15
-                            scores[31] = -(4.09 + 2.39 * load + rounds_10 * each_round_24 + reading_19) * slowdown - 0.0
+                    if t_54:
+                        if t_55:
+                            reading_20 = 7.37 * t_56
+                            each_round_24 = 0.256 * load + 0.435 * t_16
+                            scores[31] = -(5.59 + 2.34 * load + rounds_10 * each_round_24 + reading_20) * slowdown - 0.0
                     if fragment_m_4 > 0:
                         if fragment_m_4 >= 16:
-                            reading_20 = 5.61 * t_53
-                            tiles_7 = t_3 * t_13 * batches
-                            load_12 = -(-tiles_7 // multiprocessors)
-                            each_round_25 = 0.249 * load_12 + 0.322 * ((load_12 + 2) // 3)
-                            scores[32] = -(3.48 + 1.13 * load_12 + rounds_10 * each_round_25 + reading_20) * slowdown - 0.0
-                    if t_54:
-                        if t_55:
-                            each_round_26 = 0.241 * load_1 + 0.36 * t_18
-                            scores[33] = -(2.92 + 0.985 * load_1 + rounds_11 * each_round_26 + reading_16) * slowdown - 0.0
-                    if t_56:
-                        each_round_27 = 0.1408125 * load_1 + 0.36975 * t_18
-                        scores[34] = -(3.3099999999999996 + 1.068875 * load_1 + rounds_10 * each_round_27 + reading_17) * slowdown - 0.0
+                            reading_21 = 10.0 * t_56
+                            tiles_8 = t_3 * t_15 * batches
+                            load_13 = -(-tiles_8 // multiprocessors)
+                            each_round_25 = 0.213 * load_13 + 0.296 * ((load_13 + 2) // 3)
+                            scores[32] = -(4.17 + 0.874 * load_13 + rounds_10 * each_round_25 + reading_21) * slowdown - 0.0
                     if t_57:
-                        reading_21 = 12.0 * t_53
-                        each_round_28 = 0.251 * load_2 + 0.299 * t_22
-                        scores[35] = -(2.75 + 0.532 * load_2 + rounds_12 * each_round_28 + reading_21) * slowdown - 0.0
-                if t_58:
-                    if t_49:
-                        if t_51:
-                            if t_52:
-                                reading_22 = 3.85 * t_53
-                                each_round_29 = 0.182 * load_10 + 0.694 * t_62
-                                scores[38] = -(4.29 + 3.22 * load_10 + rounds_13 * each_round_29 + reading_22) * slowdown - (other_steps_5 + 0.0)
-                if t_63:
-                    if t_49:
+                        if t_58:
+                            each_round_26 = 0.188 * load_1 + 0.378 * t_20
+                            scores[33] = -(3.07 + 0.875 * load_1 + rounds_11 * each_round_26 + reading_17) * slowdown - 0.0
+                    if t_59:
+                        each_round_27 = 0.17 * load_1 + 0.238 * t_19
+                        scores[34] = -(2.72 + 0.406 * load_1 + rounds_10 * each_round_27 + reading_18) * slowdown - 0.0
+                    if t_60:
+                        reading_22 = 17.7 * t_56
+                        each_round_28 = 0.2 * load_2 + 0.37 * t_23
+                        scores[35] = -(2.58 + 0.482 * load_2 + rounds_12 * each_round_28 + reading_22) * slowdown - 0.0
+                if t_61:
+                    if t_52:
                         if t_54:
                             if t_55:
-                                each_round_30 = 0.456 * load_11 + t_68
-                                scores[39] = -(5.68 + 1.04 * load_11 + rounds_14 * each_round_30 + reading_18) * slowdown - (other_steps_6 + 0.0)
-            if t_49:
-                if t_54:
-                    if t_55:
-                        each_round_31 = 0.5800000000000001 * load_1 + 0.944 * t_18
-                        scores[36] = -(2.92 + 0.995 * load_1 + rounds_11 * each_round_31 + reading_16) * slowdown - 0.1
-                if t_56:
-                    each_round_32 = 0.1831875 * load_1 + 0.51575 * t_18
-                    scores[37] = -(3.3099999999999996 + 1.078875 * load_1 + rounds_10 * each_round_32 + reading_17) * slowdown - 0.1
-            if t_63:
-                if t_49:
-                    if t_54:
-                        if t_55:
-                            each_round_33 = 0.916 * load_11 + 0.166 * t_67
-                            scores[40] = -(5.68 + 1.05 * load_11 + rounds_14 * each_round_33 + reading_18) * slowdown - t_69
-            if t_48:
-                t_70 = vendor == 'nvidia'
-                t_71 = 'cooperative_matrix2' in features
-                t_72 = subgroup_size == 32
-                t_73 = t_53 - 0.2
-                reading_23 = 10.0 * t_53 + 20.0 * (0.0 if t_73 < 0.0 else t_73) + 0.0
-                if t_1:
-                    if t_70:
-                        if t_71:
-                            if t_72:
-                                each_round_34 = 0.6990506666666667 * load + 0.3 * t_15
-                                each_round_35 = 0.34952533333333335 * load_1 + 0.3 * t_18
-                                scores[41] = -(3.0 + 4.096 * load + rounds_11 * each_round_34 + reading_23) - 0.0
-                                scores[42] = -(3.0 + 1.024 * load_1 + rounds_12 * each_round_35 + reading_23) - 0.0
-                if t_70:
-                    if t_71:
-                        if t_72:
-                            each_round_36 = 1.7476266666666667 * load + 0.4 * t_15
-                            each_round_37 = 0.8738133333333333 * load_1 + 0.4 * t_18
-                            scores[43] = -(3.0 + 4.106 * load + rounds_11 * each_round_36 + reading_23) - 0.1
-                            scores[44] = -(3.0 + 1.034 * load_1 + rounds_12 * each_round_37 + reading_23) - 0.1
-            if t_47 != 0:
-                reading_24 = 88.5 * t_53
-                t_74 = 0.328 * load
-                reading_25 = 74.3 * t_53
-                t_75 = 0.268 * t_18
-                reading_26 = 69.6 * t_53
-                if t_1:
-                    if t_49:
-                        if t_51:
-                            if t_52:
-                                each_round_38 = t_74 + 0.395 * t_15
-                                scores[45] = -(6.89 + 2.59 * load + rounds_10 * each_round_38 + reading_24) * slowdown - 0.0
-                        if t_54:
-                            if t_55:
-                                each_round_39 = 0.292 * load_1 + t_75
-                                scores[46] = -(5.34 + 1.11 * load_1 + rounds_11 * each_round_39 + reading_25) * slowdown - 0.0
+                                other_steps_6 = 0.112 * t_65
+                                reading_23 = 5.03 * t_56
+                                each_round_29 = 0.107 * load_10 + 0.785 * t_66
+                                scores[38] = -(6.37 + 3.66 * load_10 + rounds_13 * each_round_29 + reading_23) * slowdown - (0.0 + other_steps_6 + 0.0)
+                if t_67:
+                    if t_52:
                         if t_57:
-                            each_round_40 = 0.243 * load_2 + 0.297 * t_22
-                            scores[47] = -(5.06 + 0.641 * load_2 + rounds_12 * each_round_40 + reading_26) * slowdown - 0.0
-                if t_49:
-                    if t_51:
-                        if t_52:
-                            each_round_41 = t_74 + 0.754 * t_15
-                            scores[48] = -(6.89 + 2.5999999999999996 * load + rounds_10 * each_round_41 + reading_24) * slowdown - 0.1
+                            if t_58:
+                                each_round_30 = 0.398 * load_11 + 0.0163 * t_72
+                                scores[39] = -(5.56 + 1.02 * load_11 + rounds_14 * each_round_30 + reading_19) * slowdown - (t_73 + 0.0)
+            if t_52:
+                if t_57:
+                    if t_58:
+                        each_round_31 = 0.275 * load_1 + 0.943 * t_20
+                        scores[36] = -(3.07 + 0.88102 * load_1 + rounds_11 * each_round_31 + reading_17) * slowdown - 0.737
+                if t_59:
+                    each_round_32 = 0.1892 * load_1 + 0.5800000000000001 * t_19
+                    scores[37] = -(2.72 + 0.41229000000000005 * load_1 + rounds_10 * each_round_32 + reading_18) * slowdown - 0.906
+            if t_67:
+                if t_52:
+                    if t_57:
+                        if t_58:
+                            each_round_33 = 0.7270000000000001 * load_11 + 0.1253 * t_72
+                            scores[40] = -(5.56 + 1.02607 * load_11 + rounds_14 * each_round_33 + reading_19) * slowdown - (t_73 + 0.581)
+            if t_51:
+                reading_24 = 4.69 * t_56 + 109.0 * t_78 + 0.0
+                t_79 = (load_12 + 3) // 4
+                reading_25 = 7.04 * t_56 + 46.2 * t_78 + 0.0
+                rounds_15 = (depth_3 + 255) // 256
+                if t_1:
+                    tiles_9 = t_14 * t_18 * batches
+                    if t_74:
+                        if t_75:
+                            if t_76:
+                                reading_26 = 5.6 * t_56 + 40.1 * t_78 + 0.0
+                                each_round_34 = 0.197 * load + 0.345 * t_16
+                                reading_27 = 11.0 * t_56 + 42.7 * t_78 + 0.0
+                                tiles_10 = t_14 * ((rows + 95) // 96) * batches
+                                load_14 = -(-tiles_10 // multiprocessors)
+                                each_round_35 = 0.598 * load_14 + 0.127 * ((load_14 + 1) // 2)
+                                reading_28 = 9.26 * t_56 + 42.0 * t_78 + 0.0
+                                load_15 = -(-tiles_9 // multiprocessors)
+                                each_round_36 = 0.894 * load_15 + 0.142 * ((load_15 + 1) // 2)
+                                each_round_37 = 0.0836 * load_12 + 0.246 * t_79
+                                each_round_38 = 0.206 * load_2 + 0.401 * t_23
+                                scores[41] = -(2.8 + 1.32 * load + rounds_10 * each_round_34 + reading_26) - 0.0
+                                scores[42] = -(2.08 + 2.17 * load_14 + rounds_11 * each_round_35 + reading_27) - 0.0
+                                scores[43] = -(2.38 + 1.76 * load_15 + rounds_12 * each_round_36 + reading_28) - 0.0
+                                scores[44] = -(2.67 + 0.435 * load_12 + rounds_10 * each_round_37 + reading_24) - 0.0
+                                scores[45] = -(2.84 + 0.472 * load_2 + rounds_15 * each_round_38 + reading_25) - 0.0
+                    if t_67:
+                        if t_74:
+                            if t_75:
+                                if t_76:
+                                    t_80 = t_31 // tiles_9
+                                    t_81 = t_69 if t_80 > t_69 else t_80
+                                    aim_5 = 256 if t_81 > 256 else t_81
+                                    chunk_5 = (-(-depth_3 // (2 if aim_5 < 2 else aim_5)) + 63) // 64 * 64
+                                    splits_5 = -(-depth_3 // chunk_5)
+                                    team_5 = 8 if splits_5 > 12 else 1
+                                    other_steps_7 = 0.208 * -(-splits_5 // team_5)
+                                    reading_29 = 12.9 * t_56 + 25.3 * t_78 + 0.0
+                                    rounds_16 = (chunk_5 + 63) // 64
+                                    workgroups_6 = tiles_9 * splits_5
+                                    load_16 = -(-workgroups_6 // multiprocessors)
+                                    each_round_39 = 0.224 * load_16 + 0.396 * ((load_16 + 1) // 2)
+                                    scores[48] = -(5.12 + 1.48 * load_16 + rounds_16 * each_round_39 + reading_29) - (0.0 + other_steps_7 + 0.0)
+                if t_74:
+                    if t_75:
+                        if t_76:
+                            each_round_40 = 0.0988 * load_12 + 0.277 * t_79
+                            each_round_41 = 0.2424 * load_2 + 0.4389 * t_23
+                            scores[46] = -(2.67 + 0.76 * load_12 + rounds_10 * each_round_40 + reading_24) - 0.346
+                            scores[47] = -(2.84 + 0.5690999999999999 * load_2 + rounds_15 * each_round_41 + reading_25) - 0.382
+            if _I > 0:
+                padded_x = (t_11, groups * depth_1)
+                t_82 = r.prod(padded_x) * megabytes
+                first_step = 70.3 * t_82
+                t_83 = 9.99 * t_56
+                reading_30 = t_83 + 32.8 * t_78 + 0.0
+                t_84 = first_step + 0.0
+                first_step_1 = 81.9 * t_82
+                reading_31 = t_83 + 29.9 * t_78 + 0.0
+                t_85 = (load_12 + 1) // 2
+                t_86 = first_step_1 + 0.0
+                first_step_2 = 39.9 * t_82
+                reading_32 = 50.9 * t_56
+                t_87 = first_step_2 + 0.0
+                if t_1:
+                    if t_74:
+                        if t_75:
+                            if t_76:
+                                each_round_42 = 0.168 * load + 0.362 * t_16
+                                each_round_43 = 0.0326 * load_12 + 0.282 * t_85
+                                scores[49] = -(5.51 + 1.53 * load + rounds_10 * each_round_42 + reading_30) - (t_84 + 0.0)
+                                scores[50] = -(5.53 + 0.248 * load_12 + rounds_10 * each_round_43 + reading_31) - (t_86 + 0.0)
+                    if t_52:
+                        if t_57:
+                            if t_58:
+                                each_round_44 = 0.189 * load_1 + 0.356 * t_20
+                                scores[53] = -(5.09 + 0.836 * load_1 + rounds_11 * each_round_44 + reading_32) * slowdown - (t_87 + 0.0)
+                if t_74:
+                    if t_75:
+                        if t_76:
+                            each_round_45 = 0.2141 * load + 0.3937 * t_16
+                            each_round_46 = 0.0443 * load_12 + 0.3097 * t_85
+                            scores[51] = -(5.51 + 3.38 * load + rounds_10 * each_round_45 + reading_30) - (t_84 + 0.563)
+                            scores[52] = -(5.53 + 0.5680000000000001 * load_12 + rounds_10 * each_round_46 + reading_31) - (t_86 + 0.458)
+                if t_52:
                     if t_54:
                         if t_55:
-                            each_round_42 = 0.428 * load_1 + t_75
-                            scores[49] = -(5.34 + 1.12 * load_1 + rounds_11 * each_round_42 + reading_25) * slowdown - 0.1
+                            first_step_3 = 39.2 * t_82
+                            reading_33 = 62.9 * t_56
+                            each_round_47 = 0.32034 * load + 0.405 * t_16
+                            scores[54] = -(7.56 + 2.4346200000000002 * load + rounds_10 * each_round_47 + reading_33) * slowdown - (first_step_3 + 0.0 + 0.602)
                     if t_57:
-                        each_round_43 = 0.2729 * load_2 + 0.34309999999999996 * t_22
-                        scores[50] = -(5.06 + 0.651 * load_2 + rounds_12 * each_round_43 + reading_26) * slowdown - 0.1
-                if t_58:
-                    if t_49:
-                        if t_51:
-                            if t_52:
-                                reading_27 = 40.7 * t_53
-                                each_round_44 = 0.1548 * load_10 + 0.756 * t_62
-                                scores[51] = -(5.35 + 4.77 * load_10 + rounds_13 * each_round_44 + reading_27) * slowdown - (other_steps_5 + 0.1)
-                if t_63:
-                    if t_49:
+                        if t_58:
+                            each_round_48 = 0.2314 * load_1 + 0.35808999999999996 * t_20
+                            scores[55] = -(5.09 + 0.8407399999999999 * load_1 + rounds_11 * each_round_48 + reading_32) * slowdown - (t_87 + 0.72)
+                    if t_60:
+                        first_step_4 = 43.6 * t_82
+                        reading_34 = 47.7 * t_56
+                        each_round_49 = 0.19653 * load_2 + 0.3415 * t_23
+                        scores[56] = -(4.53 + 0.65275 * load_2 + rounds_12 * each_round_49 + reading_34) * slowdown - (first_step_4 + 0.0 + 0.604)
+                if t_61:
+                    if t_52:
                         if t_54:
                             if t_55:
-                                reading_28 = 62.0 * t_53
-                                each_round_45 = 0.474 * load_11 + t_68
-                                scores[52] = -(7.81 + 1.42 * load_11 + rounds_14 * each_round_45 + reading_28) * slowdown - t_69
+                                first_step_5 = 54.1 * t_82
+                                other_steps_8 = 0.136 * t_65
+                                reading_35 = 25.8 * t_56
+                                each_round_50 = 0.1225 * load_10 + 0.9339999999999999 * t_66
+                                scores[57] = -(9.19 + 2.36542 * load_10 + rounds_13 * each_round_50 + reading_35) * slowdown - (first_step_5 + other_steps_8 + 0.614)
+                if t_67:
+                    if t_52:
+                        if t_57:
+                            if t_58:
+                                first_step_6 = 47.8 * t_82
+                                other_steps_9 = 0.154 * t_71
+                                reading_36 = 44.9 * t_56
+                                each_round_51 = 0.44430000000000003 * load_11 + 0.022029999999999998 * t_72
+                                scores[58] = -(8.27 + 0.75819 * load_11 + rounds_14 * each_round_51 + reading_36) * slowdown - (first_step_6 + other_steps_9 + 0.57)
     return scores
 
 
@@ -759,9 +823,8 @@ def _scores_4(e: r.Env) -> list[float]:
     batches = e.batches
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    t_2 = 0.0 * load
-    t_3 = (load + 1) // 2
-    t_4 = 1 * spilling
+    t_2 = (load + 3) // 4
+    t_3 = 1 * spilling
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
@@ -770,24 +833,24 @@ def _scores_4(e: r.Env) -> list[float]:
         if _O == C:
             scores[1] = 1.0
     if e.groups == 1 or (_I % 4 == 0 and columns % 4 == 0):
-        reading = 5.08 * t_1
-        each_round = t_2 + 1.141 * t_3
-        reading_1 = 1.49 * t_1
-        each_round_1 = 0.165 * load_1 + 0.698 * ((load_1 + 3) // 4)
-        scores[2] = -(5.42 + 0.542 * load + rounds * each_round + reading) * t_4 - 0.1
-        scores[3] = -(3.49 + 0.263 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+        reading = 8.71 * t_1
+        each_round = 0.23448000000000002 * load + 0.878 * t_2
+        reading_1 = 2.03 * t_1
+        each_round_1 = 0.161493 * load_1 + 0.6081000000000001 * ((load_1 + 3) // 4)
+        scores[2] = -(5.31 + 0.30423 * load + rounds * each_round + reading) * t_3 - 2.0
+        scores[3] = -(3.69 + 0.13349 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.881
     if t == 1:
         if max(e.padding) == 0:
-            t_5 = _I % 4 == 0
-            if t_5:
-                t_6 = columns % 4 == 0
-                if t_6:
-                    reading_2 = 0.6 * t_1
-                    each_round_2 = t_2 + 0.912 * t_3
-                    reading_3 = 3.18 * t_1
-                    each_round_3 = 0.00922 * load_1 + 0.538 * ((load_1 + 1) // 2)
-                    scores[4] = -(4.66 + 0.428 * load + rounds * each_round_2 + reading_2) * t_4 - 0.1
-                    scores[5] = -(3.31 + 0.20900000000000002 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.1
+            t_4 = _I % 4 == 0
+            if t_4:
+                t_5 = columns % 4 == 0
+                if t_5:
+                    reading_2 = 1.34 * t_1
+                    each_round_2 = 0.17039 * load + 0.73783 * t_2
+                    reading_3 = 5.46 * t_1
+                    each_round_3 = 0.015325 * load_1 + 0.52188 * ((load_1 + 1) // 2)
+                    scores[4] = -(4.7 + 0.45769 * load + rounds * each_round_2 + reading_2) * t_3 - 0.848
+                    scores[5] = -(3.68 + 0.11179 * load_1 + rounds_1 * each_round_3 + reading_3) - 0.639
     return scores
 
 
@@ -905,16 +968,15 @@ def _grouped_score_1(e: r.Env) -> float:
     elements = r.prod(e.x)
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 10.0 * (elements * megabytes)
+    reading = 34.3 * (elements * megabytes)
     rounds = e.KH * e.KW * e.I // 4
     strips = (e.OW + 7) // 8
     workgroups = (e.N * e.OH * strips * (_O // 4) + 127) // 128
     load = -(-workgroups // multiprocessors)
     t = int(narrow)
-    t_1 = t * 0.1
-    each_round = (0.02 + t * 0.02) * load + (0.3 + t_1) * ((load + 3) // 4)
-    each_workgroup = 0.2 + t * 0.01
-    return float(-(3.0 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t_1))
+    each_round = (0.105 + t * 0.00838) * load + (0.381 + t * 0.0557) * ((load + 5) // 6)
+    each_workgroup = 0.202 + t * 0.00766
+    return float(-(2.76 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.715))
 
 
 def _grouped_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -941,16 +1003,15 @@ def _grouped_score_2(e: r.Env) -> float:
     elements = r.prod(e.x)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 10.0 * (elements * megabytes)
+    reading = 34.3 * (elements * megabytes)
     rounds = e.KH * e.KW * e.I // 4
     strips = (e.OW + 7) // 8
     workgroups = (e.N * e.OH * strips * (_O // 4) + 127) // 128
     load = -(-workgroups // multiprocessors)
     t = int(narrow)
-    t_1 = t * 0.1
-    each_round = (0.02 + t * 0.02) * load + (0.3 + t_1) * ((load + 3) // 4)
-    each_workgroup = 0.2 + t * 0.01
-    return float(-(3.0 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t_1))
+    each_round = (0.105 + t * 0.00838) * load + (0.381 + t * 0.0557) * ((load + 5) // 6)
+    each_workgroup = 0.202 + t * 0.00766
+    return float(-(2.76 + each_workgroup * load + rounds * each_round + reading) - (0.0 + t * 0.715))
 
 
 def _oihw_to_ohwi_1(e: r.Env) -> dict[str, object]:
@@ -1074,12 +1135,12 @@ def _tiled_score_1(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 4.43 * (elements * megabytes)
+    reading = 6.26 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 3.15 * load + 0.295 * ((load + 3) // 4)
-    return float(-(1.51 + 3.04 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 3.14 * load + 0.232 * ((load + 3) // 4)
+    return float(-(3.51 + 1.78 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -1110,12 +1171,12 @@ def _tiled_score_2(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 6.13 * (elements * megabytes)
+    reading = 8.04 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.62 * load + 0.0753 * ((load + 1) // 2)
-    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 1.47 * load + 0.0988 * ((load + 1) // 2)
+    return float(-(4.69 + 0.72 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1142,12 +1203,12 @@ def _tiled_score_3(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 5.08 * (elements * megabytes)
+    reading = 8.71 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.971 * ((load + 1) // 2)
-    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 0.233 * load + 0.727 * ((load + 3) // 4)
+    return float(-(5.31 + 0.296 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1171,12 +1232,12 @@ def _tiled_score_4(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 2.46 * (elements * megabytes)
+    reading = 3.54 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.653 * load + 0.557 * ((load + 1) // 2)
-    return float(-(3.2 + 0.912 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.732 * load + 0.392 * ((load + 1) // 2)
+    return float(-(3.94 + 0.54 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1200,12 +1261,12 @@ def _tiled_score_5(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 1.49 * (elements * megabytes)
+    reading = 2.03 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.165 * load + 0.487 * ((load + 3) // 4)
-    return float(-(3.49 + 0.253 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.161 * load + 0.53 * ((load + 3) // 4)
+    return float(-(3.69 + 0.128 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1232,12 +1293,12 @@ def _tiled_score_6(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 6.13 * (elements * megabytes)
+    reading = 8.04 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.62 * load + 0.7293000000000001 * ((load + 1) // 2)
-    return float(-(2.45 + 2.55 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 1.4741 * load + 0.3798 * ((load + 1) // 2)
+    return float(-(4.69 + 0.72578 * load + rounds * each_round + reading) * (1 * spilling) - 1.25)
 
 
 def _tiled_score_7(e: r.Env) -> float:
@@ -1249,12 +1310,12 @@ def _tiled_score_7(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 5.08 * (elements * megabytes)
+    reading = 8.71 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 1.141 * ((load + 1) // 2)
-    return float(-(5.42 + 0.542 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 0.23448000000000002 * load + 0.878 * ((load + 3) // 4)
+    return float(-(5.31 + 0.30423 * load + rounds * each_round + reading) * (1 * spilling) - 2.0)
 
 
 def _tiled_score_8(e: r.Env) -> float:
@@ -1263,12 +1324,12 @@ def _tiled_score_8(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 1.49 * (elements * megabytes)
+    reading = 2.03 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.165 * load + 0.698 * ((load + 3) // 4)
-    return float(-(3.49 + 0.263 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.161493 * load + 0.6081000000000001 * ((load + 3) // 4)
+    return float(-(3.69 + 0.13349 * load + rounds * each_round + reading) - 0.881)
 
 
 def _tiled_when_2(e: r.Env) -> bool:
@@ -1314,12 +1375,12 @@ def _tiled_score_9(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 6.13 * (elements * megabytes)
+    reading = 8.04 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.62 * load + 0.0753 * ((load + 1) // 2)
-    return float(-(2.45 + 2.54 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 1.47 * load + 0.0988 * ((load + 1) // 2)
+    return float(-(4.69 + 0.72 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1346,12 +1407,12 @@ def _tiled_score_10(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 5.08 * (elements * megabytes)
+    reading = 8.71 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.971 * ((load + 1) // 2)
-    return float(-(5.42 + 0.532 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 0.233 * load + 0.727 * ((load + 3) // 4)
+    return float(-(5.31 + 0.296 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1375,12 +1436,12 @@ def _tiled_score_11(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 2.46 * (elements * megabytes)
+    reading = 3.54 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.653 * load + 0.557 * ((load + 1) // 2)
-    return float(-(3.2 + 0.912 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.732 * load + 0.392 * ((load + 1) // 2)
+    return float(-(3.94 + 0.54 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1404,12 +1465,12 @@ def _tiled_score_12(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 1.49 * (elements * megabytes)
+    reading = 2.03 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.165 * load + 0.487 * ((load + 3) // 4)
-    return float(-(3.49 + 0.253 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.161 * load + 0.53 * ((load + 3) // 4)
+    return float(-(3.69 + 0.128 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1436,12 +1497,12 @@ def _tiled_score_13(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 6.13 * (elements * megabytes)
+    reading = 8.04 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.62 * load + 0.7293000000000001 * ((load + 1) // 2)
-    return float(-(2.45 + 2.55 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 1.4741 * load + 0.3798 * ((load + 1) // 2)
+    return float(-(4.69 + 0.72578 * load + rounds * each_round + reading) * (1 * spilling) - 1.25)
 
 
 def _tiled_score_14(e: r.Env) -> float:
@@ -1453,12 +1514,12 @@ def _tiled_score_14(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 5.08 * (elements * megabytes)
+    reading = 8.71 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 1.141 * ((load + 1) // 2)
-    return float(-(5.42 + 0.542 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 0.23448000000000002 * load + 0.878 * ((load + 3) // 4)
+    return float(-(5.31 + 0.30423 * load + rounds * each_round + reading) * (1 * spilling) - 2.0)
 
 
 def _tiled_score_15(e: r.Env) -> float:
@@ -1467,12 +1528,12 @@ def _tiled_score_15(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 1.49 * (elements * megabytes)
+    reading = 2.03 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.165 * load + 0.698 * ((load + 3) // 4)
-    return float(-(3.49 + 0.263 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.161493 * load + 0.6081000000000001 * ((load + 3) // 4)
+    return float(-(3.69 + 0.13349 * load + rounds * each_round + reading) - 0.881)
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1522,12 +1583,12 @@ def _pointwise_score_1(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.76 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.22 * load + 0.509 * ((load + 1) // 2)
-    return float(-(2.57 + 1.93 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 1.25 * load + 0.348 * ((load + 1) // 2)
+    return float(-(3.99 + 0.934 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1554,12 +1615,12 @@ def _pointwise_score_2(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 0.6 * (elements * megabytes)
+    reading = 1.34 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 0.169 * load + 0.734 * ((load + 3) // 4)
+    return float(-(4.7 + 0.45 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1583,12 +1644,12 @@ def _pointwise_score_3(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 1.42 * (elements * megabytes)
+    reading = 2.39 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.72 * load + 0.353 * ((load + 1) // 2)
-    return float(-(3.01 + 0.878 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.736 * load + 0.34 * ((load + 1) // 2)
+    return float(-(3.73 + 0.481 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1612,12 +1673,12 @@ def _pointwise_score_4(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 3.18 * (elements * megabytes)
+    reading = 5.46 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
-    return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.0148 * load + 0.519 * ((load + 1) // 2)
+    return float(-(3.68 + 0.106 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1644,12 +1705,12 @@ def _pointwise_score_5(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 0.6 * (elements * megabytes)
+    reading = 1.34 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.428 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 0.17039 * load + 0.73783 * ((load + 3) // 4)
+    return float(-(4.7 + 0.45769 * load + rounds * each_round + reading) * (1 * spilling) - 0.848)
 
 
 def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1673,12 +1734,12 @@ def _pointwise_score_6(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 3.18 * (elements * megabytes)
+    reading = 5.46 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
-    return float(-(3.31 + 0.20900000000000002 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.015325 * load + 0.52188 * ((load + 1) // 2)
+    return float(-(3.68 + 0.11179 * load + rounds * each_round + reading) - 0.639)
 
 
 def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1705,12 +1766,12 @@ def _pointwise_score_7(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.76 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.22 * load + 0.509 * ((load + 1) // 2)
-    return float(-(2.57 + 1.93 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 1.25 * load + 0.348 * ((load + 1) // 2)
+    return float(-(3.99 + 0.934 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1737,12 +1798,12 @@ def _pointwise_score_8(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 0.6 * (elements * megabytes)
+    reading = 1.34 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.418 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 0.169 * load + 0.734 * ((load + 3) // 4)
+    return float(-(4.7 + 0.45 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1766,12 +1827,12 @@ def _pointwise_score_9(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 1.42 * (elements * megabytes)
+    reading = 2.39 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.72 * load + 0.353 * ((load + 1) // 2)
-    return float(-(3.01 + 0.878 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.736 * load + 0.34 * ((load + 1) // 2)
+    return float(-(3.73 + 0.481 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1795,12 +1856,12 @@ def _pointwise_score_10(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 3.18 * (elements * megabytes)
+    reading = 5.46 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
-    return float(-(3.31 + 0.199 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.0148 * load + 0.519 * ((load + 1) // 2)
+    return float(-(3.68 + 0.106 * load + rounds * each_round + reading) - 0.0)
 
 
 def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1827,12 +1888,12 @@ def _pointwise_score_11(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 0.6 * (elements * megabytes)
+    reading = 1.34 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.912 * ((load + 1) // 2)
-    return float(-(4.66 + 0.428 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 0.17039 * load + 0.73783 * ((load + 3) // 4)
+    return float(-(4.7 + 0.45769 * load + rounds * each_round + reading) * (1 * spilling) - 0.848)
 
 
 def _pointwise_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1856,12 +1917,12 @@ def _pointwise_score_12(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 3.18 * (elements * megabytes)
+    reading = 5.46 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.00922 * load + 0.538 * ((load + 1) // 2)
-    return float(-(3.31 + 0.20900000000000002 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.015325 * load + 0.52188 * ((load + 1) // 2)
+    return float(-(3.68 + 0.11179 * load + rounds * each_round + reading) - 0.639)
 
 
 def _pointwise_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1885,12 +1946,12 @@ def _sliced_score_1(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 2.99 * (elements * megabytes)
+    reading = 7.38 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.28 * load + 0.0 * ((load + 1) // 2)
-    return float(-(2.25 + 1.46 * load + rounds * each_round + reading) - 0.0)
+    each_round = 1.29 * load + 0.018 * ((load + 1) // 2)
+    return float(-(2.58 + 1.27 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1914,12 +1975,12 @@ def _sliced_score_2(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 1.82 * (elements * megabytes)
+    reading = 4.1 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.483 * load + 0.247 * ((load + 1) // 2)
-    return float(-(2.79 + 0.644 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.451 * load + 0.301 * ((load + 1) // 2)
+    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1943,12 +2004,12 @@ def _sliced_score_3(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 3.68 * (elements * megabytes)
+    reading = 8.39 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.955 * load + 0.0 * ((load + 1) // 2)
-    return float(-(2.5 + 1.05 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.878 * load + 0.0203 * ((load + 1) // 2)
+    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1972,12 +2033,12 @@ def _sliced_score_4(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 2.99 * (elements * megabytes)
+    reading = 7.38 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.5190000000000001 * load + 0.0628 * ((load + 1) // 2)
-    return float(-(2.25 + 1.47 * load + rounds * each_round + reading) - 0.1)
+    each_round = 1.444 * load + 0.060200000000000004 * ((load + 1) // 2)
+    return float(-(2.58 + 1.27655 * load + rounds * each_round + reading) - 0.563)
 
 
 def _sliced_score_5(e: r.Env) -> float:
@@ -1986,12 +2047,12 @@ def _sliced_score_5(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 1.82 * (elements * megabytes)
+    reading = 4.1 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.5381 * load + 0.3238 * ((load + 1) // 2)
-    return float(-(2.79 + 0.654 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.4829 * load + 0.3522 * ((load + 1) // 2)
+    return float(-(2.83 + 0.5793999999999999 * load + rounds * each_round + reading) - 0.584)
 
 
 def _sliced_score_6(e: r.Env) -> float:
@@ -2000,12 +2061,12 @@ def _sliced_score_6(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 3.68 * (elements * megabytes)
+    reading = 8.39 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.076 * load + 0.0 * ((load + 1) // 2)
-    return float(-(2.5 + 1.06 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.9523 * load + 0.02361 * ((load + 1) // 2)
+    return float(-(2.5 + 1.3465 * load + rounds * each_round + reading) - 0.43)
 
 
 def _sliced_score_7(e: r.Env) -> float:
@@ -2014,12 +2075,12 @@ def _sliced_score_7(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 2.99 * (elements * megabytes)
+    reading = 7.38 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.28 * load + 0.0 * ((load + 1) // 2)
-    return float(-(2.25 + 1.46 * load + rounds * each_round + reading) - 0.0)
+    each_round = 1.29 * load + 0.018 * ((load + 1) // 2)
+    return float(-(2.58 + 1.27 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
@@ -2028,12 +2089,12 @@ def _sliced_score_8(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 1.82 * (elements * megabytes)
+    reading = 4.1 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.483 * load + 0.247 * ((load + 1) // 2)
-    return float(-(2.79 + 0.644 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.451 * load + 0.301 * ((load + 1) // 2)
+    return float(-(2.83 + 0.573 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_9(e: r.Env) -> float:
@@ -2042,12 +2103,12 @@ def _sliced_score_9(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 3.68 * (elements * megabytes)
+    reading = 8.39 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 15) // 16) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.955 * load + 0.0 * ((load + 1) // 2)
-    return float(-(2.5 + 1.05 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.878 * load + 0.0203 * ((load + 1) // 2)
+    return float(-(2.5 + 1.34 * load + rounds * each_round + reading) - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -2073,6 +2134,9 @@ def _split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _split_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2084,18 +2148,15 @@ def _split_score_1(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    other_steps = 0.155 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.964 * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.328 * load + 0.668 * ((load + 5) // 6)
-    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
+    each_round = 0.375 * load + 0.631 * ((load + 5) // 6)
+    return float(-(7.2 + 0.511 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2179,15 +2240,15 @@ def _split_score_2(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.182 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = 1.56 * (elements * megabytes)
+    reading = 3.23 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.856 * load + 0.272 * ((load + 1) // 2)
-    return float(-(5.55 + 0.749 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    each_round = 0.769 * load + 0.338 * ((load + 1) // 2)
+    return float(-(5.76 + 0.803 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2265,15 +2326,15 @@ def _split_score_3(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.226 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = 2.85 * (elements * megabytes)
+    reading = 7.84 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.258 * load + 0.343 * ((load + 7) // 8)
-    return float(-(6.05 + 0.212 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    each_round = 0.255 * load + 0.295 * ((load + 7) // 8)
+    return float(-(6.13 + 0.246 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2324,6 +2385,9 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_4(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2335,18 +2399,15 @@ def _split_score_4(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    other_steps = 0.155 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.964 * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.3937 * load + 0.898 * ((load + 5) // 6)
-    return float(-(6.54 + 0.642 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
+    each_round = 0.3876 * load + 0.7271 * ((load + 5) // 6)
+    return float(-(7.2 + 0.51663 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.576))
 
 
 def _split_score_5(e: r.Env) -> float:
@@ -2361,18 +2422,21 @@ def _split_score_5(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.226 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 4e-06 / multiprocessors
-    reading = 2.85 * (elements * megabytes)
+    reading = 7.84 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.2856 * load + 0.5760000000000001 * ((load + 7) // 8)
-    return float(-(6.05 + 0.222 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    each_round = 0.2663 * load + 0.43 * ((load + 7) // 8)
+    return float(-(6.13 + 0.25325 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.683))
 
 
 def _split_score_6(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2384,18 +2448,15 @@ def _split_score_6(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    other_steps = 0.155 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.964 * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.328 * load + 0.668 * ((load + 5) // 6)
-    return float(-(6.54 + 0.632 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
+    each_round = 0.375 * load + 0.631 * ((load + 5) // 6)
+    return float(-(7.2 + 0.511 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2435,15 +2496,15 @@ def _split_score_7(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.182 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = 1.56 * (elements * megabytes)
+    reading = 3.23 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.856 * load + 0.272 * ((load + 1) // 2)
-    return float(-(5.55 + 0.749 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    each_round = 0.769 * load + 0.338 * ((load + 1) // 2)
+    return float(-(5.76 + 0.803 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2483,15 +2544,15 @@ def _split_score_8(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.226 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = 2.85 * (elements * megabytes)
+    reading = 7.84 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.258 * load + 0.343 * ((load + 7) // 8)
-    return float(-(6.05 + 0.212 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    each_round = 0.255 * load + 0.295 * ((load + 7) // 8)
+    return float(-(6.13 + 0.246 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2520,6 +2581,9 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_9(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -2531,18 +2595,15 @@ def _split_score_9(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    other_steps = 0.155 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.964 * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.3937 * load + 0.898 * ((load + 5) // 6)
-    return float(-(6.54 + 0.642 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
+    each_round = 0.3876 * load + 0.7271 * ((load + 5) // 6)
+    return float(-(7.2 + 0.51663 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.576))
 
 
 def _split_score_10(e: r.Env) -> float:
@@ -2557,15 +2618,15 @@ def _split_score_10(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.226 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = 2.85 * (elements * megabytes)
+    reading = 7.84 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.2856 * load + 0.5760000000000001 * ((load + 7) // 8)
-    return float(-(6.05 + 0.222 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    each_round = 0.2663 * load + 0.43 * ((load + 7) // 8)
+    return float(-(6.13 + 0.25325 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.683))
 
 
 def _winograd_when_1(e: r.Env) -> bool:
@@ -2722,14 +2783,14 @@ def _winograd_widened_filters_1(e: r.Env) -> r.Shape:
 
 
 def _winograd_widened_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = 3.0 + t * 0.0043 / multiprocessors
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 160 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -2741,7 +2802,7 @@ def _winograd_widened_score_1(e: r.Env) -> float:
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.917 * load + 0.595 * ((load + 1) // 2)
-    return float(-(3.44 + 1.4 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
+    return float(-(3.44 + 1.4 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _winograd_widened_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2763,14 +2824,14 @@ def _winograd_widened_filters_2(e: r.Env) -> r.Shape:
 
 
 def _winograd_widened_score_2(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = 3.0 + t * 0.0043 / multiprocessors
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 96 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -2782,7 +2843,7 @@ def _winograd_widened_score_2(e: r.Env) -> float:
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.941 * load + 0.582 * ((load + 1) // 2)
-    return float(-(3.46 + 1.11 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
+    return float(-(3.46 + 1.11 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2797,14 +2858,14 @@ def _winograd_widened_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
 
 
 def _winograd_widened_score_3(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 160 > most_kept else 1
     depth = (e.I + 7) // 8 * 8
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = 3.0 + t * 0.0043 / multiprocessors
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 160 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -2816,18 +2877,18 @@ def _winograd_widened_score_3(e: r.Env) -> float:
     tiles = (_O + 63) // 64 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 0.917 * load + 0.865 * ((load + 1) // 2)
-    return float(-(3.44 + 1.41 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
+    return float(-(3.44 + 1.41 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.1))
 
 
 def _winograd_widened_score_4(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 96 > most_kept else 1
     depth = (e.I + 15) // 16 * 16
     _O = e.O
     t = depth * _O
     multiprocessors = e.device.multiprocessors
     other_steps = 3.0 + t * 0.0043 / multiprocessors
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 96 > most_kept else 1
     N = e.N
     elements = N * e.H * e.W * e.C + t
     megabytes = 2e-06 / multiprocessors
@@ -2839,7 +2900,7 @@ def _winograd_widened_score_4(e: r.Env) -> float:
     tiles = (_O + 31) // 32 * ((4 * strips + 15) // 16)
     load = -(-tiles // multiprocessors)
     each_round = 1.073 * load + 0.6457999999999999 * ((load + 1) // 2)
-    return float(-(3.46 + 1.12 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
+    return float(-(3.46 + 1.12 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.1))
 
 
 def _fragments_when_1(e: r.Env) -> bool:
@@ -2879,12 +2940,12 @@ def _fragments_score_1(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 3.94 * (elements * megabytes)
+    reading = 7.37 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.269 * load + 0.498 * ((load + 1) // 2)
-    return float(-(4.09 + 2.39 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.256 * load + 0.435 * ((load + 1) // 2)
+    return float(-(5.59 + 2.34 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -2909,8 +2970,8 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
     )
 
 
@@ -2939,12 +3000,12 @@ def _fragments_score_2(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 5.61 * (elements * megabytes)
+    reading = 10.0 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.249 * load + 0.322 * ((load + 2) // 3)
-    return float(-(3.48 + 1.13 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.213 * load + 0.296 * ((load + 2) // 3)
+    return float(-(4.17 + 0.874 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2964,8 +3025,8 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
     )
 
 
@@ -2994,12 +3055,12 @@ def _fragments_score_3(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 6.69 * (elements * megabytes)
+    reading = 13.0 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.241 * load + 0.36 * ((load + 1) // 2)
-    return float(-(2.92 + 0.985 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.188 * load + 0.378 * ((load + 1) // 2)
+    return float(-(3.07 + 0.875 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3019,8 +3080,8 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
     )
 
 
@@ -3040,12 +3101,12 @@ def _fragments_score_4(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 7.06 * (elements * megabytes)
+    reading = 12.1 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.1408125 * load + 0.36975 * ((load + 1) // 2)
-    return float(-(3.3099999999999996 + 1.068875 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.17 * load + 0.238 * ((load + 3) // 4)
+    return float(-(2.72 + 0.406 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
@@ -3091,12 +3152,12 @@ def _fragments_score_5(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 12.0 * (elements * megabytes)
+    reading = 17.7 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.251 * load + 0.299 * ((load + 1) // 2)
-    return float(-(2.75 + 0.532 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.2 * load + 0.37 * ((load + 1) // 2)
+    return float(-(2.58 + 0.482 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3128,12 +3189,12 @@ def _fragments_score_6(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 6.69 * (elements * megabytes)
+    reading = 13.0 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.5800000000000001 * load + 0.944 * ((load + 1) // 2)
-    return float(-(2.92 + 0.995 * load + rounds * each_round + reading) * slowdown - 0.1)
+    each_round = 0.275 * load + 0.943 * ((load + 1) // 2)
+    return float(-(3.07 + 0.88102 * load + rounds * each_round + reading) * slowdown - 0.737)
 
 
 def _fragments_score_7(e: r.Env) -> float:
@@ -3143,12 +3204,12 @@ def _fragments_score_7(e: r.Env) -> float:
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 7.06 * (elements * megabytes)
+    reading = 12.1 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.1831875 * load + 0.51575 * ((load + 1) // 2)
-    return float(-(3.3099999999999996 + 1.078875 * load + rounds * each_round + reading) * slowdown - 0.1)
+    each_round = 0.1892 * load + 0.5800000000000001 * ((load + 3) // 4)
+    return float(-(2.72 + 0.41229000000000005 * load + rounds * each_round + reading) * slowdown - 0.906)
 
 
 def _fragments_split_when_1(e: r.Env) -> bool:
@@ -3174,6 +3235,7 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
@@ -3185,16 +3247,15 @@ def _fragments_split_score_1(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
+    other_steps = 0.112 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = 3.85 * (elements * megabytes)
+    reading = 5.03 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.182 * load + 0.694 * ((load + 1) // 2)
-    return float(-(4.29 + 3.22 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+    each_round = 0.107 * load + 0.785 * ((load + 1) // 2)
+    return float(-(6.37 + 3.66 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3224,8 +3285,8 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
-        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
     )
 
 
@@ -3274,6 +3335,7 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -3285,16 +3347,15 @@ def _fragments_split_score_2(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
+    other_steps = 0.242 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = 18.7 * (elements * megabytes)
+    reading = 23.1 * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.456 * load + 0.0 * ((load + 2) // 3)
-    return float(-(5.68 + 1.04 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+    each_round = 0.398 * load + 0.0163 * ((load + 2) // 3)
+    return float(-(5.56 + 1.02 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3324,8 +3385,8 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     even = depth % 64 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
-        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
     )
 
 
@@ -3352,6 +3413,7 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_score_3(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
@@ -3363,16 +3425,15 @@ def _fragments_split_score_3(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
+    other_steps = 0.242 * -(-splits // team)
     elements = e.N * e.H * e.W * e.C + depth * e.O
     megabytes = 2e-06 / multiprocessors
-    reading = 18.7 * (elements * megabytes)
+    reading = 23.1 * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.916 * load + 0.166 * ((load + 2) // 3)
-    return float(-(5.68 + 1.05 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    each_round = 0.7270000000000001 * load + 0.1253 * ((load + 2) // 3)
+    return float(-(5.56 + 1.02607 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.581))
 
 
 def _mma_when_1(e: r.Env) -> bool:
@@ -3399,12 +3460,12 @@ def _mma_score_1(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (depth + 63) // 64
+    reading = 5.6 * t + 40.1 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.6990506666666667 * load + 0.3 * ((load + 1) // 2)
-    return float(-(3.0 + 4.096 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.197 * load + 0.345 * ((load + 1) // 2)
+    return float(-(2.8 + 1.32 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3414,7 +3475,7 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.KH * KW
     depth = t * channels
     pointwise = t == 1 and max(e.padding) == 0
-    even = depth % 64 == 0
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     padding = e.padding
@@ -3433,12 +3494,12 @@ def _mma_score_2(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    reading = 11.0 * t + 42.7 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 127) // 128 * ((e.rows + 95) // 96) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.34952533333333335 * load + 0.3 * ((load + 1) // 2)
-    return float(-(3.0 + 1.024 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.598 * load + 0.127 * ((load + 1) // 2)
+    return float(-(2.08 + 2.17 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3448,12 +3509,12 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.KH * KW
     depth = t * channels
     pointwise = t == 1 and max(e.padding) == 0
-    even = depth % 128 == 0
+    even = depth % 64 == 0
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        ((columns + 127) // 128, (rows + 95) // 96, e.batches),
         (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
     )
@@ -3467,12 +3528,30 @@ def _mma_score_3(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    reading = 9.26 * t + 42.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.7476266666666667 * load + 0.4 * ((load + 1) // 2)
-    return float(-(3.0 + 4.106 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.894 * load + 0.142 * ((load + 1) // 2)
+    return float(-(2.38 + 1.76 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 128 == 0
+    columns = e.columns
+    rows = e.rows
+    padding = e.padding
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 63) // 64, e.batches),
+        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+    )
 
 
 def _mma_score_4(e: r.Env) -> float:
@@ -3483,40 +3562,219 @@ def _mma_score_4(e: r.Env) -> float:
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    reading = 4.69 * t + 109.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.8738133333333333 * load + 0.4 * ((load + 1) // 2)
-    return float(-(3.0 + 1.034 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.0836 * load + 0.246 * ((load + 3) // 4)
+    return float(-(2.67 + 0.435 * load + rounds * each_round + reading) - 0.0)
 
 
-def _padded_when_1(e: r.Env) -> bool:
-    return bool(e.I % 8 != 0)
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    padding = e.padding
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 127) // 128, e.batches),
+        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+    )
 
 
-def _padded_padded_x_1(e: r.Env) -> r.Shape:
-    channels = (e.I + 7) // 8 * 8
-    padded_x = (e.N * e.H * e.W, e.groups * channels)
-    return tuple(padded_x)
-
-
-def _padded_score_1(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
+def _mma_score_5(e: r.Env) -> float:
     channels = (e.I + 7) // 8 * 8
     depth = e.KH * e.KW * channels
     elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 88.5 * (elements * megabytes)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 7.04 * t + 46.2 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 255) // 256
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.206 * load + 0.401 * ((load + 1) // 2)
+    return float(-(2.84 + 0.472 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 256 == 0
+    columns = e.columns
+    rows = e.rows
+    padding = e.padding
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+    )
+
+
+def _mma_score_6(e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 4.69 * t + 109.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.0988 * load + 0.277 * ((load + 3) // 4)
+    return float(-(2.67 + 0.76 * load + rounds * each_round + reading) - 0.346)
+
+
+def _mma_score_7(e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 7.04 * t + 46.2 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    rounds = (depth + 255) // 256
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.2424 * load + 0.4389 * ((load + 1) // 2)
+    return float(-(2.84 + 0.5690999999999999 * load + rounds * each_round + reading) - 0.382)
+
+
+def _mma_split_partial_1(e: r.Env) -> r.Shape:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 2 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 256 if t_2 > 256 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _mma_split_score_1(e: r.Env) -> float:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 2 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 256 if t_2 > 256 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.208 * -(-splits // team)
+    elements = e.N * e.H * e.W * e.C + depth * e.O
+    megabytes = 2e-06 / multiprocessors
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 12.9 * t_3 + 25.3 * (0.0 if t_4 < 0.0 else t_4) + 0.0
+    rounds = (chunk + 63) // 64
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    each_round = 0.224 * load + 0.396 * ((load + 1) // 2)
+    return float(-(5.12 + 1.48 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+
+
+def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    rows = e.rows
+    t_2 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t_1 * t_2 * batches
+    t_3 = e.device.multiprocessors * 2 // tiles
+    t_4 = depth // 128
+    t_5 = t_4 if t_3 > t_4 else t_3
+    aim = 256 if t_5 > 256 else t_5
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 64 == 0
+    padding = e.padding
+    return r.Launch(
+        (t_1, t_2, batches * splits),
+        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
+        (KW, int(pointwise), int(even), e.batched),
+    )
+
+
+def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = (e.I + 7) // 8 * 8
+    depth = e.KH * e.KW * channels
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 2 // tiles
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 256 if t_2 > 256 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    quads = e.quads
+    return r.Launch(
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched),
+    )
+
+
+def _padded_mma_when_1(e: r.Env) -> bool:
+    return bool(e.I > 0)
+
+
+def _padded_mma_padded_x_1(e: r.Env) -> r.Shape:
+    channels = (e.I + 7) // 8 * 8
+    padded_x = (e.N * e.H * e.W, e.groups * channels)
+    return tuple(padded_x)
+
+
+def _padded_mma_score_1(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 70.3 * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = 9.99 * t_1 + 32.8 * (0.0 if t_2 < 0.0 else t_2) + 0.0
     rounds = (depth + 31) // 32
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.328 * load + 0.395 * ((load + 1) // 2)
-    return float(-(6.89 + 2.59 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.168 * load + 0.362 * ((load + 1) // 2)
+    return float(-(5.51 + 1.53 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
-def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 7) // 8 * 8
     padded_x = (e.N * e.H * e.W, e.groups * channels)
@@ -3525,6 +3783,157 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         ((t + 255) // 256, 1, 1),
         (_I, channels, t),
     )
+
+
+def _padded_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = (e.I + 7) // 8 * 8
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    padding = e.padding
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+    )
+
+
+def _padded_mma_score_2(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 81.9 * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = 9.99 * t_1 + 29.9 * (0.0 if t_2 < 0.0 else t_2) + 0.0
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.0326 * load + 0.282 * ((load + 1) // 2)
+    return float(-(5.53 + 0.248 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
+
+
+def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = (e.I + 7) // 8 * 8
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    padding = e.padding
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 127) // 128, e.batches),
+        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+    )
+
+
+def _padded_mma_score_3(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 70.3 * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = 9.99 * t_1 + 32.8 * (0.0 if t_2 < 0.0 else t_2) + 0.0
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.2141 * load + 0.3937 * ((load + 1) // 2)
+    return float(-(5.51 + 3.38 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.563))
+
+
+def _padded_mma_score_4(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 81.9 * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    t_1 = elements * megabytes
+    t_2 = t_1 - 0.2
+    reading = 9.99 * t_1 + 29.9 * (0.0 if t_2 < 0.0 else t_2) + 0.0
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.0443 * load + 0.3097 * ((load + 1) // 2)
+    return float(-(5.53 + 0.5680000000000001 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.458))
+
+
+def _padded_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 39.9 * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    reading = 50.9 * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.189 * load + 0.356 * ((load + 1) // 2)
+    return float(-(5.09 + 0.836 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.0))
+
+
+def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    channels = (e.I + 7) // 8 * 8
+    KW = e.KW
+    t = e.KH * KW
+    depth = t * channels
+    pointwise = t == 1 and max(e.padding) == 0
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    even = depth % 64 == 0
+    columns = e.columns
+    rows = e.rows
+    padding = e.padding
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
+    )
+
+
+def _padded_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 39.2 * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    reading = 62.9 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.32034 * load + 0.405 * ((load + 1) // 2)
+    return float(-(7.56 + 2.4346200000000002 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.602))
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3546,66 +3955,48 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
-    )
-
-
-def _padded_score_2(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 74.3 * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    load = -(-tiles // multiprocessors)
-    each_round = 0.292 * load + 0.268 * ((load + 1) // 2)
-    return float(-(5.34 + 1.11 * load + rounds * each_round + reading) * slowdown - 0.0)
-
-
-def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    channels = (e.I + 7) // 8 * 8
-    KW = e.KW
-    t = e.KH * KW
-    depth = t * channels
-    pointwise = t == 1 and max(e.padding) == 0
-    matrix_sizes = e.device.matrix_sizes
-    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
-    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
-    fragment_m = fragment[0]
-    fragment_n = fragment[1]
-    fragment_k = fragment[2]
-    even = depth % 64 == 0
-    columns = e.columns
-    rows = e.rows
-    padding = e.padding
-    return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
     )
 
 
 def _padded_score_3(e: r.Env) -> float:
     slowdown = 1000 if e.on_cpu else 1
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 69.6 * (elements * megabytes)
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 39.9 * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    reading = 50.9 * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.2314 * load + 0.35808999999999996 * ((load + 1) // 2)
+    return float(-(5.09 + 0.8407399999999999 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.72))
+
+
+def _padded_score_4(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 43.6 * (r.prod(padded_x) * megabytes)
+    depth = e.KH * e.KW * channels
+    elements = t * e.C + depth * e.O
+    reading = 47.7 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.243 * load + 0.297 * ((load + 1) // 2)
-    return float(-(5.06 + 0.641 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.19653 * load + 0.3415 * ((load + 1) // 2)
+    return float(-(4.53 + 0.65275 * load + rounds * each_round + reading) * slowdown - (first_step + 0.0 + 0.604))
 
 
-def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channels = (e.I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
@@ -3629,73 +4020,31 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _padded_score_4(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 88.5 * (elements * megabytes)
-    rounds = (depth + 31) // 32
-    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
-    load = -(-tiles // multiprocessors)
-    each_round = 0.328 * load + 0.754 * ((load + 1) // 2)
-    return float(-(6.89 + 2.5999999999999996 * load + rounds * each_round + reading) * slowdown - 0.1)
-
-
-def _padded_score_5(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 74.3 * (elements * megabytes)
-    rounds = (depth + 63) // 64
-    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    load = -(-tiles // multiprocessors)
-    each_round = 0.428 * load + 0.268 * ((load + 1) // 2)
-    return float(-(5.34 + 1.12 * load + rounds * each_round + reading) * slowdown - 0.1)
-
-
-def _padded_score_6(e: r.Env) -> float:
-    slowdown = 1000 if e.on_cpu else 1
-    channels = (e.I + 7) // 8 * 8
-    depth = e.KH * e.KW * channels
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 69.6 * (elements * megabytes)
-    rounds = (depth + 127) // 128
-    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
-    load = -(-tiles // multiprocessors)
-    each_round = 0.2729 * load + 0.34309999999999996 * ((load + 1) // 2)
-    return float(-(5.06 + 0.651 * load + rounds * each_round + reading) * slowdown - 0.1)
-
-
 def _padded_split_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 54.1 * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
-    multiprocessors = e.device.multiprocessors
-    t = multiprocessors * 2 // tiles
-    t_1 = depth // 64
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_1 = multiprocessors * 2 // tiles
+    t_2 = depth // 64
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / multiprocessors
-    reading = 40.7 * (elements * megabytes)
+    other_steps = 0.136 * -(-splits // team)
+    elements = t * e.C + depth * e.O
+    reading = 25.8 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.1548 * load + 0.756 * ((load + 1) // 2)
-    return float(-(5.35 + 4.77 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    each_round = 0.1225 * load + 0.9339999999999999 * ((load + 1) // 2)
+    return float(-(9.19 + 2.36542 * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 0.614))
 
 
 def _padded_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3727,8 +4076,8 @@ def _padded_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     padding = e.padding
     return r.Launch(
         (t_1, t_2, batches * splits),
-        (*e.dilation, *padding, *e.stride, e.H, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.groups, e.quads, rows, 0),
-        (KW, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *padding, *e.stride, e.H, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.groups, e.quads, rows),
+        (KW, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
     )
 
 
@@ -3755,27 +4104,30 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 
 def _padded_split_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
     channels = (e.I + 7) // 8 * 8
+    t = e.N * e.H * e.W
+    padded_x = (t, e.groups * channels)
+    first_step = 47.8 * (r.prod(padded_x) * megabytes)
     depth = e.KH * e.KW * channels
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
-    multiprocessors = e.device.multiprocessors
-    t = multiprocessors * 3 // tiles
-    t_1 = depth // 128
-    t_2 = t_1 if t > t_1 else t
-    aim = 256 if t_2 > 256 else t_2
+    t_1 = multiprocessors * 3 // tiles
+    t_2 = depth // 128
+    t_3 = t_2 if t_1 > t_2 else t_1
+    aim = 256 if t_3 > 256 else t_3
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
-    elements = e.N * e.H * e.W * e.C + depth * e.O
-    megabytes = 2e-06 / multiprocessors
-    reading = 62.0 * (elements * megabytes)
+    other_steps = 0.154 * -(-splits // team)
+    elements = t * e.C + depth * e.O
+    reading = 44.9 * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.474 * load + 0.0 * ((load + 2) // 3)
-    return float(-(7.81 + 1.42 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    each_round = 0.44430000000000003 * load + 0.022029999999999998 * ((load + 2) // 3)
+    return float(-(8.27 + 0.75819 * load + rounds * each_round + reading) * slowdown - (first_step + other_steps + 0.57))
 
 
 def _padded_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3807,8 +4159,8 @@ def _padded_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     padding = e.padding
     return r.Launch(
         (t_1, t_2, batches * splits),
-        (*e.dilation, *padding, *e.stride, e.H, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.groups, e.quads, rows, 0),
-        (KW, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *padding, *e.stride, e.H, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.groups, e.quads, rows),
+        (KW, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
     )
 
 
@@ -4356,7 +4708,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_32x64',
-        key=0x6019A2B20548C602,
+        key=0x9D9A6E057BE3DCDA,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4368,7 +4720,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_32x64',
-                key=0x6019A2B20548C602,
+                key=0x9D9A6E057BE3DCDA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4383,7 +4735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_16x64',
-        key=0x807170AF54A5B43A,
+        key=0x78266963037BDCDE,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4395,7 +4747,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_16x64',
-                key=0x807170AF54A5B43A,
+                key=0x78266963037BDCDE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4410,7 +4762,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-        key=0x52F83F7B4410DF35,
+        key=0x6E18FCE7F5539592,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4426,7 +4778,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-                key=0x52F83F7B4410DF35,
+                key=0x6E18FCE7F5539592,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4441,7 +4793,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-        key=0x17C81F3A42AB9660,
+        key=0x438A51485A079595,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4457,7 +4809,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-                key=0x17C81F3A42AB9660,
+                key=0x438A51485A079595,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4472,7 +4824,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_32x64',
-        key=0x61A9E4128DDBFB7B,
+        key=0x4DDB732D99428A38,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4485,7 +4837,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_32x64',
-                key=0x61A9E4128DDBFB7B,
+                key=0x4DDB732D99428A38,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4500,7 +4852,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_16x64',
-        key=0x6D324775878091C8,
+        key=0xA23B57484DA358BA,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4513,7 +4865,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_16x64',
-                key=0x6D324775878091C8,
+                key=0xA23B57484DA358BA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4528,7 +4880,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-        key=0x200CACCB3CF9C048,
+        key=0x8C0D535C4318FAEC,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4544,7 +4896,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-                key=0x200CACCB3CF9C048,
+                key=0x8C0D535C4318FAEC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4559,7 +4911,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-        key=0xD9F34BA4E4EE0BC2,
+        key=0x17EB12B08C4C9729,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4575,7 +4927,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-                key=0xD9F34BA4E4EE0BC2,
+                key=0x17EB12B08C4C9729,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4590,7 +4942,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-        key=0xE6101B9922032A2D,
+        key=0xA2298C4B046EF9C3,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4605,7 +4957,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32_product',
-                key=0x8E358D51B554DE2E,
+                key=0xB660B68C79D8DB3F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4620,7 +4972,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0x2358EA3C49963326,
+        key=0x53437AFD04AED256,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4635,7 +4987,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x16_product',
-                key=0x733A547596E99285,
+                key=0xBD383F874F597217,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4650,7 +5002,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-        key=0xFA476458AAEDD982,
+        key=0x126F12D6FD09A416,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4665,7 +5017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x16_product',
-                key=0x9B68D7886F216C71,
+                key=0x2CC0D9F3C3EC20F5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4680,7 +5032,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0x5A00E3CDF2B8E16D,
+        key=0xE92EB019FA41FA0E,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4695,7 +5047,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x32_product',
-                key=0x2B3F4DDA7D5D3B93,
+                key=0x19D99A5335DBE10D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4710,7 +5062,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0x67EFB4447E0223BE,
+        key=0x7C0ECBCCA67572FF,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4725,7 +5077,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_32x32x32_product',
-                key=0xE685604C202063D5,
+                key=0xADC21FCE12B5206E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4740,7 +5092,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-        key=0x78FACBD4DE42AE9C,
+        key=0xFD0597C5C4294C1B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4752,7 +5104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_128x128x16_product',
-                key=0x27C5585882177CF6,
+                key=0x75C7504972C27033,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4767,7 +5119,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-        key=0xD63EB5D9DBA2B122,
+        key=0x29BF0D332D7F6CBB,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4779,7 +5131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_64x64x16_product',
-                key=0x87EF0E7D98090A48,
+                key=0x2138B2BF09984EC0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4794,7 +5146,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x201EA4F3E1A59B17,
+        key=0x27841290DEB698FF,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4806,7 +5158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0x28DF376488AE7D0D,
+                key=0x2034F16D8293A276,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4821,7 +5173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-        key=0x8E041118C6CA8310,
+        key=0xAB79F50E35693E40,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4836,7 +5188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_64x64x16_product',
-                key=0x50969F8F2B0B7E86,
+                key=0xFD076916D26BA505,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4851,7 +5203,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-        key=0x266662FEA7DE6812,
+        key=0x096074BC74F1796D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -4866,7 +5218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_32x32x32_product',
-                key=0x97D89BBFC0BD117C,
+                key=0xBCE5790F8460D94E,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -4881,7 +5233,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0x0391191AA013BF6B,
+        key=0xDBA07DD8DE6DE36A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4897,7 +5249,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16_product',
-                key=0x0FB2D94D2C7F4D27,
+                key=0x7DFF34A8F2FB98DA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4912,7 +5264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0xD0ED982F210FDCB4,
+        key=0xC0DB110886D41695,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4928,7 +5280,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16_product',
-                key=0xC3E261C02E2BF05A,
+                key=0xE2E300DDB727E488,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4943,7 +5295,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0x2C498AC11EF779BA,
+        key=0x3DC33759A3525B1B,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4959,7 +5311,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32_product',
-                key=0x4EC66C11C2C2A5F6,
+                key=0x4CCAA1F61A180A64,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4974,7 +5326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0xB71AEC2D503B9706,
+        key=0x79AD83AD718209A0,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4990,7 +5342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32_product',
-                key=0x0A87F7D18268F946,
+                key=0x785B1F124DAC89AA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5005,7 +5357,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0xBEF721BD344C7B9B,
+        key=0xFBEBAAEA9EF32F75,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5018,7 +5370,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16_product',
-                key=0xF757855BB4EB3A82,
+                key=0x6A5F63F85AAD9B4B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5033,7 +5385,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0x290190483CFC05E1,
+        key=0x24F116967C7F47F5,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5046,7 +5398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16_product',
-                key=0x6D1C82108E8D7094,
+                key=0x1E4F00B3DC3B252F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5061,7 +5413,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0xA7F1366D12888A8A,
+        key=0x0B247232A1E8C586,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5074,7 +5426,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0xF87C1387749515EC,
+                key=0x02E68E7FF5EC67AF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5089,7 +5441,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-        key=0xF1187D5DE5B2C559,
+        key=0x708188734E7CA9BD,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -5105,7 +5457,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_64x64x16_product',
-                key=0x81E41870C1AC9E58,
+                key=0x9BDC2ADAA5F6359A,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -5120,7 +5472,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-        key=0xD76354CC4BA9DBCF,
+        key=0xBCCE79DF792F90DB,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -5136,7 +5488,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_32x32x32_product',
-                key=0xFDCCA60C54644574,
+                key=0x98EC64A0010A7F95,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -5151,7 +5503,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-        key=0xFCCEA6F1AF7625E0,
+        key=0x5FF036C15E695364,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5166,7 +5518,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16_product',
-                key=0xEC4E1725DF6DFE54,
+                key=0x34845A43B68146A9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5181,7 +5533,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-        key=0xCF2F8A3BEFD4036C,
+        key=0x74CA3776B9AF7A33,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5196,7 +5548,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16_product',
-                key=0x75FAD755C643F877,
+                key=0x591446603555B76A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5211,7 +5563,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-        key=0x1E4F0593F9B9B0C7,
+        key=0xF4CD6926536D6BAC,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5226,7 +5578,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32_product',
-                key=0x49BBCDF1535936D0,
+                key=0xB3DFBB9E9E42784D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5241,7 +5593,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-        key=0x9A40743F54459E2A,
+        key=0x7A8B935E526594FC,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5256,7 +5608,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32_product',
-                key=0x372CFBADBD2BBEA1,
+                key=0xED223F93638921B5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5271,7 +5623,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-        key=0xBA901A55D1D1A151,
+        key=0xFB1EF7FC32D7ACD9,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -5286,7 +5638,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_64x64x16_product',
-                key=0xBBBD32AA0B171A87,
+                key=0xE00C7C551A121381,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -5301,7 +5653,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-        key=0x8CAB05CF5BDC23B3,
+        key=0x0DCE9F2615ABF389,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -5316,7 +5668,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_32x32x32_product',
-                key=0xC47A5E118476D9E2,
+                key=0xE7B745076E3D24D8,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -5331,7 +5683,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0x21E37C92FF313EFB,
+        key=0xDC4BA190050F47F4,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5347,7 +5699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16_product',
-                key=0x495D73827429CBB1,
+                key=0x2ECAA95A085A5EBC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5362,7 +5714,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0xF4EB868658C01F16,
+        key=0x237D7A0EB806C604,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5378,7 +5730,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16_product',
-                key=0x518BAE8512D470FC,
+                key=0xC3DA616437F26859,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5393,7 +5745,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0x6B5101FC59AB587C,
+        key=0x563F3C2B8C91D34A,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5409,7 +5761,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32_product',
-                key=0x41C5503769BE2389,
+                key=0xA08C3BCC59C203FF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5424,7 +5776,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0x547E1592726F623C,
+        key=0x586E191191F04AEC,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5440,7 +5792,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32_product',
-                key=0x58BCC4A1B7671130,
+                key=0x7DC8203D31315C5D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5455,7 +5807,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-        key=0x32FA687B7A3163A0,
+        key=0x04EE44407A54E863,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -5471,7 +5823,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_64x64x16_product',
-                key=0xEF651F02B156641A,
+                key=0xE16DC6AD981DF5F5,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -5486,7 +5838,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-        key=0xE38E9BF9E4C04A8A,
+        key=0x945034B4BE51E1FA,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
@@ -5502,7 +5854,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_32x32x32_product',
-                key=0x3B324FD830CDD747,
+                key=0x216E7068C05ED5D4,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -5517,7 +5869,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x128',
-        key=0xEABD7B19DC5A8DC9,
+        key=0x10EA5F6D21B89E4E,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5532,7 +5884,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x128_product',
-                key=0xFDC983EE038344B6,
+                key=0x7BF4B3AE6490692E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5547,7 +5899,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x64',
-        key=0x960B2A90DC5A2E1E,
+        key=0x35C1C1C4AC1DEDC4,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5562,7 +5914,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x64_product',
-                key=0x4EAC6BC8C99FCCEC,
+                key=0x0A837EFFA8834E03,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5577,7 +5929,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_16x32x128',
-        key=0xE19C188B48C51AF4,
+        key=0x4088322434470B2E,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5592,7 +5944,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_16x32x128_product',
-                key=0xE59520C8EF8B22FA,
+                key=0xCBC571BB4435CEB8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5607,7 +5959,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x128',
-        key=0x059C7B0469364711,
+        key=0x684E3312E19F581E,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5619,7 +5971,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x128_product',
-                key=0x17679B5DE1DBF3D1,
+                key=0x0F3FCBE6E4DDBEC9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5634,7 +5986,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x64',
-        key=0xA293FBA3DAE30165,
+        key=0x9B857AD7335D7747,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5646,7 +5998,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x64_product',
-                key=0xFAD2610670B7955A,
+                key=0x8318FA9B2AB8B3A3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5661,7 +6013,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_16x32x128',
-        key=0x2CC8C6312674F8C1,
+        key=0xC5CAB4A65176F3F0,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5673,7 +6025,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_16x32x128_product',
-                key=0x0E5F7F42AEA06B7D,
+                key=0xCA8E3354A0978898,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5688,7 +6040,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x128',
-        key=0xCE689CEF1BA49963,
+        key=0x540EF29F08E761AE,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5704,7 +6056,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x128_product',
-                key=0xC41BEE63ECFEC07E,
+                key=0x1599D6B878FCEDAF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5719,7 +6071,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x64',
-        key=0x461646BFDF7DC19C,
+        key=0x57A8EAAF37912A76,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5735,7 +6087,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x64_product',
-                key=0x16E5D3DB5F444E85,
+                key=0xC8D24F3CD15E89FB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5750,7 +6102,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_16x32x128',
-        key=0x5E71E095306628CE,
+        key=0x4F973C937ADD1975,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5766,7 +6118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_16x32x128_product',
-                key=0xD335D12A30583B19,
+                key=0xE8B585C3D31C2DC6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5781,7 +6133,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
-        key=0x77B651987CD67171,
+        key=0x8CD72CA701E86C07,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -5800,7 +6152,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_product',
-                key=0xB10F68BC8697EA35,
+                key=0x9062C41F9E09265E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5825,7 +6177,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x32',
-        key=0x9B3A355B9C474277,
+        key=0x1402713A3AEB7C78,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -5844,7 +6196,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_product',
-                key=0x4C4A3409A0635DA1,
+                key=0x96A13E9BCB385EB8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5869,7 +6221,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_32x32x32',
-        key=0x71814CC1C48DA777,
+        key=0x6DDC99B9853EB714,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -5888,7 +6240,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_product',
-                key=0xE593FA2CD30164DD,
+                key=0xAE29786100A401F8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5913,7 +6265,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_64x64x16',
-        key=0xA28B17029AF188C6,
+        key=0x2DFDB3CE17DAD135,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -5931,7 +6283,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_product',
-                key=0x7504CD5223F3E80D,
+                key=0x2D3C9BB4E004E418,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5956,7 +6308,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_32x32x32',
-        key=0xE7475E14D4EA4104,
+        key=0x2D1E33C529DC05DB,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -5974,7 +6326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_product',
-                key=0x6A0552792BEE0DAB,
+                key=0x0DC0B8B7D035D754,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5999,7 +6351,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0xA2C0C8507FAADECE,
+        key=0xD010F121E80269BE,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6019,7 +6371,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_product',
-                key=0x084F8E8FEE0AF418,
+                key=0x01A384E964CB0303,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6044,7 +6396,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0x0089B9B7319EEEEF,
+        key=0xAFFC73FC7404511B,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6064,7 +6416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_product',
-                key=0xF3A4A6AC2243F63C,
+                key=0x6FB6B642D7DE6E83,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6089,7 +6441,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0x48EFAE3ADB0F83F4,
+        key=0xA4CE8721C4F3FFCD,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6109,7 +6461,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_product',
-                key=0xF759E056A2558937,
+                key=0x1767B1A8C622B6AC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6134,7 +6486,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0x563C00991AF4D43A,
+        key=0x802B60E55BB57BEB,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6153,7 +6505,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_product',
-                key=0x0A6C9ADE6CB1C2F0,
+                key=0xC50DAC9B8A140DC4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6178,7 +6530,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0x04689B38F96CBB99,
+        key=0x140C03F71626DD46,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6197,7 +6549,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_product',
-                key=0xE055D1A6F483B4FE,
+                key=0x106EBB279B6E9B2C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6542,7 +6894,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-        key=0x2CB886CA7FC741B4,
+        key=0x532391C4A6D793C7,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6561,7 +6913,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32_product',
-                key=0xCF103FD5DD7C31DE,
+                key=0x6C44DC5586DE2DF9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6569,15 +6921,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-        key=0xDC5D868808FE4F29,
+        key=0x2709CBAA4547A0BF,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6596,7 +6948,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32_product',
-                key=0xEC2F0FD36F9C0821,
+                key=0x57F530261FF3719E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6604,15 +6956,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=15360,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-        key=0x8368FB9282D110C0,
+        key=0x5532CAC45EC42F87,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6631,7 +6983,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64_product',
-                key=0x98B860CA82EEB8DA,
+                key=0x38206B51AB3FCDB2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6639,15 +6991,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x32',
-        key=0xCA78FF87151814C5,
+        key=0x8EEA17EC5F3D0025,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6665,7 +7017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x32_product',
-                key=0x35AD52F0D604F89C,
+                key=0xE9B40AC6F0A06326,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6681,7 +7033,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-        key=0xC4A93E0A162FF132,
+        key=0xAF43D46AB121756F,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6699,7 +7051,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128_product',
-                key=0xB3A9F89ECB98DA56,
+                key=0xDDDDDD3DA128B80A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6715,7 +7067,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-        key=0xC581E2D025B9A265,
+        key=0x3AB40617393B4164,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6733,7 +7085,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64_product',
-                key=0xDDA4B7C6743A5832,
+                key=0x082D187A6FAB60D1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6741,15 +7093,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x32',
-        key=0x8A8DBBD647AB13EB,
+        key=0x0EB8A10A38E15228,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6766,7 +7118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x32_product',
-                key=0x69AF3A8A2EE40B1D,
+                key=0x15902DED4DE80429,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6782,7 +7134,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
-        key=0x3F10F51580A63C78,
+        key=0x0EF2ADF73313A1FE,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6805,14 +7157,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_product',
-                key=0x57C8AEA6B410837F,
+                key=0x2630761C30E8F1F4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
@@ -6831,7 +7183,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
-        key=0xE3366ACF8154BB54,
+        key=0xA23884E484D2CAF7,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6854,14 +7206,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_product',
-                key=0x939CDE14B13042EA,
+                key=0xF9E59DA9CE50B371,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
@@ -6880,7 +7232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
-        key=0x00B1DAC8C0A97812,
+        key=0x81EF0910B468BFD0,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6902,14 +7254,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_product',
-                key=0xE74F88A3A73DB61B,
+                key=0xED4A8F543A2886C3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
@@ -6927,10 +7279,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_mma_f16_channels_last_vector_128x128x64',
-        key=0xF0B6C8F4D51BB4D0,
+        name='conv2d_mma_f16_channels_last_vector_128x128x32',
+        key=0x476DADF81487FBCF,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -6947,8 +7299,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=41,
         steps=(
             r.Step(
-                name='conv2d_mma_f16_channels_last_vector_128x128x64_product',
-                key=0x6EEC072C604206E4,
+                name='conv2d_mma_f16_channels_last_vector_128x128x32_product',
+                key=0xD4C47066BDE61741,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6963,10 +7315,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='conv2d_mma_f16_channels_last_vector_64x64x128',
-        key=0xBD1C2C824F984DD6,
+        name='conv2d_mma_f16_channels_last_vector_96x128x64',
+        key=0x85450F75A63E0521,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -6983,8 +7335,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=42,
         steps=(
             r.Step(
-                name='conv2d_mma_f16_channels_last_vector_64x64x128_product',
-                key=0xEAA4E869328FCDFC,
+                name='conv2d_mma_f16_channels_last_vector_96x128x64_product',
+                key=0x0DA9C419DAEE82A0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6993,20 +7345,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=32768,
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_mma_f16_channels_last_novector_128x128x64',
-        key=0xC5F3F90AED89D4B3,
+        name='conv2d_mma_f16_channels_last_vector_64x128x128',
+        key=0x9E3F6FC16E72A0D9,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('I % 8 == 0', _mma_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
             ("device.vendor == 'nvidia'", _mma_when_2),
             ("'cooperative_matrix2' in device.features", _mma_when_3),
             ('device.subgroup_size == 32', _mma_when_4),
@@ -7018,8 +7371,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=43,
         steps=(
             r.Step(
-                name='conv2d_mma_f16_channels_last_novector_128x128x64_product',
-                key=0x2DAC0CF6F137D3DB,
+                name='conv2d_mma_f16_channels_last_vector_64x128x128_product',
+                key=0xD9A823273EB815C1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7028,20 +7381,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_2, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_mma_f16_channels_last_novector_64x64x128',
-        key=0x0FC68A94B5C6353C,
+        name='conv2d_mma_f16_channels_last_vector_128x32x32',
+        key=0xAE3F232F90383960,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('I % 8 == 0', _mma_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
             ("device.vendor == 'nvidia'", _mma_when_2),
             ("'cooperative_matrix2' in device.features", _mma_when_3),
             ('device.subgroup_size == 32', _mma_when_4),
@@ -7053,8 +7407,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_3, place=44,
         steps=(
             r.Step(
-                name='conv2d_mma_f16_channels_last_novector_64x64x128_product',
-                key=0xB54DD98F315D1B31,
+                name='conv2d_mma_f16_channels_last_vector_128x32x32_product',
+                key=0x4CF06C9BF25D8171,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7063,47 +7417,203 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=32768,
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='conv2d_padded_f16_channels_last_vector_128x128x32',
-        key=0x4A2B0D9A7853A0B0,
-        kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        name='conv2d_mma_f16_channels_last_vector_32x32x256',
+        key=0x74156BB67C14BCA4,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('I % 8 != 0', _padded_when_1),
+            ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_2),
-            ('fragment_m > 0', _fragments_when_3),
-            ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_mma_score_5,
+        scores=_scores_3, place=45,
+        steps=(
+            r.Step(
+                name='conv2d_mma_f16_channels_last_vector_32x32x256_product',
+                key=0x058F749C621C2D66,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_mma_f16_channels_last_novector_128x32x32',
+        key=0xEF490F52633C84B7,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_mma_score_6,
+        scores=_scores_3, place=46,
+        steps=(
+            r.Step(
+                name='conv2d_mma_f16_channels_last_novector_128x32x32_product',
+                key=0x6FC86926E1001D25,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_mma_f16_channels_last_novector_32x32x256',
+        key=0xCAF525F4F32E60A0,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        score=_mma_score_7,
+        scores=_scores_3, place=47,
+        steps=(
+            r.Step(
+                name='conv2d_mma_f16_channels_last_novector_32x32x256_product',
+                key=0x368DF75EE9E49B50,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_mma_split_f16_channels_last_vector_64x128x64',
+        key=0x52F6BFCB3EE45253,
+        kernel='mma_split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
+            ('depth > granule', _fragments_split_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
         ),
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('padded_x', 'f16', _padded_padded_x_1),
+            ('partial', 'f32', _mma_split_partial_1),
         ),
-        score=_padded_score_1,
-        scores=_scores_3, place=45,
+        score=_mma_split_score_1,
+        scores=_scores_3, place=48,
         steps=(
             r.Step(
-                name='conv2d_padded_f16_channels_last_vector_128x128x32_pad',
-                key=0x3924157568210709,
+                name='conv2d_mma_split_f16_channels_last_vector_64x128x64_product',
+                key=0x1092280B28CF4EC3,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                wgsl=False,
+            ),
+            r.Step(
+                name='conv2d_mma_split_f16_channels_last_vector_64x128x64_sum',
+                key=0x9F12C66E9C7DF4D1,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_mma_f16_channels_last_vector_128x128x32',
+        key=0x65BB6EA560C03270,
+        kernel='padded_mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I > 0', _padded_mma_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
+        ),
+        score=_padded_mma_score_1,
+        scores=_scores_3, place=49,
+        steps=(
+            r.Step(
+                name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_pad',
+                key=0x816922FDF9460CEE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
             ),
             r.Step(
-                name='conv2d_padded_f16_channels_last_vector_128x128x32_product',
-                key=0x50D7C1A3068D281A,
+                name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_product',
+                key=0xAAB8D13A81555BE2,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7111,21 +7621,166 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_mma_f16_channels_last_vector_128x32x32',
+        key=0xA08414686B62D263,
+        kernel='padded_mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I > 0', _padded_mma_when_1),
+            ('not vector or columns % 4 == 0', _grouped_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
+        ),
+        score=_padded_mma_score_2,
+        scores=_scores_3, place=50,
+        steps=(
+            r.Step(
+                name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_pad',
+                key=0x51D861E5322FC39A,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_product',
+                key=0xBD37228A8CFFE7F1,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'padded_x', 'f16'),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_mma_f16_channels_last_novector_128x128x32',
+        key=0xE8273FBF3940C4A9,
+        kernel='padded_mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I > 0', _padded_mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
+        ),
+        score=_padded_mma_score_3,
+        scores=_scores_3, place=51,
+        steps=(
+            r.Step(
+                name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_pad',
+                key=0x5E1A0840664CEA7B,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_product',
+                key=0x014774DB6527EC38,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'padded_x', 'f16'),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv2d_padded_mma_f16_channels_last_novector_128x32x32',
+        key=0xDAE69F1E42F38477,
+        kernel='padded_mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I > 0', _padded_mma_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
+        ),
+        scratch=(
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
+        ),
+        score=_padded_mma_score_4,
+        scores=_scores_3, place=52,
+        steps=(
+            r.Step(
+                name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_pad',
+                key=0xF8F903AEED1F5F25,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'padded_x', 'f16', writable=True),
+                ),
+                params='<4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+            ),
+            r.Step(
+                name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_product',
+                key=0x31D0F527F71FBADD,
+                bindings=(
+                    r.Binding(1, 'weight', 'f16'),
+                    r.Binding(2, 'bias', 'f16'),
+                    r.Binding(3, 'residual', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'padded_x', 'f16'),
+                ),
+                params='<4I2I8x4I2IIIIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_64x64x64',
-        key=0x8ACD8146A0CAC302,
+        key=0x0A474B6304D4199B,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('I % 8 != 0', _padded_when_1),
+            ('I > 0', _padded_mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_7),
@@ -7135,10 +7790,10 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('padded_x', 'f16', _padded_padded_x_1),
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
-        score=_padded_score_2,
-        scores=_scores_3, place=46,
+        score=_padded_score_1,
+        scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_pad',
@@ -7148,11 +7803,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_product',
-                key=0xDDCCBCF89FE0B0B4,
+                key=0x2EA77A505B0BC053,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7160,69 +7815,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=18432,
-                wgsl=False,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='conv2d_padded_f16_channels_last_vector_32x32x128',
-        key=0x3C1CD679A3426A83,
-        kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
-        requires=('cooperative_matrix', 'f16', 'subgroups'),
-        when=(
-            ('I % 8 != 0', _padded_when_1),
-            ('not vector or columns % 4 == 0', _grouped_when_2),
-            ('device.min_subgroup_size == lanes', _fragments_when_2),
-            ('fragment_m > 0', _fragments_when_10),
-        ),
-        prepack=(
-            r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
-        ),
-        scratch=(
-            ('padded_x', 'f16', _padded_padded_x_1),
-        ),
-        score=_padded_score_3,
-        scores=_scores_3, place=47,
-        steps=(
-            r.Step(
-                name='conv2d_padded_f16_channels_last_vector_32x32x128_pad',
-                key=0xA73D941828932104,
-                bindings=(
-                    r.Binding(1, 'x', 'f16'),
-                    r.Binding(2, 'padded_x', 'f16', writable=True),
-                ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_launch_1,
-            ),
-            r.Step(
-                name='conv2d_padded_f16_channels_last_vector_32x32x128_product',
-                key=0xE94D713E62CAF1C5,
-                bindings=(
-                    r.Binding(1, 'weight', 'f16'),
-                    r.Binding(2, 'bias', 'f16'),
-                    r.Binding(3, 'residual', 'f16'),
-                    r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
-                ),
-                params='<4I2I8x4I2IIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_padded_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=17408,
+                params='<4I2I8x4I2IIIIIIIIIIffI8x',
+                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_128x128x32',
-        key=0x63E16C1EAF62408E,
+        key=0x1B86E591C1ED075F,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('I % 8 != 0', _padded_when_1),
+            ('I > 0', _padded_mma_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_3),
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
@@ -7231,10 +7838,10 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('padded_x', 'f16', _padded_padded_x_1),
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
-        score=_padded_score_4,
-        scores=_scores_3, place=48,
+        score=_padded_score_2,
+        scores=_scores_3, place=54,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_pad',
@@ -7244,11 +7851,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_product',
-                key=0x12E362DA298F79F8,
+                key=0x3CCC53F5A296A758,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7256,21 +7863,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIffI8x',
+                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_64x64x64',
-        key=0x3B141F9741D59171,
+        key=0x3D42E034DAF0D996,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('I % 8 != 0', _padded_when_1),
+            ('I > 0', _padded_mma_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_7),
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
@@ -7279,10 +7886,10 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('padded_x', 'f16', _padded_padded_x_1),
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
-        score=_padded_score_5,
-        scores=_scores_3, place=49,
+        score=_padded_score_3,
+        scores=_scores_3, place=55,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_pad',
@@ -7292,11 +7899,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_product',
-                key=0x37F1E9887360E403,
+                key=0x884B84FC1D8AAF91,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7304,21 +7911,21 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIffI8x',
+                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_32x32x128',
-        key=0x0F6AB30E24CD96C3,
+        key=0x3D21469FC7C93D93,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('I % 8 != 0', _padded_when_1),
+            ('I > 0', _padded_mma_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_10),
         ),
@@ -7326,10 +7933,10 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('padded_x', 'f16', _padded_padded_x_1),
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
-        score=_padded_score_6,
-        scores=_scores_3, place=50,
+        score=_padded_score_4,
+        scores=_scores_3, place=56,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_pad',
@@ -7339,11 +7946,11 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_product',
-                key=0x8E9312717F972237,
+                key=0x98F7AF7058898D2E,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7352,20 +7959,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
                 params='<4I2I8x4I2IIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_padded_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=17408,
+                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
-        key=0xE233E3C9BB8A2CE8,
+        key=0xDE3B522FB9A0353B,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('I % 8 != 0', _padded_when_1),
+            ('I > 0', _padded_mma_when_1),
             ('depth > granule', _fragments_split_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_3),
@@ -7375,11 +7982,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('padded_x', 'f16', _padded_padded_x_1),
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
             ('partial', 'f32', _fragments_split_partial_1),
         ),
         score=_padded_split_score_1,
-        scores=_scores_3, place=51,
+        scores=_scores_3, place=57,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_pad',
@@ -7389,18 +7996,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_product',
-                key=0xB885244DD4EC1CB5,
+                key=0xF324DF6E2EFA9951,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'padded_x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_padded_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2IIIIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_padded_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
@@ -7419,13 +8026,13 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
-        key=0x9181C40EE42A759B,
+        key=0x910716B09976C7A4,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('I % 8 != 0', _padded_when_1),
+            ('I > 0', _padded_mma_when_1),
             ('depth > granule', _fragments_split_when_2),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_7),
@@ -7435,11 +8042,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
         scratch=(
-            ('padded_x', 'f16', _padded_padded_x_1),
+            ('padded_x', 'f16', _padded_mma_padded_x_1),
             ('partial', 'f32', _fragments_split_partial_2),
         ),
         score=_padded_split_score_2,
-        scores=_scores_3, place=52,
+        scores=_scores_3, place=58,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_pad',
@@ -7449,18 +8056,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
                 params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_launch_1,
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_product',
-                key=0x64113E0EC027B02C,
+                key=0x80AC4A7D977519AB,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'padded_x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_padded_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2IIIIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_padded_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
@@ -7525,7 +8132,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=53,
+        scores=_scores_3, place=59,
         steps=(
             r.Step(
                 name='conv2d_staged_f16_channels_last_sum',

@@ -13,28 +13,829 @@ def _derive_1(e: r.Env) -> None:
     e.OW = (e.W - 1) * e.stride[1] + (e.KW - 1) * e.dilation[1] + 1 + e.output_padding[1] - e.padding[1] - e.padding[3]
     if not (e.H > 0 and e.W > 0 and e.OH > 0 and e.OW > 0):
         raise r.refusal('no pixel is left after the padding', H=e.H, W=e.W, OH=e.OH, OW=e.OW)
+    if not (e.activation != 'clip' or (abs(e.low) >= 0.0 and abs(e.high) >= 0.0)):
+        raise r.refusal('a bound cannot be NaN', activation=e.activation, low=e.low, high=e.high)
     e.O = e.M * e.groups
     if not (not e.has_bias or e.bias[-1] == e.O):
         raise r.refusal('`bias` must have the shape [O]', O=e.O, bias=e.bias)
+    e.I = e.C // e.groups
+    e.stride_h = e.stride[0]
+    e.stride_w = e.stride[1]
+    e.phase_height = -(-e.OH // e.stride_h)
+    e.phase_width = -(-e.OW // e.stride_w)
+    e.batches = e.groups * e.stride_h * e.stride_w
+    e.rows = e.N * e.phase_height * e.phase_width
+    e.columns = e.M
     e.work = r.prod(e.x) * e.M * e.KH * e.KW
+    e.batched = e.batches > 1
+    e.quads = (e.columns + 3) // 4
+    e.on_cpu = e.device.kind == 'cpu'
     e.y = (e.N, e.O, e.OH, e.OW)
 
 
+def _scores_1(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 5
+    _I = e.I
+    KH = e.KH
+    stride_h = e.stride_h
+    KW = e.KW
+    stride_w = e.stride_w
+    length = _I * -(-KH // stride_h) * -(-KW // stride_w)
+    multiprocessors = e.device.multiprocessors
+    scores[0] = -3.5 - length * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
+    if max(e.stride) <= 64:
+        elements = r.prod(e.x) + r.prod(e.weight)
+        megabytes = 4e-06 / multiprocessors
+        t = elements * megabytes
+        channels = (_I + 3) // 4 * 4
+        period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+        period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+        depth = -(-KH // period_h) * -(-KW // period_w) * channels
+        columns = e.columns
+        rows = e.rows
+        batches = e.batches
+        rounds = (depth + 31) // 32
+        reading = 2.03 * t
+        tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+        load = -(-tiles // multiprocessors)
+        t_1 = (load + 3) // 4
+        each_round = 0.161493 * load + 0.6081000000000001 * t_1
+        scores[4] = -(3.69 + 0.13349 * load + rounds * each_round + reading) - 0.881
+        if _I % 4 == 0 and e.M % 4 == 0:
+            vendor = e.device.vendor
+            most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+            spilling = 4 if 64 > most_kept else 1
+            reading_1 = 8.04 * t
+            rounds_1 = (depth + 15) // 16
+            tiles_1 = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+            load_1 = -(-tiles_1 // multiprocessors)
+            each_round_1 = 1.47 * load_1 + 0.0988 * ((load_1 + 1) // 2)
+            reading_2 = 3.54 * t
+            tiles_2 = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+            load_2 = -(-tiles_2 // multiprocessors)
+            each_round_2 = 0.732 * load_2 + 0.392 * ((load_2 + 1) // 2)
+            each_round_3 = 0.161 * load + 0.53 * t_1
+            scores[1] = -(4.69 + 0.72 * load_1 + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - 0.0
+            scores[2] = -(3.94 + 0.54 * load_2 + rounds * each_round_2 + reading_2) - 0.0
+            scores[3] = -(3.69 + 0.128 * load + rounds * each_round_3 + reading) - 0.0
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 12
+    _I = e.I
+    KH = e.KH
+    stride_h = e.stride_h
+    KW = e.KW
+    stride_w = e.stride_w
+    length = _I * -(-KH // stride_h) * -(-KW // stride_w)
+    multiprocessors = e.device.multiprocessors
+    t = max(e.stride) <= 64
+    vendor = e.device.vendor
+    elements = r.prod(e.x) + r.prod(e.weight)
+    megabytes = 2e-06 / multiprocessors
+    t_1 = elements * megabytes
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    t_2 = -(-KH // period_h) * -(-KW // period_w)
+    columns = e.columns
+    t_3 = (columns + 127) // 128
+    rows = e.rows
+    t_4 = (rows + 127) // 128
+    batches = e.batches
+    tiles = t_3 * t_4 * batches
+    load = -(-tiles // multiprocessors)
+    t_5 = (load + 1) // 2
+    t_6 = (rows + 63) // 64
+    tiles_1 = (columns + 63) // 64 * t_6 * batches
+    load_1 = -(-tiles_1 // multiprocessors)
+    t_7 = (columns + 31) // 32
+    tiles_2 = t_7 * ((rows + 31) // 32) * batches
+    load_2 = -(-tiles_2 // multiprocessors)
+    features = e.device.features
+    scores[0] = -3.5 - length * (0.06 + r.prod(e.y) * 0.0003 / multiprocessors)
+    if t:
+        channels = (_I + 3) // 4 * 4
+        depth = t_2 * channels
+        rounds = (depth + 31) // 32
+        reading = 2.03 * t_1
+        t_8 = (load_2 + 3) // 4
+        each_round = 0.161493 * load_2 + 0.6081000000000001 * t_8
+        scores[4] = -(3.69 + 0.13349 * load_2 + rounds * each_round + reading) - 0.881
+        if _I % 4 == 0 and e.M % 4 == 0:
+            most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+            spilling = 4 if 64 > most_kept else 1
+            reading_1 = 8.04 * t_1
+            rounds_1 = (depth + 15) // 16
+            each_round_1 = 1.47 * load + 0.0988 * t_5
+            reading_2 = 3.54 * t_1
+            each_round_2 = 0.732 * load_1 + 0.392 * ((load_1 + 1) // 2)
+            each_round_3 = 0.161 * load_2 + 0.53 * t_8
+            scores[1] = -(4.69 + 0.72 * load + rounds_1 * each_round_1 + reading_1) * (1 * spilling) - 0.0
+            scores[2] = -(3.94 + 0.54 * load_1 + rounds * each_round_2 + reading_2) - 0.0
+            scores[3] = -(3.69 + 0.128 * load_2 + rounds * each_round_3 + reading) - 0.0
+    if 'cooperative_matrix' in features:
+        if 'subgroups' in features:
+            t_9 = _I % 8 == 0
+            t_10 = t_9 and e.M % 4 == 0
+            subgroup_size = e.device.subgroup_size
+            channels_1 = (_I + 7) // 8 * 8
+            depth_1 = t_2 * channels_1
+            rounds_2 = (depth_1 + 31) // 32
+            if t:
+                t_11 = e.device.min_subgroup_size == subgroup_size
+                matrix_shapes = e.device.matrix_shapes
+                matrix_sizes = e.device.matrix_sizes
+                square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+                suitable = tuple([3 * i_ for i_ in r.span(len(matrix_shapes) // 3 if square == 0 else 0) if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+                fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+                fragment_m = fragment[0]
+                t_12 = fragment_m > 0
+                slowdown = 1000 if e.on_cpu else 1
+                reading_3 = 12.1 * t_1
+                t_13 = (load_1 + 3) // 4
+                if t_10:
+                    if t_11:
+                        if t_12:
+                            each_round_4 = 0.17 * load_1 + 0.238 * t_13
+                            scores[5] = -(2.72 + 0.406 * load_1 + rounds_2 * each_round_4 + reading_3) * slowdown - 0.0
+                if t_11:
+                    if t_12:
+                        each_round_5 = 0.1892 * load_1 + 0.5800000000000001 * t_13
+                        scores[6] = -(2.72 + 0.41229000000000005 * load_1 + rounds_2 * each_round_5 + reading_3) * slowdown - 0.906
+            if t_9:
+                if t:
+                    t_14 = vendor == 'nvidia'
+                    t_15 = 'cooperative_matrix2' in features
+                    t_16 = subgroup_size == 32
+                    t_17 = t_1 - 0.2
+                    t_18 = 0.0 if t_17 < 0.0 else t_17
+                    reading_4 = 4.69 * t_1 + 109.0 * t_18 + 0.0
+                    tiles_3 = t_7 * t_4 * batches
+                    load_3 = -(-tiles_3 // multiprocessors)
+                    t_19 = (load_3 + 3) // 4
+                    if t_10:
+                        if t_14:
+                            if t_15:
+                                if t_16:
+                                    reading_5 = 5.6 * t_1 + 40.1 * t_18 + 0.0
+                                    each_round_6 = 0.197 * load + 0.345 * t_5
+                                    reading_6 = 9.26 * t_1 + 42.0 * t_18 + 0.0
+                                    rounds_3 = (depth_1 + 127) // 128
+                                    tiles_4 = t_3 * t_6 * batches
+                                    load_4 = -(-tiles_4 // multiprocessors)
+                                    each_round_7 = 0.894 * load_4 + 0.142 * ((load_4 + 1) // 2)
+                                    each_round_8 = 0.0836 * load_3 + 0.246 * t_19
+                                    reading_7 = 7.04 * t_1 + 46.2 * t_18 + 0.0
+                                    rounds_4 = (depth_1 + 255) // 256
+                                    each_round_9 = 0.206 * load_2 + 0.401 * ((load_2 + 1) // 2)
+                                    scores[7] = -(2.8 + 1.32 * load + rounds_2 * each_round_6 + reading_5) - 0.0
+                                    scores[8] = -(2.38 + 1.76 * load_4 + rounds_3 * each_round_7 + reading_6) - 0.0
+                                    scores[9] = -(2.67 + 0.435 * load_3 + rounds_2 * each_round_8 + reading_4) - 0.0
+                                    scores[10] = -(2.84 + 0.472 * load_2 + rounds_4 * each_round_9 + reading_7) - 0.0
+                    if t_14:
+                        if t_15:
+                            if t_16:
+                                each_round_10 = 0.0988 * load_3 + 0.277 * t_19
+                                scores[11] = -(2.67 + 0.76 * load_3 + rounds_2 * each_round_10 + reading_4) - 0.346
+    return scores
+
+
+def _direct_score_1(e: r.Env) -> float:
+    length = e.I * -(-e.KH // e.stride_h) * -(-e.KW // e.stride_w)
+    return float(-3.5 - length * (0.06 + r.prod(e.y) * 0.0003 / e.device.multiprocessors))
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (128, 1, 1)
+    max_workgroup_threads = e.device.max_workgroup_threads
+    return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    M = e.M
-    slices = (M + 3) // 4
-    N = e.N
-    OH = e.OH
-    OW = e.OW
-    groups = e.groups
+    y = e.y
+    t = r.prod(y)
+    t_1 = workgroup[0]
+    t_2 = workgroup[1]
+    t_3 = workgroup[2]
     return r.Launch(
-        ((N * OH * OW + 127) // 128, groups * slices, 1),
-        (*e.dilation, *e.padding, *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.C, e.H, e.KH, e.KW, M, N, OH, OW, e.W, groups, e.has_bias, slices),
+        (-(-t // (t_1 * t_2 * t_3)), 1, 1),
+        (*e.dilation, *e.padding, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), e.H, e.I, e.KH, e.KW, e.M, e.W, e.has_bias, e.high, e.low, t),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.stride_h, e.stride_w),
     )
+
+
+def _tiled_when_1(e: r.Env) -> bool:
+    return bool(max(e.stride) <= 64)
+
+
+def _tiled_when_2(e: r.Env) -> bool:
+    return bool(e.I % 4 == 0 and e.M % 4 == 0)
+
+
+def _permute_1(e: r.Env) -> dict[str, object]:
+    return {'axes': (1, 2, 3, 0)}
+
+
+def _tiled_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 8.04 * (elements * megabytes)
+    channels = (e.I + 3) // 4 * 4
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 1.47 * load + 0.0988 * ((load + 1) // 2)
+    return float(-(4.69 + 0.72 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+
+
+def _workgroup_2(e: r.Env) -> r.Extent:
+    return (256, 1, 1)
+
+
+def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+    )
+
+
+def _tiled_score_2(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 3.54 * (elements * megabytes)
+    channels = (e.I + 3) // 4 * 4
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.732 * load + 0.392 * ((load + 1) // 2)
+    return float(-(3.94 + 0.54 * load + rounds * each_round + reading) - 0.0)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    return (128, 1, 1)
+
+
+def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+    )
+
+
+def _tiled_score_3(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 2.03 * (elements * megabytes)
+    channels = (e.I + 3) // 4 * 4
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.161 * load + 0.53 * ((load + 3) // 4)
+    return float(-(3.69 + 0.128 * load + rounds * each_round + reading) - 0.0)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    return (64, 1, 1)
+
+
+def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+    )
+
+
+def _tiled_score_4(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 4e-06 / multiprocessors
+    reading = 2.03 * (elements * megabytes)
+    channels = (e.I + 3) // 4 * 4
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.161493 * load + 0.6081000000000001 * ((load + 3) // 4)
+    return float(-(3.69 + 0.13349 * load + rounds * each_round + reading) - 0.881)
+
+
+def _tiled_score_5(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 8.04 * (elements * megabytes)
+    channels = (e.I + 3) // 4 * 4
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 15) // 16
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 1.47 * load + 0.0988 * ((load + 1) // 2)
+    return float(-(4.69 + 0.72 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+
+
+def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+    )
+
+
+def _tiled_score_6(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 3.54 * (elements * megabytes)
+    channels = (e.I + 3) // 4 * 4
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.732 * load + 0.392 * ((load + 1) // 2)
+    return float(-(3.94 + 0.54 * load + rounds * each_round + reading) - 0.0)
+
+
+def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+    )
+
+
+def _tiled_score_7(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 2.03 * (elements * megabytes)
+    channels = (e.I + 3) // 4 * 4
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.161 * load + 0.53 * ((load + 3) // 4)
+    return float(-(3.69 + 0.128 * load + rounds * each_round + reading) - 0.0)
+
+
+def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 3) // 4 * 4
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+    )
+
+
+def _tiled_score_8(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 2.03 * (elements * megabytes)
+    channels = (e.I + 3) // 4 * 4
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.161493 * load + 0.6081000000000001 * ((load + 3) // 4)
+    return float(-(3.69 + 0.13349 * load + rounds * each_round + reading) - 0.881)
+
+
+def _fragments_when_1(e: r.Env) -> bool:
+    return bool(e.I % 8 == 0 and e.M % 4 == 0)
+
+
+def _fragments_when_2(e: r.Env) -> bool:
+    return bool(e.device.min_subgroup_size == e.device.subgroup_size)
+
+
+def _fragments_when_3(e: r.Env) -> bool:
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    return bool(fragment_m > 0)
+
+
+def _fragments_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 12.1 * (elements * megabytes)
+    channels = (e.I + 7) // 8 * 8
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.17 * load + 0.238 * ((load + 3) // 4)
+    return float(-(2.72 + 0.406 * load + rounds * each_round + reading) * slowdown - 0.0)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    threads = 8 * e.device.subgroup_size
+    return (threads, 1, 1)
+
+
+def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    matrix_sizes = e.device.matrix_sizes
+    square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
+    suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+    fragment = e.device.matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
+    fragment_m = fragment[0]
+    fragment_n = fragment[1]
+    fragment_k = fragment[2]
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, e.batched, e.on_cpu),
+    )
+
+
+def _fragments_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 12.1 * (elements * megabytes)
+    channels = (e.I + 7) // 8 * 8
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.1892 * load + 0.5800000000000001 * ((load + 3) // 4)
+    return float(-(2.72 + 0.41229000000000005 * load + rounds * each_round + reading) * slowdown - 0.906)
+
+
+def _mma_when_1(e: r.Env) -> bool:
+    return bool(e.I % 8 == 0)
+
+
+def _mma_when_2(e: r.Env) -> bool:
+    return bool(e.device.vendor == 'nvidia')
+
+
+def _mma_when_3(e: r.Env) -> bool:
+    return bool('cooperative_matrix2' in e.device.features)
+
+
+def _mma_when_4(e: r.Env) -> bool:
+    return bool(e.device.subgroup_size == 32)
+
+
+def _mma_score_1(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 5.6 * t + 40.1 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    channels = (e.I + 7) // 8 * 8
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 127) // 128 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.197 * load + 0.345 * ((load + 1) // 2)
+    return float(-(2.8 + 1.32 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched),
+    )
+
+
+def _mma_score_2(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 9.26 * t + 42.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    channels = (e.I + 7) // 8 * 8
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 127) // 128
+    tiles = (e.columns + 127) // 128 * ((e.rows + 63) // 64) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.894 * load + 0.142 * ((load + 1) // 2)
+    return float(-(2.38 + 1.76 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 63) // 64, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched),
+    )
+
+
+def _mma_score_3(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 4.69 * t + 109.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    channels = (e.I + 7) // 8 * 8
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.0836 * load + 0.246 * ((load + 3) // 4)
+    return float(-(2.67 + 0.435 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 127) // 128, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched),
+    )
+
+
+def _mma_score_4(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 7.04 * t + 46.2 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    channels = (e.I + 7) // 8 * 8
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 255) // 256
+    tiles = (e.columns + 31) // 32 * ((e.rows + 31) // 32) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.206 * load + 0.401 * ((load + 1) // 2)
+    return float(-(2.84 + 0.472 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    dilation = e.dilation
+    t = dilation[0]
+    t_1 = period_h * t // stride_h
+    t_2 = dilation[1]
+    input_step = (t_1, period_w * t_2 // stride_w)
+    padding = e.padding
+    shift = (-padding[0] % stride_h, -padding[1] % stride_w)
+    _I = e.I
+    channels = (_I + 7) // 8 * 8
+    columns = e.columns
+    rows = e.rows
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched),
+    )
+
+
+def _mma_score_5(e: r.Env) -> float:
+    elements = r.prod(e.x) + r.prod(e.weight)
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 4.69 * t + 109.0 * (0.0 if t_1 < 0.0 else t_1) + 0.0
+    channels = (e.I + 7) // 8 * 8
+    stride_h = e.stride_h
+    period_h = min([p_ + 1 for p_ in r.span(64 if stride_h > 64 else stride_h) if (p_ + 1) * e.dilation[0] % stride_h == 0])
+    stride_w = e.stride_w
+    period_w = min([p_ + 1 for p_ in r.span(64 if stride_w > 64 else stride_w) if (p_ + 1) * e.dilation[1] % stride_w == 0])
+    depth = -(-e.KH // period_h) * -(-e.KW // period_w) * channels
+    rounds = (depth + 31) // 32
+    tiles = (e.columns + 31) // 32 * ((e.rows + 127) // 128) * e.batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.0988 * load + 0.277 * ((load + 3) // 4)
+    return float(-(2.67 + 0.76 * load + rounds * each_round + reading) - 0.346)
+
+
+def _device_1(e: r.Env) -> bool:
+    return bool(e.device.name == 'NVIDIA H200')
 
 
 OP = r.Op(
@@ -51,95 +852,606 @@ OP = r.Op(
         r.Attr('output_padding', 'u32', (0, 0), length=2),
         r.Attr('dilation', 'u32', (1, 1), length=2, min=1.0),
         r.Attr('groups', 'u32', 1, min=1.0),
+        r.Attr('activation', 'enum', 'none', values=('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh')),
+        r.Attr('low', 'f32', 0.0),
+        r.Attr('high', 'f32', 6.0),
     ),
     derive=_derive_1,
+    prefer='channels_last',
+    fuse=(
+        r.Fuse(op='add', input='bias', operands=('a', 'b'), along=-3),
+        r.Fuse(op='relu', fixed=(('activation', 'relu'),)),
+        r.Fuse(op='clip', fixed=(('activation', 'clip'),), take=('low', 'high')),
+        r.Fuse(op='gelu', fixed=(('activation', 'gelu'),)),
+        r.Fuse(op='silu', fixed=(('activation', 'silu'),)),
+        r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
+        r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv_transpose2d_direct_f32_row_major',
-        key=0x65BA26CB2F720A02,
+        key=0xA8292CA8791F2096,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
+        score=_direct_score_1,
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f32_row_major',
-                key=0x65BA26CB2F720A02,
+                key=0xA8292CA8791F2096,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4i2I8x4I4IIIIIIIIIIIII',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
+                params='<4I2I8x4i4I4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_direct_f32_channels_last',
-        key=0x901FC7EB83934A42,
+        key=0xE8F3BEC490F52F98,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        score=_direct_score_1,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f32_channels_last',
-                key=0x901FC7EB83934A42,
+                key=0xE8F3BEC490F52F98,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4i2I8x4I4IIIIIIIIIIIII',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
+                params='<4I2I8x4i4I4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_direct_f16_row_major',
-        key=0x063510B6A87F9E7A,
+        key=0xEB03C9339D16E5BF,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        score=_direct_score_1,
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f16_row_major',
-                key=0x063510B6A87F9E7A,
+                key=0xEB03C9339D16E5BF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4i2I8x4I4IIIIIIIIIIIII',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
+                params='<4I2I8x4i4I4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_direct_f16_channels_last',
-        key=0x000C70034B55EE8D,
+        key=0xF85260C1AFCB499F,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('f16',),
+        score=_direct_score_1,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f16_channels_last',
-                key=0x000C70034B55EE8D,
+                key=0xF85260C1AFCB499F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4i2I8x4I4IIIIIIIIIIIII',
-                workgroup=_workgroup_1, launch=_direct_launch_1,
+                params='<4I2I8x4i4I4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
+    r.Variant(
+        name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16',
+        key=0x11396693EA43C901,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_tiled_score_1,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16_product',
+                key=0x26C9860114992386,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32',
+        key=0xE14DEF56E0EE198E,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_tiled_score_2,
+        scores=_scores_1, place=2,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32_product',
+                key=0xBC0CAB489EBB20E6,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32',
+        key=0x2EFE0599C3A25E93,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_tiled_score_3,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32_product',
+                key=0xFED6AD7D9AC39DBF,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32',
+        key=0x1ED5B15F515FD268,
+        kernel='tiled',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_tiled_score_4,
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32_product',
+                key=0xE2D2FBD787019398,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'weight', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16',
+        key=0x28D7BA710B44CC73,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_tiled_score_5,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16_product',
+                key=0xE8E2894BFFA22255,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIII',
+                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32',
+        key=0xABAE5544D6FF9E71,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_tiled_score_6,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32_product',
+                key=0x6189689069D8D46F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIII',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32',
+        key=0xA8C00AE837B3B7FB,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_tiled_score_7,
+        scores=_scores_2, place=3,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32_product',
+                key=0xC8FAC2B27ED1C13B,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIII',
+                workgroup=_workgroup_4, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32',
+        key=0x024AFE993490F310,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_tiled_score_8,
+        scores=_scores_2, place=4,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32_product',
+                key=0x9BB160C83DF92992,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIII',
+                workgroup=_workgroup_4, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32',
+        key=0x4881FBFDDD992A24,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_3),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_fragments_score_1,
+        scores=_scores_2, place=5,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32_product',
+                key=0x8E0B0604535A7464,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=10240,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32',
+        key=0x163392378D71C8EF,
+        kernel='fragments',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('max(stride) <= 64', _tiled_when_1),
+            ('device.min_subgroup_size == lanes', _fragments_when_2),
+            ('fragment_m > 0', _fragments_when_3),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_fragments_score_2,
+        scores=_scores_2, place=6,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32_product',
+                key=0x187E38140E366416,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=10240,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32',
+        key=0x759C8B118DF34898,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_mma_score_1,
+        scores=_scores_2, place=7,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32_product',
+                key=0x058EDA42A0BCB670,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128',
+        key=0xD13DE145B4DB1FD6,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_mma_score_2,
+        scores=_scores_2, place=8,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128_product',
+                key=0x86F34572F93C7679,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33280,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32',
+        key=0x8D648DB470278FF3,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_mma_score_3,
+        scores=_scores_2, place=9,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32_product',
+                key=0x4448676A5B8BF285,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256',
+        key=0x9B7C24BBB5327A53,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('max(stride) <= 64', _tiled_when_1),
+            ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_mma_score_4,
+        scores=_scores_2, place=10,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256_product',
+                key=0xC6EE15BC58D0097F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32',
+        key=0x11A874DDB74CCADA,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('I % 8 == 0', _mma_when_1),
+            ('max(stride) <= 64', _tiled_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_2),
+            ("'cooperative_matrix2' in device.features", _mma_when_3),
+            ('device.subgroup_size == 32', _mma_when_4),
+        ),
+        prepack=(
+            r.Prepack('weight', 'permute', _permute_1),
+        ),
+        score=_mma_score_5,
+        scores=_scores_2, place=11,
+        steps=(
+            r.Step(
+                name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32_product',
+                key=0xB1B56484F2CA3910,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'weight', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+)
+
+DEVICE_COSTS: r.DeviceCosts = (
+    (_device_1, None),
 )

@@ -47,72 +47,72 @@ def _scores_1(e: r.Env) -> list[float]:
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     t_1 = 1 * spilling
-    reading = 66.1 * t
+    reading = 25.2 * t
     rounds_1 = (depth + 15) // 16
     t_2 = (load + 1) // 2
-    reading_1 = 73.0 * t
+    reading_1 = 23.9 * t
     t_3 = (columns + 63) // 64
     tiles_1 = t_3 * ((rows + 63) // 64) * batches
     load_1 = -(-tiles_1 // multiprocessors)
     t_4 = (load_1 + 1) // 2
-    reading_2 = 0.0 * t
-    reading_3 = 11.0 * t
+    reading_2 = 0.231 * t
+    reading_3 = 5.64 * t
     t_5 = (columns + 31) // 32
     tiles_2 = t_5 * ((rows + 31) // 32) * batches
     load_2 = -(-tiles_2 // multiprocessors)
     t_6 = (load_2 + 3) // 4
-    each_round = 1.6360000000000001 * load + 0.2737 * t_2
-    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_4
-    each_round_2 = 0.752 * load_1 + 0.679 * t_4
-    each_round_3 = 0.2377 * load_2 + 0.506 * t_6
+    each_round = 1.376 * load + 0.3024 * t_2
+    each_round_1 = 0.06709999999999999 * load_1 + 0.7424999999999999 * t_4
+    each_round_2 = 0.6883 * load_1 + 0.474 * t_4
+    each_round_3 = 0.1744 * load_2 + 0.478 * t_6
     spilling_1 = 4 if 48 > most_kept else 1
-    reading_4 = 22.8 * t
+    reading_4 = 11.6 * t
     tiles_3 = t_3 * ((rows + 47) // 48) * batches
     load_3 = -(-tiles_3 // multiprocessors)
     t_7 = (load_3 + 2) // 3
     t_8 = 1 * spilling_1
-    reading_5 = 7.06 * t
+    reading_5 = 4.87 * t
     rounds_2 = (depth + 63) // 64
     t_9 = (load_2 + 1) // 2
-    reading_6 = 11.3 * t
     rounds_3 = (depth + 127) // 128
     tiles_4 = t_5 * ((rows + 15) // 16) * batches
     load_4 = -(-tiles_4 // multiprocessors)
-    each_round_4 = 0.53203 * load_3 + 0.5422 * t_7
-    each_round_5 = 0.5508 * load_2 + 0.34199999999999997 * t_9
-    t_10 = 0.5906 * load_4
-    each_round_6 = t_10 + t_10
-    t_11 = depth > 16
-    t_12 = multiprocessors * 6 // tiles_1
-    t_13 = depth // 32
-    t_14 = t_13 if t_12 > t_13 else t_12
-    aim = 256 if t_14 > 256 else t_14
+    each_round_4 = 0.4991 * load_3 + 0.43599999999999994 * t_7
+    each_round_5 = 0.4512 * load_2 + 0.365 * t_9
+    each_round_6 = 0.4476 * load_4 + 0.53 * load_4
+    t_10 = depth > 16
+    t_11 = multiprocessors * 6 // tiles_1
+    t_12 = depth // 32
+    t_13 = t_12 if t_11 > t_12 else t_11
+    aim = 256 if t_13 > 256 else t_13
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.114 * -(-splits // team)
+    reading_6 = 0.4 * t
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
     load_5 = -(-workgroups // multiprocessors)
-    t_15 = 0.384 * load_5
-    t_16 = (load_5 + 5) // 6
-    t_17 = depth > 32
-    t_18 = multiprocessors * 2
-    t_19 = depth // 64
-    t_20 = multiprocessors * 8 // tiles_2
-    t_21 = t_19 if t_20 > t_19 else t_20
-    aim_1 = 256 if t_21 > 256 else t_21
+    t_14 = (load_5 + 5) // 6
+    t_15 = 0.0 + other_steps
+    t_16 = depth > 32
+    t_17 = multiprocessors * 2
+    t_18 = depth // 64
+    t_19 = multiprocessors * 8 // tiles_2
+    t_20 = t_18 if t_19 > t_18 else t_19
+    aim_1 = 256 if t_20 > 256 else t_20
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
-    other_steps_1 = 0.05 * -(-splits_1 // team_1)
-    reading_7 = 6.25 * t
+    other_steps_1 = 0.167 * -(-splits_1 // team_1)
+    reading_7 = 7.49 * t
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
     load_6 = -(-workgroups_1 // multiprocessors)
-    t_22 = (load_6 + 7) // 8
+    t_21 = (load_6 + 7) // 8
+    t_22 = 0.0 + other_steps_1
     aligned_1 = K % 8 == 0 and (not across or e.N % 4 == 0)
-    t_23 = t - 0.2
+    t_23 = t - 0.1
     spilled = 0.0 if t_23 < 0.0 else t_23
     passes = rows * batches
     quads = e.quads
@@ -126,131 +126,137 @@ def _scores_1(e: r.Env) -> list[float]:
     width = t_26 if t_24 > t_26 else t_24
     pace = 1.0 + 1.0 / (4 * width)
     t_27 = passes * depth * 4 * quads * megabytes
-    reading_8 = 11.3 * (t_27 * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    reading_8 = 7.78 * (t_27 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
     t_28 = depth * width
     tiles_5 = -(-quads // width) * passes
     load_7 = -(-tiles_5 // multiprocessors)
-    each_round_7 = 0.0 * load_7 + 0.135 * ((load_7 + 7) // 8)
+    t_29 = (load_7 + 7) // 8
     slowdown = 2 if rows == 1 else 1
+    t_30 = t - 0.05
+    spilled_1 = 0.0 if t_30 < 0.0 else t_30
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_29 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_26 if t_29 > t_26 else t_29
+    t_31 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_26 if t_31 > t_26 else t_31
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    t_30 = 10.0 * (passes_1 * depth * 4 * quads * megabytes * pace_1)
-    t_31 = across and width_1 < 16
-    reading_9 = t_30 + spilled * (26.0 if t_31 else 20.0)
-    t_32 = depth * width_1
+    t_32 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_33 = across and width_1 < 16
+    reading_9 = 5.72 * t_32 + spilled_1 * (21.4 if t_33 else 6.19)
+    t_34 = depth * width_1
     tiles_6 = -(-quads // width_1) * passes_1
     load_8 = -(-tiles_6 // multiprocessors)
-    each_round_8 = 0.0 * load_8 + 0.234 * ((load_8 + 1) // 2)
+    t_35 = (load_8 + 1) // 2
     rounds_6 = (t_28 + 1023) // 1024
-    rounds_7 = (t_32 + 1023) // 1024
-    t_33 = depth > 2048
-    t_34 = t_18 // tiles_6
-    t_35 = depth // 4096
-    t_36 = t_35 if t_34 > t_35 else t_34
-    aim_2 = 256 if t_36 > 256 else t_36
+    each_round_7 = 0.00993 * load_7 + 0.4909 * t_29
+    rounds_7 = (t_34 + 1023) // 1024
+    each_round_8 = 0.010929999999999999 * load_8 + 0.5568000000000001 * t_35
+    t_36 = depth > 2048
+    t_37 = t_17 // tiles_6
+    t_38 = depth // 4096
+    t_39 = t_38 if t_37 > t_38 else t_37
+    aim_2 = 256 if t_39 > 256 else t_39
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
-    other_steps_2 = 0.05 * -(-splits_2 // team_2)
-    t_37 = t - 0.1
-    spilled_1 = 0.0 if t_37 < 0.0 else t_37
-    reading_10 = t_30 + spilled_1 * (30.0 if t_31 else 20.0)
-    t_38 = chunk_2 * width_1
+    other_steps_2 = 0.391 * -(-splits_2 // team_2)
+    reading_10 = 9.83 * t_32 + spilled * (20.5 if t_33 else 5.23)
+    t_40 = chunk_2 * width_1
     workgroups_2 = tiles_6 * splits_2
     load_9 = -(-workgroups_2 // multiprocessors)
-    t_39 = (load_9 + 1) // 2
+    t_41 = (load_9 + 1) // 2
+    t_42 = 0.0 + other_steps_2
     lines = (32.0 / t_25 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
-    reading_11 = 10.0 * t + 0.005 * (rounds_8 * load_10 * lines)
-    t_40 = (load_10 + 7) // 8
-    each_round_9 = 0.12000000000000001 * load_10 + 0.4 * t_40
-    scores[5] = -(3.09 + 2.9099999999999997 * load + rounds_1 * each_round + reading) * t_1 - 0.1
-    scores[6] = -(5.67 + 0.655 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - 0.1
-    scores[7] = -(3.53 + 1.33 * load_1 + rounds * each_round_2 + reading_2) - 0.1
-    scores[8] = -(3.59 + 0.23700000000000002 * load_2 + rounds * each_round_3 + reading_3) - 0.1
-    scores[12] = -(3.76 + 0.874 * load_3 + rounds * each_round_4 + reading_4) * t_8 - 0.1
-    scores[13] = -(2.88 + 0.549 * load_2 + rounds_2 * each_round_5 + reading_5) - 0.1
-    scores[14] = -(2.54 + 0.903 * load_4 + rounds_3 * each_round_6 + reading_6) - 0.1
-    scores[23] = -(3.98 + 0.128 * load_7 + rounds_6 * each_round_7 + reading_8) - 0.0
-    scores[24] = -(3.8 + 1.03 * load_8 + rounds_7 * each_round_8 + reading_9) * slowdown - 0.0
-    scores[28] = -(3.0 + 0.21000000000000002 * load_10 + rounds_8 * each_round_9 + reading_11) - 0.1
+    reading_11 = 10.5 * t + 0.00116 * (rounds_8 * load_10 * lines)
+    t_43 = (load_10 + 7) // 8
+    each_round_9 = 0.0359 * load_10 + 0.374 * t_43
+    scores[5] = -(3.22 + 1.6459899999999998 * load + rounds_1 * each_round + reading) * t_1 - 1.51
+    scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - 3.24
+    scores[7] = -(3.18 + 0.94294 * load_1 + rounds * each_round_2 + reading_2) - 1.93
+    scores[8] = -(3.26 + 0.24014000000000002 * load_2 + rounds * each_round_3 + reading_3) - 1.46
+    scores[12] = -(3.82 + 0.6828200000000001 * load_3 + rounds * each_round_4 + reading_4) * t_8 - 1.4
+    scores[13] = -(2.87 + 0.57671 * load_2 + rounds_2 * each_round_5 + reading_5) - 0.667
+    scores[14] = -(2.37 + 1.2261199999999999 * load_4 + rounds_3 * each_round_6 + reading_4) - 0.542
+    scores[23] = -(3.4 + 0.1808 * load_7 + rounds_6 * each_round_7 + reading_8) - 0.388
+    scores[24] = -(2.6 + 1.0699100000000001 * load_8 + rounds_7 * each_round_8 + reading_9) * slowdown - 0.15
+    scores[28] = -(2.98 + 0.13174 * load_10 + rounds_8 * each_round_9 + reading_11) - 0.529
     scores[29] = -1e+30
     if aligned:
-        t_41 = e.N % 4 == 0
-        if t_41:
-            reading_12 = 30.6 * t
-            each_round_10 = 2.94 * load + 0.15 * ((load + 5) // 6)
-            each_round_11 = 1.29 * load + 0.224 * t_2
-            each_round_12 = 0.054 * load_1 + 0.764 * t_4
-            each_round_13 = 0.652 * load_1 + 0.432 * t_4
-            each_round_14 = 0.181 * load_2 + 0.328 * t_6
-            each_round_15 = 0.53 * load_3 + 0.515 * t_7
-            each_round_16 = 0.454 * load_2 + 0.238 * t_9
-            t_42 = 0.501 * load_4
-            each_round_17 = t_42 + t_42
-            each_round_18 = 0.1 * load_10 + 0.3 * t_40
-            scores[0] = -(1.83 + 3.82 * load + rounds * each_round_10 + reading_12) * t_1 - 0.0
-            scores[1] = -(3.09 + 2.9 * load + rounds_1 * each_round_11 + reading) * t_1 - 0.0
-            scores[2] = -(5.67 + 0.645 * load_1 + rounds_1 * each_round_12 + reading_1) * t_1 - 0.0
-            scores[3] = -(3.53 + 1.32 * load_1 + rounds * each_round_13 + reading_2) - 0.0
-            scores[4] = -(3.59 + 0.227 * load_2 + rounds * each_round_14 + reading_3) - 0.0
-            scores[9] = -(3.76 + 0.864 * load_3 + rounds * each_round_15 + reading_4) * t_8 - 0.0
-            scores[10] = -(2.88 + 0.539 * load_2 + rounds_2 * each_round_16 + reading_5) - 0.0
-            scores[11] = -(2.54 + 0.893 * load_4 + rounds_3 * each_round_17 + reading_6) - 0.0
-            scores[27] = -(3.0 + 0.2 * load_10 + rounds_8 * each_round_18 + reading_11) - 0.0
-            if t_11:
-                each_round_19 = t_15 + 0.486 * t_16
-                scores[15] = -(7.14 + 0.714 * load_5 + rounds_4 * each_round_19 + reading_2) * t_1 - (other_steps + 0.0)
-            if t_17:
-                t_43 = t_18 // tiles_1
-                t_44 = t_19 if t_43 > t_19 else t_43
-                aim_3 = 256 if t_44 > 256 else t_44
+        t_44 = e.N % 4 == 0
+        if t_44:
+            reading_12 = 14.7 * t
+            each_round_10 = 2.8 * load + 0.141 * ((load + 5) // 6)
+            each_round_11 = 1.2 * load + 0.263 * t_2
+            each_round_12 = 0.043 * load_1 + 0.698 * t_4
+            each_round_13 = 0.639 * load_1 + 0.329 * t_4
+            each_round_14 = 0.146 * load_2 + 0.377 * t_6
+            each_round_15 = 0.498 * load_3 + 0.283 * t_7
+            each_round_16 = 0.411 * load_2 + 0.23 * t_9
+            each_round_17 = 0.403 * load_4 + 0.353 * load_4
+            each_round_18 = 0.0221 * load_10 + 0.179 * t_43
+            scores[0] = -(2.16 + 3.55 * load + rounds * each_round_10 + reading_12) * t_1 - 0.0
+            scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_11 + reading) * t_1 - 0.0
+            scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_12 + reading_1) * t_1 - 0.0
+            scores[3] = -(3.18 + 0.937 * load_1 + rounds * each_round_13 + reading_2) - 0.0
+            scores[4] = -(3.26 + 0.234 * load_2 + rounds * each_round_14 + reading_3) - 0.0
+            scores[9] = -(3.82 + 0.676 * load_3 + rounds * each_round_15 + reading_4) * t_8 - 0.0
+            scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_16 + reading_5) - 0.0
+            scores[11] = -(2.37 + 1.22 * load_4 + rounds_3 * each_round_17 + reading_4) - 0.0
+            scores[27] = -(2.98 + 0.127 * load_10 + rounds_8 * each_round_18 + reading_11) - 0.0
+            if t_10:
+                each_round_19 = 0.346 * load_5 + 0.548 * t_14
+                scores[15] = -(6.75 + 0.571 * load_5 + rounds_4 * each_round_19 + reading_6) * t_1 - (t_15 + 0.0)
+            if t_16:
+                t_45 = t_17 // tiles_1
+                t_46 = t_18 if t_45 > t_18 else t_45
+                aim_3 = 256 if t_46 > 256 else t_46
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
-                other_steps_3 = 0.05 * -(-splits_3 // team_3)
-                reading_13 = 7.08 * t
+                other_steps_3 = 0.178 * -(-splits_3 // team_3)
+                reading_13 = 5.33 * t
                 rounds_9 = (chunk_3 + 31) // 32
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
-                each_round_20 = 0.738 * load_11 + 0.42 * ((load_11 + 1) // 2)
-                each_round_21 = 0.23 * load_6 + 0.282 * t_22
-                scores[16] = -(5.13 + 0.993 * load_11 + rounds_9 * each_round_20 + reading_13) - (other_steps_3 + 0.0)
-                scores[17] = -(6.03 + 0.282 * load_6 + rounds_5 * each_round_21 + reading_7) - (other_steps_1 + 0.0)
-    if t_11:
-        each_round_22 = t_15 + 0.711 * t_16
-        scores[18] = -(7.14 + 0.724 * load_5 + rounds_4 * each_round_22 + reading_2) * t_1 - (other_steps + 0.1)
-    if t_17:
-        each_round_23 = 0.3023 * load_6 + 0.49 * t_22
-        scores[19] = -(6.03 + 0.292 * load_6 + rounds_5 * each_round_23 + reading_7) - (other_steps_1 + 0.1)
+                each_round_20 = 0.622 * load_11 + 0.483 * ((load_11 + 1) // 2)
+                each_round_21 = 0.228 * load_6 + 0.202 * t_21
+                scores[16] = -(5.16 + 1.03 * load_11 + rounds_9 * each_round_20 + reading_13) - (0.0 + other_steps_3 + 0.0)
+                scores[17] = -(6.13 + 0.197 * load_6 + rounds_5 * each_round_21 + reading_7) - (t_22 + 0.0)
+    if t_10:
+        each_round_22 = 0.34783 * load_5 + 0.669 * t_14
+        scores[18] = -(6.75 + 0.5759099999999999 * load_5 + rounds_4 * each_round_22 + reading_6) * t_1 - (t_15 + 0.33)
+    if t_16:
+        each_round_23 = 0.2805 * load_6 + 0.315 * t_21
+        scores[19] = -(6.13 + 0.20232 * load_6 + rounds_5 * each_round_23 + reading_7) - (t_22 + 0.42)
     if aligned_1:
         rounds_10 = (t_28 + 2047) // 2048
-        t_45 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_26 if t_45 > t_26 else t_45
+        each_round_24 = 0.00592 * load_7 + 0.431 * t_29
+        t_47 = t - 0.2
+        spilled_2 = 0.0 if t_47 < 0.0 else t_47
+        t_48 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_26 if t_48 > t_26 else t_48
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_14 = 11.0 * (t_27 * pace_2) + spilled * (28.6 if across and width_2 < 16 else 22.0)
+        reading_14 = 6.93 * (t_27 * pace_2) + spilled_2 * (64.9 if across and width_2 < 16 else 28.5)
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
-        each_round_24 = 0.0 * load_12 + 0.491 * ((load_12 + 1) // 2)
-        rounds_12 = (t_32 + 2047) // 2048
-        scores[20] = -(3.98 + 0.118 * load_7 + rounds_10 * each_round_7 + reading_8) - 0.0
-        scores[21] = -(4.37 + 0.464 * load_12 + rounds_11 * each_round_24 + reading_14) - 0.0
-        scores[22] = -(3.8 + 1.02 * load_8 + rounds_12 * each_round_8 + reading_9) * slowdown - 0.0
-        if t_33:
-            rounds_13 = (t_38 + 2047) // 2048
-            each_round_25 = 0.1024 * load_9 + 0.3 * t_39
-            scores[25] = -(3.0 + 0.512 * load_9 + rounds_13 * each_round_25 + reading_10) * slowdown - (other_steps_2 + 0.0)
-    if t_33:
-        rounds_14 = (t_38 + 1023) // 1024
-        each_round_26 = 0.2048 * load_9 + 0.4 * t_39
-        scores[26] = -(3.0 + 0.522 * load_9 + rounds_14 * each_round_26 + reading_10) * slowdown - (other_steps_2 + 0.1)
+        each_round_25 = 0.00975 * load_12 + 1.14 * ((load_12 + 1) // 2)
+        rounds_12 = (t_34 + 2047) // 2048
+        each_round_26 = 0.00652 * load_8 + 0.546 * t_35
+        scores[20] = -(3.4 + 0.155 * load_7 + rounds_10 * each_round_24 + reading_8) - 0.0
+        scores[21] = -(3.0 + 0.72 * load_12 + rounds_11 * each_round_25 + reading_14) - 0.0
+        scores[22] = -(2.6 + 1.06 * load_8 + rounds_12 * each_round_26 + reading_9) * slowdown - 0.0
+        if t_36:
+            rounds_13 = (t_40 + 2047) // 2048
+            each_round_27 = 0.0384 * load_9 + 0.143 * t_41
+            scores[25] = -(5.54 + 0.799 * load_9 + rounds_13 * each_round_27 + reading_10) * slowdown - (t_42 + 0.0)
+    if t_36:
+        rounds_14 = (t_40 + 1023) // 1024
+        each_round_28 = 0.07369999999999999 * load_9 + 0.2103 * t_41
+        scores[26] = -(5.54 + 0.8039400000000001 * load_9 + rounds_14 * each_round_28 + reading_10) * slowdown - (t_42 + 0.61)
     return scores
 
 
@@ -267,23 +273,23 @@ def _scores_2(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
     t = elements * megabytes
-    reading = 73.0 * t
+    reading = 23.9 * t
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
-    reading_1 = 11.0 * t
+    each_round = 0.06709999999999999 * load + 0.7424999999999999 * ((load + 1) // 2)
+    reading_1 = 5.64 * t
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    each_round_1 = 0.2377 * load_1 + 0.506 * ((load_1 + 3) // 4)
-    scores[0] = -(5.67 + 0.655 * load + rounds * each_round + reading) * (1 * spilling) - 0.1
-    scores[1] = -(3.59 + 0.23700000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+    each_round_1 = 0.1744 * load_1 + 0.478 * ((load_1 + 3) // 4)
+    scores[0] = -(4.76 + 0.31956 * load + rounds * each_round + reading) * (1 * spilling) - 3.24
+    scores[1] = -(3.26 + 0.24014000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 1.46
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 47
+    scores = [-r.inf] * 62
     K = e.K
     across = e.across
     N = e.N
@@ -301,426 +307,550 @@ def _scores_3(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t_2 = elements * megabytes
-    reading = 66.1 * t_2
-    rounds = (depth + 15) // 16
+    rounds = (depth + 31) // 32
     t_3 = (columns + 127) // 128
     t_4 = (rows + 127) // 128
     tiles = t_3 * t_4 * batches
     load = -(-tiles // multiprocessors)
-    t_5 = (load + 1) // 2
-    t_6 = 1 * spilling
-    reading_1 = 73.0 * t_2
-    t_7 = (columns + 63) // 64
-    t_8 = (rows + 63) // 64
-    tiles_1 = t_7 * t_8 * batches
+    t_5 = 1 * spilling
+    reading = 25.2 * t_2
+    rounds_1 = (depth + 15) // 16
+    t_6 = (load + 1) // 2
+    t_7 = 1.08 * spilling
+    reading_1 = 23.9 * t_2
+    t_8 = (columns + 63) // 64
+    t_9 = (rows + 63) // 64
+    tiles_1 = t_8 * t_9 * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    t_9 = (load_1 + 1) // 2
-    reading_2 = 0.0 * t_2
-    rounds_1 = (depth + 31) // 32
-    reading_3 = 11.0 * t_2
-    t_10 = (columns + 31) // 32
-    tiles_2 = t_10 * ((rows + 31) // 32) * batches
+    t_10 = (load_1 + 1) // 2
+    reading_2 = 0.231 * t_2
+    reading_3 = 5.64 * t_2
+    t_11 = (columns + 31) // 32
+    t_12 = (rows + 31) // 32
+    tiles_2 = t_11 * t_12 * batches
     load_2 = -(-tiles_2 // multiprocessors)
-    t_11 = (load_2 + 3) // 4
-    each_round = 1.6360000000000001 * load + 0.2737 * t_5
-    each_round_1 = 0.08360000000000001 * load_1 + 0.8017 * t_9
-    each_round_2 = 0.752 * load_1 + 0.679 * t_9
-    each_round_3 = 0.2377 * load_2 + 0.506 * t_11
+    t_13 = (load_2 + 3) // 4
+    t_14 = 0.3024 * t_6
+    each_round = 1.376 * load + t_14
+    each_round_1 = 0.06709999999999999 * load_1 + 0.7424999999999999 * t_10
+    each_round_2 = 0.6883 * load_1 + 0.474 * t_10
+    each_round_3 = 0.1744 * load_2 + 0.478 * t_13
     rounds_2 = (depth + 63) // 64
-    t_12 = (load_2 + 1) // 2
+    t_15 = (load_2 + 1) // 2
     rounds_3 = (depth + 127) // 128
-    t_13 = (rows + 15) // 16
-    t_14 = depth > 16
-    t_15 = multiprocessors * 6 // tiles_1
-    t_16 = depth // 32
-    t_17 = t_16 if t_15 > t_16 else t_15
-    aim = 256 if t_17 > 256 else t_17
+    t_16 = (rows + 15) // 16
+    tiles_3 = t_11 * t_16 * batches
+    load_3 = -(-tiles_3 // multiprocessors)
+    t_17 = depth > 16
+    t_18 = multiprocessors * 6 // tiles_1
+    t_19 = depth // 32
+    t_20 = t_19 if t_18 > t_19 else t_18
+    aim = 256 if t_20 > 256 else t_20
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.114 * -(-splits // team)
+    reading_4 = 0.4 * t_2
     rounds_4 = (chunk + 15) // 16
     workgroups = tiles_1 * splits
-    load_3 = -(-workgroups // multiprocessors)
-    t_18 = 0.384 * load_3
-    t_19 = (load_3 + 5) // 6
-    t_20 = depth > 32
-    t_21 = multiprocessors * 2
-    t_22 = depth // 64
-    t_23 = multiprocessors * 8 // tiles_2
-    t_24 = t_22 if t_23 > t_22 else t_23
-    aim_1 = 256 if t_24 > 256 else t_24
+    load_4 = -(-workgroups // multiprocessors)
+    t_21 = (load_4 + 5) // 6
+    t_22 = 0.0 + other_steps
+    t_23 = depth > 32
+    t_24 = multiprocessors * 2
+    t_25 = depth // 64
+    t_26 = multiprocessors * 8 // tiles_2
+    t_27 = t_25 if t_26 > t_25 else t_26
+    aim_1 = 256 if t_27 > 256 else t_27
     chunk_1 = (-(-depth // (2 if aim_1 < 2 else aim_1)) + 31) // 32 * 32
     splits_1 = -(-depth // chunk_1)
     team_1 = 8 if splits_1 > 12 else 1
-    other_steps_1 = 0.05 * -(-splits_1 // team_1)
-    reading_4 = 6.25 * t_2
+    other_steps_1 = 0.167 * -(-splits_1 // team_1)
+    reading_5 = 7.49 * t_2
     rounds_5 = (chunk_1 + 31) // 32
     workgroups_1 = tiles_2 * splits_1
-    load_4 = -(-workgroups_1 // multiprocessors)
-    t_25 = (load_4 + 7) // 8
-    t_26 = K % 8
-    t_27 = t_26 == 0
-    aligned_1 = t_27 and (not across or t_1)
-    t_28 = t_2 - 0.2
-    spilled = 0.0 if t_28 < 0.0 else t_28
+    load_5 = -(-workgroups_1 // multiprocessors)
+    t_28 = (load_5 + 7) // 8
+    t_29 = 0.0 + other_steps_1
+    t_30 = K % 8
+    t_31 = t_30 == 0
+    aligned_1 = t_31 and (not across or t_1)
+    t_32 = t_2 - 0.1
+    spilled = 0.0 if t_32 < 0.0 else t_32
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_29 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_30 = 1 if quads < 1 else quads
-    t_31 = r.power(2, r.log2(2 * t_30 - 1))
-    width = t_31 if t_29 > t_31 else t_29
+    t_33 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_34 = 1 if quads < 1 else quads
+    t_35 = r.power(2, r.log2(2 * t_34 - 1))
+    width = t_35 if t_33 > t_35 else t_33
     pace = 1.0 + 1.0 / (4 * width)
-    t_32 = passes * depth * 4 * quads * megabytes
-    reading_5 = 11.3 * (t_32 * pace) + spilled * (29.38 if across and width < 16 else 22.6)
-    t_33 = depth * width
-    tiles_3 = -(-quads // width) * passes
-    load_5 = -(-tiles_3 // multiprocessors)
-    each_round_4 = 0.0 * load_5 + 0.135 * ((load_5 + 7) // 8)
+    t_36 = passes * depth * 4 * quads * megabytes
+    reading_6 = 7.78 * (t_36 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
+    t_37 = depth * width
+    tiles_4 = -(-quads // width) * passes
+    load_6 = -(-tiles_4 // multiprocessors)
+    t_38 = (load_6 + 7) // 8
+    t_39 = t_2 - 0.2
+    spilled_1 = 0.0 if t_39 < 0.0 else t_39
     slowdown = 2 if rows == 1 else 1
+    t_40 = t_2 - 0.05
+    spilled_2 = 0.0 if t_40 < 0.0 else t_40
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_34 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_31 if t_34 > t_31 else t_34
+    t_41 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_35 if t_41 > t_35 else t_41
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    t_35 = 10.0 * (passes_1 * depth * 4 * quads * megabytes * pace_1)
-    t_36 = across and width_1 < 16
-    reading_6 = t_35 + spilled * (26.0 if t_36 else 20.0)
-    t_37 = depth * width_1
-    tiles_4 = -(-quads // width_1) * passes_1
-    load_6 = -(-tiles_4 // multiprocessors)
-    each_round_5 = 0.0 * load_6 + 0.234 * ((load_6 + 1) // 2)
-    rounds_6 = (t_33 + 1023) // 1024
-    rounds_7 = (t_37 + 1023) // 1024
-    t_38 = depth > 2048
-    t_39 = t_21 // tiles_4
-    t_40 = depth // 4096
-    t_41 = t_40 if t_39 > t_40 else t_39
-    aim_2 = 256 if t_41 > 256 else t_41
+    t_42 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_43 = across and width_1 < 16
+    reading_7 = 5.72 * t_42 + spilled_2 * (21.4 if t_43 else 6.19)
+    t_44 = depth * width_1
+    tiles_5 = -(-quads // width_1) * passes_1
+    load_7 = -(-tiles_5 // multiprocessors)
+    t_45 = (load_7 + 1) // 2
+    rounds_6 = (t_37 + 1023) // 1024
+    each_round_4 = 0.00993 * load_6 + 0.4909 * t_38
+    rounds_7 = (t_44 + 1023) // 1024
+    each_round_5 = 0.010929999999999999 * load_7 + 0.5568000000000001 * t_45
+    t_46 = depth > 2048
+    t_47 = t_24 // tiles_5
+    t_48 = depth // 4096
+    t_49 = t_48 if t_47 > t_48 else t_47
+    aim_2 = 256 if t_49 > 256 else t_49
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
-    other_steps_2 = 0.05 * -(-splits_2 // team_2)
-    t_42 = t_2 - 0.1
-    spilled_1 = 0.0 if t_42 < 0.0 else t_42
-    reading_7 = t_35 + spilled_1 * (30.0 if t_36 else 20.0)
-    t_43 = chunk_2 * width_1
-    workgroups_2 = tiles_4 * splits_2
-    load_7 = -(-workgroups_2 // multiprocessors)
-    t_44 = (load_7 + 1) // 2
-    lines = (32.0 / t_30 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    other_steps_2 = 0.391 * -(-splits_2 // team_2)
+    reading_8 = 9.83 * t_42 + spilled * (20.5 if t_43 else 5.23)
+    t_50 = chunk_2 * width_1
+    workgroups_2 = tiles_5 * splits_2
+    load_8 = -(-workgroups_2 // multiprocessors)
+    t_51 = (load_8 + 1) // 2
+    t_52 = 0.0 + other_steps_2
+    lines = (32.0 / t_34 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
-    load_8 = -(-workgroups_3 // multiprocessors)
-    t_45 = 10.0 * t_2
-    reading_8 = t_45 + 0.005 * (rounds_8 * load_8 * lines)
-    t_46 = (load_8 + 7) // 8
-    each_round_6 = 0.12000000000000001 * load_8 + 0.4 * t_46
+    load_9 = -(-workgroups_3 // multiprocessors)
+    reading_9 = 10.5 * t_2 + 0.00116 * (rounds_8 * load_9 * lines)
+    t_53 = (load_9 + 7) // 8
+    each_round_6 = 0.0359 * load_9 + 0.374 * t_53
     features = e.device.features
-    scores[4] = -(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) * t_6 - 0.1
-    scores[5] = -(5.67 + 0.655 * load_1 + rounds * each_round_1 + reading_1) * t_6 - 0.1
-    scores[6] = -(3.53 + 1.33 * load_1 + rounds_1 * each_round_2 + reading_2) - 0.1
-    scores[7] = -(3.59 + 0.23700000000000002 * load_2 + rounds_1 * each_round_3 + reading_3) - 0.1
-    scores[19] = -(3.98 + 0.128 * load_5 + rounds_6 * each_round_4 + reading_5) - 0.0
-    scores[20] = -(3.8 + 1.03 * load_6 + rounds_7 * each_round_5 + reading_6) * slowdown - 0.0
-    scores[24] = -(3.0 + 0.21000000000000002 * load_8 + rounds_8 * each_round_6 + reading_8) - 0.1
-    scores[46] = -1e+30
+    scores[5] = -(3.22 + 1.6459899999999998 * load + rounds_1 * each_round + reading) * t_7 - 1.51
+    scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_5 - 3.24
+    scores[7] = -(3.18 + 0.94294 * load_1 + rounds * each_round_2 + reading_2) - 1.93
+    scores[8] = -(3.26 + 0.24014000000000002 * load_2 + rounds * each_round_3 + reading_3) - 1.46
+    scores[20] = -(3.4 + 0.1808 * load_6 + rounds_6 * each_round_4 + reading_6) - 0.388
+    scores[21] = -(2.6 + 1.0699100000000001 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - 0.15
+    scores[25] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_9) - 0.529
+    scores[61] = -1e+30
     if aligned:
         if t_1:
-            each_round_7 = 1.29 * load + 0.224 * t_5
-            each_round_8 = 0.054 * load_1 + 0.764 * t_9
-            each_round_9 = 0.652 * load_1 + 0.432 * t_9
-            each_round_10 = 0.181 * load_2 + 0.328 * t_11
+            reading_10 = 14.7 * t_2
+            each_round_7 = 2.8 * load + 0.141 * ((load + 5) // 6)
+            each_round_8 = 1.2 * load + 0.263 * t_6
+            each_round_9 = 0.043 * load_1 + 0.698 * t_10
+            each_round_10 = 0.639 * load_1 + 0.329 * t_10
+            each_round_11 = 0.146 * load_2 + 0.377 * t_13
             spilling_1 = 4 if 48 > most_kept else 1
-            reading_9 = 22.8 * t_2
-            tiles_5 = t_7 * ((rows + 47) // 48) * batches
-            load_9 = -(-tiles_5 // multiprocessors)
-            each_round_11 = 0.53 * load_9 + 0.515 * ((load_9 + 2) // 3)
-            reading_10 = 7.06 * t_2
-            each_round_12 = 0.454 * load_2 + 0.238 * t_12
-            reading_11 = 11.3 * t_2
-            tiles_6 = t_10 * t_13 * batches
+            reading_11 = 11.6 * t_2
+            tiles_6 = t_8 * ((rows + 47) // 48) * batches
             load_10 = -(-tiles_6 // multiprocessors)
-            t_47 = 0.501 * load_10
-            each_round_13 = t_47 + t_47
-            each_round_14 = 0.1 * load_8 + 0.3 * t_46
-            scores[0] = -(3.09 + 2.9 * load + rounds * each_round_7 + reading) * t_6 - 0.0
-            scores[1] = -(5.67 + 0.645 * load_1 + rounds * each_round_8 + reading_1) * t_6 - 0.0
-            scores[2] = -(3.53 + 1.32 * load_1 + rounds_1 * each_round_9 + reading_2) - 0.0
-            scores[3] = -(3.59 + 0.227 * load_2 + rounds_1 * each_round_10 + reading_3) - 0.0
-            scores[8] = -(3.76 + 0.864 * load_9 + rounds_1 * each_round_11 + reading_9) * (1 * spilling_1) - 0.0
-            scores[9] = -(2.88 + 0.539 * load_2 + rounds_2 * each_round_12 + reading_10) - 0.0
-            scores[10] = -(2.54 + 0.893 * load_10 + rounds_3 * each_round_13 + reading_11) - 0.0
-            scores[23] = -(3.0 + 0.2 * load_8 + rounds_8 * each_round_14 + reading_8) - 0.0
-            if t_14:
-                each_round_15 = t_18 + 0.486 * t_19
-                scores[11] = -(7.14 + 0.714 * load_3 + rounds_4 * each_round_15 + reading_2) * t_6 - (other_steps + 0.0)
-            if t_20:
-                t_48 = t_21 // tiles_1
-                t_49 = t_22 if t_48 > t_22 else t_48
-                aim_3 = 256 if t_49 > 256 else t_49
+            each_round_12 = 0.498 * load_10 + 0.283 * ((load_10 + 2) // 3)
+            reading_12 = 4.87 * t_2
+            each_round_13 = 0.411 * load_2 + 0.23 * t_15
+            each_round_14 = 0.403 * load_3 + 0.353 * load_3
+            each_round_15 = 0.0221 * load_9 + 0.179 * t_53
+            scores[0] = -(2.16 + 3.55 * load + rounds * each_round_7 + reading_10) * t_5 - 0.0
+            scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_8 + reading) * t_7 - 0.0
+            scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_9 + reading_1) * t_5 - 0.0
+            scores[3] = -(3.18 + 0.937 * load_1 + rounds * each_round_10 + reading_2) - 0.0
+            scores[4] = -(3.26 + 0.234 * load_2 + rounds * each_round_11 + reading_3) - 0.0
+            scores[9] = -(3.82 + 0.676 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - 0.0
+            scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_13 + reading_12) - 0.0
+            scores[11] = -(2.37 + 1.22 * load_3 + rounds_3 * each_round_14 + reading_11) - 0.0
+            scores[24] = -(2.98 + 0.127 * load_9 + rounds_8 * each_round_15 + reading_9) - 0.0
+            if t_17:
+                each_round_16 = 0.346 * load_4 + 0.548 * t_21
+                scores[12] = -(6.75 + 0.571 * load_4 + rounds_4 * each_round_16 + reading_4) * t_5 - (t_22 + 0.0)
+            if t_23:
+                t_54 = t_24 // tiles_1
+                t_55 = t_25 if t_54 > t_25 else t_54
+                aim_3 = 256 if t_55 > 256 else t_55
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
-                other_steps_3 = 0.05 * -(-splits_3 // team_3)
-                reading_12 = 7.08 * t_2
+                other_steps_3 = 0.178 * -(-splits_3 // team_3)
+                reading_13 = 5.33 * t_2
                 rounds_9 = (chunk_3 + 31) // 32
                 workgroups_4 = tiles_1 * splits_3
                 load_11 = -(-workgroups_4 // multiprocessors)
-                each_round_16 = 0.738 * load_11 + 0.42 * ((load_11 + 1) // 2)
-                each_round_17 = 0.23 * load_4 + 0.282 * t_25
-                scores[12] = -(5.13 + 0.993 * load_11 + rounds_9 * each_round_16 + reading_12) - (other_steps_3 + 0.0)
-                scores[13] = -(6.03 + 0.282 * load_4 + rounds_5 * each_round_17 + reading_4) - (other_steps_1 + 0.0)
-    if t_14:
-        each_round_18 = t_18 + 0.711 * t_19
-        scores[14] = -(7.14 + 0.724 * load_3 + rounds_4 * each_round_18 + reading_2) * t_6 - (other_steps + 0.1)
-    if t_20:
-        each_round_19 = 0.3023 * load_4 + 0.49 * t_25
-        scores[15] = -(6.03 + 0.292 * load_4 + rounds_5 * each_round_19 + reading_4) - (other_steps_1 + 0.1)
+                each_round_17 = 0.622 * load_11 + 0.483 * ((load_11 + 1) // 2)
+                each_round_18 = 0.228 * load_5 + 0.202 * t_28
+                scores[13] = -(5.16 + 1.03 * load_11 + rounds_9 * each_round_17 + reading_13) - (0.0 + other_steps_3 + 0.0)
+                scores[14] = -(6.13 + 0.197 * load_5 + rounds_5 * each_round_18 + reading_5) - (t_29 + 0.0)
+    if t_17:
+        each_round_19 = 0.34783 * load_4 + 0.669 * t_21
+        scores[15] = -(6.75 + 0.5759099999999999 * load_4 + rounds_4 * each_round_19 + reading_4) * t_5 - (t_22 + 0.33)
+    if t_23:
+        each_round_20 = 0.2805 * load_5 + 0.315 * t_28
+        scores[16] = -(6.13 + 0.20232 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_29 + 0.42)
     if aligned_1:
-        rounds_10 = (t_33 + 2047) // 2048
-        t_50 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_31 if t_50 > t_31 else t_50
+        rounds_10 = (t_37 + 2047) // 2048
+        each_round_21 = 0.00592 * load_6 + 0.431 * t_38
+        t_56 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_35 if t_56 > t_35 else t_56
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_13 = 11.0 * (t_32 * pace_2) + spilled * (28.6 if across and width_2 < 16 else 22.0)
+        reading_14 = 6.93 * (t_36 * pace_2) + spilled_1 * (64.9 if across and width_2 < 16 else 28.5)
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
-        each_round_20 = 0.0 * load_12 + 0.491 * ((load_12 + 1) // 2)
-        rounds_12 = (t_37 + 2047) // 2048
-        scores[16] = -(3.98 + 0.118 * load_5 + rounds_10 * each_round_4 + reading_5) - 0.0
-        scores[17] = -(4.37 + 0.464 * load_12 + rounds_11 * each_round_20 + reading_13) - 0.0
-        scores[18] = -(3.8 + 1.02 * load_6 + rounds_12 * each_round_5 + reading_6) * slowdown - 0.0
-        if t_38:
-            rounds_13 = (t_43 + 2047) // 2048
-            each_round_21 = 0.1024 * load_7 + 0.3 * t_44
-            scores[21] = -(3.0 + 0.512 * load_7 + rounds_13 * each_round_21 + reading_7) * slowdown - (other_steps_2 + 0.0)
-    if t_38:
-        rounds_14 = (t_43 + 1023) // 1024
-        each_round_22 = 0.2048 * load_7 + 0.4 * t_44
-        scores[22] = -(3.0 + 0.522 * load_7 + rounds_14 * each_round_22 + reading_7) * slowdown - (other_steps_2 + 0.1)
+        each_round_22 = 0.00975 * load_12 + 1.14 * ((load_12 + 1) // 2)
+        rounds_12 = (t_44 + 2047) // 2048
+        each_round_23 = 0.00652 * load_7 + 0.546 * t_45
+        scores[17] = -(3.4 + 0.155 * load_6 + rounds_10 * each_round_21 + reading_6) - 0.0
+        scores[18] = -(3.0 + 0.72 * load_12 + rounds_11 * each_round_22 + reading_14) - 0.0
+        scores[19] = -(2.6 + 1.06 * load_7 + rounds_12 * each_round_23 + reading_7) * slowdown - 0.0
+        if t_46:
+            rounds_13 = (t_50 + 2047) // 2048
+            each_round_24 = 0.0384 * load_8 + 0.143 * t_51
+            scores[22] = -(5.54 + 0.799 * load_8 + rounds_13 * each_round_24 + reading_8) * slowdown - (t_52 + 0.0)
+    if t_46:
+        rounds_14 = (t_50 + 1023) // 1024
+        each_round_25 = 0.07369999999999999 * load_8 + 0.2103 * t_51
+        scores[23] = -(5.54 + 0.8039400000000001 * load_8 + rounds_14 * each_round_25 + reading_8) * slowdown - (t_52 + 0.61)
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
-        t_51 = 'cooperative_matrix2' in features
-        t_52 = subgroup_size == 32
-        t_53 = depth > 0
+        tiles_8 = t_8 * t_4 * batches
+        load_13 = -(-tiles_8 // multiprocessors)
+        t_57 = 'cooperative_matrix2' in features
+        t_58 = subgroup_size == 32
+        t_59 = (columns + 255) // 256
+        t_60 = depth > 0
         padded_rows = t_4 * 128
+        padded_depth = rounds * 32
         if 'subgroups' in features:
-            aligned_2 = t_27 and (not across or N % 8 == 0)
-            t_54 = e.device.min_subgroup_size == subgroup_size
+            aligned_2 = t_31 and (not across or N % 8 == 0)
+            t_61 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_55 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            t_62 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_1 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_55 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable = tuple([3 * i_ for i_ in t_62 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_56 = fragment_m > 0
-            t_57 = fragment_m >= 16
-            reading_14 = 7.77 * t_2
-            suitable_1 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_63 = fragment_m > 0
+            t_64 = fragment_m >= 16
+            reading_15 = 24.4 * t_2
+            suitable_1 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_58 = fragment_m_1 > 0
-            reading_15 = 12.1425 * t_2
-            suitable_2 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_65 = fragment_m_1 > 0
+            reading_16 = 34.6 * t_2
+            suitable_2 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_59 = fragment_m_2 > 0
-            reading_16 = 10.5 * t_2
-            t_60 = depth > 64
-            t_61 = multiprocessors * 3
-            t_62 = t_61 // tiles_1
-            t_63 = depth // 128
-            t_64 = t_63 if t_62 > t_63 else t_62
-            aim_4 = 256 if t_64 > 256 else t_64
+            t_66 = fragment_m_2 > 0
+            reading_17 = 19.4 * t_2
+            t_67 = depth > 64
+            t_68 = multiprocessors * 3
+            t_69 = t_68 // tiles_1
+            t_70 = depth // 128
+            t_71 = t_70 if t_69 > t_70 else t_69
+            aim_4 = 256 if t_71 > 256 else t_71
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
-            other_steps_4 = 0.05 * -(-splits_4 // team_4)
-            reading_17 = 15.6 * t_2
+            other_steps_4 = 0.125 * -(-splits_4 // team_4)
+            reading_18 = 19.9 * t_2
             rounds_15 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
-            load_13 = -(-workgroups_5 // multiprocessors)
-            t_65 = (load_13 + 2) // 3
-            t_66 = vendor == 'nvidia'
-            t_67 = t_45 + 20.0 * spilled
-            reading_18 = t_67 + 0.04096 * (rounds_2 * load if across else 0)
-            each_round_23 = 0.6990506666666667 * load + 0.3 * t_5
-            t_68 = -(3.0 + 4.096 * load + rounds_2 * each_round_23 + reading_18)
-            reading_19 = t_67 + 0.04096 * (rounds_3 * load_1 if across else 0)
-            each_round_24 = 0.34952533333333335 * load_1 + 0.3 * t_9
-            t_69 = -(3.0 + 1.024 * load_1 + rounds_3 * each_round_24 + reading_19)
-            each_round_25 = 1.7476266666666667 * load + 0.4 * t_5
-            t_70 = -(3.0 + 4.106 * load + rounds_2 * each_round_25 + reading_18)
-            each_round_26 = 0.8738133333333333 * load_1 + 0.4 * t_9
-            t_71 = -(3.0 + 1.034 * load_1 + rounds_3 * each_round_26 + reading_19)
-            padded_depth = rounds_2 * 64
-            copies_left = t_26 != 0
-            t_72 = batches if copies_left else 0
-            left_copy = (t_72, padded_rows, padded_depth)
+            load_14 = -(-workgroups_5 // multiprocessors)
+            t_72 = (load_14 + 2) // 3
+            t_73 = 0.0 + other_steps_4
+            t_74 = vendor == 'nvidia'
+            t_75 = rounds * load if across else 0
+            t_76 = (rows + 95) // 96
+            tiles_9 = t_3 * t_76 * batches
+            load_15 = -(-tiles_9 // multiprocessors)
+            t_77 = rounds_2 * load_15 if across else 0
+            t_78 = (load_15 + 1) // 2
+            tiles_10 = t_3 * t_9 * batches
+            load_16 = -(-tiles_10 // multiprocessors)
+            t_79 = rounds_3 * load_16 if across else 0
+            t_80 = (load_16 + 1) // 2
+            rounds_16 = (depth + 255) // 256
+            t_81 = rounds_16 * load_2 if across else 0
+            copies_left = t_30 != 0
+            t_82 = batches if copies_left else 0
+            left_copy = (t_82, padded_rows, padded_depth)
             copies_right = t != 0 if across else copies_left
             padded_columns = t_3 * 128
-            t_73 = batches if copies_right else 0
-            right_copy = (t_73, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_74 = r.prod(left_copy) + r.prod(right_copy)
-            t_75 = t_74 <= 268435456
-            other_steps_5 = 100.0 * (t_74 * megabytes)
-            padded_rows_1 = t_8 * 64
+            t_83 = batches if copies_right else 0
+            right_copy = (t_83, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_84 = r.prod(left_copy) + r.prod(right_copy)
+            t_85 = t_84 <= 268435456
+            first_step = 86.6 * (t_84 * megabytes)
+            reading_19 = 7.32 * t_2 + 59.7 * spilled_1 + 0.0816 * t_75
+            t_86 = first_step + 0.0
+            padded_rows_1 = t_9 * 64
             padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_72, padded_rows_1, padded_depth_1)
-            padded_columns_1 = t_7 * 64
-            right_copy_1 = (t_73, padded_depth_1 if across else padded_columns_1, padded_columns_1 if across else padded_depth_1)
-            t_76 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_77 = t_76 <= 268435456
-            other_steps_6 = 100.0 * (t_76 * megabytes)
+            left_copy_1 = (t_82, padded_rows_1, padded_depth_1)
+            right_copy_1 = (t_83, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
+            t_87 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_88 = t_87 <= 268435456
+            first_step_1 = 116.0 * (t_87 * megabytes)
+            reading_20 = 6.3 * t_2 + 42.6 * spilled_1 + 0.361 * t_79
+            t_89 = first_step_1 + 0.0
             if aligned_2:
                 if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_55 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    suitable_3 = tuple([3 * i_ for i_ in t_62 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_78 = fragment_m_3 > 0
-                    t_79 = fragment_m_3 >= 16
-                    if t_54:
-                        suitable_4 = tuple([3 * i_ for i_ in t_55 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_90 = fragment_m_3 > 0
+                    t_91 = fragment_m_3 >= 16
+                    if t_61:
+                        suitable_4 = tuple([3 * i_ for i_ in t_62 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_78:
-                            if t_79:
-                                reading_20 = 20.6 * t_2
-                                each_round_27 = 0.31 * load + 0.36 * t_5
-                                scores[25] = -(3.42 + 3.22 * load + rounds_1 * each_round_27 + reading_20) * slowdown_1 - 0.0
+                        if t_90:
+                            if t_91:
+                                reading_21 = 24.7 * t_2
+                                each_round_26 = 0.304 * load + 0.288 * t_6
+                                scores[26] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * slowdown_1 - 0.0
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
-                                reading_21 = 9.7 * t_2
-                                tiles_8 = t_7 * t_4 * batches
-                                load_14 = -(-tiles_8 // multiprocessors)
-                                each_round_28 = 0.307 * load_14 + 0.142 * ((load_14 + 2) // 3)
-                                scores[26] = -(3.15 + 1.25 * load_14 + rounds_1 * each_round_28 + reading_21) * slowdown_1 - 0.0
-                        if t_56:
-                            if t_57:
-                                each_round_29 = 0.29 * load_1 + 0.208 * t_9
-                                scores[27] = -(2.9 + 1.05 * load_1 + rounds_2 * each_round_29 + reading_14) * slowdown_1 - 0.0
-                        if t_58:
-                            each_round_30 = 0.17225 * load_1 + 0.2235 * t_9
-                            scores[28] = -(3.0625 + 1.199 * load_1 + rounds_1 * each_round_30 + reading_15) * slowdown_1 - 0.0
-                        if t_59:
-                            each_round_31 = 0.313 * load_2 + 0.184 * t_12
-                            scores[29] = -(2.78 + 0.579 * load_2 + rounds_3 * each_round_31 + reading_16) * slowdown_1 - 0.0
-                    if t_20:
-                        if t_54:
-                            if t_78:
-                                if t_79:
-                                    t_80 = t_21 // tiles
-                                    t_81 = t_22 if t_80 > t_22 else t_80
-                                    aim_5 = 256 if t_81 > 256 else t_81
+                                reading_22 = 21.2 * t_2
+                                each_round_27 = 0.238 * load_13 + 0.151 * ((load_13 + 2) // 3)
+                                scores[27] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * slowdown_1 - 0.0
+                        if t_63:
+                            if t_64:
+                                each_round_28 = 0.145 * load_1 + 0.296 * t_10
+                                scores[28] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_15) * slowdown_1 - 0.0
+                        if t_65:
+                            each_round_29 = 0.111 * load_1 + 0.211 * t_10
+                            scores[29] = -(2.85 + 0.265 * load_1 + rounds * each_round_29 + reading_16) * slowdown_1 - 0.0
+                        if t_66:
+                            each_round_30 = 0.25 * load_2 + 0.161 * t_15
+                            scores[30] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_1 - 0.0
+                    if t_23:
+                        if t_61:
+                            if t_90:
+                                if t_91:
+                                    t_92 = t_24 // tiles
+                                    t_93 = t_25 if t_92 > t_25 else t_92
+                                    aim_5 = 256 if t_93 > 256 else t_93
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
-                                    other_steps_7 = 0.05 * -(-splits_5 // team_5)
-                                    rounds_16 = (chunk_5 + 31) // 32
+                                    other_steps_5 = 0.129 * -(-splits_5 // team_5)
+                                    reading_23 = 0.514 * t_2
+                                    rounds_17 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
-                                    load_15 = -(-workgroups_6 // multiprocessors)
-                                    each_round_32 = 0.0 * load_15 + 1.03 * ((load_15 + 1) // 2)
-                                    scores[33] = -(2.75 + 4.36 * load_15 + rounds_16 * each_round_32 + reading_2) * slowdown_1 - (other_steps_7 + 0.0)
-                    if t_60:
-                        if t_54:
-                            suitable_5 = tuple([3 * i_ for i_ in t_55 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                                    load_17 = -(-workgroups_6 // multiprocessors)
+                                    each_round_31 = 0.0122 * load_17 + 0.919 * ((load_17 + 1) // 2)
+                                    scores[34] = -(5.19 + 4.21 * load_17 + rounds_17 * each_round_31 + reading_23) * slowdown_1 - (0.0 + other_steps_5 + 0.0)
+                    if t_67:
+                        if t_61:
+                            suitable_5 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_56:
-                                if t_57:
-                                    each_round_33 = 0.44 * load_13 + 0.0 * t_65
-                                    scores[34] = -(5.41 + 1.15 * load_13 + rounds_15 * each_round_33 + reading_17) * slowdown_1 - (other_steps_4 + 0.0)
+                            if t_63:
+                                if t_64:
+                                    each_round_32 = 0.34 * load_14 + 0.0115 * t_72
+                                    scores[35] = -(5.52 + 1.05 * load_14 + rounds_15 * each_round_32 + reading_18) * slowdown_1 - (t_73 + 0.0)
                             if fragment_m_5 > 0:
-                                tiles_9 = t_3 * t_13 * batches
-                                t_82 = t_61 // tiles_9
-                                t_83 = t_63 if t_82 > t_63 else t_82
-                                aim_6 = 256 if t_83 > 256 else t_83
+                                tiles_11 = t_3 * t_16 * batches
+                                t_94 = t_68 // tiles_11
+                                t_95 = t_70 if t_94 > t_70 else t_94
+                                aim_6 = 256 if t_95 > 256 else t_95
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
-                                other_steps_8 = 0.05 * -(-splits_6 // team_6)
-                                reading_22 = 19.5 * t_2
-                                rounds_17 = (chunk_6 + 63) // 64
-                                workgroups_7 = tiles_9 * splits_6
-                                load_16 = -(-workgroups_7 // multiprocessors)
-                                each_round_34 = 0.458 * load_16 + 0.0 * ((load_16 + 2) // 3)
-                                scores[35] = -(5.34 + 0.555 * load_16 + rounds_17 * each_round_34 + reading_22) * slowdown_1 - (other_steps_8 + 0.0)
-            if t_54:
-                if t_56:
-                    if t_57:
-                        each_round_35 = 0.733 * load_1 + 0.596 * t_9
-                        scores[30] = -(2.9 + 1.06 * load_1 + rounds_2 * each_round_35 + reading_14) * slowdown_1 - 0.1
-                if t_58:
-                    each_round_36 = 0.279625 * load_1 + 0.43725 * t_9
-                    scores[31] = -(3.0625 + 1.209 * load_1 + rounds_1 * each_round_36 + reading_15) * slowdown_1 - 0.1
-                if t_59:
-                    each_round_37 = 0.521 * load_2 + 0.651 * t_12
-                    scores[32] = -(2.78 + 0.589 * load_2 + rounds_3 * each_round_37 + reading_16) * slowdown_1 - 0.1
-            if t_60:
-                if t_54:
-                    if t_56:
+                                other_steps_6 = 0.174 * -(-splits_6 // team_6)
+                                reading_24 = 25.3 * t_2
+                                rounds_18 = (chunk_6 + 63) // 64
+                                workgroups_7 = tiles_11 * splits_6
+                                load_18 = -(-workgroups_7 // multiprocessors)
+                                each_round_33 = 0.334 * load_18 + 0.0121 * ((load_18 + 2) // 3)
+                                scores[36] = -(5.65 + 0.465 * load_18 + rounds_18 * each_round_33 + reading_24) * slowdown_1 - (0.0 + other_steps_6 + 0.0)
+                    if t_74:
                         if t_57:
-                            each_round_38 = 0.8240000000000001 * load_13 + 0.296 * t_65
-                            scores[36] = -(5.41 + 1.16 * load_13 + rounds_15 * each_round_38 + reading_17) * slowdown_1 - (other_steps_4 + 0.1)
-            if aligned_1:
-                if t_1:
-                    if t_66:
-                        if t_51:
-                            if t_52:
-                                scores[37] = t_68 - 0.0
-                                scores[38] = t_69 - 0.0
+                            if t_58:
+                                tiles_12 = t_59 * t_9 * batches
+                                load_19 = -(-tiles_12 // multiprocessors)
+                                reading_25 = 17.0 * t_2 + 30.5 * spilled_1 + 0.0958 * (rounds * load_19 if across else 0)
+                                each_round_34 = 0.171 * load_19 + 0.311 * ((load_19 + 1) // 2)
+                                scores[38] = -(3.16 + 1.13 * load_19 + rounds * each_round_34 + reading_25) - 0.0
+            if t_61:
+                if t_63:
+                    if t_64:
+                        each_round_35 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_10
+                        scores[31] = -(2.68 + 1.02652 * load_1 + rounds_2 * each_round_35 + reading_15) * slowdown_1 - 0.414
+                if t_65:
+                    each_round_36 = 0.241 * load_1 + 0.569 * t_10
+                    scores[32] = -(2.85 + 0.27062 * load_1 + rounds * each_round_36 + reading_16) * slowdown_1 - 0.301
                 if t_66:
-                    if t_51:
-                        if t_52:
-                            scores[39] = t_70 - 0.1
-                            scores[40] = t_71 - 0.1
+                    each_round_37 = 0.374 * load_2 + 1.059 * t_15
+                    scores[33] = -(2.6 + 0.53666 * load_2 + rounds_3 * each_round_37 + reading_17) * slowdown_1 - 0.289
+            if t_67:
+                if t_61:
+                    if t_63:
+                        if t_64:
+                            each_round_38 = 0.859 * load_14 + 0.20750000000000002 * t_72
+                            scores[37] = -(5.52 + 1.05549 * load_14 + rounds_15 * each_round_38 + reading_18) * slowdown_1 - (t_73 + 0.372)
+            if aligned_1:
+                reading_26 = 14.3 * t_2 + 34.6 * spilled_1 + 0.0912 * t_75
+                reading_27 = 16.2 * t_2 + 15.9 * spilled_1 + 0.374 * t_79
+                tiles_13 = t_11 * t_4 * batches
+                load_20 = -(-tiles_13 // multiprocessors)
+                reading_28 = 11.3 * t_2 + 28.7 * spilled_1 + 0.0538 * (rounds * load_20 if across else 0)
+                t_96 = (load_20 + 3) // 4
+                reading_29 = 7.6 * t_2 + 15.3 * spilled_1 + 0.118 * t_81
+                rounds_19 = (depth + 511) // 512
+                reading_30 = 7.31 * t_2 + 22.1 * spilled_1 + 0.229 * (rounds_19 * load_3 if across else 0)
+                t_97 = (load_3 + 1) // 2
+                if t_1:
+                    if t_74:
+                        if t_57:
+                            if t_58:
+                                each_round_39 = 0.173 * load + 0.308 * t_6
+                                reading_31 = 15.0 * t_2 + 21.4 * spilled_1 + 0.328 * t_77
+                                each_round_40 = 0.596 * load_15 + 0.0933 * t_78
+                                each_round_41 = 0.82 * load_16 + 0.144 * t_80
+                                each_round_42 = 0.0807 * load_20 + 0.205 * t_96
+                                tiles_14 = t_8 * t_12 * batches
+                                load_21 = -(-tiles_14 // multiprocessors)
+                                reading_32 = 8.62 * t_2 + 14.0 * spilled_1 + 0.371 * (rounds_16 * load_21 if across else 0)
+                                each_round_43 = 0.611 * load_21 + 0.184 * ((load_21 + 1) // 2)
+                                each_round_44 = 0.285 * load_2 + 0.219 * t_15
+                                each_round_45 = 0.542 * load_3 + 0.0988 * t_97
+                                scores[39] = -(3.21 + 1.13 * load + rounds * each_round_39 + reading_26) - 0.0
+                                scores[40] = -(2.22 + 1.82 * load_15 + rounds_2 * each_round_40 + reading_31) - 0.0
+                                scores[41] = -(2.51 + 1.63 * load_16 + rounds_3 * each_round_41 + reading_27) - 0.0
+                                scores[42] = -(2.89 + 0.366 * load_20 + rounds * each_round_42 + reading_28) - 0.0
+                                scores[43] = -(2.38 + 1.4 * load_21 + rounds_16 * each_round_43 + reading_32) - 0.0
+                                scores[44] = -(2.98 + 0.414 * load_2 + rounds_16 * each_round_44 + reading_29) - 0.0
+                                scores[45] = -(2.87 + 0.486 * load_3 + rounds_19 * each_round_45 + reading_30) - 0.0
+                    if t_67:
+                        if t_74:
+                            if t_57:
+                                if t_58:
+                                    t_98 = t_24 // tiles_10
+                                    t_99 = t_70 if t_98 > t_70 else t_98
+                                    aim_7 = 256 if t_99 > 256 else t_99
+                                    chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
+                                    splits_7 = -(-depth // chunk_7)
+                                    team_7 = 8 if splits_7 > 12 else 1
+                                    other_steps_7 = 0.19 * -(-splits_7 // team_7)
+                                    rounds_20 = (chunk_7 + 63) // 64
+                                    workgroups_8 = tiles_10 * splits_7
+                                    load_22 = -(-workgroups_8 // multiprocessors)
+                                    reading_33 = 3.2 * t_2 + 18.5 * spilled_1 + 0.13 * (rounds_20 * load_22 if across else 0)
+                                    each_round_46 = 0.116 * load_22 + 0.58 * ((load_22 + 1) // 2)
+                                    scores[51] = -(4.2 + 2.24 * load_22 + rounds_20 * each_round_46 + reading_33) - (0.0 + other_steps_7 + 0.0)
+                if t_74:
+                    if t_57:
+                        if t_58:
+                            each_round_47 = 0.2425 * load + 0.33899999999999997 * t_6
+                            each_round_48 = 0.949 * load_16 + 0.17659999999999998 * t_80
+                            each_round_49 = 0.10139999999999999 * load_20 + 0.236 * t_96
+                            each_round_50 = 0.3175 * load_2 + 0.246 * t_15
+                            each_round_51 = 0.5760000000000001 * load_3 + 0.1282 * t_97
+                            scores[46] = -(3.21 + 2.45 * load + rounds * each_round_47 + reading_26) - 0.248
+                            scores[47] = -(2.51 + 2.262 * load_16 + rounds_3 * each_round_48 + reading_27) - 0.255
+                            scores[48] = -(2.89 + 0.6619999999999999 * load_20 + rounds * each_round_49 + reading_28) - 0.246
+                            scores[49] = -(2.98 + 0.48009999999999997 * load_2 + rounds_16 * each_round_50 + reading_29) - 0.18
+                            scores[50] = -(2.87 + 0.5204 * load_3 + rounds_19 * each_round_51 + reading_30) - 0.184
             if t_1:
-                if t_53:
-                    if t_75:
-                        if t_66:
-                            if t_51:
-                                if t_52:
-                                    scores[41] = t_68 - (other_steps_5 + 0.0)
-                    if t_77:
-                        if t_66:
-                            if t_51:
-                                if t_52:
-                                    scores[42] = t_69 - (other_steps_6 + 0.0)
-            if t_53:
-                if t_75:
-                    if t_66:
-                        if t_51:
-                            if t_52:
-                                scores[43] = t_70 - (other_steps_5 + 0.1)
-                if t_77:
-                    if t_66:
-                        if t_51:
-                            if t_52:
-                                scores[44] = t_71 - (other_steps_6 + 0.1)
-        if t_51:
-            if t_52:
-                if t_53:
-                    padded_depth_2 = rounds_1 * 32
-                    left_copy_2 = (batches, padded_rows, padded_depth_2)
-                    t_84 = (columns + 255) // 256
-                    padded_columns_2 = t_84 * 256
-                    right_copy_2 = (batches, padded_depth_2 if across else padded_columns_2, padded_columns_2 if across else padded_depth_2)
-                    t_85 = r.prod(left_copy_2) + r.prod(right_copy_2)
-                    if t_85 <= 268435456:
-                        other_steps_9 = 100.0 * (t_85 * megabytes)
-                        reading_23 = 31.5 * t_2
-                        tiles_10 = t_84 * t_4 * batches
-                        load_17 = -(-tiles_10 // multiprocessors)
-                        each_round_39 = 0.99 * load_17 + 0.0 * ((load_17 + 1) // 2)
-                        scores[45] = -(0.786 + 10.31 * load_17 + rounds_1 * each_round_39 + reading_23) - (other_steps_9 + 0.0)
+                if t_60:
+                    if t_85:
+                        if t_74:
+                            if t_57:
+                                if t_58:
+                                    each_round_52 = 0.214 * load + 0.272 * t_6
+                                    scores[52] = -(4.47 + 0.937 * load + rounds * each_round_52 + reading_19) - (t_86 + 0.0)
+                    if t_88:
+                        if t_74:
+                            if t_57:
+                                if t_58:
+                                    each_round_53 = 0.819 * load_16 + 0.121 * t_80
+                                    scores[53] = -(3.56 + 1.64 * load_16 + rounds_3 * each_round_53 + reading_20) - (t_89 + 0.0)
+            if t_60:
+                padded_rows_2 = t_76 * 96
+                padded_depth_2 = rounds_2 * 64
+                left_copy_2 = (t_82, padded_rows_2, padded_depth_2)
+                right_copy_2 = (t_83, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
+                t_100 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                padded_rows_3 = t_12 * 32
+                padded_depth_3 = rounds_16 * 256
+                left_copy_3 = (t_82, padded_rows_3, padded_depth_3)
+                padded_columns_1 = t_11 * 32
+                right_copy_3 = (t_83, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
+                t_101 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                if t_85:
+                    if t_74:
+                        if t_57:
+                            if t_58:
+                                each_round_54 = 0.2783 * load + t_14
+                                scores[54] = -(4.47 + 2.417 * load + rounds * each_round_54 + reading_19) - (t_86 + 1.13)
+                if t_100 <= 268435456:
+                    if t_74:
+                        if t_57:
+                            if t_58:
+                                first_step_2 = 147.0 * (t_100 * megabytes)
+                                reading_34 = 6.62 * t_2 + 46.5 * spilled_1 + 0.271 * t_77
+                                each_round_55 = 0.617 * load_15 + 0.11950000000000001 * t_78
+                                scores[55] = -(3.16 + 3.0999999999999996 * load_15 + rounds_2 * each_round_55 + reading_34) - (first_step_2 + 0.0 + 0.861)
+                if t_88:
+                    if t_74:
+                        if t_57:
+                            if t_58:
+                                each_round_56 = 0.955 * load_16 + 0.15489999999999998 * t_80
+                                scores[56] = -(3.56 + 2.524 * load_16 + rounds_3 * each_round_56 + reading_20) - (t_89 + 1.03)
+                if t_101 <= 268435456:
+                    if t_74:
+                        if t_57:
+                            if t_58:
+                                first_step_3 = 133.0 * (t_101 * megabytes)
+                                reading_35 = 5.07 * t_2 + 22.3 * spilled_1 + 0.141 * t_81
+                                each_round_57 = 0.2976 * load_2 + 0.17250000000000001 * t_15
+                                scores[57] = -(3.39 + 0.438 * load_2 + rounds_16 * each_round_57 + reading_35) - (first_step_3 + 0.0 + 0.902)
+        if t_57:
+            tiles_15 = t_59 * t_4 * batches
+            load_23 = -(-tiles_15 // multiprocessors)
+            t_102 = (load_23 + 1) // 2
+            if e.tall:
+                if K > 0:
+                    if K % 64 == 0:
+                        if N % 64 == 0:
+                            if t_58:
+                                if rows >= 128:
+                                    slowdown_2 = 1.0 if across else 1.15
+                                    if N >= 256:
+                                        reading_36 = 31.5 * t_2
+                                        each_round_58 = 0.766 * load_23 + 0.0 * t_102
+                                        scores[58] = -(0.786 + 10.3 * load_23 + rounds * each_round_58 + reading_36) * slowdown_2 - 0.0
+                                    if N >= 64:
+                                        reading_37 = 16.4 * t_2
+                                        t_103 = 0.278 * load_13
+                                        each_round_59 = t_103 + t_103
+                                        scores[59] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_59 + reading_37) * slowdown_2 - 0.0
+            if t_58:
+                if t_60:
+                    left_copy_4 = (batches, padded_rows, padded_depth)
+                    padded_columns_2 = t_59 * 256
+                    right_copy_4 = (batches, padded_depth if across else padded_columns_2, padded_columns_2 if across else padded_depth)
+                    t_104 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_104 <= 268435456:
+                        first_step_4 = 38.1 * (t_104 * megabytes)
+                        reading_38 = 12.4 * t_2
+                        each_round_60 = 1.021 * load_23 + 0.1081 * t_102
+                        scores[60] = -(7.38 + 6.36465 * load_23 + rounds * each_round_60 + reading_38) - (first_step_4 + 0.0 + 0.591)
     return scores
 
 
@@ -737,18 +867,18 @@ def _scores_4(e: r.Env) -> list[float]:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     t = elements * megabytes
-    reading = 73.0 * t
+    reading = 23.9 * t
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
-    reading_1 = 11.0 * t
+    each_round = 0.06709999999999999 * load + 0.7424999999999999 * ((load + 1) // 2)
+    reading_1 = 5.64 * t
     rounds_1 = (depth + 31) // 32
     tiles_1 = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load_1 = -(-tiles_1 // multiprocessors)
-    each_round_1 = 0.2377 * load_1 + 0.506 * ((load_1 + 3) // 4)
-    scores[0] = -(5.67 + 0.655 * load + rounds * each_round + reading) * (1 * spilling) - 0.1
-    scores[1] = -(3.59 + 0.23700000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 0.1
+    each_round_1 = 0.1744 * load_1 + 0.478 * ((load_1 + 3) // 4)
+    scores[0] = -(4.76 + 0.31956 * load + rounds * each_round + reading) * (1 * spilling) - 3.24
+    scores[1] = -(3.26 + 0.24014000000000002 * load_1 + rounds_1 * each_round_1 + reading_1) - 1.46
     return scores
 
 
@@ -772,12 +902,12 @@ def _tiled_score_1(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 30.6 * (elements * megabytes)
+    reading = 14.7 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 2.94 * load + 0.15 * ((load + 5) // 6)
-    return float(-(1.83 + 3.82 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 2.8 * load + 0.141 * ((load + 5) // 6)
+    return float(-(2.16 + 3.55 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -810,12 +940,12 @@ def _tiled_score_2(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 66.1 * (elements * megabytes)
+    reading = 25.2 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.29 * load + 0.224 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 1.2 * load + 0.263 * ((load + 1) // 2)
+    return float(-(3.22 + 1.64 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -844,12 +974,12 @@ def _tiled_score_3(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 73.0 * (elements * megabytes)
+    reading = 23.9 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.054 * load + 0.764 * ((load + 1) // 2)
-    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 0.043 * load + 0.698 * ((load + 1) // 2)
+    return float(-(4.76 + 0.313 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
@@ -879,12 +1009,12 @@ def _tiled_score_4(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.231 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.652 * load + 0.432 * ((load + 1) // 2)
-    return float(-(3.53 + 1.32 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.639 * load + 0.329 * ((load + 1) // 2)
+    return float(-(3.18 + 0.937 * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_3(e: r.Env) -> r.Extent:
@@ -914,12 +1044,12 @@ def _tiled_score_5(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 11.0 * (elements * megabytes)
+    reading = 5.64 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.181 * load + 0.328 * ((load + 3) // 4)
-    return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.146 * load + 0.377 * ((load + 3) // 4)
+    return float(-(3.26 + 0.234 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -948,12 +1078,12 @@ def _tiled_score_6(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 66.1 * (elements * megabytes)
+    reading = 25.2 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.6360000000000001 * load + 0.2737 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 1.376 * load + 0.3024 * ((load + 1) // 2)
+    return float(-(3.22 + 1.6459899999999998 * load + rounds * each_round + reading) * (1 * spilling) - 1.51)
 
 
 def _tiled_score_7(e: r.Env) -> float:
@@ -967,12 +1097,12 @@ def _tiled_score_7(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 73.0 * (elements * megabytes)
+    reading = 23.9 * (elements * megabytes)
     rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
-    return float(-(5.67 + 0.655 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 0.06709999999999999 * load + 0.7424999999999999 * ((load + 1) // 2)
+    return float(-(4.76 + 0.31956 * load + rounds * each_round + reading) * (1 * spilling) - 3.24)
 
 
 def _tiled_score_8(e: r.Env) -> float:
@@ -983,12 +1113,12 @@ def _tiled_score_8(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.231 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.752 * load + 0.679 * ((load + 1) // 2)
-    return float(-(3.53 + 1.33 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.6883 * load + 0.474 * ((load + 1) // 2)
+    return float(-(3.18 + 0.94294 * load + rounds * each_round + reading) - 1.93)
 
 
 def _tiled_score_9(e: r.Env) -> float:
@@ -999,12 +1129,12 @@ def _tiled_score_9(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 11.0 * (elements * megabytes)
+    reading = 5.64 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.2377 * load + 0.506 * ((load + 3) // 4)
-    return float(-(3.59 + 0.23700000000000002 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.1744 * load + 0.478 * ((load + 3) // 4)
+    return float(-(3.26 + 0.24014000000000002 * load + rounds * each_round + reading) - 1.46)
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1048,17 +1178,17 @@ def _tiled_score_10(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 66.1 * (elements * megabytes)
-    rounds = (depth + 15) // 16
+    reading = 14.7 * (elements * megabytes)
+    rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 1.29 * load + 0.224 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 2.8 * load + 0.141 * ((load + 5) // 6)
+    return float(-(2.16 + 3.55 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
-    even = depth % 16 == 0
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1082,12 +1212,12 @@ def _tiled_score_11(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 73.0 * (elements * megabytes)
+    reading = 25.2 * (elements * megabytes)
     rounds = (depth + 15) // 16
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.054 * load + 0.764 * ((load + 1) // 2)
-    return float(-(5.67 + 0.645 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 1.2 * load + 0.263 * ((load + 1) // 2)
+    return float(-(3.22 + 1.64 * load + rounds * each_round + reading) * (1.08 * spilling) - 0.0)
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1099,13 +1229,16 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
     )
 
 
 def _tiled_score_12(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1113,17 +1246,17 @@ def _tiled_score_12(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
-    rounds = (depth + 31) // 32
+    reading = 23.9 * (elements * megabytes)
+    rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.652 * load + 0.432 * ((load + 1) // 2)
-    return float(-(3.53 + 1.32 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.043 * load + 0.698 * ((load + 1) // 2)
+    return float(-(4.76 + 0.313 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
-    even = depth % 32 == 0
+    even = depth % 16 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1144,15 +1277,46 @@ def _tiled_score_13(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 11.0 * (elements * megabytes)
+    reading = 0.231 * (elements * megabytes)
     rounds = (depth + 31) // 32
-    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.181 * load + 0.328 * ((load + 3) // 4)
-    return float(-(3.59 + 0.227 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.639 * load + 0.329 * ((load + 1) // 2)
+    return float(-(3.18 + 0.937 * load + rounds * each_round + reading) - 0.0)
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+    )
+
+
+def _tiled_score_14(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 5.64 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.146 * load + 0.377 * ((load + 3) // 4)
+    return float(-(3.26 + 0.234 * load + rounds * each_round + reading) - 0.0)
+
+
+def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = depth % 32 == 0
     columns = e.columns
@@ -1167,25 +1331,6 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _tiled_score_14(e: r.Env) -> float:
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    batches = e.batches
-    elements = depth * (rows + columns) * batches
-    multiprocessors = e.device.multiprocessors
-    megabytes = 2e-06 / multiprocessors
-    reading = 66.1 * (elements * megabytes)
-    rounds = (depth + 15) // 16
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
-    load = -(-tiles // multiprocessors)
-    each_round = 1.6360000000000001 * load + 0.2737 * ((load + 1) // 2)
-    return float(-(3.09 + 2.9099999999999997 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
-
-
 def _tiled_score_15(e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
@@ -1197,15 +1342,18 @@ def _tiled_score_15(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 73.0 * (elements * megabytes)
+    reading = 25.2 * (elements * megabytes)
     rounds = (depth + 15) // 16
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.08360000000000001 * load + 0.8017 * ((load + 1) // 2)
-    return float(-(5.67 + 0.655 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 1.376 * load + 0.3024 * ((load + 1) // 2)
+    return float(-(3.22 + 1.6459899999999998 * load + rounds * each_round + reading) * (1.08 * spilling) - 1.51)
 
 
 def _tiled_score_16(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -1213,12 +1361,12 @@ def _tiled_score_16(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
-    rounds = (depth + 31) // 32
+    reading = 23.9 * (elements * megabytes)
+    rounds = (depth + 15) // 16
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.752 * load + 0.679 * ((load + 1) // 2)
-    return float(-(3.53 + 1.33 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.06709999999999999 * load + 0.7424999999999999 * ((load + 1) // 2)
+    return float(-(4.76 + 0.31956 * load + rounds * each_round + reading) * (1 * spilling) - 3.24)
 
 
 def _tiled_score_17(e: r.Env) -> float:
@@ -1229,15 +1377,31 @@ def _tiled_score_17(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 11.0 * (elements * megabytes)
+    reading = 0.231 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.6883 * load + 0.474 * ((load + 1) // 2)
+    return float(-(3.18 + 0.94294 * load + rounds * each_round + reading) - 1.93)
+
+
+def _tiled_score_18(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 5.64 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.2377 * load + 0.506 * ((load + 3) // 4)
-    return float(-(3.59 + 0.23700000000000002 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.1744 * load + 0.478 * ((load + 3) // 4)
+    return float(-(3.26 + 0.24014000000000002 * load + rounds * each_round + reading) - 1.46)
 
 
-def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = depth % 16 == 0
     columns = e.columns
@@ -1252,7 +1416,7 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     even = depth % 32 == 0
     columns = e.columns
@@ -1278,12 +1442,12 @@ def _sliced_score_1(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 22.8 * (elements * megabytes)
+    reading = 11.6 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.53 * load + 0.515 * ((load + 2) // 3)
-    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 0.498 * load + 0.283 * ((load + 2) // 3)
+    return float(-(3.82 + 0.676 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1309,12 +1473,12 @@ def _sliced_score_2(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 7.06 * (elements * megabytes)
+    reading = 4.87 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.454 * load + 0.238 * ((load + 1) // 2)
-    return float(-(2.88 + 0.539 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.411 * load + 0.23 * ((load + 1) // 2)
+    return float(-(2.87 + 0.571 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1340,13 +1504,12 @@ def _sliced_score_3(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 11.3 * (elements * megabytes)
+    reading = 11.6 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    t = 0.501 * load
-    each_round = t + t
-    return float(-(2.54 + 0.893 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.403 * load + 0.353 * load
+    return float(-(2.37 + 1.22 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1375,12 +1538,12 @@ def _sliced_score_4(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 22.8 * (elements * megabytes)
+    reading = 11.6 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.53203 * load + 0.5422 * ((load + 2) // 3)
-    return float(-(3.76 + 0.874 * load + rounds * each_round + reading) * (1 * spilling) - 0.1)
+    each_round = 0.4991 * load + 0.43599999999999994 * ((load + 2) // 3)
+    return float(-(3.82 + 0.6828200000000001 * load + rounds * each_round + reading) * (1 * spilling) - 1.4)
 
 
 def _sliced_score_5(e: r.Env) -> float:
@@ -1391,12 +1554,12 @@ def _sliced_score_5(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 7.06 * (elements * megabytes)
+    reading = 4.87 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.5508 * load + 0.34199999999999997 * ((load + 1) // 2)
-    return float(-(2.88 + 0.549 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.4512 * load + 0.365 * ((load + 1) // 2)
+    return float(-(2.87 + 0.57671 * load + rounds * each_round + reading) - 0.667)
 
 
 def _sliced_score_6(e: r.Env) -> float:
@@ -1407,13 +1570,12 @@ def _sliced_score_6(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    reading = 11.3 * (elements * megabytes)
+    reading = 11.6 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    t = 0.5906 * load
-    each_round = t + t
-    return float(-(2.54 + 0.903 * load + rounds * each_round + reading) - 0.1)
+    each_round = 0.4476 * load + 0.53 * load
+    return float(-(2.37 + 1.2261199999999999 * load + rounds * each_round + reading) - 0.542)
 
 
 def _sliced_score_7(e: r.Env) -> float:
@@ -1427,12 +1589,12 @@ def _sliced_score_7(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 22.8 * (elements * megabytes)
+    reading = 11.6 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 47) // 48) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.53 * load + 0.515 * ((load + 2) // 3)
-    return float(-(3.76 + 0.864 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
+    each_round = 0.498 * load + 0.283 * ((load + 2) // 3)
+    return float(-(3.82 + 0.676 * load + rounds * each_round + reading) * (1 * spilling) - 0.0)
 
 
 def _sliced_score_8(e: r.Env) -> float:
@@ -1443,12 +1605,12 @@ def _sliced_score_8(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 7.06 * (elements * megabytes)
+    reading = 4.87 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.454 * load + 0.238 * ((load + 1) // 2)
-    return float(-(2.88 + 0.539 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.411 * load + 0.23 * ((load + 1) // 2)
+    return float(-(2.87 + 0.571 * load + rounds * each_round + reading) - 0.0)
 
 
 def _sliced_score_9(e: r.Env) -> float:
@@ -1459,13 +1621,12 @@ def _sliced_score_9(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 11.3 * (elements * megabytes)
+    reading = 11.6 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
     load = -(-tiles // multiprocessors)
-    t = 0.501 * load
-    each_round = t + t
-    return float(-(2.54 + 0.893 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.403 * load + 0.353 * load
+    return float(-(2.37 + 1.22 * load + rounds * each_round + reading) - 0.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -1488,6 +1649,9 @@ def _split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _split_score_1(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -1501,18 +1665,15 @@ def _split_score_1(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    other_steps = 0.114 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.4 * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.384 * load + 0.486 * ((load + 5) // 6)
-    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
+    each_round = 0.346 * load + 0.548 * ((load + 5) // 6)
+    return float(-(6.75 + 0.571 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1593,15 +1754,15 @@ def _split_score_2(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.178 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = 7.08 * (elements * megabytes)
+    reading = 5.33 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.738 * load + 0.42 * ((load + 1) // 2)
-    return float(-(5.13 + 0.993 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    each_round = 0.622 * load + 0.483 * ((load + 1) // 2)
+    return float(-(5.16 + 1.03 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1678,15 +1839,15 @@ def _split_score_3(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.167 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = 6.25 * (elements * megabytes)
+    reading = 7.49 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.23 * load + 0.282 * ((load + 7) // 8)
-    return float(-(6.03 + 0.282 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    each_round = 0.228 * load + 0.202 * ((load + 7) // 8)
+    return float(-(6.13 + 0.197 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1735,6 +1896,9 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_4(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -1748,18 +1912,15 @@ def _split_score_4(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    other_steps = 0.114 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.4 * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.384 * load + 0.711 * ((load + 5) // 6)
-    return float(-(7.14 + 0.724 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
+    each_round = 0.34783 * load + 0.669 * ((load + 5) // 6)
+    return float(-(6.75 + 0.5759099999999999 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.33))
 
 
 def _split_score_5(e: r.Env) -> float:
@@ -1776,18 +1937,21 @@ def _split_score_5(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.167 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 4e-06 / multiprocessors
-    reading = 6.25 * (elements * megabytes)
+    reading = 7.49 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.3023 * load + 0.49 * ((load + 7) // 8)
-    return float(-(6.03 + 0.292 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    each_round = 0.2805 * load + 0.315 * ((load + 7) // 8)
+    return float(-(6.13 + 0.20232 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.42))
 
 
 def _split_score_6(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -1801,18 +1965,15 @@ def _split_score_6(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    other_steps = 0.114 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.4 * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.384 * load + 0.486 * ((load + 5) // 6)
-    return float(-(7.14 + 0.714 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.0))
+    each_round = 0.346 * load + 0.548 * ((load + 5) // 6)
+    return float(-(6.75 + 0.571 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1854,15 +2015,15 @@ def _split_score_7(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.178 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = 7.08 * (elements * megabytes)
+    reading = 5.33 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.738 * load + 0.42 * ((load + 1) // 2)
-    return float(-(5.13 + 0.993 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    each_round = 0.622 * load + 0.483 * ((load + 1) // 2)
+    return float(-(5.16 + 1.03 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1904,15 +2065,15 @@ def _split_score_8(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.167 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = 6.25 * (elements * megabytes)
+    reading = 7.49 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.23 * load + 0.282 * ((load + 7) // 8)
-    return float(-(6.03 + 0.282 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    each_round = 0.228 * load + 0.202 * ((load + 7) // 8)
+    return float(-(6.13 + 0.197 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -1941,6 +2102,9 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _split_score_9(e: r.Env) -> float:
+    vendor = e.device.vendor
+    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
+    spilling = 4 if 64 > most_kept else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -1954,18 +2118,15 @@ def _split_score_9(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    vendor = e.device.vendor
-    most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
-    spilling = 4 if 64 > most_kept else 1
+    other_steps = 0.114 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.4 * (elements * megabytes)
     rounds = (chunk + 15) // 16
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.384 * load + 0.711 * ((load + 5) // 6)
-    return float(-(7.14 + 0.724 * load + rounds * each_round + reading) * (1 * spilling) - (other_steps + 0.1))
+    each_round = 0.34783 * load + 0.669 * ((load + 5) // 6)
+    return float(-(6.75 + 0.5759099999999999 * load + rounds * each_round + reading) * (1 * spilling) - (0.0 + other_steps + 0.33))
 
 
 def _split_score_10(e: r.Env) -> float:
@@ -1982,15 +2143,15 @@ def _split_score_10(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
+    other_steps = 0.167 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = 6.25 * (elements * megabytes)
+    reading = 7.49 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.3023 * load + 0.49 * ((load + 7) // 8)
-    return float(-(6.03 + 0.292 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    each_round = 0.2805 * load + 0.315 * ((load + 7) // 8)
+    return float(-(6.13 + 0.20232 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.42))
 
 
 def _matvec_when_1(e: r.Env) -> bool:
@@ -2005,7 +2166,7 @@ def _matvec_score_1(e: r.Env) -> float:
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    t = elements * megabytes - 0.2
+    t = elements * megabytes - 0.1
     spilled = 0.0 if t < 0.0 else t
     passes = rows * batches
     quads = e.quads
@@ -2018,12 +2179,12 @@ def _matvec_score_1(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.3 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    reading = 7.78 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (37.7 if across and width < 16 else 28.7)
     rounds = (depth * width + 2047) // 2048
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
-    return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.00592 * load + 0.431 * ((load + 7) // 8)
+    return float(-(3.4 + 0.155 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2071,12 +2232,12 @@ def _matvec_score_2(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (28.6 if across and width < 16 else 22.0)
+    reading = 6.93 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (64.9 if across and width < 16 else 28.5)
     rounds = (depth * width + 8191) // 8192
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.491 * ((load + 1) // 2)
-    return float(-(4.37 + 0.464 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.00975 * load + 1.14 * ((load + 1) // 2)
+    return float(-(3.0 + 0.72 * load + rounds * each_round + reading) - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -2116,7 +2277,7 @@ def _matvec_score_3(e: r.Env) -> float:
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    t = elements * megabytes - 0.2
+    t = elements * megabytes - 0.05
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2129,12 +2290,12 @@ def _matvec_score_3(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (26.0 if across and width < 16 else 20.0)
+    reading = 5.72 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (21.4 if across and width < 16 else 6.19)
     rounds = (depth * width + 2047) // 2048
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
-    return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.00652 * load + 0.546 * ((load + 1) // 2)
+    return float(-(2.6 + 1.06 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2170,7 +2331,7 @@ def _matvec_score_4(e: r.Env) -> float:
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    t = elements * megabytes - 0.2
+    t = elements * megabytes - 0.1
     spilled = 0.0 if t < 0.0 else t
     passes = rows * batches
     quads = e.quads
@@ -2183,12 +2344,12 @@ def _matvec_score_4(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.3 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    reading = 7.78 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (37.7 if across and width < 16 else 28.7)
     rounds = (depth * width + 1023) // 1024
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
-    return float(-(3.98 + 0.128 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.00993 * load + 0.4909 * ((load + 7) // 8)
+    return float(-(3.4 + 0.1808 * load + rounds * each_round + reading) - 0.388)
 
 
 def _matvec_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2224,7 +2385,7 @@ def _matvec_score_5(e: r.Env) -> float:
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 4e-06 / multiprocessors
-    t = elements * megabytes - 0.2
+    t = elements * megabytes - 0.05
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2237,12 +2398,12 @@ def _matvec_score_5(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (26.0 if across and width < 16 else 20.0)
+    reading = 5.72 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (21.4 if across and width < 16 else 6.19)
     rounds = (depth * width + 1023) // 1024
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
-    return float(-(3.8 + 1.03 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.010929999999999999 * load + 0.5568000000000001 * ((load + 1) // 2)
+    return float(-(2.6 + 1.0699100000000001 * load + rounds * each_round + reading) * slowdown - 0.15)
 
 
 def _matvec_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2278,7 +2439,7 @@ def _matvec_score_6(e: r.Env) -> float:
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes - 0.2
+    t = elements * megabytes - 0.1
     spilled = 0.0 if t < 0.0 else t
     passes = rows * batches
     quads = e.quads
@@ -2291,12 +2452,12 @@ def _matvec_score_6(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.3 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    reading = 7.78 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (37.7 if across and width < 16 else 28.7)
     rounds = (depth * width + 2047) // 2048
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
-    return float(-(3.98 + 0.118 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.00592 * load + 0.431 * ((load + 7) // 8)
+    return float(-(3.4 + 0.155 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_score_7(e: r.Env) -> float:
@@ -2319,12 +2480,12 @@ def _matvec_score_7(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (28.6 if across and width < 16 else 22.0)
+    reading = 6.93 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (64.9 if across and width < 16 else 28.5)
     rounds = (depth * width + 8191) // 8192
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.491 * ((load + 1) // 2)
-    return float(-(4.37 + 0.464 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.00975 * load + 1.14 * ((load + 1) // 2)
+    return float(-(3.0 + 0.72 * load + rounds * each_round + reading) - 0.0)
 
 
 def _matvec_score_8(e: r.Env) -> float:
@@ -2335,7 +2496,7 @@ def _matvec_score_8(e: r.Env) -> float:
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes - 0.2
+    t = elements * megabytes - 0.05
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2348,12 +2509,12 @@ def _matvec_score_8(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 2.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (26.0 if across and width < 16 else 20.0)
+    reading = 5.72 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (21.4 if across and width < 16 else 6.19)
     rounds = (depth * width + 2047) // 2048
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
-    return float(-(3.8 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.00652 * load + 0.546 * ((load + 1) // 2)
+    return float(-(2.6 + 1.06 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _matvec_score_9(e: r.Env) -> float:
@@ -2363,7 +2524,7 @@ def _matvec_score_9(e: r.Env) -> float:
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes - 0.2
+    t = elements * megabytes - 0.1
     spilled = 0.0 if t < 0.0 else t
     passes = rows * batches
     quads = e.quads
@@ -2376,12 +2537,12 @@ def _matvec_score_9(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 1.0 + 1.0 / (4 * width)
-    reading = 11.3 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (29.38 if across and width < 16 else 22.6)
+    reading = 7.78 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (37.7 if across and width < 16 else 28.7)
     rounds = (depth * width + 1023) // 1024
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.135 * ((load + 7) // 8)
-    return float(-(3.98 + 0.128 * load + rounds * each_round + reading) - 0.0)
+    each_round = 0.00993 * load + 0.4909 * ((load + 7) // 8)
+    return float(-(3.4 + 0.1808 * load + rounds * each_round + reading) - 0.388)
 
 
 def _matvec_score_10(e: r.Env) -> float:
@@ -2392,7 +2553,7 @@ def _matvec_score_10(e: r.Env) -> float:
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t = elements * megabytes - 0.2
+    t = elements * megabytes - 0.05
     spilled = 0.0 if t < 0.0 else t
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2405,12 +2566,12 @@ def _matvec_score_10(e: r.Env) -> float:
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
     pace = 2.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (26.0 if across and width < 16 else 20.0)
+    reading = 5.72 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (21.4 if across and width < 16 else 6.19)
     rounds = (depth * width + 1023) // 1024
     tiles = -(-quads // width) * passes
     load = -(-tiles // multiprocessors)
-    each_round = 0.0 * load + 0.234 * ((load + 1) // 2)
-    return float(-(3.8 + 1.03 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.010929999999999999 * load + 0.5568000000000001 * ((load + 1) // 2)
+    return float(-(2.6 + 1.0699100000000001 * load + rounds * each_round + reading) * slowdown - 0.15)
 
 
 def _matvec_split_when_1(e: r.Env) -> bool:
@@ -2444,6 +2605,7 @@ def _matvec_split_partial_1(e: r.Env) -> r.Shape:
 
 def _matvec_split_score_1(e: r.Env) -> float:
     rows = e.rows
+    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2465,19 +2627,18 @@ def _matvec_split_score_1(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 2 if rows == 1 else 1
+    other_steps = 0.391 * -(-splits // team)
     elements = depth * (rows + e.columns) * batches
     megabytes = 4e-06 / multiprocessors
     t_5 = elements * megabytes - 0.1
     spilled = 0.0 if t_5 < 0.0 else t_5
     pace = 1.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (30.0 if across and width < 16 else 20.0)
+    reading = 9.83 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (20.5 if across and width < 16 else 5.23)
     rounds = (chunk * width + 2047) // 2048
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.1024 * load + 0.3 * ((load + 1) // 2)
-    return float(-(3.0 + 0.512 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+    each_round = 0.0384 * load + 0.143 * ((load + 1) // 2)
+    return float(-(5.54 + 0.799 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
 
 
 def _matvec_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2546,6 +2707,7 @@ def _matvec_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _matvec_split_score_2(e: r.Env) -> float:
     rows = e.rows
+    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2567,19 +2729,18 @@ def _matvec_split_score_2(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 2 if rows == 1 else 1
+    other_steps = 0.391 * -(-splits // team)
     elements = depth * (rows + e.columns) * batches
     megabytes = 4e-06 / multiprocessors
     t_5 = elements * megabytes - 0.1
     spilled = 0.0 if t_5 < 0.0 else t_5
     pace = 1.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (30.0 if across and width < 16 else 20.0)
+    reading = 9.83 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (20.5 if across and width < 16 else 5.23)
     rounds = (chunk * width + 1023) // 1024
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.2048 * load + 0.4 * ((load + 1) // 2)
-    return float(-(3.0 + 0.522 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    each_round = 0.07369999999999999 * load + 0.2103 * ((load + 1) // 2)
+    return float(-(5.54 + 0.8039400000000001 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.61))
 
 
 def _matvec_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2619,6 +2780,7 @@ def _matvec_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _matvec_split_score_3(e: r.Env) -> float:
     rows = e.rows
+    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2640,23 +2802,23 @@ def _matvec_split_score_3(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 2 if rows == 1 else 1
+    other_steps = 0.391 * -(-splits // team)
     elements = depth * (rows + e.columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_5 = elements * megabytes - 0.1
     spilled = 0.0 if t_5 < 0.0 else t_5
     pace = 2.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (30.0 if across and width < 16 else 20.0)
+    reading = 9.83 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (20.5 if across and width < 16 else 5.23)
     rounds = (chunk * width + 2047) // 2048
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.1024 * load + 0.3 * ((load + 1) // 2)
-    return float(-(3.0 + 0.512 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+    each_round = 0.0384 * load + 0.143 * ((load + 1) // 2)
+    return float(-(5.54 + 0.799 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
 
 
 def _matvec_split_score_4(e: r.Env) -> float:
     rows = e.rows
+    slowdown = 2 if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2678,19 +2840,18 @@ def _matvec_split_score_4(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 2 if rows == 1 else 1
+    other_steps = 0.391 * -(-splits // team)
     elements = depth * (rows + e.columns) * batches
     megabytes = 2e-06 / multiprocessors
     t_5 = elements * megabytes - 0.1
     spilled = 0.0 if t_5 < 0.0 else t_5
     pace = 2.0 + 4.0 / (4 * width)
-    reading = 10.0 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (30.0 if across and width < 16 else 20.0)
+    reading = 9.83 * (passes * depth * 4 * quads * megabytes * pace) + spilled * (20.5 if across and width < 16 else 5.23)
     rounds = (chunk * width + 1023) // 1024
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.2048 * load + 0.4 * ((load + 1) // 2)
-    return float(-(3.0 + 0.522 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    each_round = 0.07369999999999999 * load + 0.2103 * ((load + 1) // 2)
+    return float(-(5.54 + 0.8039400000000001 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.61))
 
 
 def _small_score_1(e: r.Env) -> float:
@@ -2705,9 +2866,9 @@ def _small_score_1(e: r.Env) -> float:
     rounds = (depth + 3) // 4
     workgroups = (batches * rows * quads + 127) // 128
     load = -(-workgroups // multiprocessors)
-    reading = 10.0 * (elements * megabytes) + 0.005 * (rounds * load * lines)
-    each_round = 0.1 * load + 0.3 * ((load + 7) // 8)
-    return float(-(3.0 + 0.2 * load + rounds * each_round + reading) - 0.0)
+    reading = 10.5 * (elements * megabytes) + 0.00116 * (rounds * load * lines)
+    each_round = 0.0221 * load + 0.179 * ((load + 7) // 8)
+    return float(-(2.98 + 0.127 * load + rounds * each_round + reading) - 0.0)
 
 
 def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2739,9 +2900,9 @@ def _small_score_2(e: r.Env) -> float:
     rounds = (depth + 3) // 4
     workgroups = (batches * rows * quads + 127) // 128
     load = -(-workgroups // multiprocessors)
-    reading = 10.0 * (elements * megabytes) + 0.005 * (rounds * load * lines)
-    each_round = 0.12000000000000001 * load + 0.4 * ((load + 7) // 8)
-    return float(-(3.0 + 0.21000000000000002 * load + rounds * each_round + reading) - 0.1)
+    reading = 10.5 * (elements * megabytes) + 0.00116 * (rounds * load * lines)
+    each_round = 0.0359 * load + 0.374 * ((load + 7) // 8)
+    return float(-(2.98 + 0.13174 * load + rounds * each_round + reading) - 0.529)
 
 
 def _small_score_3(e: r.Env) -> float:
@@ -2756,9 +2917,9 @@ def _small_score_3(e: r.Env) -> float:
     rounds = (depth + 3) // 4
     workgroups = (batches * rows * quads + 127) // 128
     load = -(-workgroups // multiprocessors)
-    reading = 10.0 * (elements * megabytes) + 0.005 * (rounds * load * lines)
-    each_round = 0.1 * load + 0.3 * ((load + 7) // 8)
-    return float(-(3.0 + 0.2 * load + rounds * each_round + reading) - 0.0)
+    reading = 10.5 * (elements * megabytes) + 0.00116 * (rounds * load * lines)
+    each_round = 0.0221 * load + 0.179 * ((load + 7) // 8)
+    return float(-(2.98 + 0.127 * load + rounds * each_round + reading) - 0.0)
 
 
 def _small_score_4(e: r.Env) -> float:
@@ -2773,9 +2934,9 @@ def _small_score_4(e: r.Env) -> float:
     rounds = (depth + 3) // 4
     workgroups = (batches * rows * quads + 127) // 128
     load = -(-workgroups // multiprocessors)
-    reading = 10.0 * (elements * megabytes) + 0.005 * (rounds * load * lines)
-    each_round = 0.12000000000000001 * load + 0.4 * ((load + 7) // 8)
-    return float(-(3.0 + 0.21000000000000002 * load + rounds * each_round + reading) - 0.1)
+    reading = 10.5 * (elements * megabytes) + 0.00116 * (rounds * load * lines)
+    each_round = 0.0359 * load + 0.374 * ((load + 7) // 8)
+    return float(-(2.98 + 0.13174 * load + rounds * each_round + reading) - 0.529)
 
 
 def _fragments_when_1(e: r.Env) -> bool:
@@ -2814,12 +2975,12 @@ def _fragments_score_1(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 20.6 * (elements * megabytes)
+    reading = 24.7 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.31 * load + 0.36 * ((load + 1) // 2)
-    return float(-(3.42 + 3.22 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.304 * load + 0.288 * ((load + 1) // 2)
+    return float(-(5.1 + 2.48 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -2844,8 +3005,8 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
     )
 
 
@@ -2876,12 +3037,12 @@ def _fragments_score_2(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 9.7 * (elements * megabytes)
+    reading = 21.2 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.307 * load + 0.142 * ((load + 2) // 3)
-    return float(-(3.15 + 1.25 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.238 * load + 0.151 * ((load + 2) // 3)
+    return float(-(4.04 + 0.868 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2901,8 +3062,8 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
     )
 
 
@@ -2933,12 +3094,12 @@ def _fragments_score_3(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 7.77 * (elements * megabytes)
+    reading = 24.4 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.29 * load + 0.208 * ((load + 1) // 2)
-    return float(-(2.9 + 1.05 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.145 * load + 0.296 * ((load + 1) // 2)
+    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2958,8 +3119,8 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
     )
 
 
@@ -2981,12 +3142,12 @@ def _fragments_score_4(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 12.1425 * (elements * megabytes)
+    reading = 34.6 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.17225 * load + 0.2235 * ((load + 1) // 2)
-    return float(-(3.0625 + 1.199 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.111 * load + 0.211 * ((load + 1) // 2)
+    return float(-(2.85 + 0.265 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_6(e: r.Env) -> r.Extent:
@@ -3034,12 +3195,12 @@ def _fragments_score_5(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 10.5 * (elements * megabytes)
+    reading = 19.4 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.313 * load + 0.184 * ((load + 1) // 2)
-    return float(-(2.78 + 0.579 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.25 * load + 0.161 * ((load + 1) // 2)
+    return float(-(2.6 + 0.531 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3073,12 +3234,12 @@ def _fragments_score_6(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 7.77 * (elements * megabytes)
+    reading = 24.4 * (elements * megabytes)
     rounds = (depth + 63) // 64
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.733 * load + 0.596 * ((load + 1) // 2)
-    return float(-(2.9 + 1.06 * load + rounds * each_round + reading) * slowdown - 0.1)
+    each_round = 0.42300000000000004 * load + 0.9989999999999999 * ((load + 1) // 2)
+    return float(-(2.68 + 1.02652 * load + rounds * each_round + reading) * slowdown - 0.414)
 
 
 def _fragments_score_7(e: r.Env) -> float:
@@ -3090,12 +3251,12 @@ def _fragments_score_7(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 12.1425 * (elements * megabytes)
+    reading = 34.6 * (elements * megabytes)
     rounds = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.279625 * load + 0.43725 * ((load + 1) // 2)
-    return float(-(3.0625 + 1.209 * load + rounds * each_round + reading) * slowdown - 0.1)
+    each_round = 0.241 * load + 0.569 * ((load + 1) // 2)
+    return float(-(2.85 + 0.27062 * load + rounds * each_round + reading) * slowdown - 0.301)
 
 
 def _fragments_score_8(e: r.Env) -> float:
@@ -3107,12 +3268,12 @@ def _fragments_score_8(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 10.5 * (elements * megabytes)
+    reading = 19.4 * (elements * megabytes)
     rounds = (depth + 127) // 128
     tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.521 * load + 0.651 * ((load + 1) // 2)
-    return float(-(2.78 + 0.589 * load + rounds * each_round + reading) * slowdown - 0.1)
+    each_round = 0.374 * load + 1.059 * ((load + 1) // 2)
+    return float(-(2.6 + 0.53666 * load + rounds * each_round + reading) * slowdown - 0.289)
 
 
 def _fragments_split_partial_1(e: r.Env) -> r.Shape:
@@ -3131,6 +3292,7 @@ def _fragments_split_partial_1(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_1(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -3144,16 +3306,15 @@ def _fragments_split_score_1(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
+    other_steps = 0.129 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = 0.0 * (elements * megabytes)
+    reading = 0.514 * (elements * megabytes)
     rounds = (chunk + 31) // 32
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.0 * load + 1.03 * ((load + 1) // 2)
-    return float(-(2.75 + 4.36 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+    each_round = 0.0122 * load + 0.919 * ((load + 1) // 2)
+    return float(-(5.19 + 4.21 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3183,8 +3344,8 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
     )
 
 
@@ -3228,6 +3389,7 @@ def _fragments_split_partial_2(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_2(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -3241,16 +3403,15 @@ def _fragments_split_score_2(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
+    other_steps = 0.125 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = 15.6 * (elements * megabytes)
+    reading = 19.9 * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.44 * load + 0.0 * ((load + 2) // 3)
-    return float(-(5.41 + 1.15 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+    each_round = 0.34 * load + 0.0115 * ((load + 2) // 3)
+    return float(-(5.52 + 1.05 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3280,8 +3441,8 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
     )
 
 
@@ -3330,6 +3491,7 @@ def _fragments_split_partial_3(e: r.Env) -> r.Shape:
 
 
 def _fragments_split_score_3(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -3343,16 +3505,15 @@ def _fragments_split_score_3(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
+    other_steps = 0.174 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = 19.5 * (elements * megabytes)
+    reading = 25.3 * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.458 * load + 0.0 * ((load + 2) // 3)
-    return float(-(5.34 + 0.555 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.0))
+    each_round = 0.334 * load + 0.0121 * ((load + 2) // 3)
+    return float(-(5.65 + 0.465 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.0))
 
 
 def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3408,6 +3569,7 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
 
 
 def _fragments_split_score_4(e: r.Env) -> float:
+    slowdown = 1000 if e.on_cpu else 1
     columns = e.columns
     rows = e.rows
     batches = e.batches
@@ -3421,16 +3583,15 @@ def _fragments_split_score_4(e: r.Env) -> float:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
-    other_steps = 0.05 * -(-splits // team)
-    slowdown = 1000 if e.on_cpu else 1
+    other_steps = 0.125 * -(-splits // team)
     elements = depth * (rows + columns) * batches
     megabytes = 2e-06 / multiprocessors
-    reading = 15.6 * (elements * megabytes)
+    reading = 19.9 * (elements * megabytes)
     rounds = (chunk + 63) // 64
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
-    each_round = 0.8240000000000001 * load + 0.296 * ((load + 2) // 3)
-    return float(-(5.41 + 1.16 * load + rounds * each_round + reading) * slowdown - (other_steps + 0.1))
+    each_round = 0.859 * load + 0.20750000000000002 * ((load + 2) // 3)
+    return float(-(5.52 + 1.05549 * load + rounds * each_round + reading) * slowdown - (0.0 + other_steps + 0.372))
 
 
 def _mma_when_1(e: r.Env) -> bool:
@@ -3453,26 +3614,26 @@ def _mma_score_1(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 63) // 64
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    rounds = (depth + 31) // 32
+    tiles = (columns + 255) // 256 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.04096 * (rounds * load if e.across else 0)
-    each_round = 0.6990506666666667 * load + 0.3 * ((load + 1) // 2)
-    return float(-(3.0 + 4.096 * load + rounds * each_round + reading) - 0.0)
+    reading = 17.0 * t + 30.5 * (0.0 if t_1 < 0.0 else t_1) + 0.0958 * (rounds * load if e.across else 0)
+    each_round = 0.171 * load + 0.311 * ((load + 1) // 2)
+    return float(-(3.16 + 1.13 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
-    even = depth % 64 == 0
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
+        ((columns + 255) // 256, (rows + 63) // 64, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
     )
@@ -3486,26 +3647,26 @@ def _mma_score_2(e: r.Env) -> float:
     elements = depth * (rows + columns) * batches
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    rounds = (depth + 127) // 128
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    rounds = (depth + 31) // 32
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
     load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.04096 * (rounds * load if e.across else 0)
-    each_round = 0.34952533333333335 * load + 0.3 * ((load + 1) // 2)
-    return float(-(3.0 + 1.024 * load + rounds * each_round + reading) - 0.0)
+    reading = 14.3 * t + 34.6 * (0.0 if t_1 < 0.0 else t_1) + 0.0912 * (rounds * load if e.across else 0)
+    each_round = 0.173 * load + 0.308 * ((load + 1) // 2)
+    return float(-(3.21 + 1.13 * load + rounds * each_round + reading) - 0.0)
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
-    even = depth % 128 == 0
+    even = depth % 32 == 0
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
-        ((columns + 63) // 64, (rows + 63) // 64, e.batches),
+        ((columns + 127) // 128, (rows + 127) // 128, e.batches),
         (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
         (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
     )
@@ -3520,13 +3681,28 @@ def _mma_score_3(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rounds = (depth + 63) // 64
-    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    tiles = (columns + 127) // 128 * ((rows + 95) // 96) * batches
     load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.04096 * (rounds * load if e.across else 0)
-    each_round = 1.7476266666666667 * load + 0.4 * ((load + 1) // 2)
-    return float(-(3.0 + 4.106 * load + rounds * each_round + reading) - 0.1)
+    reading = 15.0 * t + 21.4 * (0.0 if t_1 < 0.0 else t_1) + 0.328 * (rounds * load if e.across else 0)
+    each_round = 0.596 * load + 0.0933 * ((load + 1) // 2)
+    return float(-(2.22 + 1.82 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 64 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 95) // 96, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+    )
 
 
 def _mma_score_4(e: r.Env) -> float:
@@ -3538,13 +3714,337 @@ def _mma_score_4(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rounds = (depth + 127) // 128
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64) * batches
+    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
     load = -(-tiles // multiprocessors)
     t = elements * megabytes
     t_1 = t - 0.2
-    reading = 10.0 * t + 20.0 * (0.0 if t_1 < 0.0 else t_1) + 0.04096 * (rounds * load if e.across else 0)
-    each_round = 0.8738133333333333 * load + 0.4 * ((load + 1) // 2)
-    return float(-(3.0 + 1.034 * load + rounds * each_round + reading) - 0.1)
+    reading = 16.2 * t + 15.9 * (0.0 if t_1 < 0.0 else t_1) + 0.374 * (rounds * load if e.across else 0)
+    each_round = 0.82 * load + 0.144 * ((load + 1) // 2)
+    return float(-(2.51 + 1.63 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 128 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 127) // 128, (rows + 63) // 64, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+    )
+
+
+def _mma_score_5(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 11.3 * t + 28.7 * (0.0 if t_1 < 0.0 else t_1) + 0.0538 * (rounds * load if e.across else 0)
+    each_round = 0.0807 * load + 0.205 * ((load + 3) // 4)
+    return float(-(2.89 + 0.366 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 32 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 127) // 128, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+    )
+
+
+def _mma_score_6(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 255) // 256
+    tiles = (columns + 63) // 64 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 8.62 * t + 14.0 * (0.0 if t_1 < 0.0 else t_1) + 0.371 * (rounds * load if e.across else 0)
+    each_round = 0.611 * load + 0.184 * ((load + 1) // 2)
+    return float(-(2.38 + 1.4 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 256 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 63) // 64, (rows + 31) // 32, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+    )
+
+
+def _mma_score_7(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 255) // 256
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 7.6 * t + 15.3 * (0.0 if t_1 < 0.0 else t_1) + 0.118 * (rounds * load if e.across else 0)
+    each_round = 0.285 * load + 0.219 * ((load + 1) // 2)
+    return float(-(2.98 + 0.414 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 256 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 31) // 32, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+    )
+
+
+def _mma_score_8(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 511) // 512
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 7.31 * t + 22.1 * (0.0 if t_1 < 0.0 else t_1) + 0.229 * (rounds * load if e.across else 0)
+    each_round = 0.542 * load + 0.0988 * ((load + 1) // 2)
+    return float(-(2.87 + 0.486 * load + rounds * each_round + reading) - 0.0)
+
+
+def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    depth = e.depth
+    even = depth % 512 == 0
+    columns = e.columns
+    rows = e.rows
+    lead = e._lead
+    t = r.broadcast_runs(e.a[0:-2], lead)
+    t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((columns + 31) // 32, (rows + 15) // 16, e.batches),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+    )
+
+
+def _mma_score_9(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 31) // 32
+    tiles = (columns + 127) // 128 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 14.3 * t + 34.6 * (0.0 if t_1 < 0.0 else t_1) + 0.0912 * (rounds * load if e.across else 0)
+    each_round = 0.2425 * load + 0.33899999999999997 * ((load + 1) // 2)
+    return float(-(3.21 + 2.45 * load + rounds * each_round + reading) - 0.248)
+
+
+def _mma_score_10(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 127) // 128
+    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 16.2 * t + 15.9 * (0.0 if t_1 < 0.0 else t_1) + 0.374 * (rounds * load if e.across else 0)
+    each_round = 0.949 * load + 0.17659999999999998 * ((load + 1) // 2)
+    return float(-(2.51 + 2.262 * load + rounds * each_round + reading) - 0.255)
+
+
+def _mma_score_11(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 31) // 32
+    tiles = (columns + 31) // 32 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 11.3 * t + 28.7 * (0.0 if t_1 < 0.0 else t_1) + 0.0538 * (rounds * load if e.across else 0)
+    each_round = 0.10139999999999999 * load + 0.236 * ((load + 3) // 4)
+    return float(-(2.89 + 0.6619999999999999 * load + rounds * each_round + reading) - 0.246)
+
+
+def _mma_score_12(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 255) // 256
+    tiles = (columns + 31) // 32 * ((rows + 31) // 32) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 7.6 * t + 15.3 * (0.0 if t_1 < 0.0 else t_1) + 0.118 * (rounds * load if e.across else 0)
+    each_round = 0.3175 * load + 0.246 * ((load + 1) // 2)
+    return float(-(2.98 + 0.48009999999999997 * load + rounds * each_round + reading) - 0.18)
+
+
+def _mma_score_13(e: r.Env) -> float:
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rounds = (depth + 511) // 512
+    tiles = (columns + 31) // 32 * ((rows + 15) // 16) * batches
+    load = -(-tiles // multiprocessors)
+    t = elements * megabytes
+    t_1 = t - 0.2
+    reading = 7.31 * t + 22.1 * (0.0 if t_1 < 0.0 else t_1) + 0.229 * (rounds * load if e.across else 0)
+    each_round = 0.5760000000000001 * load + 0.1282 * ((load + 1) // 2)
+    return float(-(2.87 + 0.5204 * load + rounds * each_round + reading) - 0.184)
+
+
+def _mma_split_partial_1(e: r.Env) -> r.Shape:
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 2 // tiles
+    depth = e.depth
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 256 if t_2 > 256 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    partial = (splits, batches, rows, 4 * e.quads)
+    return tuple(partial)
+
+
+def _mma_split_score_1(e: r.Env) -> float:
+    columns = e.columns
+    rows = e.rows
+    batches = e.batches
+    tiles = (columns + 127) // 128 * ((rows + 63) // 64) * batches
+    multiprocessors = e.device.multiprocessors
+    t = multiprocessors * 2 // tiles
+    depth = e.depth
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 256 if t_2 > 256 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    other_steps = 0.19 * -(-splits // team)
+    elements = depth * (rows + columns) * batches
+    megabytes = 2e-06 / multiprocessors
+    rounds = (chunk + 63) // 64
+    workgroups = tiles * splits
+    load = -(-workgroups // multiprocessors)
+    t_3 = elements * megabytes
+    t_4 = t_3 - 0.2
+    reading = 3.2 * t_3 + 18.5 * (0.0 if t_4 < 0.0 else t_4) + 0.13 * (rounds * load if e.across else 0)
+    each_round = 0.116 * load + 0.58 * ((load + 1) // 2)
+    return float(-(4.2 + 2.24 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
+
+
+def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    columns = e.columns
+    t = (columns + 127) // 128
+    rows = e.rows
+    t_1 = (rows + 63) // 64
+    batches = e.batches
+    tiles = t * t_1 * batches
+    t_2 = e.device.multiprocessors * 2 // tiles
+    depth = e.depth
+    t_3 = depth // 128
+    t_4 = t_3 if t_2 > t_3 else t_2
+    aim = 256 if t_4 > 256 else t_4
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    even = depth % 64 == 0
+    lead = e._lead
+    t_5 = r.broadcast_runs(e.a[0:-2], lead)
+    t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        (t, t_1, batches * splits),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched),
+    )
+
+
+def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    batches = e.batches
+    tiles = (e.columns + 127) // 128 * ((rows + 63) // 64) * batches
+    t = e.device.multiprocessors * 2 // tiles
+    depth = e.depth
+    t_1 = depth // 128
+    t_2 = t_1 if t > t_1 else t
+    aim = 256 if t_2 > 256 else t_2
+    chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
+    splits = -(-depth // chunk)
+    team = 8 if splits > 12 else 1
+    quads = e.quads
+    return r.Launch(
+        ((batches * rows * quads * team + 127) // 128, 1, 1),
+        (e.N, batches, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched),
+    )
 
 
 def _padded_when_1(e: r.Env) -> bool:
@@ -3553,7 +4053,7 @@ def _padded_when_1(e: r.Env) -> bool:
 
 def _padded_when_2(e: r.Env) -> bool:
     padded_rows = (e.rows + 127) // 128 * 128
-    padded_depth = (e.depth + 63) // 64 * 64
+    padded_depth = (e.depth + 31) // 32 * 32
     copies_left = e.K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
@@ -3565,7 +4065,7 @@ def _padded_when_2(e: r.Env) -> bool:
 
 def _padded_left_copy_1(e: r.Env) -> r.Shape:
     padded_rows = (e.rows + 127) // 128 * 128
-    padded_depth = (e.depth + 63) // 64 * 64
+    padded_depth = (e.depth + 31) // 32 * 32
     copies_left = e.K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     return tuple(left_copy)
@@ -3575,7 +4075,7 @@ def _padded_right_copy_1(e: r.Env) -> r.Shape:
     copies_left = e.K % 8 != 0
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
-    padded_depth = (e.depth + 63) // 64 * 64
+    padded_depth = (e.depth + 31) // 32 * 32
     padded_columns = (e.columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     return tuple(right_copy)
@@ -3588,8 +4088,8 @@ def _padded_score_1(e: r.Env) -> float:
     t = (rows + 127) // 128
     padded_rows = t * 128
     depth = e.depth
-    rounds = (depth + 63) // 64
-    padded_depth = rounds * 64
+    rounds = (depth + 31) // 32
+    padded_depth = rounds * 32
     copies_left = e.K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
@@ -3598,23 +4098,23 @@ def _padded_score_1(e: r.Env) -> float:
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 86.6 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = 10.0 * t_2 + 20.0 * (0.0 if t_3 < 0.0 else t_3) + 0.04096 * (rounds * load if across else 0)
-    each_round = 0.6990506666666667 * load + 0.3 * ((load + 1) // 2)
-    return float(-(3.0 + 4.096 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    reading = 7.32 * t_2 + 59.7 * (0.0 if t_3 < 0.0 else t_3) + 0.0816 * (rounds * load if across else 0)
+    each_round = 0.214 * load + 0.272 * ((load + 1) // 2)
+    return float(-(4.47 + 0.937 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     padded_rows = (rows + 127) // 128 * 128
     depth = e.depth
-    padded_depth = (depth + 63) // 64 * 64
+    padded_depth = (depth + 31) // 32 * 32
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
@@ -3623,7 +4123,7 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    even = depth % 64 == 0
+    even = depth % 32 == 0
     t = r.prod(left_copy)
     t_1 = r.prod(right_copy)
     lead = e._lead
@@ -3642,7 +4142,7 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = (rows + 127) // 128
     padded_rows = t * 128
     depth = e.depth
-    padded_depth = (depth + 63) // 64 * 64
+    padded_depth = (depth + 31) // 32 * 32
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
@@ -3652,7 +4152,7 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    even = depth % 64 == 0
+    even = depth % 32 == 0
     batches = e.batches
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
@@ -3672,7 +4172,7 @@ def _padded_when_3(e: r.Env) -> bool:
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
-    padded_columns = (e.columns + 63) // 64 * 64
+    padded_columns = (e.columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
@@ -3690,7 +4190,7 @@ def _padded_right_copy_2(e: r.Env) -> r.Shape:
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     padded_depth = (e.depth + 127) // 128 * 128
-    padded_columns = (e.columns + 63) // 64 * 64
+    padded_columns = (e.columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     return tuple(right_copy)
 
@@ -3709,19 +4209,19 @@ def _padded_score_2(e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 63) // 64
-    padded_columns = t_1 * 64
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 116.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = 10.0 * t_2 + 20.0 * (0.0 if t_3 < 0.0 else t_3) + 0.04096 * (rounds * load if across else 0)
-    each_round = 0.34952533333333335 * load + 0.3 * ((load + 1) // 2)
-    return float(-(3.0 + 1.024 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    reading = 6.3 * t_2 + 42.6 * (0.0 if t_3 < 0.0 else t_3) + 0.361 * (rounds * load if across else 0)
+    each_round = 0.819 * load + 0.121 * ((load + 1) // 2)
+    return float(-(3.56 + 1.64 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.0))
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -3735,7 +4235,7 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    padded_columns = (columns + 63) // 64 * 64
+    padded_columns = (columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     even = depth % 128 == 0
     t = r.prod(left_copy)
@@ -3763,8 +4263,8 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 63) // 64
-    padded_columns = t_1 * 64
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
     even = depth % 128 == 0
     batches = e.batches
@@ -3786,6 +4286,65 @@ def _padded_score_3(e: r.Env) -> float:
     t = (rows + 127) // 128
     padded_rows = t * 128
     depth = e.depth
+    rounds = (depth + 31) // 32
+    padded_depth = rounds * 32
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = 86.6 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = 7.32 * t_2 + 59.7 * (0.0 if t_3 < 0.0 else t_3) + 0.0816 * (rounds * load if across else 0)
+    each_round = 0.2783 * load + 0.3024 * ((load + 1) // 2)
+    return float(-(4.47 + 2.417 * load + rounds * each_round + reading) - (first_step + 0.0 + 1.13))
+
+
+def _padded_when_4(e: r.Env) -> bool:
+    padded_rows = (e.rows + 95) // 96 * 96
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    padded_columns = (e.columns + 127) // 128 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _padded_left_copy_3(e: r.Env) -> r.Shape:
+    padded_rows = (e.rows + 95) // 96 * 96
+    padded_depth = (e.depth + 63) // 64 * 64
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _padded_right_copy_3(e: r.Env) -> r.Shape:
+    copies_left = e.K % 8 != 0
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    padded_depth = (e.depth + 63) // 64 * 64
+    padded_columns = (e.columns + 127) // 128 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return tuple(right_copy)
+
+
+def _padded_score_4(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rows = e.rows
+    t = (rows + 95) // 96
+    padded_rows = t * 96
+    depth = e.depth
     rounds = (depth + 63) // 64
     padded_depth = rounds * 64
     copies_left = e.K % 8 != 0
@@ -3796,19 +4355,74 @@ def _padded_score_3(e: r.Env) -> float:
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 147.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = 10.0 * t_2 + 20.0 * (0.0 if t_3 < 0.0 else t_3) + 0.04096 * (rounds * load if across else 0)
-    each_round = 1.7476266666666667 * load + 0.4 * ((load + 1) // 2)
-    return float(-(3.0 + 4.106 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    reading = 6.62 * t_2 + 46.5 * (0.0 if t_3 < 0.0 else t_3) + 0.271 * (rounds * load if across else 0)
+    each_round = 0.617 * load + 0.11950000000000001 * ((load + 1) // 2)
+    return float(-(3.16 + 3.0999999999999996 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.861))
 
 
-def _padded_score_4(e: r.Env) -> float:
+def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    padded_rows = (rows + 95) // 96 * 96
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    padded_columns = (columns + 127) // 128 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    even = depth % 64 == 0
+    t = r.prod(left_copy)
+    t_1 = r.prod(right_copy)
+    lead = e._lead
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched),
+    )
+
+
+def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    t = (rows + 95) // 96
+    padded_rows = t * 96
+    depth = e.depth
+    padded_depth = (depth + 63) // 64 * 64
+    K = e.K
+    copies_left = K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    even = depth % 64 == 0
+    batches = e.batches
+    lead = e._lead
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t_1, t, batches),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched),
+    )
+
+
+def _padded_score_5(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -3822,22 +4436,233 @@ def _padded_score_4(e: r.Env) -> float:
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
-    t_1 = (columns + 63) // 64
-    padded_columns = t_1 * 64
+    t_1 = (columns + 127) // 128
+    padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 116.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     batches = e.batches
     elements = depth * (rows + columns) * batches
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
     t_2 = elements * megabytes
     t_3 = t_2 - 0.2
-    reading = 10.0 * t_2 + 20.0 * (0.0 if t_3 < 0.0 else t_3) + 0.04096 * (rounds * load if across else 0)
-    each_round = 0.8738133333333333 * load + 0.4 * ((load + 1) // 2)
-    return float(-(3.0 + 1.034 * load + rounds * each_round + reading) - (other_steps + 0.1))
+    reading = 6.3 * t_2 + 42.6 * (0.0 if t_3 < 0.0 else t_3) + 0.361 * (rounds * load if across else 0)
+    each_round = 0.955 * load + 0.15489999999999998 * ((load + 1) // 2)
+    return float(-(3.56 + 2.524 * load + rounds * each_round + reading) - (first_step + 0.0 + 1.03))
+
+
+def _padded_when_5(e: r.Env) -> bool:
+    padded_rows = (e.rows + 31) // 32 * 32
+    padded_depth = (e.depth + 255) // 256 * 256
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    padded_columns = (e.columns + 31) // 32 * 32
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
+
+
+def _padded_left_copy_4(e: r.Env) -> r.Shape:
+    padded_rows = (e.rows + 31) // 32 * 32
+    padded_depth = (e.depth + 255) // 256 * 256
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    return tuple(left_copy)
+
+
+def _padded_right_copy_4(e: r.Env) -> r.Shape:
+    copies_left = e.K % 8 != 0
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    padded_depth = (e.depth + 255) // 256 * 256
+    padded_columns = (e.columns + 31) // 32 * 32
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    return tuple(right_copy)
+
+
+def _padded_score_6(e: r.Env) -> float:
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    rows = e.rows
+    t = (rows + 31) // 32
+    padded_rows = t * 32
+    depth = e.depth
+    rounds = (depth + 255) // 256
+    padded_depth = rounds * 256
+    copies_left = e.K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 31) // 32
+    padded_columns = t_1 * 32
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    first_step = 133.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    tiles = t_1 * t * batches
+    load = -(-tiles // multiprocessors)
+    t_2 = elements * megabytes
+    t_3 = t_2 - 0.2
+    reading = 5.07 * t_2 + 22.3 * (0.0 if t_3 < 0.0 else t_3) + 0.141 * (rounds * load if across else 0)
+    each_round = 0.2976 * load + 0.17250000000000001 * ((load + 1) // 2)
+    return float(-(3.39 + 0.438 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.902))
+
+
+def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    padded_rows = (rows + 31) // 32 * 32
+    depth = e.depth
+    padded_depth = (depth + 255) // 256 * 256
+    K = e.K
+    copies_left = K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    padded_columns = (columns + 31) // 32 * 32
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    even = depth % 256 == 0
+    t = r.prod(left_copy)
+    t_1 = r.prod(right_copy)
+    lead = e._lead
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched),
+    )
+
+
+def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rows = e.rows
+    t = (rows + 31) // 32
+    padded_rows = t * 32
+    depth = e.depth
+    padded_depth = (depth + 255) // 256 * 256
+    K = e.K
+    copies_left = K % 8 != 0
+    left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    across = e.across
+    copies_right = e.N % 4 != 0 if across else copies_left
+    columns = e.columns
+    t_1 = (columns + 31) // 32
+    padded_columns = t_1 * 32
+    right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    even = depth % 256 == 0
+    batches = e.batches
+    lead = e._lead
+    t_2 = r.broadcast_runs(e.a[0:-2], lead)
+    t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
+    return r.Launch(
+        (t_1, t, batches),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched),
+    )
 
 
 def _workgroup_matrix_when_1(e: r.Env) -> bool:
+    return bool(e.tall)
+
+
+def _workgroup_matrix_when_2(e: r.Env) -> bool:
+    return bool(e.K > 0)
+
+
+def _workgroup_matrix_when_3(e: r.Env) -> bool:
+    return bool(e.K % 64 == 0)
+
+
+def _workgroup_matrix_when_4(e: r.Env) -> bool:
+    return bool(e.N % 64 == 0)
+
+
+def _workgroup_matrix_when_5(e: r.Env) -> bool:
+    return bool(e.rows >= 128)
+
+
+def _workgroup_matrix_when_6(e: r.Env) -> bool:
+    return bool(e.N >= 256)
+
+
+def _workgroup_matrix_score_1(e: r.Env) -> float:
+    slowdown = 1.0 if e.across else 1.15
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 31.5 * (elements * megabytes)
+    rounds = (depth + 31) // 32
+    tiles = (columns + 255) // 256 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    each_round = 0.766 * load + 0.0 * ((load + 1) // 2)
+    return float(-(0.786 + 10.3 * load + rounds * each_round + reading) * slowdown - 0.0)
+
+
+def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rounds = (e.depth + 31) // 32
+    K = e.K
+    t = K // 32 // ((rounds + 63) // 64)
+    unroll = 1 if t < 1 else t
+    N = e.N
+    rows = e.rows
+    lead = e._lead
+    t_1 = r.broadcast_runs(e.a[0:-2], lead)
+    t_2 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((N + 255) // 256, (rows + 127) // 128, e.batches),
+        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], e.M, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (K, N, unroll, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+    )
+
+
+def _workgroup_matrix_when_7(e: r.Env) -> bool:
+    return bool(e.N >= 64)
+
+
+def _workgroup_matrix_score_2(e: r.Env) -> float:
+    slowdown = 1.0 if e.across else 1.15
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    batches = e.batches
+    elements = depth * (rows + columns) * batches
+    multiprocessors = e.device.multiprocessors
+    megabytes = 2e-06 / multiprocessors
+    reading = 16.4 * (elements * megabytes)
+    rounds = (depth + 63) // 64
+    tiles = (columns + 63) // 64 * ((rows + 127) // 128) * batches
+    load = -(-tiles // multiprocessors)
+    t = 0.278 * load
+    each_round = t + t
+    return float(-(2.7 + 2.52 * load + rounds * each_round + reading) * slowdown - 0.0)
+
+
+def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    rounds = (e.depth + 63) // 64
+    K = e.K
+    t = K // 64 // ((rounds + 15) // 16)
+    unroll = 1 if t < 1 else t
+    N = e.N
+    rows = e.rows
+    lead = e._lead
+    t_1 = r.broadcast_runs(e.a[0:-2], lead)
+    t_2 = r.broadcast_runs(e.b[0:-2], lead)
+    return r.Launch(
+        ((N + 63) // 64, (rows + 127) // 128, e.batches),
+        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], e.M, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (K, N, unroll, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+    )
+
+
+def _copied_matrix_when_1(e: r.Env) -> bool:
     padded_rows = (e.rows + 127) // 128 * 128
     padded_depth = (e.depth + 31) // 32 * 32
     batches = e.batches
@@ -3848,14 +4673,14 @@ def _workgroup_matrix_when_1(e: r.Env) -> bool:
     return bool(r.prod(left_copy) + r.prod(right_copy) <= 268435456)
 
 
-def _workgroup_matrix_left_copy_1(e: r.Env) -> r.Shape:
+def _copied_matrix_left_copy_1(e: r.Env) -> r.Shape:
     padded_rows = (e.rows + 127) // 128 * 128
     padded_depth = (e.depth + 31) // 32 * 32
     left_copy = (e.batches, padded_rows, padded_depth)
     return tuple(left_copy)
 
 
-def _workgroup_matrix_right_copy_1(e: r.Env) -> r.Shape:
+def _copied_matrix_right_copy_1(e: r.Env) -> r.Shape:
     padded_depth = (e.depth + 31) // 32 * 32
     padded_columns = (e.columns + 255) // 256 * 256
     across = e.across
@@ -3863,12 +4688,12 @@ def _workgroup_matrix_right_copy_1(e: r.Env) -> r.Shape:
     return tuple(right_copy)
 
 
-def _workgroup_matrix_partial_1(e: r.Env) -> r.Shape:
+def _copied_matrix_partial_1(e: r.Env) -> r.Shape:
     partial = (1, e.batches, e.rows, 4 * e.quads)
     return tuple(partial)
 
 
-def _workgroup_matrix_score_1(e: r.Env) -> float:
+def _copied_matrix_score_1(e: r.Env) -> float:
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
     rows = e.rows
@@ -3884,16 +4709,16 @@ def _workgroup_matrix_score_1(e: r.Env) -> float:
     padded_columns = t_1 * 256
     across = e.across
     right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    other_steps = 100.0 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
+    first_step = 38.1 * ((r.prod(left_copy) + r.prod(right_copy)) * megabytes)
     elements = depth * (rows + columns) * batches
-    reading = 31.5 * (elements * megabytes)
+    reading = 12.4 * (elements * megabytes)
     tiles = t_1 * t * batches
     load = -(-tiles // multiprocessors)
-    each_round = 0.99 * load + 0.0 * ((load + 1) // 2)
-    return float(-(0.786 + 10.31 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    each_round = 1.021 * load + 0.1081 * ((load + 1) // 2)
+    return float(-(7.38 + 6.36465 * load + rounds * each_round + reading) - (first_step + 0.0 + 0.591))
 
 
-def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _copied_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     padded_rows = (rows + 127) // 128 * 128
     depth = e.depth
@@ -3917,7 +4742,7 @@ def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     )
 
 
-def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _copied_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = (e.columns + 255) // 256
     padded_columns = t * 256
     padded_depth = (e.depth + 31) // 32 * 32
@@ -3931,7 +4756,7 @@ def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     )
 
 
-def _workgroup_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _copied_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     batches = e.batches
     rows = e.rows
     quads = e.quads
@@ -4014,7 +4839,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0xAEE55FE704FC2A9B,
+        key=0x3563E086F181F609,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4024,11 +4849,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0x61B3B6CDD044C0B3,
+        basis=0x97C393F7FFF0650E,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32_product',
-                key=0xDB6B527ACEA554AB,
+                key=0x3632B54DDEACC384,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4043,7 +4868,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0xC1308D513C1E6656,
+        key=0xF47889E06ADB058D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4053,11 +4878,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0xB6081ADD38B20A62,
+        basis=0x8F17AD5D417F6DF1,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16_product',
-                key=0x79811136C261217A,
+                key=0xED98007A74F1A849,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4072,7 +4897,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x4CC61B643305B250,
+        key=0x3B65C646E217C3C9,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4082,11 +4907,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0x1D34E855747A918A,
+        basis=0x9ABB994B640D273C,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16_product',
-                key=0xA26F6255E8DAD3A5,
+                key=0x349C1DC5791F2948,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4101,7 +4926,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0x78B7DFC6670C6C94,
+        key=0x5A938AEF54A62618,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4111,11 +4936,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0xC0BD2F1F77CED72F,
+        basis=0x6DF76EF5327CA539,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32_product',
-                key=0x34A79B970E17F8B2,
+                key=0x517DAF99EB15A135,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4130,7 +4955,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0x14BD86ACABC3AAC2,
+        key=0x5898BF3EF0713F0F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4140,11 +4965,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0xC38E528F1CB9D760,
+        basis=0xC9E4D2192C30DEB1,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32_product',
-                key=0x930EB427C727F269,
+                key=0x354B03598AEC29FF,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4159,17 +4984,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0xC7FE8BECC30354C0,
+        key=0xEBD7E64B562F475D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0x17414621D50733BE,
+        basis=0xD5B548193182C0B8,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16_product',
-                key=0x1518E68E38BF001E,
+                key=0xB8682E53EA126BB5,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4184,17 +5009,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0xF0731A5B1A4E8F15,
+        key=0xF8670EA574150246,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0xF55935BEF80BA56E,
+        basis=0xFA2A7D6AAAE7391B,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16_product',
-                key=0x51B7AC768FF75F9B,
+                key=0xDFA147004AB94817,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4209,17 +5034,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x32',
-        key=0x62DD65D8F0383F37,
+        key=0xB4DA0A752074D448,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0x47D1EE6ED241C079,
+        basis=0x9BBE7B3E62630250,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32_product',
-                key=0xC895DCE65874F396,
+                key=0x365219F2B08B3A6A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4234,17 +5059,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0xEBFF5A9C672E56A1,
+        key=0x4D011AF01856CE23,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0xD79E0C4F0660E157,
+        basis=0x0111BB2BDFA9D48A,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32_product',
-                key=0x95BB7C803429A3E2,
+                key=0x617F6ACFFF1018C7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4259,17 +5084,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0x6D5B3784F51B1F9F,
+        key=0x97F03261E282261E,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0xFC0C33EE65CC2096,
+        basis=0xB255159B6C6D56FC,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
-                key=0xEC3FC56DE50E9A44,
+                key=0x9FBA5BC19ADFD743,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -4284,17 +5109,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0x8406A006767F9265,
+        key=0xB581E65600B0491F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0xC4FB30F6EACA26C7,
+        basis=0xC43B956772BBCC4F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
-                key=0xFB512BD16C9B9EC9,
+                key=0x6FD6BFB22EBB5191,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -4308,10 +5133,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0x5BFA8455E9CFD24D,
+        name='matmul_tiled_f16_row_major_vector_128x128x32',
+        key=0xAA0005CBA9D38211,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -4320,11 +5145,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0x93CE04EEAE7D4548,
+        basis=0xBE9ADF4BCE6ECF55,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_128x128x16_product',
-                key=0x6AC34F1576067884,
+                name='matmul_tiled_f16_row_major_vector_128x128x32_product',
+                key=0x230B65C93F8EC612,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4333,15 +5158,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0xD39533D03D1AADF2,
+        name='matmul_tiled_f16_row_major_vector_128x128x16',
+        key=0x59C6459EDE296829,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -4350,11 +5175,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x5B8BC5E5D0B46EB6,
+        basis=0xF762F9606D7AC635,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_64x64x16_product',
-                key=0x603344C1DB053554,
+                name='matmul_tiled_f16_row_major_vector_128x128x16_product',
+                key=0xBE03F5B4DAA32872,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4363,15 +5188,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x10F22BF8E3F4C697,
+        name='matmul_tiled_f16_row_major_vector_64x64x16',
+        key=0x46FAF88121E9C969,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -4380,11 +5205,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0xC5C9C711AB80DC56,
+        basis=0x88894A43888D0C46,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_row_major_vector_64x64x32_product',
-                key=0x1BCD5D2A3CB70AAF,
+                name='matmul_tiled_f16_row_major_vector_64x64x16_product',
+                key=0xC5F5B4BD16564049,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4393,15 +5218,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0x3F371F70F0F82E0F,
+        name='matmul_tiled_f16_row_major_vector_64x64x32',
+        key=0xE2D198A3ECE9DFE2,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
@@ -4410,11 +5235,41 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0x705F8ED3C1FE5E48,
+        basis=0xAC4296051B7BE6F1,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_vector_64x64x32_product',
+                key=0xFB7D4B42B25B6D30,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_vector_32x32x32',
+        key=0x97D1E9EBCA3DA217,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('not wide_loads or aligned', _tiled_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+        ),
+        score=_tiled_score_14,
+        scores=_scores_3, place=4,
+        basis=0xBFC25243BEF80994,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32_product',
-                key=0xCD319E849655E21E,
+                key=0x028F161607F42793,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4423,154 +5278,128 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0x9719F8D14A454410,
-        kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_tiled_score_14,
-        scores=_scores_3, place=4,
-        basis=0xD1C1BFDFAF5E6314,
-        steps=(
-            r.Step(
-                name='matmul_tiled_f16_row_major_novector_128x128x16_product',
-                key=0x92290544FA9E489B,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0xC86DE4C370AC53D7,
-        kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_tiled_score_15,
-        scores=_scores_3, place=5,
-        basis=0x0C5305800C1BF60A,
-        steps=(
-            r.Step(
-                name='matmul_tiled_f16_row_major_novector_64x64x16_product',
-                key=0xA476BAD5FF836550,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0x5E91E8C69E87FFC3,
-        kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_tiled_score_16,
-        scores=_scores_3, place=6,
-        basis=0xD7DEB67DB2D63227,
-        steps=(
-            r.Step(
-                name='matmul_tiled_f16_row_major_novector_64x64x32_product',
-                key=0x8DEE0E1FBFA3A580,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0xCA54673FC5845487,
-        kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_tiled_score_17,
-        scores=_scores_3, place=7,
-        basis=0x2E8C534924A596D3,
-        steps=(
-            r.Step(
-                name='matmul_tiled_f16_row_major_novector_32x32x32_product',
-                key=0xDFB51A7DE3B54A5A,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16'),
-                    r.Binding(5, 'y', 'f16', writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0x0C094DDBB9D40881,
-        kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
-        requires=('f16',),
-        score=_tiled_score_15,
-        scores=_scores_4, place=0,
-        basis=0xBD80B28F9A37655C,
-        steps=(
-            r.Step(
-                name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
-                key=0x91A47BCF72D8463A,
-                bindings=(
-                    r.Binding(1, 'a', 'f16', texture=True),
-                    r.Binding(2, 'b', 'f16', texture=True),
-                    r.Binding(3, 'bias', 'f16'),
-                    r.Binding(4, 'residual', 'f16', texture=True),
-                    r.Binding(5, 'y', 'f16', texture=True, writable=True),
-                ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffI8x',
                 workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0x932533BFBD8F00F1,
+        name='matmul_tiled_f16_row_major_novector_128x128x16',
+        key=0xE3DD584B44193176,
         kernel='tiled',
-        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        score=_tiled_score_17,
-        scores=_scores_4, place=1,
-        basis=0x82570298B58B0099,
+        score=_tiled_score_15,
+        scores=_scores_3, place=5,
+        basis=0x74AF14C2B7672D4E,
         steps=(
             r.Step(
-                name='matmul_tiled_f16_texture_width_novector_32x32x32_product',
-                key=0x9C3766F9960BA0F3,
+                name='matmul_tiled_f16_row_major_novector_128x128x16_product',
+                key=0xE1CCF45D2C16AC3E,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_novector_64x64x16',
+        key=0xF6B650B91DA7362D,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_tiled_score_16,
+        scores=_scores_3, place=6,
+        basis=0x173EE2CD2E785159,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_novector_64x64x16_product',
+                key=0x810528D57E064E0B,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_novector_64x64x32',
+        key=0x8F3EA9B049FD3DC4,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_tiled_score_17,
+        scores=_scores_3, place=7,
+        basis=0x42922FE902890D8C,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_novector_64x64x32_product',
+                key=0x9A7753B61E8239C1,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_row_major_novector_32x32x32',
+        key=0x0F22A8F8D60B152B,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_tiled_score_18,
+        scores=_scores_3, place=8,
+        basis=0x3AE70BAAEE740C92,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_row_major_novector_32x32x32_product',
+                key=0x45E15B2F93FEA70F,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_tiled_f16_texture_width_novector_64x64x16',
+        key=0xB3A47DC4AD465BD5,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        requires=('f16',),
+        score=_tiled_score_16,
+        scores=_scores_4, place=0,
+        basis=0x2E07FBA1D324A677,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
+                key=0x7B8E921A109C0FBE,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -4584,8 +5413,34 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='matmul_tiled_f16_texture_width_novector_32x32x32',
+        key=0x84B2BBCAD2D282F1,
+        kernel='tiled',
+        axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        requires=('f16',),
+        score=_tiled_score_18,
+        scores=_scores_4, place=1,
+        basis=0xB99A7F627C3018AA,
+        steps=(
+            r.Step(
+                name='matmul_tiled_f16_texture_width_novector_32x32x32_product',
+                key=0xF07E517A24FE8C0F,
+                bindings=(
+                    r.Binding(1, 'a', 'f16', texture=True),
+                    r.Binding(2, 'b', 'f16', texture=True),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16', texture=True),
+                    r.Binding(5, 'y', 'f16', texture=True, writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffI8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
         name='matmul_sliced_f32_row_major_vector_48x64x32',
-        key=0x4FFBB7FDA634FD75,
+        key=0xE10F112B9E2FAF4D,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4598,7 +5453,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_48x64x32_product',
-                key=0x93797BF27BB046C9,
+                key=0xB03EF3A79E87C56F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4613,7 +5468,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_32x32x64',
-        key=0x3F907EFAA341D183,
+        key=0x3D0615E3CCCDBD96,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4626,7 +5481,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_32x32x64_product',
-                key=0x1815AA7D69E0787C,
+                key=0x4A1C97653B4D3005,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4641,7 +5496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_16x32x128',
-        key=0x0BE5F1BCCC26D679,
+        key=0xD9B2DF4058F0C6A3,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4654,7 +5509,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_16x32x128_product',
-                key=0x505F7D588350AE80,
+                key=0x2A6AF44B33676442,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4669,7 +5524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_48x64x32',
-        key=0xCC37CB23C27C3E6F,
+        key=0x9029FF12A7ED44B2,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4678,7 +5533,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_48x64x32_product',
-                key=0xC9F21E0C54E7F0D9,
+                key=0x9D6993B222889D2C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4693,7 +5548,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_32x32x64',
-        key=0x898F19CFC80659E3,
+        key=0xFD0C8898AA3AEEC7,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4702,7 +5557,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_32x32x64_product',
-                key=0x0176BA233ADB2FA6,
+                key=0x4E9366BF4272D8F7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4717,7 +5572,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_16x32x128',
-        key=0xB1506A664D3D9F80,
+        key=0x468EA3731B3B7627,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4726,7 +5581,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_16x32x128_product',
-                key=0xABCD45250354717B,
+                key=0x8D1906C488B60BE2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4741,7 +5596,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_48x64x32',
-        key=0x6F9718BF2E5617E3,
+        key=0x4D20162309970415,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4751,11 +5606,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_sliced_score_7,
-        scores=_scores_3, place=8,
+        scores=_scores_3, place=9,
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_48x64x32_product',
-                key=0x5D8864ED78DC8210,
+                key=0x6BF6548422DEDB9F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4770,7 +5625,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_32x32x64',
-        key=0xCDC30EB001F86320,
+        key=0x90186DC73903A68C,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4780,11 +5635,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_sliced_score_8,
-        scores=_scores_3, place=9,
+        scores=_scores_3, place=10,
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_32x32x64_product',
-                key=0xFB709D2692973828,
+                key=0x53A49CEE789C24C6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4799,7 +5654,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_16x32x128',
-        key=0xDEE372791522984A,
+        key=0xE36DA390B55B86E9,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4809,11 +5664,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_sliced_score_9,
-        scores=_scores_3, place=10,
+        scores=_scores_3, place=11,
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_16x32x128_product',
-                key=0x78FFCBF5CF11F2C0,
+                key=0x7391C68378835466,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -4828,7 +5683,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0x4BEB53C45D915FB9,
+        key=0xAF0867F3AF1F13B8,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -4845,7 +5700,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_product',
-                key=0xA6942CD2DB547CDB,
+                key=0x487A9B9C188EA28F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4870,7 +5725,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0xBECA99C147BE5291,
+        key=0x4D887A5CE93A2869,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -4887,7 +5742,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_product',
-                key=0x98C1AC766C4546C9,
+                key=0x868C7CF1CBC45321,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4912,7 +5767,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0x3563E4944A76C313,
+        key=0x6DF896F240A0EBCA,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -4929,7 +5784,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_product',
-                key=0x349BD7B734F46339,
+                key=0x7182A253993A1E0F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4954,7 +5809,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0x26BD5F2E72000009,
+        key=0xF0B4FD8053E9BAAA,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -4969,7 +5824,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_product',
-                key=0x51AD41280CFC3202,
+                key=0xEEC2E07388310AF4,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4994,7 +5849,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0xCD96750CFD7BCD03,
+        key=0xEF37EDF473A900B3,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5009,7 +5864,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_product',
-                key=0x033D9EF954538702,
+                key=0x504D725D87DA03EE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5034,7 +5889,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x071D9B65907E72D7,
+        key=0x8F236DAA55A7636D,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5048,11 +5903,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_1),
         ),
         score=_split_score_6,
-        scores=_scores_3, place=11,
+        scores=_scores_3, place=12,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_product',
-                key=0x3FC1E4356D3F2D57,
+                key=0x6EA4CB6E77CFEE2C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5077,7 +5932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x5C51A97CDBBF707B,
+        key=0x9EAD8192EBE0DFB5,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5091,11 +5946,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_2),
         ),
         score=_split_score_7,
-        scores=_scores_3, place=12,
+        scores=_scores_3, place=13,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_product',
-                key=0x36FF38A26DFA9C7D,
+                key=0xCDCDA2FA2B9A6583,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5120,7 +5975,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0x6499FC00192DB144,
+        key=0xAA89EB0C08BB0437,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5134,11 +5989,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_3),
         ),
         score=_split_score_8,
-        scores=_scores_3, place=13,
+        scores=_scores_3, place=14,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_product',
-                key=0x2A3CC7D13905E2E0,
+                key=0x20F7E1CB1689595B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5163,7 +6018,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x51CB3D24F0F470C0,
+        key=0x36EA286F4C5AD78B,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5175,11 +6030,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_1),
         ),
         score=_split_score_9,
-        scores=_scores_3, place=14,
+        scores=_scores_3, place=15,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_product',
-                key=0xA71998D60D606B8C,
+                key=0xC4D2DB7548118022,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5204,7 +6059,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0x35BA92D017D1B40D,
+        key=0xCA962A9FB8B0D207,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5216,11 +6071,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _split_partial_3),
         ),
         score=_split_score_10,
-        scores=_scores_3, place=15,
+        scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_product',
-                key=0xF30B98340121A4D1,
+                key=0x215C6BDE03D84C0B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5245,7 +6100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0xDC862AD5FB3708EE,
+        key=0x0F597C6C983D2F5F,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5257,7 +6112,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256_product',
-                key=0x9770D8D2CF4A1C9E,
+                key=0x31BD3AA0FADD5674,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5272,7 +6127,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0x6F43CDA25F7F8C95,
+        key=0xFE6F1E40D162A0E9,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5284,7 +6139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024_product',
-                key=0xBE1A0CD372C518F2,
+                key=0x4A2059BD48BA07A5,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5299,7 +6154,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0x93D62013AA6B2362,
+        key=0xA012CF12CAE9FDBB,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5311,7 +6166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256_product',
-                key=0x7526C76B737D8C16,
+                key=0x62CC1C0F3F57A260,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5326,7 +6181,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0x8A1170E7A6D4CDEE,
+        key=0x84631DDBC15845DB,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5335,7 +6190,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256_product',
-                key=0x16AE5DC816251F53,
+                key=0xE739B3247456B521,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5350,7 +6205,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0x5A6AC7A9BF83C42C,
+        key=0x4B03FBE1C006B2C9,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5359,7 +6214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256_product',
-                key=0xEE4E8306E1C178B5,
+                key=0x612844E51B0F200B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5374,7 +6229,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0x09F7D657AAF20FE6,
+        key=0x3AA7CC481136836F,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5383,11 +6238,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _matvec_when_1),
         ),
         score=_matvec_score_6,
-        scores=_scores_3, place=16,
+        scores=_scores_3, place=17,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256_product',
-                key=0xB621EE885BF510CB,
+                key=0x0E472A59DD55EAB7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5403,7 +6258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0x11E8F32777B6528F,
+        key=0x368E02B3ACA5930A,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5412,11 +6267,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _matvec_when_1),
         ),
         score=_matvec_score_7,
-        scores=_scores_3, place=17,
+        scores=_scores_3, place=18,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024_product',
-                key=0x8A1E1928FFD67EDB,
+                key=0x8238601F3FBDCF79,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5432,7 +6287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0x63D4E539EBDDDFFF,
+        key=0x0BBC56CDE5D8ECB4,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5441,11 +6296,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _matvec_when_1),
         ),
         score=_matvec_score_8,
-        scores=_scores_3, place=18,
+        scores=_scores_3, place=19,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256_product',
-                key=0xD3749AA39931B8A5,
+                key=0x0ED63AD615397D67,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5461,17 +6316,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0x4282FAFEF7F27475,
+        key=0x313E4A4ACA9D58D6,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_matvec_score_9,
-        scores=_scores_3, place=19,
+        scores=_scores_3, place=20,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256_product',
-                key=0x9C5DA8DF5A6B416E,
+                key=0xDE37713D568E9BF3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5486,17 +6341,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x0CF7B3FA50CFD4CA,
+        key=0x5499D4185F3EBA7D,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_matvec_score_10,
-        scores=_scores_3, place=20,
+        scores=_scores_3, place=21,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256_product',
-                key=0x7835F31123BBDDCA,
+                key=0x6E6DF6DD4D37E9AF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5511,7 +6366,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_vector_4x256',
-        key=0xDEBA63AF7FA101AA,
+        key=0xA765962EC5D73A02,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5527,7 +6382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_split_f32_row_major_vector_4x256_product',
-                key=0xEFA638CB29B2977F,
+                key=0x92296B7BC82379C2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5552,7 +6407,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_novector_4x256',
-        key=0x53D537C6B9397D9E,
+        key=0x6560B8F8A19686FF,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5567,7 +6422,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_split_f32_row_major_novector_4x256_product',
-                key=0xF8EF5276F604B450,
+                key=0xE8ACFE731F302C03,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5592,7 +6447,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_vector_4x256',
-        key=0x1D89FD96E8FA5731,
+        key=0xC760694CBEE98820,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5605,11 +6460,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _matvec_split_partial_1),
         ),
         score=_matvec_split_score_3,
-        scores=_scores_3, place=21,
+        scores=_scores_3, place=22,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f16_row_major_vector_4x256_product',
-                key=0x59BAA73350D86787,
+                key=0x9C035896BED914FB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5635,7 +6490,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_novector_4x256',
-        key=0x10C5DAA589F89941,
+        key=0x19597F7FCA24ED83,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5647,11 +6502,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _matvec_split_partial_1),
         ),
         score=_matvec_split_score_4,
-        scores=_scores_3, place=22,
+        scores=_scores_3, place=23,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f16_row_major_novector_4x256_product',
-                key=0x0653440F6EC8BC31,
+                key=0x0AFE235C2D4BEE5C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5676,7 +6531,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f32_row_major_vector',
-        key=0x11890EC2B9213403,
+        key=0x0FB9458CA95A7F69,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5689,7 +6544,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_vector_product',
-                key=0xCFE73FE0D57BBAAC,
+                key=0x8A396A5AD9333A6E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5704,7 +6559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f32_row_major_novector',
-        key=0xA8F394391A54461F,
+        key=0x09ABCE3D6259E772,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5713,7 +6568,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_novector_product',
-                key=0x81E8BDD601B74810,
+                key=0x59014385D22B534D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5728,7 +6583,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f16_row_major_vector',
-        key=0x2FE2362244B911FC,
+        key=0x480A0CFCB6885E7E,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5738,11 +6593,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
         score=_small_score_3,
-        scores=_scores_3, place=23,
+        scores=_scores_3, place=24,
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_vector_product',
-                key=0xA602406B2E58A6EF,
+                key=0x2DC751F483FFF44B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5757,17 +6612,17 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f16_row_major_novector',
-        key=0x89A0EA1799D76892,
+        key=0x7E45B519572816A6,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_small_score_4,
-        scores=_scores_3, place=24,
+        scores=_scores_3, place=25,
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_novector_product',
-                key=0xA4B36E8E3F827C98,
+                key=0x64F7D8C7B6FFB4B8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5782,7 +6637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0x6D621AB2AA1AF5C9,
+        key=0x55BF1953BDED1C1A,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5795,11 +6650,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
         ),
         score=_fragments_score_1,
-        scores=_scores_3, place=25,
+        scores=_scores_3, place=26,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32_product',
-                key=0x2D84020637B744CA,
+                key=0x6EDDBC218F94F602,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5807,15 +6662,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=20480,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0xF5D53FD98DDF0F98,
+        key=0xEC2A0A56F83E6F6D,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5828,11 +6683,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_6),
         ),
         score=_fragments_score_2,
-        scores=_scores_3, place=26,
+        scores=_scores_3, place=27,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32_product',
-                key=0x3674AC3B4FFBAF7E,
+                key=0xB790D186317586FB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5840,15 +6695,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=15360,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0xB5BBE2BED974A28B,
+        key=0x59DB1DEF345A4D81,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5861,11 +6716,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
         ),
         score=_fragments_score_3,
-        scores=_scores_3, place=27,
+        scores=_scores_3, place=28,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64_product',
-                key=0x85877374A3208869,
+                key=0x4F9AC690B37C4BBC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5873,15 +6728,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x32',
-        key=0xA60FA33A5A39F216,
+        key=0xCA30F83254D15E05,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5893,11 +6748,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_9),
         ),
         score=_fragments_score_4,
-        scores=_scores_3, place=28,
+        scores=_scores_3, place=29,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x32_product',
-                key=0xEFC152C4F20F41ED,
+                key=0x4C0226FAFD12A338,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5913,7 +6768,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0x592A8D275EBB720B,
+        key=0x68BBC48F678DED92,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5925,11 +6780,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_10),
         ),
         score=_fragments_score_5,
-        scores=_scores_3, place=29,
+        scores=_scores_3, place=30,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128_product',
-                key=0x822FE047E287CFDA,
+                key=0xE86E0A067515F9D6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5945,7 +6800,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0x8AE04BB4CD5009C4,
+        key=0x12313D962B9EE340,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5956,11 +6811,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
         ),
         score=_fragments_score_6,
-        scores=_scores_3, place=30,
+        scores=_scores_3, place=31,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64_product',
-                key=0x9135291DDC484C16,
+                key=0xB17C47C75925F3B3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5968,15 +6823,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x32',
-        key=0xE0120A01B28E7B87,
+        key=0x26585DFBA77C800B,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5986,11 +6841,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_9),
         ),
         score=_fragments_score_7,
-        scores=_scores_3, place=31,
+        scores=_scores_3, place=32,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x32_product',
-                key=0xDD557D21694F4444,
+                key=0x092E3D2A2564DF7D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6006,7 +6861,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0x0A3B9E436F26D214,
+        key=0xA81FDEEE6F8B6C6C,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6016,11 +6871,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_10),
         ),
         score=_fragments_score_8,
-        scores=_scores_3, place=32,
+        scores=_scores_3, place=33,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128_product',
-                key=0x02522E0B601B2876,
+                key=0x78BBDF03A8CD40AC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6036,7 +6891,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0x24317082498ED24C,
+        key=0xAF1E9BFF9BAF8752,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6053,18 +6908,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _fragments_split_partial_1),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_3, place=33,
+        scores=_scores_3, place=34,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_product',
-                key=0x23B603BC4B82254F,
+                key=0x2BAC3CF75F0EB14B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
@@ -6083,7 +6938,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0xEB4F7F54558A86A6,
+        key=0x8ED7808DFE90BB3F,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6100,18 +6955,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _fragments_split_partial_2),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_3, place=34,
+        scores=_scores_3, place=35,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_product',
-                key=0x8067FAD5A76A6A86,
+                key=0x472DEF2A466650F1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
@@ -6130,7 +6985,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0x645956D13F618FFE,
+        key=0x70CAB868EF6150B6,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6146,11 +7001,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _fragments_split_partial_3),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_3, place=35,
+        scores=_scores_3, place=36,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_product',
-                key=0x2516A6DBBCEFA1DB,
+                key=0x3DDE238617175799,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6176,7 +7031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0xEFF3DF087025EEBE,
+        key=0x0DE1C5F48973F455,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6191,18 +7046,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _fragments_split_partial_2),
         ),
         score=_fragments_split_score_4,
-        scores=_scores_3, place=36,
+        scores=_scores_3, place=37,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_product',
-                key=0xD2F2AE858F429D82,
+                key=0x92FBACE8EFD966A8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
@@ -6220,44 +7075,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_vector_128x128x64',
-        key=0xEB7BE19CC82F14D1,
+        name='matmul_mma_f16_row_major_vector_64x256x32',
+        key=0x6A96EC065AA8006D,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x256x32', 'm': 64, 'n': 256, 'k': 32, 'tm': 64, 'tn': 64, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
         score=_mma_score_1,
-        scores=_scores_3, place=37,
+        scores=_scores_3, place=38,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_vector_128x128x64_product',
-                key=0x4FF1DAB405C5D781,
+                name='matmul_mma_f16_row_major_vector_64x256x32_product',
+                key=0x2B7E92A2E1E2415A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
-                    r.Binding(3, 'b', 'f16'),
-                    r.Binding(4, 'bias', 'f16'),
-                    r.Binding(5, 'residual', 'f16'),
-                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=4160,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_vector_64x64x128',
-        key=0x466ADA2C9B7C3CC9,
+        name='matmul_mma_f16_row_major_vector_128x128x32',
+        key=0x7DAB6766F0239BDE,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -6268,11 +7122,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size == 32', _mma_when_3),
         ),
         score=_mma_score_2,
-        scores=_scores_3, place=38,
+        scores=_scores_3, place=39,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_vector_64x64x128_product',
-                key=0xB2F5717E80BB0FA2,
+                name='matmul_mma_f16_row_major_vector_128x128x32_product',
+                key=0x62E1C60FEA95D37C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6282,30 +7136,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=32768,
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_novector_128x128x64',
-        key=0x21BE64ED840FF476,
+        name='matmul_mma_f16_row_major_vector_96x128x64',
+        key=0xD9F3A46605FB7759,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ("device.vendor == 'nvidia'", _mma_when_1),
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
         score=_mma_score_3,
-        scores=_scores_3, place=39,
+        scores=_scores_3, place=40,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_novector_128x128x64_product',
-                key=0xE5AD453F3E04B64F,
+                name='matmul_mma_f16_row_major_vector_96x128x64_product',
+                key=0x640BBEAF09FC29B4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6315,16 +7170,186 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_mma_f16_row_major_novector_64x64x128',
-        key=0x4D37CFEA47F91827,
+        name='matmul_mma_f16_row_major_vector_64x128x128',
+        key=0x8ACE7E6BB3271CF9,
         kernel='mma',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_4,
+        scores=_scores_3, place=41,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_vector_64x128x128_product',
+                key=0x08A66B558F49158D,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33280,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_vector_128x32x32',
+        key=0xDE56476CE7F6F63B,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_5,
+        scores=_scores_3, place=42,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_vector_128x32x32_product',
+                key=0x964F4593BE225359,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_vector_32x64x256',
+        key=0xB6D2703F04EC4DA0,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 2}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_6,
+        scores=_scores_3, place=43,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_vector_32x64x256_product',
+                key=0xB06805586B5BE6AA,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33792,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_vector_32x32x256',
+        key=0xE7DED5C970266CF4,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_7,
+        scores=_scores_3, place=44,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_vector_32x32x256_product',
+                key=0xC72DFF95EEA623A8,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_vector_16x32x512',
+        key=0xAB62E0AE2D890ADB,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_8,
+        scores=_scores_3, place=45,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_vector_16x32x512_product',
+                key=0xFEFF27846E0B93DB,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_novector_128x128x32',
+        key=0xDA9EDA5682319F6B,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -6333,12 +7358,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
-        score=_mma_score_4,
-        scores=_scores_3, place=40,
+        score=_mma_score_9,
+        scores=_scores_3, place=46,
         steps=(
             r.Step(
-                name='matmul_mma_f16_row_major_novector_64x64x128_product',
-                key=0xEEC9F6A503361BC8,
+                name='matmul_mma_f16_row_major_novector_128x128x32_product',
+                key=0x7B794BB5900B2CCD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6348,16 +7373,196 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=32768,
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_vector_128x128x64',
-        key=0x73DDF7ACF20FEE2D,
+        name='matmul_mma_f16_row_major_novector_64x128x128',
+        key=0x9372F2581E1DA8BF,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_10,
+        scores=_scores_3, place=47,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_novector_64x128x128_product',
+                key=0x0A7D2684A9214F72,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33280,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_novector_128x32x32',
+        key=0x835C430243B333BD,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_11,
+        scores=_scores_3, place=48,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_novector_128x32x32_product',
+                key=0x2BC0DF3A10FE018B,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_novector_32x32x256',
+        key=0x494EB6749E1EA639,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_12,
+        scores=_scores_3, place=49,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_novector_32x32x256_product',
+                key=0x5A5C1FC5DF00455B,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_f16_row_major_novector_16x32x512',
+        key=0xDE26887501A0B5A5,
+        kernel='mma',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        score=_mma_score_13,
+        scores=_scores_3, place=50,
+        steps=(
+            r.Step(
+                name='matmul_mma_f16_row_major_novector_16x32x512_product',
+                key=0x99F2104A9519AAD2,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_mma_split_f16_row_major_vector_64x128x64',
+        key=0x98B75F9CBB6A5087,
+        kernel='mma_split',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('not wide_loads or aligned', _matvec_when_1),
+            ('not wide_stores or N % 4 == 0', _tiled_when_2),
+            ('depth > granule', _fragments_split_when_1),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('partial', 'f32', _mma_split_partial_1),
+        ),
+        score=_mma_split_score_1,
+        scores=_scores_3, place=51,
+        steps=(
+            r.Step(
+                name='matmul_mma_split_f16_row_major_vector_64x128x64_product',
+                key=0xCA8AEA9AE88BB0DD,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'partial', 'f32', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
+                workgroup=_workgroup_3, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                wgsl=False,
+            ),
+            r.Step(
+                name='matmul_mma_split_f16_row_major_vector_64x128x64_sum',
+                key=0x75C58DFCACF34E1B,
+                bindings=(
+                    r.Binding(1, 'bias', 'f16'),
+                    r.Binding(2, 'residual', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                    r.Binding(4, 'partial', 'f32'),
+                ),
+                params='<4IIIffIIII',
+                workgroup=_workgroup_3, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_vector_128x128x32',
+        key=0x07B6BF8B59B0545F,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -6373,11 +7578,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('right_copy', 'f16', _padded_right_copy_1),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=41,
+        scores=_scores_3, place=52,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_vector_128x128x64_copy',
-                key=0x299875373B9EB2FB,
+                name='matmul_padded_f16_row_major_vector_128x128x32_copy',
+                key=0x883A7C3669A0860F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6388,8 +7593,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_vector_128x128x64_product',
-                key=0xFEE9391FC48091EE,
+                name='matmul_padded_f16_row_major_vector_128x128x32_product',
+                key=0xFFFE12B2EEA8EFF4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6408,10 +7613,10 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_vector_64x64x128',
-        key=0xC2BB78EC1329C6F3,
+        name='matmul_padded_f16_row_major_vector_64x128x128',
+        key=0xA237A4762CE43DBF,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -6427,11 +7632,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('right_copy', 'f16', _padded_right_copy_2),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=42,
+        scores=_scores_3, place=53,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_vector_64x64x128_copy',
-                key=0x02FD2AE6438964E5,
+                name='matmul_padded_f16_row_major_vector_64x128x128_copy',
+                key=0x70893FBFE3BA31D8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6442,8 +7647,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_vector_64x64x128_product',
-                key=0xAD320A78C2563EA2,
+                name='matmul_padded_f16_row_major_vector_64x128x128_product',
+                key=0xA7562962284DBE45,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6456,16 +7661,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(9, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
-                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=32768,
+                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_novector_128x128x64',
-        key=0xE066BCA279E7BBCF,
+        name='matmul_padded_f16_row_major_novector_128x128x32',
+        key=0xE8A43884E4D9286C,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x64', 'm': 128, 'n': 128, 'k': 64, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -6480,11 +7685,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('right_copy', 'f16', _padded_right_copy_1),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=43,
+        scores=_scores_3, place=54,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_novector_128x128x64_copy',
-                key=0xF925E2A013DBFA5F,
+                name='matmul_padded_f16_row_major_novector_128x128x32_copy',
+                key=0x1DFE1951FD6A1D55,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6495,8 +7700,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_novector_128x128x64_product',
-                key=0xD4DE5B838F524133,
+                name='matmul_padded_f16_row_major_novector_128x128x32_product',
+                key=0x9E3DBB239F50EEF7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6515,10 +7720,63 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
-        name='matmul_padded_f16_row_major_novector_64x64x128',
-        key=0xF143A235EFFEBF4E,
+        name='matmul_padded_f16_row_major_novector_96x128x64',
+        key=0xCBEDF925FB808E04,
         kernel='padded',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x128', 'm': 64, 'n': 64, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 2, 'buffers': 1}},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
+        when=(
+            ('depth > 0', _padded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_4),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _padded_left_copy_3),
+            ('right_copy', 'f16', _padded_right_copy_3),
+        ),
+        score=_padded_score_4,
+        scores=_scores_3, place=55,
+        steps=(
+            r.Step(
+                name='matmul_padded_f16_row_major_novector_96x128x64_copy',
+                key=0xAF27CCD9287453CA,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
+                workgroup=_workgroup_1, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+            r.Step(
+                name='matmul_padded_f16_row_major_novector_96x128x64_product',
+                key=0x369A943BF8912466,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'left_copy', 'f16'),
+                    r.Binding(8, 'right_copy', 'f16'),
+                    r.Binding(9, 'right_copy', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
+                workgroup=_workgroup_3, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=24832,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_padded_f16_row_major_novector_64x128x128',
+        key=0x2DD409471AE7E0B9,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
@@ -6532,12 +7790,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('left_copy', 'f16', _padded_left_copy_2),
             ('right_copy', 'f16', _padded_right_copy_2),
         ),
-        score=_padded_score_4,
-        scores=_scores_3, place=44,
+        score=_padded_score_5,
+        scores=_scores_3, place=56,
         steps=(
             r.Step(
-                name='matmul_padded_f16_row_major_novector_64x64x128_copy',
-                key=0xA4E9CB27EC9666F3,
+                name='matmul_padded_f16_row_major_novector_64x128x128_copy',
+                key=0xF6F011C4DDE7DC0C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6548,8 +7806,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                 workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
-                name='matmul_padded_f16_row_major_novector_64x64x128_product',
-                key=0x7241ED2672BFDC8E,
+                name='matmul_padded_f16_row_major_novector_64x128x128_product',
+                key=0xA6104F5370464115,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6562,34 +7820,35 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(9, 'right_copy', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
-                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=32768,
+                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0x1B92560BA1CD4E4A,
-        kernel='workgroup_matrix',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
-        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        name='matmul_padded_f16_row_major_novector_32x32x256',
+        key=0xB5F73E4118AC9068,
+        kernel='padded',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        requires=('cooperative_matrix', 'f16', 'subgroups'),
         when=(
-            ('device.subgroup_size == 32', _mma_when_3),
             ('depth > 0', _padded_when_1),
-            ('left_copy.size + right_copy.size <= 1 << 28', _workgroup_matrix_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_5),
+            ("device.vendor == 'nvidia'", _mma_when_1),
+            ("'cooperative_matrix2' in device.features", _mma_when_2),
+            ('device.subgroup_size == 32', _mma_when_3),
         ),
         scratch=(
-            ('left_copy', 'f16', _workgroup_matrix_left_copy_1),
-            ('right_copy', 'f16', _workgroup_matrix_right_copy_1),
-            ('partial', 'f32', _workgroup_matrix_partial_1),
+            ('left_copy', 'f16', _padded_left_copy_4),
+            ('right_copy', 'f16', _padded_right_copy_4),
         ),
-        score=_workgroup_matrix_score_1,
-        scores=_scores_3, place=45,
+        score=_padded_score_6,
+        scores=_scores_3, place=57,
         steps=(
             r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_128x256x32_copy',
-                key=0x9A6F998F48F1973C,
+                name='matmul_padded_f16_row_major_novector_32x32x256_copy',
+                key=0x48E202461B6364B8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6597,23 +7856,145 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                workgroup=_workgroup_1, launch=_padded_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
             r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_128x256x32_product',
-                key=0x4899BC9B38E294D6,
+                name='matmul_padded_f16_row_major_novector_32x32x256_product',
+                key=0x8CDFDB91F73B6BFE,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'b', 'f16'),
+                    r.Binding(4, 'bias', 'f16'),
+                    r.Binding(5, 'residual', 'f16'),
+                    r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'left_copy', 'f16'),
+                    r.Binding(8, 'right_copy', 'f16'),
+                    r.Binding(9, 'right_copy', 'f16'),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
+                workgroup=_workgroup_3, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16384,
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_workgroup_matrix_f16_row_major_128x256x32',
+        key=0x7E3FFC90266FEC7C,
+        kernel='workgroup_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('tall', _workgroup_matrix_when_1),
+            ('K > 0', _workgroup_matrix_when_2),
+            ('K % 64 == 0', _workgroup_matrix_when_3),
+            ('N % 64 == 0', _workgroup_matrix_when_4),
+            ('device.subgroup_size == 32', _mma_when_3),
+            ('rows >= tile.m', _workgroup_matrix_when_5),
+            ('N >= tile.n', _workgroup_matrix_when_6),
+        ),
+        score=_workgroup_matrix_score_1,
+        scores=_scores_3, place=58,
+        steps=(
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_128x256x32',
+                key=0x7E3FFC90266FEC7C,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIffI12x',
+                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_workgroup_matrix_f16_row_major_128x64x64',
+        key=0xFED1F0293BEAA7A1,
+        kernel='workgroup_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('tall', _workgroup_matrix_when_1),
+            ('K > 0', _workgroup_matrix_when_2),
+            ('K % 64 == 0', _workgroup_matrix_when_3),
+            ('N % 64 == 0', _workgroup_matrix_when_4),
+            ('device.subgroup_size == 32', _mma_when_3),
+            ('rows >= tile.m', _workgroup_matrix_when_5),
+            ('N >= tile.n', _workgroup_matrix_when_7),
+        ),
+        score=_workgroup_matrix_score_2,
+        scores=_scores_3, place=59,
+        steps=(
+            r.Step(
+                name='matmul_workgroup_matrix_f16_row_major_128x64x64',
+                key=0xFED1F0293BEAA7A1,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIffI12x',
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                wgsl=False,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_copied_matrix_f16_row_major_128x256x32',
+        key=0x64A55902305FF081,
+        kernel='copied_matrix',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 8}},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
+        requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        when=(
+            ('device.subgroup_size == 32', _mma_when_3),
+            ('depth > 0', _padded_when_1),
+            ('left_copy.size + right_copy.size <= 1 << 28', _copied_matrix_when_1),
+        ),
+        scratch=(
+            ('left_copy', 'f16', _copied_matrix_left_copy_1),
+            ('right_copy', 'f16', _copied_matrix_right_copy_1),
+            ('partial', 'f32', _copied_matrix_partial_1),
+        ),
+        score=_copied_matrix_score_1,
+        scores=_scores_3, place=60,
+        steps=(
+            r.Step(
+                name='matmul_copied_matrix_f16_row_major_128x256x32_copy',
+                key=0x4103F4F70DEB6359,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'left_copy', 'f16', writable=True),
+                    r.Binding(4, 'right_copy', 'f16', writable=True),
+                ),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
+                workgroup=_workgroup_1, launch=_copied_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+            r.Step(
+                name='matmul_copied_matrix_f16_row_major_128x256x32_product',
+                key=0x967E32C9C6061538,
                 bindings=(
                     r.Binding(1, 'left_copy', 'f16', writable=True),
                     r.Binding(2, 'right_copy', 'f16', writable=True),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIII12x',
-                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'),),
+                workgroup=_workgroup_1, launch=_copied_matrix_launch_2, constants=((3, 'u32'),),
                 wgsl=False,
             ),
             r.Step(
-                name='matmul_workgroup_matrix_f16_row_major_128x256x32_sum',
-                key=0x25AA73B679926699,
+                name='matmul_copied_matrix_f16_row_major_128x256x32_sum',
+                key=0x6D443A680F683A64,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -6621,25 +8002,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_staged_f32_32x32x32',
-        key=0x92BD7D13970CD22D,
+        key=0xDD26E4F575CE5F00,
         kernel='staged',
         axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         scratch=(
-            ('partial', 'f32', _workgroup_matrix_partial_1),
+            ('partial', 'f32', _copied_matrix_partial_1),
         ),
         score=_staged_score_1,
         scores=_scores_1, place=29,
         steps=(
             r.Step(
                 name='matmul_staged_f32_32x32x32_product',
-                key=0x7EDD30CBACB416C2,
+                key=0x027D7FEF26B17E50,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -6658,26 +8039,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_staged_f16_32x32x32',
-        key=0xC15BB0BF33F4A75C,
+        key=0x26DACA12E4DF50A6,
         kernel='staged',
         axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
         scratch=(
-            ('partial', 'f32', _workgroup_matrix_partial_1),
+            ('partial', 'f32', _copied_matrix_partial_1),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=46,
+        scores=_scores_3, place=61,
         steps=(
             r.Step(
                 name='matmul_staged_f16_32x32x32_product',
-                key=0xE43A7FB35BDB8615,
+                key=0xFC79013FC521F36B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6696,7 +8077,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

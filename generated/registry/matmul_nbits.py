@@ -127,10 +127,10 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = 7.77 * t_2
+                    reading_2 = 24.4 * t_2
                     rounds_2 = (depth + 63) // 64
-                    each_round_2 = 0.29 * load_1 + 0.208 * ((load_1 + 1) // 2)
-                    scores[4] = -(2.9 + 1.05 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - 0.0
+                    each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
+                    scores[4] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - 0.0
             if N % 4 == 0:
                 if t_5:
                     if t_6:
@@ -166,7 +166,7 @@ def _scores_2(e: r.Env) -> list[float]:
                             workgroups_1 = tiles_1 * splits
                             load_4 = -(-workgroups_1 // multiprocessors)
                             each_round_5 = 0.0 * load_4 + 2.45 * ((load_4 + 1) // 2)
-                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_5 * each_round_5 + reading_5) - (other_steps + 0.0)
+                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_5 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0)
     return scores
 
 
@@ -294,12 +294,12 @@ def _fragments_score_1(e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 7.77 * (elements * megabytes)
+    reading = 24.4 * (elements * megabytes)
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = 0.29 * load + 0.208 * ((load + 1) // 2)
-    return float(-(2.9 + 1.05 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.145 * load + 0.296 * ((load + 1) // 2)
+    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -433,7 +433,7 @@ def _mma_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.0 * load + 2.45 * ((load + 1) // 2)
-    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -679,7 +679,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_tiled_64x64x32_f32',
-        key=0x708702934E67BB1E,
+        key=0x2FE23EF037FC50ED,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -688,7 +688,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_tiled_64x64x32_f32_product',
-                key=0x1A50A4452F689BC8,
+                key=0x6D2C865D7B32D9F7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -706,7 +706,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_tiled_64x64x32_f16',
-        key=0xB36DC5F33F237E9B,
+        key=0xEA23AFA3BC39CE97,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -716,7 +716,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_tiled_64x64x32_f16_product',
-                key=0xE72C7386C62D9E94,
+                key=0x5DCB26CF5C5E3F60,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -734,7 +734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_fragments_64x64x64_f16',
-        key=0x058123583AAB37FC,
+        key=0xFF61B653511C603D,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -748,7 +748,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_fragments_64x64x64_f16_product',
-                key=0x4EA27A0E9C0B05FF,
+                key=0xEAA4024CEB2B44B1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -767,7 +767,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_mma_64x128x128_f16',
-        key=0x4233EF04C5C139E7,
+        key=0x9A220276BA482866,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -783,7 +783,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_64x128x128_f16_product',
-                key=0x62D2D786507D545B,
+                key=0xAB1369F7A4656178,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -802,7 +802,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_mma_16x32x512_f16',
-        key=0x4AFF0BED1940062D,
+        key=0xE4394057DC9ECE56,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -817,7 +817,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_16x32x512_f16_product',
-                key=0xE70C9D0C2C5ED099,
+                key=0x0A396974D164BA5C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -836,7 +836,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_mma_split_64x128x128_f16',
-        key=0x18B0B3697D52B187,
+        key=0x1C0E69B1949C67C3,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -855,7 +855,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_split_64x128x128_f16_product',
-                key=0x1628C375EAB2E0FB,
+                key=0xC1CF602A78EF29AF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),

@@ -115,10 +115,10 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = 7.77 * t_2
+                    reading_2 = 24.4 * t_2
                     rounds_2 = (depth + 63) // 64
-                    each_round_2 = 0.29 * load_1 + 0.208 * ((load_1 + 1) // 2)
-                    scores[4] = -(2.9 + 1.05 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - 0.0
+                    each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
+                    scores[4] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - 0.0
             if N % 4 == 0:
                 if t_5:
                     if t_6:
@@ -154,7 +154,7 @@ def _scores_2(e: r.Env) -> list[float]:
                             workgroups_1 = tiles_1 * splits
                             load_4 = -(-workgroups_1 // multiprocessors)
                             each_round_5 = 0.0 * load_4 + 2.45 * ((load_4 + 1) // 2)
-                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_5 * each_round_5 + reading_5) - (other_steps + 0.0)
+                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_5 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0)
     return scores
 
 
@@ -286,12 +286,12 @@ def _fragments_score_1(e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 7.77 * (elements * megabytes)
+    reading = 24.4 * (elements * megabytes)
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = 0.29 * load + 0.208 * ((load + 1) // 2)
-    return float(-(2.9 + 1.05 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.145 * load + 0.296 * ((load + 1) // 2)
+    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -425,7 +425,7 @@ def _mma_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.0 * load + 2.45 * ((load + 1) // 2)
-    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -667,7 +667,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_tiled_64x64x32_f32',
-        key=0x6712044F43E3FCB5,
+        key=0x8655558734BACC52,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -679,7 +679,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_tiled_64x64x32_f32_product',
-                key=0x6A2F34A12B7922F4,
+                key=0xE6422595C167C569,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -694,7 +694,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_tiled_64x64x32_f16',
-        key=0x7D81E29773F37C30,
+        key=0x0DCCF79A3C787DD8,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -707,7 +707,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_tiled_64x64x32_f16_product',
-                key=0xCB68E3CD07CA9DCF,
+                key=0xCBEB1578C40B2F4D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -722,7 +722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_fragments_64x64x64_f16',
-        key=0x18495D16112B6012,
+        key=0xFBEBD386FCD87BB2,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -739,7 +739,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_fragments_64x64x64_f16_product',
-                key=0x01D8DA7F7356DA86,
+                key=0x557116D8AED0BD1D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -755,7 +755,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_mma_64x128x128_f16',
-        key=0xE2014763CBC8907D,
+        key=0x62F49898FD7B4D48,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -774,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_mma_64x128x128_f16_product',
-                key=0x65FA593B597DB756,
+                key=0x428B38BE1F15D4EE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -790,7 +790,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_mma_16x32x512_f16',
-        key=0x42C2BEFA556BD89B,
+        key=0xF2C632095E964EA0,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -808,7 +808,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_mma_16x32x512_f16_product',
-                key=0xCC42ACBE863B2130,
+                key=0x0D897703248A97D6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -824,7 +824,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_mma_split_64x128x128_f16',
-        key=0x0386AAC6A4E5D94B,
+        key=0x3776091AF663CA87,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -846,7 +846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_mma_split_64x128x128_f16_product',
-                key=0xEFD7B902677A2259,
+                key=0x07A9A1CAA4068A63,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),

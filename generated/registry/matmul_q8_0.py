@@ -115,10 +115,10 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = 7.77 * t_2
+                    reading_2 = 24.4 * t_2
                     rounds_2 = (depth + 63) // 64
-                    each_round_2 = 0.29 * load_1 + 0.208 * ((load_1 + 1) // 2)
-                    scores[4] = -(2.9 + 1.05 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - 0.0
+                    each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
+                    scores[4] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - 0.0
             if N % 4 == 0:
                 if t_5:
                     if t_6:
@@ -154,7 +154,7 @@ def _scores_2(e: r.Env) -> list[float]:
                             workgroups_1 = tiles_1 * splits
                             load_4 = -(-workgroups_1 // multiprocessors)
                             each_round_5 = 0.0 * load_4 + 2.45 * ((load_4 + 1) // 2)
-                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_5 * each_round_5 + reading_5) - (other_steps + 0.0)
+                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_5 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0)
     return scores
 
 
@@ -286,12 +286,12 @@ def _fragments_score_1(e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 7.77 * (elements * megabytes)
+    reading = 24.4 * (elements * megabytes)
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = 0.29 * load + 0.208 * ((load + 1) // 2)
-    return float(-(2.9 + 1.05 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.145 * load + 0.296 * ((load + 1) // 2)
+    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_4(e: r.Env) -> r.Extent:
@@ -425,7 +425,7 @@ def _mma_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.0 * load + 2.45 * ((load + 1) // 2)
-    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -667,7 +667,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_tiled_64x64x32_f32',
-        key=0x0B326CF53BC6F616,
+        key=0xAEB98A7471BE4436,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -679,7 +679,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_tiled_64x64x32_f32_product',
-                key=0x0C9D9A0959472001,
+                key=0xB2F03B8B01A3FCEB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -694,7 +694,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_tiled_64x64x32_f16',
-        key=0x9C091411FA0CDB03,
+        key=0xD417C6FA4E0F6DA2,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -707,7 +707,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_tiled_64x64x32_f16_product',
-                key=0xA21267A7FC5D6C82,
+                key=0x69837FB61C73CF50,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -722,7 +722,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_fragments_64x64x64_f16',
-        key=0xDD67F872AE845395,
+        key=0x290428F08C11D8DA,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -739,7 +739,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_fragments_64x64x64_f16_product',
-                key=0x86C2A17A3DDA9512,
+                key=0x4F953A1981BB69CD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -755,7 +755,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_mma_64x128x128_f16',
-        key=0xAF559C7115EBBC20,
+        key=0x4D13E2180AE65B80,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -774,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_mma_64x128x128_f16_product',
-                key=0xC8D63C1E1D69F59C,
+                key=0xF6C36857728867B9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -790,7 +790,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_mma_16x32x512_f16',
-        key=0x1730EA2BEDEC3051,
+        key=0xA634D159641AED06,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -808,7 +808,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_mma_16x32x512_f16_product',
-                key=0xD41E57134D5B7D40,
+                key=0xBAE5EA4539A7EA50,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -824,7 +824,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_mma_split_64x128x128_f16',
-        key=0x384906AC495EE51D,
+        key=0x6B0A693228B30B5D,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -846,7 +846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_mma_split_64x128x128_f16_product',
-                key=0xB8CA5918049658CA,
+                key=0x17A6C56E6CEA2120,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),

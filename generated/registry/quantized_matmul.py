@@ -163,10 +163,10 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_5 = 7.77 * t_5
+                    reading_5 = 24.4 * t_5
                     rounds_6 = (depth + 63) // 64
-                    each_round_6 = 0.29 * load_1 + 0.208 * ((load_1 + 1) // 2)
-                    scores[10] = -(2.9 + 1.05 * load_1 + rounds_6 * each_round_6 + reading_5) * slowdown - 0.0
+                    each_round_6 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
+                    scores[10] = -(2.68 + 1.02 * load_1 + rounds_6 * each_round_6 + reading_5) * slowdown - 0.0
             if depth > 128:
                 if t_9:
                     if t_10:
@@ -183,7 +183,7 @@ def _scores_2(e: r.Env) -> list[float]:
                             workgroups_1 = tiles_1 * splits
                             load_6 = -(-workgroups_1 // multiprocessors)
                             each_round_7 = 0.0 * load_6 + 2.45 * ((load_6 + 1) // 2)
-                            scores[11] = -(2.16 + 2.32 * load_6 + rounds_7 * each_round_7 + reading_2) - (other_steps + 0.0)
+                            scores[11] = -(2.16 + 2.32 * load_6 + rounds_7 * each_round_7 + reading_2) - (0.0 + other_steps + 0.0)
     return scores
 
 
@@ -490,12 +490,12 @@ def _fragments_score_1(e: r.Env) -> float:
     elements = e.K * (e.M + e.N // 4)
     multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    reading = 7.77 * (elements * megabytes)
+    reading = 24.4 * (elements * megabytes)
     rounds = (e.depth + 63) // 64
     tiles = (e.columns + 63) // 64 * ((e.rows + 63) // 64)
     load = -(-tiles // multiprocessors)
-    each_round = 0.29 * load + 0.208 * ((load + 1) // 2)
-    return float(-(2.9 + 1.05 * load + rounds * each_round + reading) * slowdown - 0.0)
+    each_round = 0.145 * load + 0.296 * ((load + 1) // 2)
+    return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _workgroup_5(e: r.Env) -> r.Extent:
@@ -561,7 +561,7 @@ def _mma_split_score_1(e: r.Env) -> float:
     workgroups = tiles * splits
     load = -(-workgroups // multiprocessors)
     each_round = 0.0 * load + 2.45 * ((load + 1) // 2)
-    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (other_steps + 0.0))
+    return float(-(2.16 + 2.32 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.0))
 
 
 def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -800,7 +800,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_64x128x128_f16',
-        key=0x1E0F7C689D32C803,
+        key=0xD375B5C99CBA6323,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -816,7 +816,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_64x128x128_f16_product',
-                key=0x24F6C2EA419D7F24,
+                key=0xDCBC8D0524636900,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -834,7 +834,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_32x64x256_f16',
-        key=0xABD260AF60DC6568,
+        key=0xAC57D4F18689EEB2,
         kernel='mma',
         axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 2, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -849,7 +849,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_32x64x256_f16_product',
-                key=0x9A51D41BABA674BB,
+                key=0x4A6E36D00FED8347,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -867,7 +867,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_16x32x512_f16',
-        key=0xD9716394756F90D8,
+        key=0x78D6E0D8EBC79938,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -882,7 +882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_16x32x512_f16_product',
-                key=0x8EDE6F7E7CD6B321,
+                key=0xCEB1FB947DEF3983,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -900,7 +900,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_8x32x1024_f16',
-        key=0x4A6DCD4A1E0A2B6B,
+        key=0xCC032C439254BBDD,
         kernel='mma',
         axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'tm': 8, 'tn': 32, 'slices': 8, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -915,7 +915,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_8x32x1024_f16_product',
-                key=0xC97295EDAA3DE5A7,
+                key=0x59F03ED53B5F1195,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1087,7 +1087,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f32',
-        key=0xA70D34F611504AEF,
+        key=0xDE4DF147D4D8A78D,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1096,7 +1096,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f32_product',
-                key=0xFDE211F07031236C,
+                key=0xA9306E191EC82F55,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1113,7 +1113,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f16',
-        key=0xB0A8E34CCE26387F,
+        key=0xCB8FE3276214DDD1,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1123,7 +1123,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
-                key=0x50FDB5EA1D0EAEBA,
+                key=0xCAF6D8F7D7689EF9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1140,7 +1140,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_64x64x64_f16',
-        key=0xF3E3867FE1D9A229,
+        key=0xE0CAF5B9D7464CC3,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1154,7 +1154,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_64x64x64_f16_product',
-                key=0xF7BE34C054D14CC9,
+                key=0x7526BF945B3840D7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1172,7 +1172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_split_64x128x128_f16',
-        key=0x3AD518512C23F386,
+        key=0x941DAF8E5B5B0702,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1191,7 +1191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_split_64x128x128_f16_product',
-                key=0xBB7DE07220730E89,
+                key=0x4CA6BDB46A28E014,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
