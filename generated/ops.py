@@ -57,6 +57,7 @@ __all__ = [
     'erf',
     'exp',
     'expand',
+    'extend_kv',
     'flatten',
     'floor',
     'floor_div',
@@ -114,6 +115,7 @@ __all__ = [
     'rms_norm',
     'rotary_embedding',
     'rotary_qkv',
+    'rotate_heads',
     'round',
     'rsqrt',
     'sigmoid',
@@ -1407,6 +1409,52 @@ def expand(
         y: Shape [...sizes].
     """
     return _r.call(_LIBRARY, 'expand', (x,), (shape,), variant, out)[0]
+
+
+def extend_kv(
+    q: _r.T,
+    k: _r.T,
+    v: _r.T,
+    past_k: _r.T | None = None,
+    past_v: _r.T | None = None,
+    cos: _r.T | None = None,
+    sin: _r.T | None = None,
+    position: _r.T | None = None,
+    *,
+    length: int = 0,
+    interleaved: bool = False,
+    variant: str | int | None = None,
+    out: Sequence[_r.T | None] | None = None,
+) -> tuple[_r.T, _r.T, _r.T]:
+    """All that an exported decoder does between its QKV product and `attention`. It applies
+    `rotate_heads` to the queries and keys, puts heads before tokens, and joins the new keys and
+    values to the past ones in new tensors.
+
+    With `position`, each batch keeps only that many past tokens, and the results are padded
+    with zeros to `length` tokens.
+
+    Args:
+        q: Shape [B, T, H, D].
+        k: Shape [B, T, G, D].
+        v: Shape [B, T, G, E].
+        past_k: Shape [B, G, P, D].
+        past_v: Shape [B, G, P, E].
+        cos: Shape [table_batches, table_tokens, R]. Without tables, nothing turns.
+        sin: Shape [table_batches, table_tokens, R].
+        position: Shape [B], i32. The place of each batch's first new token.
+        length: S, with `position`. Otherwise S is P + T.
+        interleaved: Pair i is elements 2i and 2i + 1, not i and i + R / 2.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: For each result, a tensor of its shape and dtype to write it into, or None.
+
+    Returns:
+        queries: Shape [B, H, T, D].
+        keys: Shape [B, G, S, D].
+        values: Shape [B, G, S, E].
+    """
+    _outputs = _r.call(_LIBRARY, 'extend_kv', (q, k, v, past_k, past_v, cos, sin, position), (length, interleaved), variant, out)
+    return _outputs[0], _outputs[1], _outputs[2]
 
 
 def flatten(
@@ -2919,6 +2967,35 @@ def rotary_qkv(
         q: Shape [B, T, H, D].
     """
     return _r.call(_LIBRARY, 'rotary_qkv', (qkv, cos, sin, k_cache, v_cache, position), (interleaved,), variant, out)[0]
+
+
+def rotate_heads(
+    x: _r.T,
+    cos: _r.T,
+    sin: _r.T,
+    *,
+    interleaved: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = x * cos + turned(x) * sin over the first R elements of each head, where a pair (a, b) is
+    turned into (-b, a). The rest of the head is copied. Unlike in `rotary_embedding`, the
+    tables have a row for each token and a column for each element.
+
+    Args:
+        x: Shape [B, T, H, D].
+        cos: Shape [table_batches, table_tokens, R].
+        sin: Shape [table_batches, table_tokens, R].
+        interleaved: Pair i is elements 2i and 2i + 1, not i and i + R / 2.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [B, T, H, D].
+    """
+    return _r.call(_LIBRARY, 'rotate_heads', (x, cos, sin), (interleaved,), variant, out)[0]
 
 
 def round(

@@ -26,6 +26,7 @@ from . import (
 )
 from .files import Deferred, contents
 from .model import SHORT, Model, Node, Port, numpy_dtype
+from .siblings import merge_products
 from .terms import INT64, Blocked, Context, Dtype, Need, Term
 from .tidying import tidy
 from .uses import COMPARISONS, COUNTS, find_uses
@@ -43,7 +44,7 @@ def build(model: Model, graph: Graph, half: bool) -> None:
         node.faults = list(table.faults(node))
         for fault in node.faults:
             builder.report(f"{node.op}: {fault}", node.label)
-    model = tidy(model)
+    model = merge_products(tidy(model), graph.device.info.max_binding_bytes)
     if half:
         builder.context.uses = find_uses(model)
     for port in model.inputs:

@@ -10,12 +10,13 @@ import numpy as np
 from shaderloom.generated import ops
 from shaderloom.runtime.graph.nodes import Value
 
-from .matching import either, number, scaling
+from .heads import operands as heads_of
+from .matching import either, number, peeled, scaling
 from .ops_attention import additive, attend
 from .precision import assign
-from .terms import Context, Term, last_two_swapped
+from .terms import Context, Term, expand, last_two_swapped
 
-_LONGEST_CHAIN = 6  # the steps from the product to the softmax; a long residual sum is no chain
+_LONGEST_CHAIN = 8  # the steps from the product to the softmax; a long residual sum is no chain
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class _Scores:
     product: Term
     scale: float = 1.0
     masks: tuple[_Mask, ...] = ()  # in the order in which they apply
+    softcap: float = 0.0
+    view: Term | None = None  # a reshape of the scores that is yet to be undone
+    unviewed: int = 0  # how many of the masks come before it
 
 
 def fuse_attention(term: Term) -> Value | None:
@@ -42,9 +46,9 @@ def fuse_attention(term: Term) -> Value | None:
     assert weights.node
     axis = weights.node.attrs.get("axis", -1 if weights.node.version >= 13 else 1)
     scores = _scores(weights.inputs[0]) if axis in (-1, rank - 1) else None
-    if scores is None:
+    if scores is None or scores.view:
         return None
-    (q, q_factor, q_order), (k, k_factor, k_order) = map(_unscaled, scores.product.inputs)
+    (q, q_factor, q_order), (k, k_factor, k_order) = map(peeled, scores.product.inputs)
     scale = scores.scale * q_factor * k_factor
     if not 1e-30 < abs(scale) < 1e30 or v.known_rank != rank:
         return None
@@ -54,16 +58,20 @@ def fuse_attention(term: Term) -> Value | None:
         return None
 
     context, added = term.context, list(range(4 - rank))
+    v, _, v_order = peeled(v, scales=False)
     assign(term, "Attention", [q, k, v])
-    keys = context.permute(context.permute(k.value, k_order), last_two_swapped(rank))
-    operands = [context.permute(q.value, q_order), keys, v.value]
+    sources = (q, q_order), (k, [k_order[axis] for axis in last_two_swapped(rank)]), (v, v_order)
+    operands = (
+        [context.permute(x.value, order) for x, order in sources] if added else heads_of(*sources)
+    )
     if len({operand.dtype for operand in operands}) > 1:
         operands = [context.cast(operand, "f32") for operand in operands]
     if added:
         operands = [ops.unsqueeze(operand, added) for operand in operands]
     settings = _masking(context, scores.masks, operands[0])
     sizes = (1,) * len(added) + sizes
-    settings |= {"scale": scale, "nan_rows": "zero" if guarded else "nan"}
+    settings |= {"scale": scale, "softcap": scores.softcap}
+    settings |= {"nan_rows": "zero" if guarded else "nan"}
     y = attend(context, operands[0], operands[1], operands[2], sizes, **settings)
     return context.cast(ops.squeeze(y, axes=added) if added else y, context.stored(term.dtype))
 
@@ -91,9 +99,16 @@ def _scores(term: Term, depth: int = _LONGEST_CHAIN) -> _Scores | None:
         return None
     if term.op == "Cast" and term.inputs[0].dtype == np.float16:
         return _scores(term.inputs[0], depth - 1)
+    if term.op == "Reshape":
+        found = _scores(term.inputs[0], depth - 1)
+        return found and _reshaped(found, term)
     if scaled := scaling(term):
-        found = _scores(scaled[0], depth - 1)
-        return replace(found, scale=found.scale * scaled[1]) if found and not found.masks else None
+        inner, factor = scaled
+        capped = inner.op == "Tanh" and factor > 0
+        found = _scores(inner.inputs[0] if capped else inner, depth - 1)
+        if not found or found.masks or found.softcap:
+            return None
+        return replace(found, scale=found.scale * factor, softcap=factor if capped else 0.0)
     candidates = [(inner, _Mask(mask)) for inner, mask in either(term, "Add")]
     if term.op == "Where":
         condition, chosen, other = term.inputs
@@ -107,17 +122,37 @@ def _scores(term: Term, depth: int = _LONGEST_CHAIN) -> _Scores | None:
     return None
 
 
-def _unscaled(term: Term) -> tuple[Term, float, Sequence[int]]:
-    """x, c and an order, where the term is x times the constant c with its axes in that order."""
-    if found := scaling(term):
-        x, factor, order = _unscaled(found[0])
-        return x, factor * found[1], order
-    perm = term.node.attrs.get("perm") if term.node and term.op == "Transpose" else None
-    if perm:
-        x, factor, order = _unscaled(term.inputs[0])
-        if factor != 1:
-            return x, factor, [order[axis] for axis in perm]
-    return term, 1.0, range(term.known_rank or 0)
+def _reshaped(found: _Scores, term: Term) -> _Scores | None:
+    """Scores that are masked with their batches in groups, as Swin's are by window.
+
+    The reshape that undoes the view moves to the masks.
+    """
+    if not term.known_rank or not term.inputs[0].known_rank:
+        return None
+    if term.shape == term.inputs[0].shape:
+        return found
+    if not found.view:
+        return replace(found, view=term, unviewed=len(found.masks))
+    before, middle = found.view.inputs[0].shape, found.view.shape
+    if len(before) < 3 or term.shape[1:] != before[1:] or middle[-2:] != before[-2:]:
+        return None
+    kept = 3 if len(before) > 3 and middle[-3:] == before[-3:] else 2
+    masks = list(found.masks[: found.unviewed])
+    for mask in found.masks[found.unviewed :]:
+        if mask.term.known_rank is None or mask.term.rank > len(middle):
+            return None
+        shape = (1,) * (len(middle) - mask.term.rank) + mask.term.shape
+        grows = any(own not in (1, size) for own, size in zip(shape, middle, strict=True))
+        if grows and term.shape != before:
+            return None
+        sizes = [*middle[:-kept], *[1] * kept], [*before[:-kept], *shape[-kept:]]
+        value = term.context.once(_regrouped, mask.term.unrounded, *sizes)
+        masks.append(replace(mask, term=Term(term.context, "", mask.term.dtype, device=value)))
+    return replace(found, masks=tuple(masks), view=None)
+
+
+def _regrouped(mask: Value, groups: Sequence[Any], shape: Sequence[Any]) -> Value:
+    return ops.reshape(expand(mask, groups, len(groups)), shape)
 
 
 def _suits_the_op(scores: _Scores, v: Term, sizes: Sequence[Any]) -> bool:

@@ -15,9 +15,11 @@ from shaderloom.generated import ops
 from shaderloom.runtime.graph.nodes import Value
 
 from .fused_attention import fuse_attention
-from .matching import either, number, reduced, scaling
+from .fused_rotary import fuse_partial_rotary, fuse_rotary, fuse_rotary_halves
+from .matching import either, number, piece, reduced, scaling, swapped
 from .ops_norms import absorb, normalize
 from .precision import assign
+from .table import MAPPINGS
 from .terms import Norm, Term, last_two_swapped
 
 _LONGEST_PRODUCT = 3
@@ -76,12 +78,33 @@ def _gelu(term: Term) -> Value | None:
     return None
 
 
+def _under_silu(term: Term) -> Term | None:
+    """x, if the term is x * sigmoid(x)."""
+    if term.op in ("Swish", "com.microsoft.QuickGelu") and term.node:
+        alpha = term.node.attrs.get("alpha", 1 if term.op == "Swish" else None)
+        return term.inputs[0] if alpha == 1 else None
+    pairs = either(term, "Mul")
+    return next((x for x, gate in pairs if gate.op == "Sigmoid" and x in gate.inputs), None)
+
+
 def _silu(term: Term) -> Value | None:
-    for x, gate in either(term, "Mul"):
-        if gate.op == "Sigmoid" and x in gate.inputs:
-            assign(term, "Swish", [x])
-            result: Value = ops.silu(x.value)
-            return result
+    if not (x := _under_silu(term)):
+        return None
+    assign(term, "Swish", [x])
+    result: Value = ops.silu(x.value)
+    return result
+
+
+def _swiglu(term: Term) -> Value | None:
+    """silu(gate) * up, where the two are the halves of one tensor."""
+    for curve, up in either(term, "Mul"):
+        gate, second = _under_silu(curve), piece(up)
+        if gate and second:
+            x, width = second[0], second[0].shape[-1]
+            halves = (x, range(width // 2)), (x, range(width // 2, width))
+            if width % 2 == 0 and (piece(gate), second) == halves:
+                assign(term, "Mul", term.inputs)
+                return ops.swiglu(x.value)
     return None
 
 
@@ -159,30 +182,60 @@ def _narrowed_norm(term: Term) -> Value | None:
     return normalize(context, replace(norm, x=context.widened[norm.x]))
 
 
+def _group_norm(term: Term) -> Value | None:
+    """A plain instance norm of a view in which each group is a channel."""
+    norm, shape = term.inputs
+    if norm.op != "InstanceNormalization" or norm.inputs[0].op != "Reshape" or not term.node:
+        return None
+    view, scale, bias = norm.inputs
+    if scale.constant is None or bias.constant is None or view.known_rank != 3:
+        return None
+    if not np.all(scale.constant == 1) or np.any(bias.constant):
+        return None
+    x, groups = view.inputs[0], scale.constant.size
+    sizes = MAPPINGS["Reshape"](norm, shape, **term.node.attrs).shape
+    if not isinstance(sizes, tuple) or len(sizes) < 2 or view.shape[:2] != (sizes[0], groups):
+        return None
+    if type(sizes[1]) is not int or not groups or sizes[1] % groups:
+        return None
+    assign(term, "GroupNormalization", [x])
+    source = x.value if x.shape == sizes else ops.reshape(x.value, sizes)
+    epsilon = norm.node.attrs.get("epsilon", 1e-5)
+    found = Norm(ops.group_norm, source, 1 - len(sizes), epsilon, groups=groups)
+    return normalize(term.context, found)
+
+
 def _swapped(term: Term) -> Value | None:
-    """The last two axes swapped, by way of a view of rank 3."""
-    turned = term.inputs[0]
-    if turned.op != "Transpose" or turned.node.attrs.get("perm") != (0, 2, 1):
-        return None
-    flat, shape = turned.inputs[0], term.inputs[1]
-    if flat.op != "Reshape" or shape.host is None:
-        return None
-    if (flat.inputs[0].known_rank or 0) < 3 or flat.known_rank != 3:
-        return None
-    x: Term = flat.inputs[0]
-    order = last_two_swapped(x.rank)
-    if flat.shape[1:] != x.shape[-2:] or shape.items != [x.shape[axis] for axis in order]:
+    if not (x := swapped(term)):
         return None
     assign(term, "Transpose", [x])
-    return x.context.permute(x.value, order)
+    return x.context.permute(x.value, last_two_swapped(x.rank))
+
+
+def _alone(term: Term) -> Value | None:
+    """A concat of one tensor, which is how an empty cache is traced."""
+    if len(term.inputs) > 1:
+        return None
+    assign(term, "Concat", term.inputs)
+    result: Value = term.inputs[0].value
+    return result
+
+
+def _times_one(term: Term) -> Value | None:
+    x, factor = scaling(term) or (term, 0)
+    if factor != 1:
+        return None
+    assign(term, term.op, term.inputs)
+    return x.value
 
 
 _PATTERNS = {
-    "Add": (_affine,),
+    "Add": (_affine, fuse_rotary),
     "Cast": (_narrowed_norm,),
-    "Div": (_gelu, _norm),
+    "Concat": (_alone, fuse_rotary_halves, fuse_partial_rotary),
+    "Div": (_times_one, _gelu, _norm),
     "MatMul": (fuse_attention,),
-    "Mul": (_gelu, _silu, _norm, _affine),
-    "Reshape": (_swapped,),
+    "Mul": (_times_one, _gelu, _silu, _swiglu, _norm, _affine),
+    "Reshape": (_swapped, _group_norm),
     "Sub": (_log_softmax,),
 }

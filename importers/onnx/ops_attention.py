@@ -10,11 +10,11 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
 from shaderloom.runtime.graph.symbols import Symbol
 
+from .heads import SWAP, each_element, extend, operands
+from .matching import peeled
 from .model import Node
 from .table import Flag, Precision, maps
-from .terms import Context, Term, cast, expand, value_of
-
-SWAP = (0, 2, 1, 3)  # between [B, H, T, D] and [B, T, H, D]
+from .terms import Context, Rotation, Term, cast, expand, value_of
 
 
 def attend(
@@ -85,10 +85,12 @@ def _attention(
     context = query.context
     q = _heads(query, q_num_heads, "q_num_heads")
     k, v = (_heads(x, kv_num_heads, "kv_num_heads") for x in (key, value))
+    if query.rank == key.rank == value.rank == 4 and len(node.outputs) == 1 and not past_key:
+        q, k, v = operands(*(peeled(x, scales=False)[::2] for x in (query, key, value)))
     window = left_window_size, right_window_size
     settings: dict[str, Any] = {"causal": bool(is_causal), "window": window}
     if past_key and past_value and not lengths:
-        k, v = ops.concat([past_key.value, k], axis=2), ops.concat([past_value.value, v], axis=2)
+        q, k, v = extend(context, q, k, v, [past_key.value, past_value.value])
         settings["offset"] = past_key.shape[2]
     elif past_key or past_value:
         raise Error("`past_key` and `past_value` go together, and without `nonpad_kv_seqlen`")
@@ -153,17 +155,45 @@ def _rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Value:
-    heads, tables = _heads(x, num_heads, "num_heads"), [cos.value, sin.value]
-    pairs = (rotary_embedding_dim or heads.shape[3]) // 2
+    heads = _heads(x, num_heads, "num_heads")
+    tables = cos.value, sin.value, value_of(position_ids)
+    return _as_given(x, turn(x.context, heads, *tables, bool(interleaved), rotary_embedding_dim))
+
+
+def turn(
+    context: Context,
+    x: Value,
+    cos: Value,
+    sin: Value,
+    ids: Value | None,
+    interleaved: bool,
+    width: int = 0,
+) -> Value:
+    """Rotary embedding of the first `width` elements of [B, H, T, D], by tables for its pairs."""
+    pairs = (width or x.shape[3]) // 2
     if cos.shape[-1] != pairs:
-        width = x.context.graph.host(_pairs, cos.shape[-1], pairs)
-        tables = [ops.slice(table, [0], [width], axes=[-1]) for table in tables]
-    op = partial(ops.rotary_embedding, interleaved=bool(interleaved))
-    ids = value_of(position_ids)
-    if heads in x.context.permuted and x.context.undoes(heads, SWAP):
-        y = op(x.context.permute(heads, SWAP), tables[0], tables[1], ids, heads_first=False)
-        return _as_given(x, x.context.permute(y, SWAP))
-    return _as_given(x, op(heads, tables[0], tables[1], ids))
+        end = context.graph.host(_pairs, cos.shape[-1], pairs)
+        cos, sin = (context.once(_columns, table, end) for table in (cos, sin))
+    op = partial(ops.rotary_embedding, interleaved=interleaved)
+    if not context.undoes(x, SWAP):
+        return op(x, cos, sin, ids)
+    x = context.permute(x, SWAP)
+    y = op(x, cos, sin, ids, heads_first=False)
+    if ids is not None and cos.rank == 2:
+        cos, sin = (context.once(_rows, table, ids) for table in (cos, sin))
+    elif ids is not None or cos.rank != 3 or cos.shape[1] != x.shape[1]:
+        return context.permute(y, SWAP)
+    cos, sin = (each_element(context, table, interleaved) for table in (cos, sin))
+    context.rotations[y] = Rotation(x, cos, sin, interleaved)
+    return context.permute(y, SWAP)
+
+
+def _columns(table: Value, end: Any) -> Value:
+    return ops.slice(table, [0], [end], axes=[-1])
+
+
+def _rows(table: Value, ids: Value) -> Value:
+    return ops.checked_gather(table, ids)
 
 
 def _pairs(width: int, pairs: int) -> int:

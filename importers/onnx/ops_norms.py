@@ -26,7 +26,7 @@ def _softmax(x: Term, *, axis: int | None = None, node: Node) -> Value:
 
 def normalize(context: Context, norm: Norm) -> Value:
     """Record a norm, which `absorb` can add to."""
-    result = norm.op(norm.x, norm.scale, axis=norm.axis, epsilon=norm.epsilon)
+    result = norm.record()
     context.norms[result] = norm
     return result
 
@@ -37,14 +37,17 @@ def absorb(x: Value, other: Term, *, shift: bool) -> Value | None:
     norm = context.norms.get(x)
     if norm is None or other.known_rank is None or (norm.scale is not None and not shift):
         return None
-    fitting = (1,) * (other.rank + norm.axis) + x.shape[norm.axis :]
+    covered = x.shape[norm.axis :]
+    if norm.groups:
+        covered = (covered[0], *[1] * (len(covered) - 1))
+    fitting = (1,) * (other.rank + norm.axis) + covered
     if other.shape != fitting or other.rank > len(x.shape):
         return None
     if x.dtype == "f16" and context.stored(other.dtype) == "f32":
         return None
-    operand = other.stored_as(x.dtype)
+    operand = ops.flatten(other.stored_as(x.dtype)) if norm.groups else other.stored_as(x.dtype)
     if shift:
-        return norm.op(norm.x, norm.scale, operand, axis=norm.axis, epsilon=norm.epsilon)
+        return norm.record(operand)
     return normalize(context, replace(norm, scale=operand))
 
 

@@ -39,13 +39,30 @@ class Need(IntEnum):
 
 @dataclass(frozen=True)
 class Norm:
-    """A layer or RMS norm that could still take a scale or a bias."""
+    """A layer, RMS or group norm that could still take a scale or a bias."""
 
     op: Callable[..., Value]
     x: Value
     axis: int  # the first that it covers, counted from the end
     epsilon: float
     scale: Value | None = None
+    groups: int = 0  # of a group norm, whose `axis` is that of the channels
+
+    def record(self, bias: Value | None = None) -> Value:
+        if self.groups:
+            return self.op(self.x, self.groups, self.scale, bias, epsilon=self.epsilon)
+        return self.op(self.x, self.scale, bias, axis=self.axis, epsilon=self.epsilon)
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """The operands of `ops.rotate_heads`."""
+
+    x: Value
+    cos: Value
+    sin: Value
+    interleaved: bool
+    term: "Term | None" = field(default=None, compare=False)  # what `x` is the value of
 
 
 @dataclass(eq=False)
@@ -55,6 +72,7 @@ class Context:
     floats: str | None = None  # the dtype in which the current node computes, if not the model's
     permuted: dict[Value, tuple[Value, tuple[int, ...]]] = field(default_factory=dict)
     norms: dict[Value, Norm] = field(default_factory=dict)
+    rotations: dict[Value, Rotation] = field(default_factory=dict)
     widened: dict[Value, Value] = field(default_factory=dict)  # the f16 value behind an f32 one
     _calls: dict[Hashable, tuple[Value, Any]] = field(default_factory=dict)
 

@@ -199,18 +199,11 @@ def _grouped(item: Any) -> str:
 
 
 def _simplify(scope: Scope, function: Any, a: Any, b: Any) -> Any:
-    if function is operator.sub and a is b:
-        return 0
     if function in (operator.add, operator.sub):
-        if isinstance(b, Symbol):
-            return None
-        base, offset = a._args if a._function is _offset else (a, 0)
-        if not (offset := function(offset, b)):
-            return base
-        text = f"{base} - {-offset}" if offset < 0 else f"{base} + {offset}"
-        symbol = scope.apply(_offset, base, offset, kind=int, text=text)
-        symbol._natural |= base._natural and offset > 0
-        return symbol
+        total = _linear(scope, _addends(a, 1) + _addends(b, 1 if function is operator.add else -1))
+        if function is operator.add and isinstance(total, Symbol) and total._function:
+            total._natural |= natural(a) and natural(b)
+        return total
     (number, factors), (other, others) = _factors(a), _factors(b)
     if function is operator.mul:
         return _monomial(scope, number * other, factors + others)
@@ -222,6 +215,29 @@ def _simplify(scope: Scope, function: Any, a: Any, b: Any) -> Any:
     if not other or number % other:
         return None
     return 0 if function is operator.mod else _monomial(scope, number // other, factors)
+
+
+def _addends(item: Any, sign: int) -> list[tuple[int, list[Symbol]]]:
+    parts = item._args if isinstance(item, Symbol) and item._function is _sum else (item,)
+    return [(sign * number, factors) for number, factors in map(_factors, parts)]
+
+
+def _linear(scope: Scope, addends: list[tuple[int, list[Symbol]]]) -> Any:
+    """A sum in one standard order, so that `past + new` and `new + past` are one symbol."""
+    merged: dict[tuple[int, ...], tuple[int, list[Symbol]]] = {}
+    for number, factors in addends:
+        key = tuple(factor._serial for factor in factors)
+        merged[key] = number + merged.get(key, (0,))[0], factors
+    kept = [merged[key] for key in sorted(merged, key=lambda key: (not key, key)) if merged[key][0]]
+    parts = [_monomial(scope, *addend) for addend in kept]
+    if len(parts) < 2:
+        return parts[0] if parts else 0
+    text = _grouped(parts[0])
+    for number, factors in kept[1:]:
+        text += f" {'-' if number < 0 else '+'} {_grouped(_monomial(scope, abs(number), factors))}"
+    symbol = scope.apply(_sum, *parts, kind=int, text=text)
+    symbol._natural |= all(map(natural, parts))
+    return symbol
 
 
 def _factors(item: Any) -> tuple[int, list[Symbol]]:
@@ -246,8 +262,8 @@ def _product(*factors: int) -> int:
     return prod(factors)
 
 
-def _offset(base: int, offset: int) -> int:
-    return base + offset
+def _sum(*addends: int) -> int:
+    return sum(addends)
 
 
 def _item(whole: Any, index: Any) -> Any:

@@ -46,7 +46,9 @@ def test_sizes_cancel():
     a, b = scope.leaf("a", int), scope.leaf("b", int)
     assert a * 576 * b // (b * a * np.int64(64)) == 9
     assert (a + 2 - 3) // 1 + 1 is a
-    assert repr((a - 1) // 2 + b) == "((a - 1) // 2) + b"
+    assert a + b is b + a and (a + 3 + b) - (b + 3) is a and a + a is 2 * a
+    assert repr(1 - b + a) == "a - b + 1"
+    assert repr((a - 1) // 2 + b) == "b + ((a - 1) // 2)"
 
 
 def test_keys_tell_apart_what_compares_equal():

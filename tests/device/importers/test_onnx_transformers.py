@@ -1,0 +1,213 @@
+"""Exported transformers reach the fused kernels, and give what their steps give."""
+
+import numpy as np
+import pytest
+from onnx_fixtures import model_of, oracle
+
+import shaderloom as sl
+from shaderloom.importers.onnx import building, fusions
+
+SPECIAL = [np.nan, np.inf, -np.inf]
+INTEGERS = {f"i{n}".replace("-", "_"): [n] for n in (-1, 0, 1, 2, 3, 4, 8, 16)}
+NUMBERS = {"zero": 0, "half": 0.5, "two": 2, "hidden": -np.inf}
+CONSTANTS = INTEGERS | {name: np.float32(number) for name, number in NUMBERS.items()}
+
+
+def fused_ops(device, monkeypatch, model, *feeds):
+    """The ops of the last plan, once every run has matched the model with no rewrites.
+
+    The first feeds are finite, and must match ONNX Runtime too.
+    """
+    with monkeypatch.context() as patch:
+        patch.setattr(fusions, "fuse", lambda term: None)
+        patch.setattr(building, "merge_products", lambda model, most_bytes: model)
+        with sl.load_onnx(model, device) as graph:
+            stepwise = [graph.run(each) for each in feeds]
+    with sl.load_onnx(model, device) as graph:
+        for each, expected in [
+            (feeds[0], oracle(model)(feeds[0])),
+            *zip(feeds, stepwise, strict=True),
+        ]:
+            for name, found in graph.run(each).items():
+                np.testing.assert_allclose(found, expected[name], 1e-4, 1e-5, name, strict=True)
+        return list({record.outputs: record.op for record in graph.plan()}.values())
+
+
+def normal(rng, **shapes):
+    return {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+
+def spoiled(feeds, *names):
+    """Each of the named inputs has NaN or an infinity in the last rows of a batch of its own."""
+    feeds = {name: array.copy() for name, array in feeds.items()}
+    for index, name in enumerate(names):
+        feeds[name][index].flat[-2] = SPECIAL[index % 3]
+    return feeds
+
+
+def turned(x):
+    return f"""{x}_a = Slice({x}, i0, i4, i3)  {x}_b = Slice({x}, i4, i8, i3)  {x}_n = Neg({x}_b)
+        {x}_t = Concat<axis = -1>({x}_n, {x}_a)  {x}_c = Mul({x}, cos)  {x}_s = Mul({x}_t, sin)
+        {x}_turned = Add({x}_c, {x}_s)"""
+
+
+def repeated(x, how):
+    if how == "gather":
+        return f"{x}_all = Gather<axis = 1>({x}, order)"
+    # The sizes are worked out from other inputs' shapes, as `torch.export` does it.
+    return f"""{x}_p = Shape<start = 2, end = 3>(past_{x})  {x}_length = Add(tokens, {x}_p)
+        {x}_five = Concat<axis = 0>(batch, i2, i2, {x}_length, i8)
+        {x}_four = Concat<axis = 0>(batch, i4, {x}_length, i8)
+        {x}_one = Unsqueeze({x}, i2)  {x}_many = Expand({x}_one, {x}_five)
+        {x}_all = Reshape({x}_many, {x}_four)"""
+
+
+def decoder(rng, how, batches="BBBB"):
+    """A layer's attention, with a cache and two queries' heads to each key's."""
+    x, tables, past, mask = batches
+    heads = "\n".join(
+        f"""{n}_flat = MatMul(x, w{n})  {n}_sum = Add({n}_flat, b{n})
+        {n}_split = Reshape({n}_sum, split)  new_{n} = Transpose<perm = [0, 2, 1, 3]>({n}_split)"""
+        for n in "qkv"
+    )
+    weights = normal(rng, wq=(12, 32), wk=(12, 16), wv=(12, 16), bq=32, bk=16, bv=16)
+    return model_of(
+        f"""(float[{x}, T, 12] x, float[{tables}, 1, T, 8] cos, float[{tables}, 1, T, 8] sin,
+        float[{past}, 2, P, 8] past_k, float[{past}, 2, Q, 8] past_v, bool[{mask}, 1, T, S] keep)
+        => (float[?, 4, T, 8] y, float[?, 2, ?, 8] k, float[?, 2, ?, 8] v) {{
+            batch = Shape<end = 1>(x)  tokens = Shape<start = 1, end = 2>(x)
+            split = Concat<axis = 0>(batch, tokens, i_1, i8)
+            {heads}  {turned("new_q")}  {turned("new_k")}
+            k = Concat<axis = -2>(past_k, new_k_turned)  v = Concat<axis = 2>(past_v, new_v)
+            {repeated("k", how)}  {repeated("v", how)}
+            t = Transpose<perm = [0, 1, 3, 2]>(k_all)  a = Mul(new_q_turned, half)
+            s = MatMul(a, t)  mask = Where(keep, zero, hidden)  m = Add(s, mask)  p = Softmax(m)
+            n = IsNaN(p)  w = Where(n, zero, p)  y = MatMul(w, v_all)
+        }}""",
+        order=[0, 0, 1, 1],
+        **{name: weight / 4 for name, weight in weights.items()},
+        **CONSTANTS,
+    )
+
+
+def decoder_feeds(rng, batch, tokens, past):
+    cache, tables = (batch, 2, past, 8), (batch, 1, tokens, 8)
+    feeds = normal(rng, x=(batch, tokens, 12), cos=tables, sin=tables, past_k=cache, past_v=cache)
+    keep = np.tile(np.tri(tokens, past + tokens, past, bool), (batch, 1, 1, 1))
+    keep[-1, 0, 0] = False
+    return feeds | {"keep": keep}
+
+
+@pytest.mark.parametrize(
+    ("how", "batches"), [("expand", "BBBB"), ("expand", "ABCD"), ("gather", "BBBB")]
+)
+def test_attention_with_a_cache_and_grouped_heads(device, rng, monkeypatch, how, batches):
+    feeds = [decoder_feeds(rng, *sizes) for sizes in ((2, 3, 0), (6, 3, 2), (2, 1, 5))]
+    feeds[1] = spoiled(feeds[1], "x", "past_k", "past_v", "cos", "x", "x")
+    found = fused_ops(device, monkeypatch, decoder(rng, how, batches), *feeds)
+    assert sorted(op for op in found if op != "slice") == [
+        "attention",
+        "extend_kv",
+        "matmul",
+        "where",
+    ]
+
+
+def test_a_long_prompt_stores_no_scores(device, rng):
+    with sl.load_onnx(decoder(rng, "expand"), device) as graph:
+        shapes = {name: array.shape for name, array in decoder_feeds(rng, 1, 1, 0).items()}
+        shapes |= {"x": (1, 2048, 12), "keep": (1, 1, 2048, 2048)}
+        graph.resize(shapes | dict.fromkeys(("cos", "sin"), (1, 1, 2048, 8)))
+        assert max(np.prod(record.shape) for record in graph.plan()) == 2048 * 2048
+
+
+ROTATIONS = {
+    "halves": f"{turned('x')}  y = Identity(x_turned)",
+    "interleaved": """a = Slice(x, i0, i8, i3, i2)  b = Slice(x, i1, i8, i3, i2)  n = Neg(b)
+        na = Unsqueeze(n, i_1)  aa = Unsqueeze(a, i_1)  p = Concat<axis = -1>(na, aa)
+        shape = Shape(x)  t = Reshape(p, shape)  s = Mul(sin, t)  c = Mul(x, cos)  y = Add(s, c)""",
+    "each half by itself": """a, b = Split<axis = -1, num_outputs = 2>(x)
+        ac = Mul(a, cos)  bs = Mul(b, sin)  bc = Mul(b, cos)  as = Mul(a, sin)
+        first = Sub(ac, bs)  second = Add(bc, as)  y = Concat<axis = 3>(first, second)""",
+    "partial": f"""r = Slice(x, i0, i8, i3)  rest = Slice(x, i8, i16, i3)  {turned("r")}
+        y = Concat<axis = -1>(r_turned, rest)""",
+}
+
+
+@pytest.mark.parametrize("name", ROTATIONS)
+def test_rotary_embedding(device, rng, monkeypatch, name):
+    size, width = 12 if name == "partial" else 8, 4 if "itself" in name else 8
+    tables = f"float[C, T, 1, {width}]"
+    model = model_of(
+        f"""(float[B, T, 2, {size}] x, {tables} cos, {tables} sin) => (float[?, T, 2, {size}] y)
+        {{ {ROTATIONS[name]} }}""",
+        **CONSTANTS,
+    )
+    feeds = [
+        normal(rng, x=(batch, 3, 2, size), cos=(rows, 3, 1, width), sin=(rows, 3, 1, width))
+        for batch, rows in ((2 if name == "partial" else 1, 2), (3, 1), (3, 3))
+    ]
+    found = fused_ops(device, monkeypatch, model, *feeds[:2], spoiled(feeds[2], "x", "sin", "x"))
+    assert [op for op in found if op != "concat" or width == 8] == ["rotate_heads"]
+
+
+SCORES = {
+    "shifted windows": """b = Add(s, bias)  g = Reshape(b, by_window)  h = Add(g, shifts)
+        m = Reshape(h, by_batch)""",
+    "filled by window": """g = Reshape(s, by_window)  keep = Greater(shifts, zero)
+        h = Where(keep, g, hidden)  b = Reshape(h, by_batch)  m = Add(b, bias)""",
+    "soft cap": "d = Div(s, two)  h = Tanh(d)  c = Mul(h, two)  m = Add(c, bias)",
+}
+
+
+@pytest.mark.parametrize("name", SCORES)
+def test_attention_with_reshaped_or_capped_scores(device, rng, monkeypatch, name):
+    weights = normal(rng, bias=(1, 2, 5, 5), shifts=(1, 3, 1, 5, 5))
+    weights["shifts"][0, 1, 0, 2] = -np.inf
+    model = model_of(
+        f"""(float[B, 2, 5, 8] q, float[B, 2, 5, 8] k, float[B, 2, 5, 8] v)
+        => (float[B, 2, 5, 8] y) {{
+            t = Transpose<perm = [0, 1, 3, 2]>(k)  s = MatMul(q, t)  {SCORES[name]}
+            p = Softmax(m)  y = MatMul(p, v)
+        }}""",
+        by_window=[-1, 3, 2, 5, 5],
+        by_batch=[-1, 2, 5, 5],
+        **weights,
+        **CONSTANTS,
+    )
+    feeds = [normal(rng, **dict.fromkeys("qkv", (batch, 2, 5, 8))) for batch in (3, 9)]
+    found = fused_ops(device, monkeypatch, model, feeds[0], spoiled(feeds[1], *"qqqkkkvvv"))
+    assert "attention" in found and "matmul" not in found
+
+
+@pytest.mark.parametrize("gate", ["a", "b"])
+def test_a_gated_mlp_is_one_product(device, rng, monkeypatch, gate):
+    model = model_of(
+        f"""(float[B, 3, 70] x) => (float[B, 3, 8] y) {{
+            a = MatMul(x, wa)  p = MatMul(x, wb)  b = Add(bias, p)  s = Sigmoid({gate})
+            g = Mul({gate}, s)  y = Mul(g, {"b" if gate == "a" else "a"})
+        }}""",
+        **{name: w / 8 for name, w in normal(rng, wa=(70, 8), wb=(70, 8), bias=8).items()},
+    )
+    feeds = normal(rng, x=(4, 3, 70))
+    assert fused_ops(device, monkeypatch, model, feeds, spoiled(feeds, *"xxx")) == [
+        "matmul",
+        "swiglu",
+    ]
+
+
+@pytest.mark.parametrize("ones", [1, 2])
+def test_group_norm(device, rng, monkeypatch, ones):
+    model = model_of(
+        """(float[B, 6, H, 5] x) => (float[B, 6, H, 5] y) {
+            g = Reshape(x, groups)  n = InstanceNormalization<epsilon = 0.1>(g, ones, zeros)
+            shape = Shape(x)  r = Reshape(n, shape)  m = Mul(r, scale)  y = Add(m, shift)
+        }""",
+        groups=[0, 2, -1],
+        ones=np.float32([1, ones]),
+        zeros=np.float32([0, 0]),
+        **normal(rng, scale=(6, 1, 1), shift=(6, 1, 1)),
+    )
+    feeds = normal(rng, x=(4, 6, 3, 5))
+    found = fused_ops(device, monkeypatch, model, feeds, spoiled(feeds, *"xxx"))
+    assert (found == ["group_norm"]) == (ones == 1)
