@@ -48,12 +48,14 @@ def needs_of_model(path: Path, precision: str) -> Needs:
 
 def needs_of(graph: Graph, sources: Sequence[Path] = ()) -> Needs:
     """The host may fuse calls as a graph does, or not, so both forms count."""
-    outputs = graph.outputs
-    with graph.device.context.session():
-        nodes = graph._edit().outline(outputs).nodes
-    fused = fuse(nodes, outputs.values(), graph.device.context.dispatcher.builtin, _holds_now)
+    context, nodes = graph.device.context, list[Node]()
+    with context.session():
+        outlines = list(graph._outlines())
+    for each in outlines:
+        fused = fuse(each.nodes, each.outputs.values(), context.dispatcher.builtin, _holds_now)
+        nodes += [*each.nodes, *fused]
     needs = Needs(sources)
-    for node in dict.fromkeys([*nodes, *fused]):
+    for node in dict.fromkeys(nodes):
         env = _known(node)
         variants: Sequence[Variant] = node.library.variants(node.op.name)
         wrong = frozenset(variant.name for variant in variants if _surely_wrong(variant, env))

@@ -1,13 +1,15 @@
 """ONNX import: read a model, tidy its nodes, and record each one in a graph.
 
-`table` says which ops there are, and the `ops_*` modules map them. `host` does shape arithmetic,
-`fusions` finds what exporters decompose, and `precision` decides which values are f16.
+`table` says which ops there are, and the `ops_*` modules map them. Any other op runs by a `custom`
+mapping, or by the function body in its `schemas`. `host` does shape arithmetic, `fusions` finds
+what exporters decompose, and `precision` decides which values are f16.
 """
 
 import os
+from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shaderloom.runtime.device import Device
 from shaderloom.runtime.errors import Error
@@ -20,7 +22,11 @@ if TYPE_CHECKING:
 
 
 def load_onnx(
-    model: "str | os.PathLike[str] | ModelProto", device: Device, *, precision: str = "f32"
+    model: "str | os.PathLike[str] | ModelProto",
+    device: Device,
+    *,
+    precision: str = "f32",
+    ops: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Graph:
     """An ONNX model as a graph. Its named and unnamed dimensions stay dynamic.
 
@@ -30,20 +36,24 @@ def load_onnx(
         precision: "f32" keeps the model's own dtypes. "f16" runs its products, and the
             activations between them, in f16. Values that need range or exactness stay f32, and
             inputs and outputs keep their dtypes.
+        ops: Your own functions for ops, by names such as "Relu" or "my.domain.Op". Each takes a
+            node's inputs as values and its attributes by keyword, and returns its outputs.
 
     Raises:
         Error: The file cannot be read, or the model has unsupported parts, which are all listed.
     """
     _need_onnx()
     from .building import build
+    from .custom import checked
     from .files import open_model
     from .model import read
 
     check_choice("precision", precision, ("f32", "f16"))
+    mappings = checked({} if ops is None else ops)
     graph = Graph(device)
     try:
         with comparing_expressions():
-            build(read(*open_model(model)), graph, half=precision == "f16")
+            build(read(*open_model(model), mappings), graph, half=precision == "f16")
     except BaseException:
         graph.close()
         raise

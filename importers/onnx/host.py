@@ -88,9 +88,12 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Or": np.logical_or,
     "Pow": np.power,
     "Reciprocal": np.reciprocal,
+    "Round": np.rint,
+    "Sign": np.sign,
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
     "Where": np.where,
+    "Xor": np.logical_xor,
 }
 #: These only move the elements of their first input, or for Concat of all.
 _MOVES: dict[str, Callable[..., Any]] = {
@@ -101,6 +104,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Reshape": _reshape,
     "Slice": _slice,
     "Squeeze": lambda x, axes=None: np.squeeze(x, None if axes is None else tuple(axes.flat)),
+    "Tile": np.tile,
     "Transpose": lambda x, perm=None: np.transpose(x, perm),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes.flat)),
 }
@@ -139,7 +143,7 @@ def evaluate(node: Node, inputs: Sequence[Term | None], dtype: Dtype) -> Array |
             if itemized is not None:
                 return itemized
     arguments = (term and term.array for term in inputs)
-    whole: Array | Symbol = graph.host(_compute, node.op, attrs, dtype.str, *arguments)
+    whole: Array | Symbol = graph.host(_compute, node.op, attrs, dtype.name, *arguments)
     if isinstance(whole, Symbol) and len(arrays) == len(terms):
         # These have a shape that their inputs' shapes and their constants fix.
         fixed = node.op in _REDUCTIONS and all(term.constant is not None for term in terms[1:])
@@ -147,7 +151,7 @@ def evaluate(node: Node, inputs: Sequence[Term | None], dtype: Dtype) -> Array |
             blanks = (
                 t and (np.zeros(t.shape, t.dtype) if t.constant is None else t.host) for t in inputs
             )
-            return split(terms[0], whole, _compute(node.op, attrs, dtype.str, *blanks).shape)
+            return split(terms[0], whole, _compute(node.op, attrs, dtype.name, *blanks).shape)
     return whole
 
 
@@ -156,7 +160,52 @@ def split(beside: Term, whole: Symbol, shape: tuple[int, ...]) -> Array | Symbol
     if prod(shape) > SHORT:
         return whole
     graph = beside.context.graph
-    return gathered([graph.host(np.ndarray.item, whole, i) for i in range(prod(shape))], shape)
+    items = [graph.host(np.ndarray.item, whole, i) for i in range(prod(shape))]
+    return gathered(items, shape, beside.dtype)
+
+
+def take_from_device(term: Term) -> None:
+    """Have the host read a term's elements, whenever a shape or a setting follows from them."""
+    value = term.unrounded
+    term.host = whole = term.context.graph.host(_as_given, value, term.dtype.name)
+    term.fed = True
+    if isinstance(whole, Symbol) and value.rank in (0, 1) and not symbols_in(value.shape):
+        term.host = split(term, whole, value.shape)
+
+
+def _as_given(array: Array, dtype: str) -> Array:
+    """Integers keep all their bits."""
+    return array.astype(INT64 if np.dtype(dtype).kind == "i" else dtype, copy=False)
+
+
+def read_back(term: Term) -> None:
+    """Have the host know a term that the device computes.
+
+    Shape arithmetic is done again on the host, from what it starts with. So fixed sizes stay known,
+    and all that follows from one value needs one read.
+    """
+    if term.node and is_shape_arithmetic(term):
+        for each in term.inputs:
+            if each and each.host is None:
+                read_back(each)
+        term.host, term.fed = evaluate(term.node, term.inputs, term.dtype), True
+    if term.host is None:
+        take_from_device(term)
+
+
+def is_shape_arithmetic(term: Term) -> bool:
+    """Whether the host could compute it from a few integers."""
+
+    def short(each: Term) -> bool:
+        if each.host is not None:
+            return isinstance(each.host, np.ndarray) and each.host.size <= SHORT
+        if each.fault or each.dims or each.device is None or each.dtype.kind not in "bi":
+            return False
+        return not symbols_in(each.shape) and prod(each.shape) <= SHORT
+
+    known = term.op in _ELEMENTWISE or term.op in _MOVES or term.op == "Clip"
+    sound = known and term.node is not None and not term.node.faults
+    return sound and term.dtype.kind in "bi" and all(map(short, filter(None, term.inputs)))
 
 
 def gathered(items: Sequence[Any], shape: tuple[int, ...], dtype: Dtype = INT64) -> Array:
@@ -215,9 +264,9 @@ def _item(node: Node, inputs: Sequence[Term], row: tuple[Any, ...], dtype: Dtype
             return True
         if op == "Equal" and any(signs) and any(type(n) is int and n < 0 for n in row):
             return False
-    dtypes = tuple(term.dtype.str for term in inputs)
+    dtypes = tuple(term.dtype.name for term in inputs)
     graph = inputs[0].context.graph
-    return graph.host(_scalar, op, tuple(node.attrs.items()), dtype.str, dtypes, row)
+    return graph.host(_scalar, op, tuple(node.attrs.items()), dtype.name, dtypes, row)
 
 
 def _scalar(op: str, attrs: Any, dtype: str, dtypes: Sequence[str], row: Sequence[Any]) -> Any:

@@ -12,7 +12,7 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
 from shaderloom.runtime.graph.symbols import symbols_in
 
-from .model import Node, numpy_dtype
+from .model import Node
 from .table import Flag, maps
 from .terms import INT64, Dtype, Term, cast, last_two_swapped, ranked
 
@@ -110,21 +110,6 @@ def _pow(a: Term, b: Term) -> Value:
 
 def _truncate(x: Value, dtype: Dtype) -> Value:
     return ops.checked_cast(x) if dtype == INT64 and x.dtype == "f32" else cast(x, "i32")
-
-
-@maps("Cast")
-def _cast(
-    x: Term,
-    *,
-    to: Literal[1, 6, 7, 9, 10, 11],  # f32, i32, i64, bool, f16 and, for the host alone, f64
-    saturate: Flag = 1,  # these two apply only to 8-bit floats
-    round_mode: Literal["up", "down", "nearest"] = "up",
-) -> Value:
-    dtype = np.dtype(numpy_dtype(to))
-    stored = x.context.stored(dtype)
-    if dtype.kind == "i":
-        return _truncate(x.unrounded, dtype)
-    return x.context.cast(x.unrounded, stored)
 
 
 @maps("LeakyRelu")

@@ -12,11 +12,12 @@ from shaderloom.generated import ops
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Array
 from shaderloom.runtime.graph.nodes import Value
-from shaderloom.runtime.graph.symbols import Symbol, natural
+from shaderloom.runtime.graph.symbols import Symbol, natural, symbols_in
 
-from . import host
-from .model import Node
+from . import host, ranks
+from .model import Node, numpy_dtype
 from .ops_math import as_attr
+from .recording import apply, constant
 from .table import Flag, Precision, maps
 from .terms import INT64, Context, Term, expand, ranked
 
@@ -29,6 +30,30 @@ def _shape(x: Term, *, start: int = 0, end: int | None = None) -> Term:
     if isinstance(sizes, Symbol):
         return Term(x.context, "", INT64, x.context.graph.host(np.array, sizes, "int64"))
     return Term(x.context, "", INT64, host.gathered(sizes, (len(sizes),)))
+
+
+@maps("Size")
+def _size(x: Term) -> Term:
+    size = x.context.size(prod, x.shape) if x.known_rank is None else prod(x.shape)
+    return Term(x.context, "", INT64, host.gathered([size], ()))
+
+
+@maps("EyeLike")
+def _eye_like(x: Term, *, dtype: int | None = None, k: int = 0) -> Value:
+    if x.rank != 2:
+        raise Error(f"`{x.name}` must have rank 2, not {x.rank}")
+    one = constant(x.context, np.ones((), x.dtype if dtype is None else numpy_dtype(dtype)))
+    return ops.trilu(ops.trilu(ops.expand(one.value, x.shape), k=k), k=k, upper=False)
+
+
+@maps("OptionalHasElement")
+def _optional_has_element(x: Term | None = None, *, context: Context) -> Term:
+    return constant(context, x is not None)
+
+
+@maps("OptionalGetElement")
+def _optional_get_element(x: Term) -> Term:
+    return x
 
 
 @maps("ConstantOfShape")
@@ -120,6 +145,30 @@ def _expand(x: Term, shape: Term) -> Value:
     return expand(x.value, sizes, max(x.rank, len(sizes)))
 
 
+@maps("Tile")
+def _tile(x: Term, repeats: Term) -> Term:
+    counts = repeats.items
+    if isinstance(counts, Symbol):
+        counts = x.context.sizes(x.rank, _one_each, counts, x.rank)
+    counts = [n if natural(n) else x.context.size(_repeats, n) for n in counts]
+    pairs = list(zip(_one_each(counts, x.rank), x.shape, strict=True))
+    own = [size for _, size in pairs for size in (1, size)]
+    tiles = ranks.expanded(x.flat, own, [size for pair in pairs for size in pair])
+    return ranks.shaped(x, tiles, [count * size for count, size in pairs])
+
+
+def _one_each(counts: Sequence[Any], rank: int) -> list[Any]:
+    if len(counts) != rank:
+        raise Error(f"Tile needs a count for each of {rank} axes, not {len(counts)}")
+    return list(counts)
+
+
+def _repeats(count: int) -> int:
+    if count < 0:
+        raise Error(f"Tile cannot repeat an axis {count} times")
+    return int(count)
+
+
 @maps("Concat")
 def _concat(*parts: Term, axis: int) -> Value:
     return ops.concat([part.value for part in parts], axis=axis)
@@ -183,7 +232,7 @@ def _flat_places(indices: Array, sizes: Sequence[int]) -> Array:
 @maps("Split")
 def _split(
     x: Term, split: Term | None = None, *, axis: int = 0, num_outputs: int | None = None, node: Node
-) -> list[Value]:
+) -> list[Term] | list[Value]:
     count, length = len(node.outputs), x.shape[axis]
     if num_outputs not in (None, count) or (split and len(split.listed) != count):
         raise Error(f"its parts do not match its {count} outputs")
@@ -191,10 +240,11 @@ def _split(
         ends = x.context.sizes(count, _ends, split.listed, length)
     else:
         ends = [(length + count - 1) // count * (index + 1) for index in range(count)]
-    return [
-        ranked(ops.slice(x.value, [start], [end], axes=[axis]), x.value.rank)
-        for start, end in zip([0, *ends], ends, strict=False)
-    ]
+    bounds = list(zip([0, *ends], ends, strict=False))
+    if isinstance(x.host, np.ndarray) and not symbols_in(ends):  # a shape's parts stay on the host
+        settings = ([constant(x.context, [n]) for n in (*pair, axis)] for pair in bounds)
+        return [apply("Slice", x, *each) for each in settings]
+    return [ranked(ops.slice(x.value, [a], [b], axes=[axis]), x.value.rank) for a, b in bounds]
 
 
 def _ends(sizes: Sequence[int], length: int) -> list[int]:

@@ -63,7 +63,7 @@ def _shape_nodes(model: Model, producers: Mapping[Node, list[Node]]) -> set[Node
     shapes: set[Node] = set()
     for node, sources in producers.items():
         follows = sources and shapes.issuperset(sources) and fed.isdisjoint(node.inputs)
-        if node.op == "Shape" or (follows and node.op in _SHAPE_ARITHMETIC):
+        if node.op in ("Shape", "Size") or (follows and node.op in _SHAPE_ARITHMETIC):
             shapes.add(node)
     return shapes
 

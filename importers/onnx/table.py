@@ -2,7 +2,9 @@
 
 A mapping takes a node's inputs in order, as terms, and its attributes by keyword. Its signature is
 all that it supports: another attribute, or a value outside a `Literal`, is refused. It also gets
-the node itself if it names `node`. It returns a value for each output.
+the `node` and the `context` if it names them. It returns a value for each output, or a term where
+neither the op's schema nor the value tells the ONNX dtype. An op with no mapping runs by its
+function body.
 """
 
 import inspect
@@ -11,6 +13,7 @@ from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from .model import Node
+from .schemas import has_body
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,7 +42,7 @@ def keywords(op: str) -> Mapping[str, Any]:
 def faults(node: Node) -> Iterator[str]:
     """What can be said against a node without knowing its inputs."""
     if node.op not in MAPPINGS and node.op != "Constant":
-        yield "the op is not supported"
+        yield from node.faults or ([] if has_body(node) else ["the op is not supported"])
         return
     yield from node.faults
     if node.op == "MaxPool" and len(node.outputs) > 1:

@@ -1,18 +1,19 @@
 """An ONNX tensor while the graph is built, and what the mappings share."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from shaderloom.generated import ops
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import Array
+from shaderloom.runtime.formats import DTYPES, MAX_RANK, Array
 from shaderloom.runtime.graph.graph import Graph
 from shaderloom.runtime.graph.nodes import Value
-from shaderloom.runtime.graph.symbols import Symbol, freeze
+from shaderloom.runtime.graph.symbols import Symbol, freeze, symbols_in
 
 from .model import SHORT, Node
 from .uses import Uses
@@ -20,7 +21,9 @@ from .uses import Uses
 Dtype = np.dtype[Any]
 
 INT64 = np.dtype(np.int64)
-STORED = {"float32": "f32", "float16": "f16", "int32": "i32", "int64": "i32", "bool": "bool"}
+BF16 = DTYPES["bf16"].numpy
+#: For each ONNX dtype that the device holds, by NumPy's name for it, ours.
+STORED = {record.numpy.name: name for name, record in DTYPES.items()} | {"int64": "i32"}
 
 
 class Blocked(Exception):
@@ -69,12 +72,29 @@ class Rotation:
 class Context:
     graph: Graph
     uses: Uses | None  # None if every value keeps the model's dtype
+    read_back: Callable[["Term"], None]  # has the host know a term that the device computes
+    faults: dict[str, dict[str, None]] = field(default_factory=dict)  # each with its places
+    within: str = ""  # what an error says of the function body that is being recorded
     floats: str | None = None  # the dtype in which the current node computes, if not the model's
     permuted: dict[Value, tuple[Value, tuple[int, ...]]] = field(default_factory=dict)
     norms: dict[Value, Norm] = field(default_factory=dict)
     rotations: dict[Value, Rotation] = field(default_factory=dict)
     widened: dict[Value, Value] = field(default_factory=dict)  # the f16 value behind an f32 one
     _calls: dict[Hashable, tuple[Value, Any]] = field(default_factory=dict)
+
+    def report(self, fault: str, place: str) -> tuple[str, str]:
+        self.faults.setdefault(fault, {})[place] = None
+        return fault, place
+
+    def size(self, function: Callable[..., int], *args: Any) -> Any:
+        """As `graph.host`, for a function that gives an int that is never negative."""
+        recorder = self.graph._open()
+        args = recorder.on_host(args)
+        return recorder.size(function, *args) if symbols_in(args) else function(*args)
+
+    def count(self, value: Value) -> Any:
+        """A size that a kernel wrote as the one element of a tensor. Each run reads it back."""
+        return self.size(np.ndarray.item, value)
 
     def stored(self, dtype: Dtype) -> str:
         """The dtype in which the current node reads and writes an ONNX dtype."""
@@ -157,6 +177,8 @@ class Term:
     fault: tuple[str, str] | None = None  # why the device cannot hold it, and in which node
     need: Need = Need.ANY
     uploads: dict[str, Value] = field(default_factory=dict)  # of `host`, by dtype
+    dims: tuple[Any, ...] | None = None  # its shape, if that is too long and `device` is flat
+    members: Any = None  # what it holds, if it is a sequence
 
     @property
     def value(self) -> Value:
@@ -168,19 +190,40 @@ class Term:
     @property
     def unrounded(self) -> Value:
         """It on the device, in the dtype in which it was computed or given."""
-        if self.device is not None and not self.fault:
+        if self.device is not None and not self.fault and not self.dims:
             return self.device
         return self.stored_as(STORED.get(self.dtype.name) or self.value.dtype)
+
+    @property
+    def flat(self) -> Value:
+        """As `value`, with one axis. This alone serves at any rank."""
+        if self.dims or (self.known_rank or 0) <= MAX_RANK:
+            return ops.flatten(replace(self, dims=None).value)
+        elements = self.context.graph.host(np.ravel, self.array)
+        return self.context.upload(elements, self.dtype, (prod(self.shape),))
 
     def stored_as(self, dtype: str) -> Value:
         if self.fault:
             raise Blocked(*self.fault)
+        if self.members is not None:
+            raise Error(f"`{self.name}` is a sequence, which is not supported here")
+        if self.dims:
+            raise Error(
+                f"`{self.name}` has rank {len(self.dims)}, which is not supported here: "
+                f"past rank {MAX_RANK}, a tensor can only be moved"
+            )
+        if self.device is None and self.host is None:
+            raise Error(f"`{self.name}` is not computed")
         if self.device is not None:
             return self.context.cast(self.device, dtype)
         if dtype not in self.uploads:
             shape = self.host.shape if isinstance(self.host, np.ndarray) else None
             self.uploads[dtype] = self.context.graph.tensor(self.array, dtype, shape)
         return self.uploads[dtype]
+
+    def alias(self) -> "Term":
+        """The same tensor for another name, whose readers may outlast those of this one."""
+        return self if self.constant is None else replace(self, uploads=dict(self.uploads))
 
     def release(self) -> None:
         """Let go of a large constant, once its last reader is recorded."""
@@ -198,21 +241,20 @@ class Term:
 
     @property
     def array(self) -> Any:
-        """The elements, as an argument for `graph.host`."""
+        """The elements, as an argument for `graph.host`. They are read back if need be."""
         if self.host is None:
-            if self.fault:
-                raise Blocked(*self.fault)
-            raise Error(
-                f"`{self.name}` sets a shape or an axis, but is computed on the device: "
-                "only constants, shapes, inputs and simple arithmetic on them can do that"
-            )
+            self.context.read_back(self)
         if isinstance(self.host, Symbol) or self.constant is not None:
             return self.host
-        return self.context.graph.host(_pack, list(self.host.flat), self.host.shape, self.dtype.str)
+        assert self.host is not None
+        items = list(self.host.flat)
+        return self.context.graph.host(_pack, items, self.host.shape, self.dtype.name)
 
     @property
     def items(self) -> Any:
         """The elements as a list of numbers and symbols, or one symbol if their count varies."""
+        if self.host is None:
+            self.context.read_back(self)
         return self.host.ravel().tolist() if isinstance(self.host, np.ndarray) else self.array
 
     @property
@@ -232,7 +274,16 @@ class Term:
 
     @property
     def shape(self) -> Any:
-        return self.host.shape if isinstance(self.host, np.ndarray) else self.unrounded.shape
+        if isinstance(self.host, np.ndarray):
+            return self.host.shape
+        return self.dims or self.unrounded.shape
+
+    @property
+    def fixed_shape(self) -> tuple[int | None, ...] | None:
+        """Its shape with None for each dynamic size, or None if even its rank can change."""
+        if isinstance(shape := self.shape, Symbol):
+            return None
+        return tuple(None if isinstance(size, Symbol) else size for size in shape)
 
     @property
     def known_rank(self) -> int | None:
@@ -248,6 +299,15 @@ class Term:
         if not -self.rank <= axis < self.rank:
             raise Error(f"the axis {axis} is out of range for `{self.name}` of rank {self.rank}")
         return axis % self.rank
+
+
+def natural_dtype(x: Value, *candidates: Dtype | None) -> Dtype:
+    """The first ONNX dtype that a value can stand for. Failing one, integers are int64."""
+    for dtype in candidates:
+        stored = "" if dtype is None else STORED.get(dtype.name)
+        if dtype is not None and (stored == x.dtype or {stored, x.dtype} == {"f16", "f32"}):
+            return dtype
+    return INT64 if x.dtype == "i32" else DTYPES[x.dtype].numpy
 
 
 def cast(x: Value, dtype: str) -> Value:

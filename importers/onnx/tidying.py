@@ -14,6 +14,9 @@ from .files import Deferred, contents
 from .model import SHORT, Model, Node
 from .ordering import schedule, sort_topologically
 
+#: Two of these differ, although they read the same.
+_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+
 
 def tidy(model: Model) -> Model:
     for rewrite in (sort_topologically, _merge_repeats, _fold_batch_norms, _prune, schedule):
@@ -33,14 +36,14 @@ def _merge_repeats(model: Model) -> Model:
         node = replace(node, inputs=[alias.get(name, name) for name in node.inputs])
         asked = [bool(name) for name in node.outputs]
         key = freeze((node.op, node.inputs, sorted(node.attrs.items()), asked))
-        if node.faults:
+        if node.faults or node.mapping or node.op.startswith(_RANDOM):
             same = node.outputs
         else:
             same = node.inputs if node.op == "Identity" else first.setdefault(key, node.outputs)
         if same is node.outputs:
             nodes.append(node)
         else:
-            alias.update(zip(node.outputs, same, strict=True))
+            alias.update(zip(node.outputs, same, strict=False))
     outputs = [(port, alias.get(name, name)) for port, name in model.outputs]
     return replace(model, nodes=nodes, outputs=outputs)
 
@@ -50,7 +53,8 @@ def _fold_batch_norms(model: Model) -> Model:
     constants = dict(model.constants)
     readers = Counter(name for node in model.nodes for name in node.inputs)
     readers.update(name for _, name in model.outputs)
-    nodes = {next(iter(node.outputs), ""): node for node in model.nodes}
+    nodes = {name: node for node in model.nodes for name in node.outputs}
+    folds: dict[Node, Node] = {}
     for norm in model.nodes:
         if norm.op != "BatchNormalization" or norm.faults or len(norm.outputs) > 1:
             continue
@@ -78,8 +82,8 @@ def _fold_batch_norms(model: Model) -> Model:
         }
         constants |= folded
         inputs = [conv.inputs[0], *folded]
-        nodes[norm.outputs[0]] = replace(conv, inputs=inputs, outputs=norm.outputs)
-    return replace(model, constants=constants, nodes=list(nodes.values()))
+        folds[norm] = nodes[norm.outputs[0]] = replace(conv, inputs=inputs, outputs=norm.outputs)
+    return replace(model, constants=constants, nodes=[folds.get(n, n) for n in model.nodes])
 
 
 def _scaled_filters(weight: Array | Deferred, scale: Array) -> Array:

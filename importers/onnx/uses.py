@@ -11,10 +11,11 @@ PRODUCTS = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"}
 #: These give the elements of their operands, or blends of them, in other places.
 MOVES = {
     *("Concat", "ConstantOfShape", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
+    *("DepthToSpace", "SpaceToDepth", "Tile"),
     *("Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Transpose", "Trilu", "Unsqueeze"),
 }
 COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual"}
-COUNTS = {"ArgMax", "ArgMin", "Shape"}
+COUNTS = {"ArgMax", "ArgMin", "Shape", "Size"}
 
 #: These keep their statistics in f32, whichever dtype they read.
 NORMS = {"LogSoftmax", "Softmax"} | {
@@ -59,7 +60,9 @@ def find_uses(model: Model) -> Uses:
 
 
 def _elements_read(node: Node) -> list[str]:
-    return [] if node.op == "Shape" else [name for name in node.inputs if name]
+    if node.op in ("Shape", "Size"):
+        return []
+    return node.inputs[:1] if node.op == "CastLike" else [name for name in node.inputs if name]
 
 
 def _truncates(node: Node) -> bool:
@@ -69,6 +72,8 @@ def _truncates(node: Node) -> bool:
 def _sources(node: Node) -> list[str]:
     """The inputs whose rounding errors pass into a node's float results."""
     if node.op in COMPARISONS | COUNTS or _truncates(node):
+        return []
+    if node.bodies or node.mapping:  # what these read it for is unknown, so nothing is narrowed
         return []
     return node.inputs[:1] if node.op in MOVES - {"Concat", "Pad"} else _elements_read(node)
 

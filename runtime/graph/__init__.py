@@ -2,6 +2,7 @@
 
 graph       the public class, which records `nodes` over `symbols` with shapes from `inference`
 runner      a run: `feeds` to the symbols' values, to a plan that serves them
+stages      a run in several plans, cut at the `pauses` where the host reads a value or branches
 lowering    nodes to tasks, after `fusion` and `placement` of layouts
 plan        tasks given memory from the `arena` and recorded as `programs`, and patched on a resize
 report      plans and profiles as tables

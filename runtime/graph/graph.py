@@ -1,7 +1,7 @@
 """The public class."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy.typing as npt
@@ -17,12 +17,14 @@ from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.weights import Hold
 
 from .feeds import DeclaredInput, Sizes
+from .lowering import Outline
 from .nodes import Value
 from .plan import Plan
 from .planner import Planner
-from .recorder import Recorder
+from .recorder import IN_STAGES, Recorder
 from .report import Profile, Records, records
-from .runner import Runner
+from .runner import Launch, Runner
+from .stages import Stages
 from .symbols import Symbol, freeze, symbols_in
 from .tasks import Request
 
@@ -55,8 +57,8 @@ class Graph:
         self._outputs: dict[str, Value] = {}
         # An importer's last step on each run's results.
         self._finish: Callable[[dict[str, Any]], None] | None = None
-        self._runner: Runner | None = None
-        self._reader: tuple[dict[str, Value], Runner] | None = None  # for `run(read=...)`
+        self._runner: Runner | Stages | None = None
+        self._reader: tuple[dict[str, Value], Runner | Stages] | None = None  # for `read`
         self._last_feeds: Feeds | None = None
         self._reserved: Feeds | None = None
 
@@ -143,9 +145,10 @@ class Graph:
     def host(self, function: Callable[..., Any], *args: Any) -> Any:
         """A symbol for `function(*args)`, which the host computes again when an argument changes.
 
-        Arguments may be symbols, inputs (which arrive as read-only arrays), plain values, and
-        tuples and lists of these. Arrays and containers among them are copied now. If all are
-        plain, this is the function's result itself.
+        Arguments may be symbols, values (which arrive as arrays), plain values, and tuples and
+        lists of these. Arrays and containers among them are copied now. If all are plain or
+        weights, this is the function's result itself. Each run waits for a value that the device
+        computes, and reads it back.
         """
         with self._context.session():
             recorder = self._edit()
@@ -217,15 +220,22 @@ class Graph:
     def plan(self) -> Records:
         """A record for each dispatch at the latest shapes, which prints as a table."""
         with self._context.session():
-            return Records(records(self._current()))
+            return Records(record for plan in self._plans() for record in records(plan))
 
     def profile(self, feeds: Feeds | None = None) -> Profile:
         """Run one dispatch at a time, and time each on the GPU. By default, on the last feeds."""
         with self._context.session():
             runner = self._runner or self._compile()
-            plan, _ = runner.load((self._last_feeds or {}) if feeds is None else feeds)
-            seconds = [each for program in plan.programs.parts for each in program.profile()]
-            return Profile(records(plan, seconds))
+            profile, tickets = Profile(), set()
+
+            def launch(_: Runner, plan: Plan, ticket: object) -> None:
+                if ticket not in tickets:
+                    tickets.add(ticket)
+                    seconds = [each for part in plan.programs.parts for each in part.profile()]
+                    profile.extend(records(plan, seconds))
+
+            runner.execute((self._last_feeds or {}) if feeds is None else feeds, launch)
+            return profile
 
     def close(self) -> None:
         """Free its memory, and the weights that no other graph uses. Dropping it does the same."""
@@ -257,9 +267,23 @@ class Graph:
     def calls(self) -> list[tuple[Request, int]]:
         """The calls that a run makes at the latest shapes, and how many times it makes each."""
         with self._context.session():
-            plan = self._current()
-            counts = Counter(task.group for task in plan.tasks)
-            return [(group.request.at(plan.values), count) for group, count in counts.items()]
+            return [
+                (group.request.at(plan.values), count)
+                for plan in self._plans()
+                for group, count in Counter(task.group for task in plan.tasks).items()
+            ]
+
+    def _run_nested(self, feeds: Feeds, launch: Launch) -> dict[str, Any]:
+        """Run within a pause of another graph, and give tensors."""
+        runner, plan = (self._runner or self._compile()).execute(feeds, launch)
+        return runner.results(plan, on_device=True)
+
+    def _outlines(self) -> Iterator[Outline]:
+        """Those of all its stages, and of the graphs that it may run between them."""
+        for outline, pauses in self._open().stages(self._outputs):
+            yield outline
+            for body in (body for pause in pauses for body in pause.bodies):
+                yield from body._outlines()
 
     def _open(self) -> Recorder:
         if self._recorder is None:
@@ -270,8 +294,14 @@ class Graph:
         self._runner = self._reader = None
         return self._open()
 
+    def _plans(self) -> list[Plan]:
+        runner = self._runner or self._compile()
+        return runner.plans() if isinstance(runner, Stages) else [self._current()]
+
     def _current(self) -> Plan:
         runner = self._runner or self._compile()
+        if isinstance(runner, Stages):
+            raise Error(IN_STAGES)
         if plan := runner.refresh():
             return plan
         shapes: dict[str, Any] = dict(self._last_feeds or {})
@@ -282,14 +312,14 @@ class Graph:
                 raise Error(f"`{name}` is not known yet: call graph.run or graph.resize first")
         return runner.resize(runner.stand_ins(shapes))[0]
 
-    def _compile(self) -> Runner:
+    def _compile(self) -> Runner | Stages:
         runner = self._new_runner(self._outputs)
         if self._reserved and self._reserved.keys() == self._declared.keys():
             runner.reserve(runner.stand_ins(self._reserved))
         self._runner = runner
         return runner
 
-    def _reading(self, read: Mapping[str, Value]) -> Runner:
+    def _reading(self, read: Mapping[str, Value]) -> Runner | Stages:
         recorder = self._open()
         if not isinstance(read, Mapping):
             raise Error("`read` maps names to values, as in {'hidden': value}")
@@ -301,14 +331,23 @@ class Graph:
             self._reader = outputs, self._new_runner(outputs)
         return self._reader[1]
 
-    def _new_runner(self, outputs: Mapping[str, Value]) -> Runner:
-        recorder, device = self._open(), self._device
-        outline = recorder.outline(outputs)
-        if not outputs and not outline.nodes:
+    def _new_runner(self, outputs: Mapping[str, Value]) -> Runner | Stages:
+        recorder, context = self._open(), self._context
+        stages = recorder.stages(outputs)
+        largest = max(stages, key=lambda stage: len(stage.outline.nodes))
+        if not outputs and not largest.outline.nodes:
             raise Error("the graph computes nothing: name a result with graph.output(name, value)")
-        planner = Planner(self._context, outline, self._hold, recorder.unplanned, self._budget)
         states = {tensor: value.shape for tensor, value in self._states.items()}
-        return Runner(device, outline, self._declared, states, planner)
+        learns = [pause.result for stage in stages for pause in stage.pauses]
+        runners = []
+        for stage in stages:
+            # Weights that were let go before their stage is planned would be uploaded twice.
+            unplanned = recorder.unplanned if stage is largest else Hold()
+            planner = Planner(context, stage.outline, self._hold, unplanned, self._budget)
+            runners.append(
+                Runner(self._device, stage.outline, self._declared, states, planner, learns)
+            )
+        return Stages(self._device, stages, runners) if learns else runners[0]
 
 
 def _check_name(what: str, name: object, taken: Mapping[str, object]) -> None:

@@ -1,7 +1,9 @@
 """Building a graph: its sources, and a node for each call."""
 
+import operator
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -11,18 +13,31 @@ import numpy.typing as npt
 from shaderloom.runtime import formats
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.device import Tensor
+from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.dispatcher import Forced
 from shaderloom.runtime.dispatch.eager import CONVERT
 from shaderloom.runtime.dispatch.operands import NUMBERS, flat, gather, mapped, scalar_dtype
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import MAX_RANK, Array, Form
-from shaderloom.runtime.registry_v1 import Input, Library, Op
+from shaderloom.runtime.registry_v1 import Env, Input, Library, Op
+from shaderloom.runtime.weights import ConstantTensor
 
 from . import feeds
 from .inference import Inference
 from .lowering import Origin, Outline
 from .nodes import Node, Owner, Value, live
+from .pauses import Cut, Pause, Step, cut
+from .stages import Stage, handle
 from .symbols import Scope, Symbol, SymbolTable, plain, symbols_in
+
+IN_STAGES = (
+    "this graph runs in stages, since a shape, a branch or a loop in it depends on data, "
+    "and so it has no single plan"
+)
+
+
+class NoKernel(Error):
+    """An op has no variant for the dtypes of a call."""
 
 
 class Recorder:
@@ -34,21 +49,64 @@ class Recorder:
         self.origins: dict[Value, Origin] = {}
         self.unplanned = context.weights.hold()  # weights, until a plan says which stay raw
         self._infer = Inference(self.scope, context.info)
-        self._nodes: list[Node] = []
+        self._steps: list[Step] = []
+        self._read: dict[tuple[Value, int], Symbol] = {}  # by the era too, for state
         self._dimensions: dict[str, Symbol] = {}
+        self._served: set[tuple[Any, ...]] = set()  # ops and dtypes that have a variant
         self._era = 0
 
     def outline(self, outputs: Mapping[str, Value]) -> Outline:
-        nodes, needed = live(self._nodes, outputs.values())
+        """All that the outputs need, for those who need it to be one plan."""
+        first, *later = self.stages(outputs)
+        if later:
+            raise Error(IN_STAGES)
+        return first.outline
+
+    def stages(self, outputs: Mapping[str, Value]) -> list[Stage]:
+        nodes = [step for step in self._steps if isinstance(step, Node)]
+        cuts = [Cut(live(nodes, outputs.values())[0])]
+        if len(nodes) < len(self._steps):
+            cuts = cut(self._steps, self.origins, list(outputs.values()))
+        stages = []
+        for each in cuts:
+            gives = {handle(value): value for value in each.gives} if each.pauses else outputs
+            stages.append(Stage(self._outline(each, gives), each.pauses))
+        return stages
+
+    def _outline(self, part: Cut, outputs: Mapping[str, Value]) -> Outline:
+        nodes = part.nodes
+        needed = {*outputs.values(), *(value for node in nodes for value in flat(node.inputs))}
         origins = {value: origin for value, origin in self.origins.items() if value in needed}
+        for value in part.takes:
+            origins[value] = feeds.DeclaredInput(handle(value), value, self.scope.leaf("?"))
         trees: list[Any] = [(value.shape, origin) for value, origin in origins.items()]
         for node in nodes:  # a call is checked before what follows from it is computed
             trees += [node.check, [value.shape for value in node.outputs]]
+        trees += [pause.args for pause in part.pauses]
         # Choosing a variant checks a call anyway, unless it is a view or was fused away.
         fusable = {rule.op for node in nodes for rule in node.op.fuse}
         chosen = (node for node in nodes if node.kind == "call" and node.op.name not in fusable)
         table = SymbolTable(trees, (node.check for node in chosen if node.check is not None))
         return Outline(origins, nodes, dict(outputs), table, self._infer)
+
+    @contextmanager
+    def needing_kernels(self) -> Iterator[None]:
+        """Refuse now, and not at the first run, calls whose op has no variant for their dtypes."""
+        start, dispatcher = len(self._steps), self._context.dispatcher
+        yield
+        for node in self._steps[start:]:
+            if not isinstance(node, Node) or node.kind != "call":
+                continue
+            library, name = node.library, node.op.name
+            if (key := (library, name, *node.dtypes.values())) not in self._served:
+                with self._context.session():
+                    offers = dispatcher.layouts(
+                        library, Call(node.op, (), Env(), node.dtypes, ()), None
+                    )
+                if not offers and not dispatcher.extended(library, name):
+                    dtypes = " and ".join(dict.fromkeys(node.dtypes.values()))
+                    raise NoKernel(f"`{name}` on {dtypes} is not supported")
+                self._served.add(key)
 
     def value(self, shape: Any, dtype: str) -> Value:
         return Value(self._graph, shape, dtype)
@@ -95,9 +153,48 @@ class Recorder:
             return type(tree)(map(self.on_host, tree))
         if not isinstance(tree, Value):
             return tree
-        if not isinstance(origin := self.origins.get(tree), feeds.DeclaredInput | Symbol):
-            raise Error(f"the host can read the elements of this graph's inputs, not of {tree}")
-        return origin if isinstance(origin, Symbol) else origin.elements
+        origin = self.origins.get(self.own("an argument of graph.host", tree))
+        if isinstance(origin, feeds.DeclaredInput | Symbol):
+            return origin if isinstance(origin, Symbol) else origin.elements
+        if isinstance(origin, ConstantTensor):
+            return self._elements(origin).reshape(tree.shape)
+        key = tree, self._era if tree._state else 0
+        if key not in self._read:
+            self._read[key] = result = self.scope.leaf("read(...)")
+            self._steps.append(Pause((tree,), result))
+        return self._read[key]
+
+    def _elements(self, weight: ConstantTensor) -> Array:
+        if weight.storage:
+            return self._context.memory.read(weight.storage, weight.form, raise_faults=False)
+        return np.array(weight.array)
+
+    def nest(
+        self,
+        function: Callable[..., Sequence[Any]],
+        bodies: Sequence[Any],
+        args: Sequence[Any],
+        results: Sequence[tuple[Sequence[Any] | None, str]],
+    ) -> tuple[Value, ...]:
+        """A pause that runs other graphs. A result is what is known of a shape, and a dtype."""
+        scope, outputs = self.scope, []
+        shapes = scope.leaf("shapes")
+        for index, (known, dtype) in enumerate(results):
+            shape: Any = scope.apply(operator.getitem, shapes, index, text="[...]")
+            if known is not None:
+                shape = tuple(
+                    self.size(operator.getitem, shape, axis) if size is None else size
+                    for axis, size in enumerate(known)
+                )
+            outputs.append(self.value(shape, dtype))
+        self._steps.append(Pause(tuple(args), shapes, function, tuple(outputs), tuple(bodies)))
+        return tuple(outputs)
+
+    def size(self, function: Callable[..., int], *args: Any) -> Symbol:
+        """A host function's result, which is sure to be an int that is not negative."""
+        symbol = self.scope.apply(function, *args, kind=int)
+        symbol._natural = True
+        return symbol
 
     def computed(self, source: Any, dtype: str, shape: Sequence[Any] | None) -> Value:
         """A tensor whose elements the host works out."""
@@ -171,7 +268,7 @@ class Recorder:
             updated = " and ".join(f"`{operand.name}`" for operand in op.inputs if operand.update)
             raise Error(f"{name} updates {updated} in place: pass graph.state(tensor) there")
         self._era += bool(node.updated)
-        self._nodes.append(node)
+        self._steps.append(node)
         return outputs
 
     def _adopt(self, op: Op, operand: Input, given: Any, inputs: tuple[Any, ...]) -> Value:

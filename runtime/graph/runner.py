@@ -3,7 +3,7 @@
 import copy
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,10 @@ from .symbols import Symbol, Values, freeze, symbols_in
 CACHED_SHAPES = 16
 
 Fed = dict[str, Array | Tensor]
+#: Queues a runner's plan. Given the same ticket again, it queues only what was left out.
+Launch = Callable[["Runner", Plan, object], None]
+#: What the pauses of a run have found out so far.
+Learned = Mapping[Symbol, Any]
 
 
 class Runner:
@@ -37,13 +41,15 @@ class Runner:
         declared: Mapping[str, DeclaredInput | Symbol],
         states: Mapping[TensorData, tuple[Any, ...]],
         planner: Planner,
+        learns: Sequence[Symbol] = (),
     ) -> None:
         self._device, self._planner = device, planner
         self._memory, self._dispatcher = device.context.memory, device.context.dispatcher
         self._declared, self._states = dict(declared), dict(states)
         origins = outline.origins
         self._table = outline.table
-        self._updates = any(node.updated for node in outline.nodes)
+        self._learns = [symbol for symbol in learns if symbol in self._table.symbols]
+        self.updates = any(node.updated for node in outline.nodes)
         uploaded = {origin for origin in origins.values() if isinstance(origin, DeclaredInput)}
         self._scalars = [(n, each) for n, each in declared.items() if isinstance(each, Symbol)]
         self._inputs = [
@@ -71,14 +77,23 @@ class Runner:
 
     def run(self, feeds: Mapping[str, Any], on_device: bool | None) -> dict[str, Any]:
         plan, fed = self.load(feeds)
-        if self._updates:  # of which Ctrl-C must leave all done, or none
+        if self.updates:  # of which Ctrl-C must leave all done, or none
             to_completion(run_all, plan.programs.parts, object())
         else:
             for program in plan.programs.parts:
                 program.run()
-        memory, forms = self._memory, plan.output_forms
         if on_device is None:
             on_device = Tensor in map(type, fed.values())
+        return self.results(plan, on_device)
+
+    def execute(self, feeds: Mapping[str, Any], launch: Launch) -> tuple["Runner", Plan]:
+        """Run by way of `launch`, and tell which runner and plan hold the outputs."""
+        plan, _ = self.load(feeds)
+        launch(self, plan, object())
+        return self, plan
+
+    def results(self, plan: Plan, on_device: bool) -> dict[str, Any]:
+        memory, forms = self._memory, plan.output_forms
         if not on_device:
             return {name: memory.read(at.storage, forms[name]) for name, at in plan.outputs.items()}
         results = {}
@@ -88,9 +103,13 @@ class Runner:
             results[name] = Tensor(self._device, TensorData(formats.plain(forms[name]), storage))
         return results
 
-    def load(self, feeds: Mapping[str, Any]) -> tuple[Plan, Fed]:
-        """Do all that comes before the programs run."""
-        plan, fed = self.resize(feeds)
+    def load(
+        self, feeds: Mapping[str, Any], learned: Learned | None = None, taken: Fed | None = None
+    ) -> tuple[Plan, Fed]:
+        """Do all that comes before the programs run. A later stage has `taken` more inputs."""
+        plan, fed = self.resize(feeds, learned)
+        if taken:
+            fed |= taken
         memory = self._memory
         for name, place in plan.inputs.items():
             given, form = fed[name], plan.input_forms[name]
@@ -109,8 +128,11 @@ class Runner:
                 derived.clear()
         return plan, fed
 
-    def resize(self, feeds: Mapping[str, Any]) -> tuple[Plan, Fed]:
+    def resize(self, feeds: Mapping[str, Any], learned: Learned | None = None) -> tuple[Plan, Fed]:
         fed, signature = self._check(feeds)
+        if learned is not None:
+            learned = {symbol: learned[symbol] for symbol in self._learns}
+            signature = signature, freeze(list(learned.values()))
         if self._resizes != self._memory.resizes:
             self._watch_state()
         if self._generation != self._dispatcher.generation:
@@ -118,7 +140,7 @@ class Runner:
         if self.plan and signature == self._signature:
             return self.plan, fed
         if (values := self._seen.get(signature)) is None:
-            values = self._evaluate(self._leaves(feeds, fed))
+            values = self._evaluate({**self._leaves(feeds, fed), **(learned or {})})
             self._seen[signature] = values
             if len(self._seen) > CACHED_SHAPES:
                 self._seen.popitem(last=False)
@@ -182,7 +204,7 @@ class Runner:
         """
         kept = dict(feeds)
         for name, _, _, host, _ in self._inputs:
-            if (host or self._updates) and not isinstance(given := kept[name], Tensor):
+            if (host or self.updates) and not isinstance(given := kept[name], Tensor):
                 # Python's floats stay as they are, since they may feed an input of any width.
                 plain = isinstance(given, list | tuple | int | float)
                 kept[name] = copy.deepcopy(given) if plain else formats.host_array(given).copy()

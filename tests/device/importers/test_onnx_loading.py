@@ -99,17 +99,15 @@ def test_external_weights_are_streamed(device, tmp_path, rng, monkeypatch, width
 
 
 def test_all_that_is_unsupported_is_listed_at_once(device):
-    model = model_of("""(float[1, 1, 4, 4] x, uint8[2] bytes)
-    => (float[?] y, int64[?] at, float[?] z) {
-        a = Hardmax(x)  b = custom.Thing(a)  c = Relu<slope = 2.0>(b)
-        d = Resize<mode = "sinc">(c, "", x)  e = Cast<to = 16>(d)
-        y, at = MaxPool<kernel_shape = [2, 2]>(e)
-        top = ArgMax(x)  z = Reshape(x, top)
+    model = model_of("""(float[1, 1, 4, 4] x, int16[2] shorts)
+    => (float[?] y, float[?] z) {
+        a = ImageDecoder(x)  b = custom.Thing(a)  c = Relu<slope = 2.0>(b)
+        d = Resize<mode = "sinc">(c, "", x)  e = Cast<to = 17>(d)
+        y = Relu(e)  z = Transpose<perm = [0]>(x)
     }""")
     before = device.stats.weight_bytes
     lines = refusal(model, device).splitlines()[1:]
-    causes = ["Hardmax", "custom.Thing", "`slope`", "sinc", "`to` = 16", "`Indices`", "uint8"]
-    causes.append("`top` sets a shape")
+    causes = ["ImageDecoder", "custom.Thing", "`slope`", "sinc", "`to` = 17", "int16", "`perm`"]
     assert [sum(cause in line for line in lines) for cause in causes] == [1] * len(lines), lines
     assert device.stats.weight_bytes == before
 
@@ -117,7 +115,7 @@ def test_all_that_is_unsupported_is_listed_at_once(device):
 @pytest.mark.parametrize(
     ("body", "opset", "cause"),
     [
-        ("y = Softmax(x)", 10, "opset 10 is too old"),
+        ("y = Add(x, x)", 6, "opset 6 is too old"),
         ("y = Relu(x)", 99, "opset 99 is past"),
         ("y = Gelu(x)", 17, "opset 17 has no such op"),
         ("y = Softmax<axis = 1.5>(x)", 18, "`axis` must be of type INT"),

@@ -97,7 +97,6 @@ def test_a_bad_feed_is_named_and_leaves_the_graph_usable(device, change, message
         (lambda g, x: g.input("z", [1], layout="nhwc"), "is not a layout"),
         (lambda g, x: g.output("y", np.ones(2)), "not a value of this graph"),
         (lambda g, x: g.run({"x": np.ones((1, 3))}), "computes nothing"),
-        (lambda g, x: g.host(len, ops.neg(x)), "elements of this graph's inputs"),
         (lambda g, x: ops.add(x, np.ones(3)), "Wrap it with graph.weight"),
         (lambda g, x: ops.add(x, g.device.tensor(1.0)), "Wrap it with graph.state"),
         (lambda g, x: ops.add(g.device.tensor(1.0), x), "through graph.state"),

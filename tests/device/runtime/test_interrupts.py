@@ -104,6 +104,23 @@ def test_state_is_updated_wholly_or_not_at_all(own, probes, budget):
     assert interrupt_everywhere(own, scenario, always) > 5
 
 
+def test_state_is_updated_in_all_stages_or_in_none(own, probes):
+    tensor = own.tensor([[0.0]])
+    graph = sl.Graph(own)
+    state = graph.state(tensor)
+    probes.put(state, ops.add(state, 1), at=0)
+    probes.put(state, ops.add(state, graph.host(np.ndarray.item, state)), at=0)
+
+    def scenario():
+        tensor.write([[1.0]])
+        yield graph.run
+        assert (before := tensor.numpy().item()) in (1, 4)
+        graph.run()
+        assert tensor.numpy().item() == 2 * (before + 1)
+
+    assert interrupt_everywhere(own, scenario, ("stages.py",)) > 5
+
+
 def test_state_that_moves_to_new_storage(own):
     def scenario():
         tensor = own.tensor(x := fresh(2))
