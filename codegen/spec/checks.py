@@ -40,6 +40,11 @@ def problems(signature: Signature) -> list[Problem]:
             if name not in inputs:
                 cause = f"`{name}` is not an input of `{signature.spec.name}`"
                 found.append(Problem(at("prepare", name), cause, suggest(name, inputs)))
+        written = [*signature.spec.op.outputs, *(n for n, i in inputs.items() if i.update)]
+        for name in check.compare:
+            if name not in written:
+                cause = f"`{name}` is neither an output of `{signature.spec.name}` nor updated"
+                found.append(Problem(at("compare", name), cause, suggest(name, written)))
         for index, case in enumerate(check.cases):
             with collecting(found):
                 _case(signature.spec.op, case, partial(at, "cases", index))

@@ -25,6 +25,8 @@ _HELP = {
     "reference": "FILE.py:FUNCTION, the NumPy function that `shaderloom check` compares with.",
     "check": "Input ranges, tolerances and cases for `shaderloom check`.",
     "prepare": "For an input, a function in the reference's file that makes random data valid.",
+    "compare": "For an output, a function in the reference's file that tells what is right.",
+    "deterministic": "False lets floats differ between runs, as when they are summed with atomics.",
     "ranges": "For an input or an attr, the lowest and highest value to try.",
     "tolerance": "For an output dtype, the relative error allowed.",
     "cases": "Calls to try as well: a shape for each input, and values for attrs.",

@@ -233,6 +233,8 @@ class PrepackSpec(_Model):
 class Check(_Model):
     ranges: dict[Name, Range] = {}
     prepare: dict[Name, Name] = {}
+    compare: dict[Name, Name] = {}
+    deterministic: bool | None = None
     tolerance: dict[Dtype, Annotated[float, Field(ge=0)]] = {}
     cases: list[dict[Name, Any]] = []
 

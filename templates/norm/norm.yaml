@@ -15,7 +15,6 @@ family:
     assert: &softmax_rules
       - &axis_in_range {that: -x.rank <= axis < x.rank, else: the axis is out of range}
     check: &softmax_check
-      ranges: {x: [-8, 8]}
       cases:
         - {x: [5, 260]}
         - {x: [3, 197]}

@@ -22,8 +22,9 @@ from shaderloom.tools.export import export
 from shaderloom.tools.library import Source
 
 from .chromium import find_chromium, open_page
+from .findings import Finding
 from .options import Options, Progress, select
-from .oracle import Oracle
+from .oracle import Oracle, Undefined
 from .plans import EFFORTS
 from .report import Outcome, Report
 from .session import Session
@@ -38,7 +39,7 @@ LABEL = "chromium"
 _QUICK = EFFORTS["quick"]
 #: For a large library on a software adapter, where building a pipeline takes most of the time.
 SWEEP = replace(
-    _QUICK, cap=_QUICK.cap._replace(elements=1 << 14, work=1 << 20), pipelines=1, cases=2
+    _QUICK, cap=_QUICK.cap._replace(elements=1 << 14, work=1 << 20), pipelines=1, cases=2, hard=0
 )
 
 _FEW_VARIANTS = 100
@@ -146,7 +147,7 @@ class _Browser:
     def wait(self) -> None:
         """The page reports each error with its case."""
 
-    def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> str | None:
+    def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> Finding | None:
         call = choice.call
         given = {i.name: g for i, g in zip(call.op.inputs, call.inputs, strict=True) if g}
         forms: list[Form] = flat(call.inputs)
@@ -177,7 +178,9 @@ class _Browser:
         }
         answer = self.call("trial", job)
         if "error" in answer:
-            return str(answer["error"])
+            if oracle.hardship and choice.variant.faults:
+                raise Undefined(answer["error"])  # the op may well refuse such data
+            return Finding(str(answer["error"]))
         runs = []
         for fill, texts in zip(fills, answer["runs"], strict=True):
             results = []

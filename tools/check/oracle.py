@@ -1,104 +1,159 @@
-"""Random inputs for a call, what the reference makes of them, and the judging of results."""
+"""One call's inputs and right answers, and the judging of what a kernel makes of them."""
 
-import inspect
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
-from shaderloom.codegen import expressions as x
+from shaderloom.codegen.errors import Problem
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.operands import flat
-from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import DTYPES, Array, Dtype, Form, kind_of
+from shaderloom.runtime.formats import DTYPES, Array, kind_of
 
-from .rules import RULE_ERRORS, rule
-from .subjects import Subject, blame
+from .findings import Elements, Finding, first
+from .inputs import draw
+from .reference import BadReference as BadReference
+from .reference import Data as Data
+from .reference import Reference, widened
+from .reference import Undefined as Undefined
+from .subjects import Subject
 
 TOLERANCES = {name: dtype.tolerance for name, dtype in DTYPES.items()}
 
-_ROUND_NUMBERS = np.array([-2, -1, -0.5, 0.5, 1, 2])
 _NUDGE = 2.0**-30
 
-Data = Array | list[Array] | None
 
+class Hardship(NamedTuple):
+    """A way to make some inputs hard. hard.py has the kinds."""
 
-class Undefined(Error):
-    """The op has no answer for this call, as for the maximum of nothing."""
-
-
-class BadReference(Error):
-    """The reference raised, or gave something else than the spec describes."""
+    kind: str
+    inputs: tuple[str, ...]
 
 
 class Oracle:
     """One call's inputs and right answers.
 
-    `inputs` has an array, a list of them or None for each input. `forms` names what the call
-    writes: its outputs, then the inputs that it updates.
+    `inputs` has an array, a list of them or None for each input, and is drawn from the seed unless
+    it is given. `forms` names what the call writes: its outputs, then the inputs that it updates.
     """
 
-    def __init__(self, subject: Subject, call: Call, seed: int = 0, *, answer: bool = True) -> None:
-        self.subject, self.call = subject, call
-        self._random = np.random.default_rng(seed)
-        self.forms = {
-            name: output for (name, _), output in zip(call.op.outputs, call.outputs, strict=True)
-        }
-        for operand, given in zip(call.op.inputs, call.inputs, strict=True):
-            if operand.update and isinstance(given, Form):
-                self.forms[operand.name] = (given.shape, given.dtype)
+    hardship: Hardship | None = None
+
+    def __init__(
+        self,
+        subject: Subject,
+        call: Call,
+        seed: int = 0,
+        *,
+        answer: bool = True,
+        inputs: list[Data] | None = None,
+    ) -> None:
+        self.subject, self.call, self.seed = subject, call, seed
+        self.reference = Reference(subject, call)
+        self.forms = self.reference.forms
         self.judging(subject)
-        self.inputs = self._draw()
-        self.expected = self._answer(self.inputs) if answer else []
+        self.inputs = inputs or draw(self.reference, np.random.default_rng(seed))
+        self.expected = self.reference(self.inputs) if answer else []
         self._spread: list[Array] | None = None
 
     def judging(self, subject: Subject) -> "Oracle":
         """Take on the tolerances of another variant of the op, and keep the answers."""
-        self._tolerances = _tolerances(subject)
+        self._stated = {
+            str(dtype): value
+            for check, _ in subject.checks
+            for dtype, value in check.tolerance.items()
+        }
+        self._tolerances = TOLERANCES | self._stated
+        self._comparisons = subject.functions("compare")
         atomic = (subject.model.operands[name] for name in subject.model.model.atomic)
-        #: Whether floats are accumulated in any order, so that runs may round differently.
-        self.unordered = any(operand.element.kind == "float" for operand in atomic)
+        self._unordered = any(operand.element.kind == "float" for operand in atomic)
+        for check, _ in subject.checks:
+            if check.deterministic is not None:
+                self._unordered = not check.deterministic
         return self
 
-    def mismatch(self, results: Sequence[Array]) -> str | None:
-        """The first wrong element of what the call wrote, in words, or None if all are right."""
+    def may_vary(self, name: str) -> bool:
+        """Whether two right runs may write other bits, as when floats are summed in any order."""
+        is_float = DTYPES[self.forms[name][1]].kind == "float"
+        return name in self._comparisons or (self._unordered and is_float)
+
+    def mismatch(self, results: Sequence[Array]) -> Finding | None:
+        """The first tensor that the call wrote wrongly, or None if all are right."""
         for index, (name, got) in enumerate(zip(self.forms, results, strict=True)):
-            wrong, allowed = self._judge(index, got, 0.0)
-            if wrong.any() and kind_of(got) == "float":
-                wrong, allowed = self._judge(index, got, self._spreads()[index])
-            if wrong.any():
-                at, element = first(name, wrong)
-                wanted = _wrapped(self.expected[index], got)[at]
-                text = f"{element} is {got[at]}, and should be {wanted}"
-                if kind_of(got) == "float":
-                    text = f"{element} is {float(got[at]):.7g}, and should be {wanted:.7g}"
-                    text += f" within {allowed[at]:.2g}" if np.isfinite(wanted) else ""
-                return f"{text} ({wrong.sum()} of {wrong.size} elements are wrong)"
+            if name in self._comparisons:
+                finding = self._compared(index, results)
+            else:
+                finding = self._described(index, got, *self._judge(index, got))
+            if finding:
+                return finding
         return None
 
-    def _judge(self, index: int, got: Array, spread: Array | float) -> tuple[Array, Array]:
-        expected = _wrapped(self.expected[index], got)
-        tolerance = self._tolerances[list(self.forms.values())[index][1]]
-        with np.errstate(all="ignore"):
-            same = got == expected.astype(got.dtype)
-            if kind_of(got) != "float" and not tolerance:
-                return np.asarray(got != expected), np.zeros(got.shape)
-            exact = expected.astype(np.float64)
-            allowed = np.asarray(tolerance * (np.abs(exact) + _typical(exact) + spread))
-            if kind_of(got) == "float":
-                # A device may flush subnormals to zero, and round an overflow either way.
-                limits = ml_dtypes.finfo(got.dtype)  # type: ignore[no-untyped-call]
-                got = got.astype(np.float64)
-                allowed = np.asarray(allowed + float(limits.smallest_subnormal))
-                same |= (got == 0) & (np.abs(exact) < float(limits.smallest_normal))
-                same |= np.isnan(got) & np.isnan(exact)
-                same |= np.isfinite(exact) & (
-                    got == np.clip(exact, float(limits.min), float(limits.max))
-                )
-            close = np.isfinite(exact) & (np.abs(got - exact) <= allowed)
-        return np.asarray(~(same | close)), allowed
+    def _judge(self, index: int, got: Array) -> tuple[Array, Array]:
+        """A mask of the wrong elements, and the error that each is allowed."""
+        expected, tolerance = self.expected[index], self._tolerance(index)
+        wrong, allowed = apart(got, expected, tolerance)
+        if wrong.any() and kind_of(got) == "float":
+            return apart(got, expected, tolerance, tolerance * self._spreads()[index])
+        return wrong, allowed
+
+    def _tolerance(self, index: int) -> float:
+        return self._tolerances[list(self.forms.values())[index][1]]
+
+    def _described(self, index: int, got: Array, wrong: Array, allowed: Array) -> Finding | None:
+        if not wrong.any():
+            return None
+        name, expected = list(self.forms)[index], wrapped(self.expected[index], got.dtype)
+        at, element = first(name, wrong)
+        text = f"{element} is {got[at]}, and should be {expected[at]}"
+        if kind_of(got) == "float":
+            text = f"{element} is {float(got[at]):.7g}, and should be {expected[at]:.7g}"
+            text += f" within {allowed[at]:.2g}" if np.isfinite(expected[at]) else ""
+        return Finding(f"{text} {_count(wrong)}", Elements(name, got, expected, wrong))
+
+    def _compared(self, index: int, results: Sequence[Array]) -> Finding | None:
+        """The verdict of the function that the spec names under `compare`."""
+        name, got = list(self.forms)[index], results[index]
+        if not got.size:
+            return None
+        expected = wrapped(self.expected[index], got.dtype)
+        function, place = self._comparisons[name]
+        who = f"`{getattr(function, '__name__', 'compare')}`"
+        inputs = zip((operand.name for operand in self.call.op.inputs), self.inputs, strict=True)
+        named = {"close": self._close} | dict(zip(self.forms, results, strict=True)) | dict(inputs)
+        try:
+            verdict = self.reference.ask(
+                function, place, widened(got), widened(expected), named=named
+            )
+        except BadReference:
+            raise
+        except AssertionError as error:
+            return Finding(f"{who} rejects `{name}`: {str(error).strip() or 'an assertion failed'}")
+        except Exception as error:
+            # Wrong indices, say, make NumPy raise: that is as likely the kernel's mistake.
+            fix = f"if `{name}` is right, mend the function"
+            return Finding(str(self.reference.blame(error, f"comparing `{name}` raised", fix)))
+        right = np.asarray(verdict)
+        if right.dtype != np.bool_:
+            cause = f"{who} returned {verdict!r:.40}"
+            fix = "return a mask of the right elements, or one bool"
+            raise BadReference(str(Problem(place, cause, fix)))
+        if right.all():
+            return None
+        if right.shape != got.shape:
+            return Finding(f"{who} rejects `{name}`")
+        wrong = np.asarray(~right)
+        at, element = first(name, wrong)
+        text = f"{element} is {got[at]}, which {who} rejects; the reference has {expected[at]}"
+        return Finding(f"{text} {_count(wrong)}", Elements(name, got, expected, wrong))
+
+    def _close(self, got: Any, expected: Any) -> Array:
+        """For a comparison: where two arrays agree, at the call's coarsest dtype's tolerance."""
+        given = (form.dtype for form in flat(self.call.inputs))
+        dtypes = [*given, *(dtype for _, dtype in self.forms.values())]
+        tolerance = max(self._tolerances[dtype] for dtype in dtypes)
+        got, expected = np.broadcast_arrays(np.asarray(got, float), np.asarray(expected, float))
+        return ~apart(got, expected, tolerance)[0]
 
     def _spreads(self) -> list[Array]:
         """What else an error scales with. It is costly, so only a near miss asks for it.
@@ -108,9 +163,10 @@ class Oracle:
         elements also says little of its typical magnitude, so other draws are asked.
         """
         if self._spread is None:
+            random = np.random.default_rng([self.seed, 1])
             squares = [np.zeros(e.shape) for e in self.expected]
             for _ in range(4):
-                nudged = self._answer([self._nudged(data) for data in self.inputs])
+                nudged = self.reference([_nudged(data, random) for data in self.inputs])
                 for total, base, moved in zip(squares, self.expected, nudged, strict=True):
                     with np.errstate(all="ignore"):
                         change = np.abs(moved.astype(np.float64) - base)
@@ -118,155 +174,70 @@ class Oracle:
                     total += np.where(smooth, change / _NUDGE, 0) ** 2
             self._spread = [np.sqrt(total / 4) for total in squares]
             if any(e.size < 32 for e in self.expected):
-                draws = zip(*(self._answer(self._draw()) for _ in range(12)), strict=True)
+                answers = (self.reference(self._draw(random)) for _ in range(12))
                 self._spread = [
-                    spread + _typical(np.stack(others).astype(np.float64))
+                    spread + typical(np.stack(others).astype(np.float64))
                     if spread.size < 32
                     else spread
-                    for spread, others in zip(self._spread, draws, strict=True)
+                    for spread, others in zip(self._spread, zip(*answers, strict=True), strict=True)
                 ]
         return self._spread
 
-    def _nudged(self, data: Any) -> Any:
-        if isinstance(data, list):
-            return [self._nudged(item) for item in data]
-        if data is None or kind_of(data) != "float":
-            return data
-        return np.asarray(data.astype(np.float64) * self._random.normal(1, _NUDGE, data.shape))
-
-    def _draw(self) -> list[Data]:
-        inputs: list[Data] = []
-        for operand, given in zip(self.call.op.inputs, self.call.inputs, strict=True):
-            if isinstance(given, list):
-                inputs.append([self._array(operand.name, form) for form in given])
-            else:
-                inputs.append(None if given is None else self._array(operand.name, given))
-        return inputs
-
-    def _array(self, name: str, form: Form) -> Array:
-        array = self._random_array(name, form)
-        prepare = self.subject.preparer(name)
-        if prepare is None or not array.size:
-            return array
-        try:
-            return np.asarray(prepare(array), array.dtype).reshape(form.shape)
-        except Exception as error:
-            fix = "it takes the input's random array, and returns a valid one of the same shape"
-            path = Path(inspect.getfile(prepare))
-            raise BadReference(blame(error, path, f"preparing `{name}` raised", fix)) from None
-
-    def _random_array(self, name: str, form: Form) -> Array:
-        random, shape, record = self._random, form.shape, DTYPES[form.dtype]
-        dtype = record.numpy
-        if 0 in shape:
-            return np.empty(shape, dtype)
-        ends = self._range(name)
-        if record.kind != "float":
-            low, high = np.clip(ends or _whole_range(record), *record.bounds)
-            return np.asarray(random.integers(int(low), int(high), shape, endpoint=True), dtype)
-        if ends:
-            return np.asarray(random.uniform(*ends, shape), dtype)
-        # A few round numbers give the ties that comparisons and arg-maxima must get right.
-        values = np.array(random.standard_normal(shape, np.float32), dtype)
-        tied = random.random(shape, np.float32) < 0.125
-        values[tied] = random.choice(_ROUND_NUMBERS, np.count_nonzero(tied))
-        return values
-
-    def _range(self, name: str) -> tuple[float, float] | None:
-        scope = self.subject.model.signature.scope
-        for check, at in reversed(self.subject.checks):
-            if name in check.ranges:
-                ends = [
-                    scope.compile(end, at("ranges", name), x.FLOAT) for end in check.ranges[name]
-                ]
-                try:
-                    low, high = (rule(end.node)(self.call.env) for end in ends)
-                except RULE_ERRORS as error:
-                    raise Undefined(f"the range of `{name}` failed: {error}") from None
-                if low > high:
-                    raise Undefined(f"the range of `{name}` is empty: {low} to {high}")
-                return low, high
-        return None
-
-    def _answer(self, inputs: Sequence[Data]) -> list[Array]:
-        call, reference = self.call, self.subject.reference
-        if reference is None:
-            raise BadReference(f"`{call.op.name}` has no reference")
-        if all(0 in shape for shape, _ in self.forms.values()):
-            return [np.empty(shape) for shape, _ in self.forms.values()]
-        spec = self.subject.model.signature.spec
-        path = spec.op_document.path.parent / str(spec.op.reference).rpartition(":")[0]
-        attrs = {a.name: _as_sent(getattr(call.env, a.name)) for a in call.op.attrs}
-        try:
-            with np.errstate(all="ignore"):
-                answer = reference(*map(_widened, inputs), **attrs)
-        except Exception as error:
-            if any(array.size == 0 for array in flat(inputs)):
-                raise Undefined(f"the reference refuses an empty input: {error}") from None
-            fix = "if the op cannot take this call, rule it out with `assert` or `check: ranges`"
-            if isinstance(error, TypeError) and "argument" in str(error):
-                names = [*(i.name for i in call.op.inputs), *["*"][: len(attrs)], *attrs]
-                fix = f"give it the parameters ({', '.join(names)})"
-            raise BadReference(blame(error, path, "the reference raised", fix)) from None
-        return self._conformed(answer)
-
-    def _conformed(self, answer: Any) -> list[Array]:
-        several = isinstance(answer, tuple) or (isinstance(answer, list) and len(self.forms) > 1)
-        arrays = [np.asarray(item) for item in (answer if several else [answer])]
-        place = self.subject.model.signature.spec.op_document.place("reference")
-        if len(arrays) != len(self.forms) or not all(map(kind_of, arrays)):
-            raise BadReference(f"{place}: the reference must return {', '.join(self.forms)}")
-        for (name, (shape, _)), array in zip(self.forms.items(), arrays, strict=True):
-            if array.shape != shape:
-                raise BadReference(
-                    f"{place}: the reference gives `{name}` the shape {list(array.shape)}, "
-                    f"and the spec gives it {list(shape)}"
-                )
-        return [_widened(a) if kind_of(a) == "float" else a for a in arrays]
+    def _draw(self, random: np.random.Generator) -> list[Data]:
+        """Other inputs of the same kind."""
+        return draw(self.reference, random)
 
 
-def first(name: str, mask: Array) -> tuple[tuple[int, ...], str]:
-    """The index of a mask's first true element, and how to write that element of `name`."""
-    at = tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))
-    return at, f"{name}{list(at)}" if at else name
+def apart(
+    got: Array, expected: Array, tolerance: float, slack: Array | float = 0.0
+) -> tuple[Array, Array]:
+    """A mask of the elements that differ by more than is allowed, and what each is allowed."""
+    expected = wrapped(expected, got.dtype)
+    with np.errstate(all="ignore"):
+        same = got == expected.astype(got.dtype)
+        if kind_of(got) != "float" and not tolerance:
+            return np.asarray(got != expected), np.zeros(got.shape)
+        exact = expected.astype(np.float64)
+        allowed = np.asarray(tolerance * (np.abs(exact) + typical(exact)) + slack)
+        if kind_of(got) == "float":
+            # A device may flush subnormals to zero, and round an overflow either way.
+            limits = limits_of(got)
+            got = got.astype(np.float64)
+            allowed = np.asarray(allowed + float(limits.smallest_subnormal))
+            same |= (got == 0) & (np.abs(exact) < float(limits.smallest_normal))
+            same |= np.isnan(got) & np.isnan(exact)
+            same |= np.isfinite(exact) & (
+                got == np.clip(exact, float(limits.min), float(limits.max))
+            )
+        close = np.isfinite(exact) & (np.abs(got - exact) <= allowed)
+    return np.asarray(~(same | close)), allowed
 
 
-def _tolerances(subject: Subject) -> dict[str, float]:
-    found = dict(TOLERANCES)
-    for check, _ in subject.checks:
-        found |= {str(dtype): value for dtype, value in check.tolerance.items()}
-    return found
+def limits_of(array: Array) -> Any:
+    """`finfo`, for bf16 too."""
+    return ml_dtypes.finfo(array.dtype)  # type: ignore[no-untyped-call]
 
 
-def _whole_range(dtype: Dtype) -> tuple[int, int]:
-    """The integers to draw: any that a byte holds, and else small ones, whose products fit."""
-    return dtype.bounds if dtype.nbytes == 1 else (-20, 20)
-
-
-def _wrapped(expected: Array, got: Array) -> Array:
+def wrapped(expected: Array, dtype: np.dtype[Any]) -> Array:
     """A reference computes integers in 64 bits, and a narrower result wraps around."""
-    return (
-        expected.astype(got.dtype) if kind_of(expected) == kind_of(got) == "integer" else expected
-    )
+    wraps = kind_of(expected) == "integer" and dtype.kind in "iu"
+    return expected.astype(dtype) if wraps else expected
 
 
-def _typical(values: Array) -> float:
+def typical(values: Array) -> float:
     """A magnitude that most elements are under. Unlike a mean, a few huge ones do not move it."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     place = sizes.size * 4 // 5
     return float(np.partition(sizes, place)[place]) if sizes.size else 0.0
 
 
-def _widened(data: Any) -> Any:
+def _count(wrong: Array) -> str:
+    return f"({wrong.sum()} of {wrong.size} elements are wrong)"
+
+
+def _nudged(data: Any, random: np.random.Generator) -> Any:
     if isinstance(data, list):
-        return [_widened(item) for item in data]
-    if data is None:
-        return None
-    return data.astype({"float": np.float64, "integer": np.int64}.get(str(kind_of(data)), np.bool_))
-
-
-def _as_sent(value: Any) -> Any:
-    """An attr as the shader gets it, which for a float is in 32 bits."""
-    if isinstance(value, tuple):
-        return tuple(map(_as_sent, value))
-    return float(np.float32(value)) if isinstance(value, float) else value
+        return [_nudged(item, random) for item in data]
+    if data is None or kind_of(data) != "float":
+        return data
+    return np.asarray(data.astype(np.float64) * random.normal(1, _NUDGE, data.shape))

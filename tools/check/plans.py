@@ -32,12 +32,15 @@ class Effort:
     repeats: int
     patience: int  # of the search for one case
     exhaustive: bool  # try every rank, every empty dimension and every choice of an attr
+    hard: int = 1  # cases that are run again on hard data
     cases: int | None = None  # stop at this many, of which the first is a large one
 
 
 EFFORTS = {
     "quick": Effort(Cap(1 << 17, 1 << 23, 1 << 15, 20_000), 2, 1, 4, 2, 1, exhaustive=False),
-    "thorough": Effort(Cap(1 << 19, 1 << 25, 1 << 18, 50_000), 12, 3, 32, 3, 3, exhaustive=True),
+    "thorough": Effort(
+        Cap(1 << 19, 1 << 25, 1 << 18, 50_000), 12, 3, 32, 3, 3, exhaustive=True, hard=4
+    ),
 }
 
 

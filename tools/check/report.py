@@ -2,7 +2,9 @@
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from .failures import Failure
 
 _MOST_LISTED = 6
 
@@ -17,6 +19,8 @@ class Outcome:
     status: str  # "passed", "failed", "unsupported" by the device, or otherwise "untested"
     cases: int = 0
     detail: str = ""  # the smallest failing call and its fault, or why it did not run
+    #: That call with its data, and then the one that it was shrunk from.
+    failures: tuple[Failure, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)

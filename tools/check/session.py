@@ -7,14 +7,19 @@ from math import prod
 import numpy as np
 
 from shaderloom.runtime.backends.protocol import Constant
-from shaderloom.runtime.dispatch.calls import Call, bind
+from shaderloom.runtime.dispatch.calls import bind
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice, workgroup_problem
+from shaderloom.runtime.dispatch.operands import flat
 from shaderloom.runtime.errors import DriverLimit, Error
 from shaderloom.runtime.registry_v1 import Env
 from shaderloom.tools.library import Source, open_library
 
-from .oracle import BadReference, Oracle, Undefined
+from .failures import Failure
+from .failures import describe as describe
+from .findings import Finding
+from .hard import hard_oracles, harden
+from .oracle import BadReference, Hardship, Oracle, Undefined
 from .plans import CasePlanner, Effort, Planned, ruled_out
 from .report import Outcome
 from .sample import sample
@@ -25,6 +30,7 @@ from .trials import Runner
 
 _REAL_SIZE = 8  # a case whose operands are all smaller proves little
 _GAPS_SHOWN = 3
+_HARD_ELEMENTS = 1 << 14
 
 
 class Session:
@@ -135,13 +141,14 @@ class Session:
                     heir.adopt(case)
 
     def _run(self, planner: CasePlanner) -> Outcome:
-        subject, cases, real, obstacle = planner.subject, 0, False, planner.obstacle
+        subject, cases, obstacle = planner.subject, 0, planner.obstacle
+        real: list[tuple[Planned, int]] = []  # with the seed of its data
         cut_short = ""
         for planned in planner.planned.values():
             call = planned.choice.call
             try:
                 oracle = Oracle(subject, call, self.seed + cases)
-                fault = self._fault(planned.choice, oracle)
+                finding = self._fault(planned.choice, oracle)
             except Undefined as error:
                 obstacle = f"{describe(call)}: {error}"
                 continue
@@ -151,30 +158,63 @@ class Session:
             except Error as error:
                 return self._outcome(subject, "failed", f"{describe(call)}\n{error}", cases)
             cases += 1
-            if fault:
-                choice, fault = shrink(planner, planned, fault, lambda c: self._retry(subject, c))
-                return self._outcome(subject, "failed", f"{describe(choice.call)}\n{fault}", cases)
-            real |= _is_real(planned, oracle)
+            if finding:
+                return self._failed(
+                    planner, planned, Failure(planned.choice, oracle, finding), cases
+                )
+            if _is_real(planned, oracle):
+                real.append((planned, oracle.seed))
         if cut_short:
             return self._outcome(subject, "unsupported", cut_short, cases)
         if real:
-            return self._outcome(subject, "passed", "", cases)
+            return self._run_hard(planner, _for_hard_data(real, self.effort.hard), cases)
         reason = "it ran only on empty or tiny calls, or gave only NaN" if cases else obstacle
         fix = "fix: give it a call under `check: cases`, or inputs under `check: ranges`"
         return self._outcome(subject, "untested", f"{reason}\n{fix}", cases)
 
-    def _fault(self, choice: Choice, oracle: Oracle) -> str | None:
+    def _run_hard(
+        self, planner: CasePlanner, passed: list[tuple[Planned, int]], cases: int
+    ) -> Outcome:
+        """Run some cases again on hard data. Their pipelines are built already."""
+        subject = planner.subject
+        for planned, seed in passed:
+            choice = planned.choice
+            for oracle in hard_oracles(Oracle(subject, choice.call, seed)):
+                try:
+                    finding = self._fault(choice, oracle)
+                except (Undefined, DriverLimit):
+                    continue
+                except Error as error:
+                    detail = f"{describe(choice.call)}\n{error}"
+                    return self._outcome(subject, "failed", detail, cases)
+                cases += 1
+                if finding:
+                    return self._failed(planner, planned, Failure(choice, oracle, finding), cases)
+        return self._outcome(subject, "passed", "", cases)
+
+    def _failed(
+        self, planner: CasePlanner, planned: Planned, found: Failure, cases: int
+    ) -> Outcome:
+        subject, hardship = planner.subject, found.oracle.hardship
+        least = shrink(planner, planned, found, lambda c: self._retry(subject, c, hardship))
+        outcome = self._outcome(subject, "failed", str(least), cases)
+        return replace(outcome, failures=(least,) if least is found else (least, found))
+
+    def _fault(self, choice: Choice, oracle: Oracle) -> Finding | None:
         # Races hide on a CPU, so more repeats buy nothing there.
         repeats = 2 if self._bench.info.kind == "cpu" else self.effort.repeats
-        fault = self._bench.fault(choice, oracle, repeats)
+        finding = self._bench.fault(choice, oracle, 1 if oracle.hardship else repeats)
         self._bench.wait()
-        return fault
+        return finding
 
-    def _retry(self, subject: Subject, choice: Choice) -> str | None:
+    def _retry(self, subject: Subject, choice: Choice, hardship: Hardship | None) -> Failure | None:
         try:
-            return self._fault(choice, Oracle(subject, choice.call, self.seed))
+            oracle = Oracle(subject, choice.call, self.seed)
+            oracle = harden(oracle, hardship) if hardship else oracle
+            finding = self._fault(choice, oracle)
         except (Undefined, BadReference, DriverLimit):
             return None
+        return Failure(choice, oracle, finding) if finding else None
 
     def _too_wide(self, subject: Subject) -> str | None:
         """Why no call can run a variant here, if it has a fixed workgroup that is past a limit."""
@@ -212,15 +252,19 @@ def _is_real(planned: Planned, oracle: Oracle) -> bool:
     return (largest >= _REAL_SIZE and min(sizes) > 0) or (planned.stated and max(sizes) > 0)
 
 
-def describe(call: Call) -> str:
-    """A call, with the attrs that are not at their defaults."""
-    values = ((attr, getattr(call.env, attr.name)) for attr in call.op.attrs)
-    unusual = "".join(f", {attr.name}={_short(v)!r}" for attr, v in values if v != attr.default)
-    return f"{str(call)[:-1]}{unusual})"
+def _for_hard_data(real: list[tuple[Planned, int]], count: int) -> list[tuple[Planned, int]]:
+    """Cases of middling size with no trivial dimension, on as many pipelines as can be."""
 
+    def merit(planned: Planned) -> tuple[int, ...]:
+        call = planned.choice.call
+        shapes = [form.shape for form in flat(call.inputs)]
+        size = max(map(prod, [*shapes, *(shape for shape, _ in call.outputs)]))
+        largest = max(shapes, key=prod, default=())
+        return -max(size, _HARD_ELEMENTS), len(shapes), min((4, *largest)), size
 
-def _short(value: object) -> object:
-    """Floats with the fewest digits that give the same f32."""
-    if isinstance(value, tuple):
-        return tuple(map(_short, value))
-    return float(str(np.float32(value))) if isinstance(value, float) else value
+    ranked = sorted(real, key=lambda pair: merit(pair[0]), reverse=True)
+    firsts: dict[object, tuple[Planned, int]] = {}
+    for pair in ranked:
+        firsts.setdefault(tuple(_constants(pair[0].choice)), pair)
+    seeds = {seed for _, seed in firsts.values()}
+    return [*firsts.values(), *(pair for pair in ranked if pair[1] not in seeds)][:count]

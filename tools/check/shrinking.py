@@ -5,6 +5,7 @@ from math import prod
 
 from shaderloom.runtime.dispatch.launches import Choice
 
+from .failures import Failure
 from .plans import CasePlanner, Planned
 from .solver import moved, slots, value_at
 from .space import Case, Point, Space
@@ -13,10 +14,13 @@ MOST_TRIALS = 150
 
 
 def shrink(
-    planner: CasePlanner, failing: Planned, fault: str, trial: Callable[[Choice], str | None]
-) -> tuple[Choice, str]:
+    planner: CasePlanner,
+    failing: Planned,
+    failure: Failure,
+    trial: Callable[[Choice], Failure | None],
+) -> Failure:
     """Simplify one variable at a time, mending the others, for as long as the fault stays."""
-    space, choice, point = planner.space, failing.choice, failing.point
+    space, point = planner.space, failing.point
     tried: set[Case] = set()
     rules = planner.rules[int(bool(point) and _least(space, point or {}) > 0)]
     progress = point is not None
@@ -36,9 +40,9 @@ def shrink(
                     continue
                 tried.add(case)
                 if (smaller := planner.choice(case)) and (still := trial(smaller)):
-                    point, choice, fault, progress = found, smaller, still, True
+                    point, failure, progress = found, still, True
                     options = list(_simpler(space, point, name))
-    return choice, fault
+    return failure
 
 
 def _least(space: Space, point: Point) -> int:

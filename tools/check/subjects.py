@@ -43,12 +43,19 @@ class Subject:
         name = spec.op.reference.rpartition(":")[2]
         return self._function(name, spec.op_document.place("reference"))
 
-    def preparer(self, operand: str) -> Callable[..., Any] | None:
-        """The function that makes an input's random elements valid, if the spec names one."""
-        for check, at in reversed(self.checks):
-            if operand in check.prepare and self.reference:
-                return self._function(check.prepare[operand], at("prepare", operand))
-        return None
+    def functions(self, field: str) -> dict[str, tuple[Callable[..., Any], Place]]:
+        """For each operand under `prepare` or `compare`, its function and where that is named."""
+        return self._functions[field]
+
+    @cached_property
+    def _functions(self) -> dict[str, dict[str, tuple[Callable[..., Any], Place]]]:
+        found: dict[str, dict[str, Any]] = {"prepare": {}, "compare": {}}
+        for check, at in self.checks if self.reference else ():
+            for field, functions in found.items():
+                for operand, name in getattr(check, field).items():
+                    place = at(field, operand)
+                    functions[operand] = self._function(name, place), place
+        return found
 
     def _function(self, name: str, place: Place) -> Callable[..., Any]:
         """One from the reference's file."""

@@ -17,7 +17,8 @@ from shaderloom.runtime.formats import Array, Form
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import Kind, Memory, Storage, bytes_of, least_kind
 
-from .oracle import Data, Oracle, first
+from .findings import Finding, first
+from .oracle import Data, Oracle, Undefined
 from .slack import absent_inputs, with_slack
 from .verdicts import GUARD_BYTES, POISONS, bits, judge, overrun, padded, unpacked
 
@@ -31,7 +32,7 @@ class Runner(Protocol):
     def holding(self) -> AbstractContextManager[None]:
         """Surrounds the cases of one variant."""
 
-    def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> str | None: ...
+    def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> Finding | None: ...
 
     def wait(self) -> None:
         """Raise what the validation layers found."""
@@ -106,7 +107,7 @@ class Bench:
     def free(self) -> None:
         self._memory.free()
 
-    def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> str | None:
+    def fault(self, choice: Choice, oracle: Oracle, repeats: int) -> Finding | None:
         """What is wrong with a variant on one case, or None."""
         runs: list[list[Array]] = []
         for repeat in range(repeats):
@@ -122,7 +123,7 @@ class Bench:
 
     def _run(
         self, choice: Choice, oracle: Oracle, *, audit: bool, inputs: bool
-    ) -> tuple[list[Array], str | None]:
+    ) -> tuple[list[Array], Finding | None]:
         """What the call wrote, and any harm that it did elsewhere."""
         memory, call = self._memory, choice.call
         tensors = {
@@ -135,8 +136,10 @@ class Bench:
             outputs = self._eager.run(with_slack(choice), tensors)
             self._device.context.faults.check()
         except Fault as error:
+            if oracle.hardship:
+                raise Undefined(str(error)) from None  # the op may well refuse such data
             fix = "if these inputs do break a precondition, rule them out under `check: ranges`"
-            return [], f"it reports a fault on a valid case: {error}\nfix: {fix}"
+            return [], Finding(f"it reports a fault on a valid case: {error}\nfix: {fix}")
         tensors |= zip((name for name, _ in call.op.outputs), outputs, strict=True)
 
         results: dict[str, Array] = {}
@@ -157,7 +160,7 @@ class Bench:
                 sent = flat([arrays[name]])[item]
                 changed = bits(array) != bits(sent.astype(array.dtype))
                 if changed.any():
-                    return [], f"it changed its input: {first(name, changed)[1]}"
+                    return [], Finding(f"it changed its input: {first(name, changed)[1]}")
         for storage, form in unnamed.values() if audit else ():
             scratch = [f"`{name}`" for name, other in choice.scratch.items() if other == form]
             label = " or ".join(scratch) or "a prepacked or converted input"

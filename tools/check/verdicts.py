@@ -6,7 +6,8 @@ from shaderloom.runtime import formats
 from shaderloom.runtime.backends.protocol import Bytes
 from shaderloom.runtime.formats import DTYPES, Array, Form
 
-from .oracle import Oracle, first
+from .findings import Elements, Finding, first
+from .oracle import Oracle
 
 GUARD_BYTES = 1024
 # NaN spreads through sums, but `max` drops it; the second pattern is a huge number in every dtype.
@@ -15,33 +16,32 @@ POISONS = (0xFF, 0x7B, 0xFB)
 _WHY_UNSTEADY = "it races, or reads padding, scratch or an absent input"
 
 
-def judge(runs: list[list[Array]], oracle: Oracle) -> str | None:
+def judge(runs: list[list[Array]], oracle: Oracle) -> Finding | None:
     """What is wrong with the results of some runs, each under the next of `POISONS`."""
-    for name, *arrays in zip(oracle.forms, *runs, strict=True):
-        if fault := _unwritten(name, arrays):
-            return fault
+    for name, expected, *arrays in zip(oracle.forms, oracle.expected, *runs, strict=True):
+        if finding := _unwritten(name, expected, arrays):
+            return finding
     if mismatch := oracle.mismatch(_values(runs[0], oracle)):
-        if any(_unsteady("", list(arrays)) for arrays in zip(*runs, strict=True)):
-            return f"{mismatch}; it differs between runs, so {_WHY_UNSTEADY}"
+        if _unsteady(runs, oracle):
+            return mismatch.extended(f"; it differs between runs, so {_WHY_UNSTEADY}")
         return mismatch
-    for (name, (_, dtype)), *arrays in zip(oracle.forms.items(), *runs, strict=True):
-        if DTYPES[dtype].kind == "bool" and (odd := arrays[0].view(np.uint32) > 1).any():
-            return f"{first(name, odd)[1]} is stored as neither 0 nor 1"
-        may_differ = oracle.unordered and DTYPES[dtype].kind == "float"
-        if not may_differ and (fault := _unsteady(name, arrays)):
-            return fault
-    for run in runs[1:] if oracle.unordered else ():
+    for (name, (_, dtype)), array in zip(oracle.forms.items(), runs[0], strict=True):
+        if DTYPES[dtype].kind == "bool" and (odd := array.view(np.uint32) > 1).any():
+            return Finding(f"{first(name, odd)[1]} is stored as neither 0 nor 1")
+    if finding := _unsteady(runs, oracle):
+        return finding
+    for run in runs[1:] if any(map(oracle.may_vary, oracle.forms)) else ():
         if mismatch := oracle.mismatch(_values(run, oracle)):
-            return f"{mismatch}, in a later run: {_WHY_UNSTEADY}"
+            return mismatch.extended(f", in a later run: {_WHY_UNSTEADY}")
     return None
 
 
-def overrun(label: str, data: Bytes, form: Form, fill: int) -> str | None:
+def overrun(label: str, data: Bytes, form: Form, fill: int) -> Finding | None:
     if form.extent or not (touched := data[padded(form) :] != fill).any():
         return None
     width = DTYPES[form.dtype].nbytes
     at = (padded(form) + int(touched.argmax())) // width
-    return f"it wrote past the end of {label}: at element {at} of {form.nbytes // width}"
+    return Finding(f"it wrote past the end of {label}: at element {at} of {form.nbytes // width}")
 
 
 def padded(form: Form) -> int:
@@ -66,21 +66,24 @@ def bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-def _unwritten(name: str, runs: list[Array]) -> str | None:
-    """An element that holds each run's own poison."""
-    untouched = np.ones(runs[0].shape, np.bool_)
+def _unwritten(name: str, expected: Array, runs: list[Array]) -> Finding | None:
+    """An element that holds each run's own poison. In a single run, that may be its value."""
+    untouched = np.full(runs[0].shape, len(runs) > 1)
     for array, fill in zip(runs[:2], POISONS, strict=False):
         untouched &= bits(array) == int.from_bytes(bytes([fill]) * array.itemsize)
     if not untouched.any():
         return None
     count = f"{untouched.sum()} of {untouched.size} elements"
-    return f"{first(name, untouched)[1]} was never written, or was copied from padding ({count})"
+    text = f"{first(name, untouched)[1]} was never written, or was copied from padding ({count})"
+    return Finding(text, Elements(name, runs[0], expected, untouched))
 
 
-def _unsteady(name: str, runs: list[Array]) -> str | None:
-    for other in runs[1:]:
-        if (differs := np.asarray(bits(runs[0]) != bits(other))).any():
-            at, element = first(name, differs)
-            values = f"{runs[0][at]} in one run and {other[at]} in the next"
-            return f"{element} is {values}: {_WHY_UNSTEADY}"
+def _unsteady(runs: list[list[Array]], oracle: Oracle) -> Finding | None:
+    """An element that differs between runs, and may not."""
+    for name, expected, own, *others in zip(oracle.forms, oracle.expected, *runs, strict=True):
+        for other in () if oracle.may_vary(name) else others:
+            if (differs := np.asarray(bits(own) != bits(other))).any():
+                at, element = first(name, differs)
+                text = f"{element} is {own[at]} in one run and {other[at]} in the next"
+                return Finding(f"{text}: {_WHY_UNSTEADY}", Elements(name, own, expected, differs))
     return None

@@ -232,7 +232,7 @@ class Search:
         fault = self._judge(subject).mismatch(results)
         if not fault:
             self._right = results
-        return fault
+        return str(fault) if fault else None
 
     def _judge(self, subject: Subject | None) -> Oracle:
         return self.oracle.judging(subject or self.oracle.subject)
@@ -265,7 +265,8 @@ class Search:
             return None
         bench, subject = Bench(self.device), timed.trial.subject
         try:
-            fault = bench.fault(timed.choice, self._judge(subject), 2)
+            finding = bench.fault(timed.choice, self._judge(subject), 2)
+            fault = str(finding) if finding else None
             # Nothing else has run it on ragged sizes, and the table sends it those nearby.
             if not fault and subject and subject.variant.steps[0].folder:
                 fault = self._elsewhere(bench, subject)

@@ -1,0 +1,38 @@
+"""A case that a variant got wrong."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shaderloom.runtime.dispatch.calls import Call
+from shaderloom.runtime.dispatch.launches import Choice
+
+from .findings import Finding
+from .hard import explained
+from .oracle import Oracle
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    choice: Choice
+    oracle: Oracle
+    finding: Finding
+
+    def __str__(self) -> str:
+        hardship = self.oracle.hardship
+        finding = explained(self.finding, hardship) if hardship else self.finding
+        return f"{describe(self.choice.call)}\n{finding}"
+
+
+def describe(call: Call) -> str:
+    """A call, with the attrs that are not at their defaults."""
+    values = ((attr, getattr(call.env, attr.name)) for attr in call.op.attrs)
+    unusual = "".join(f", {attr.name}={_short(v)!r}" for attr, v in values if v != attr.default)
+    return f"{str(call)[:-1]}{unusual})"
+
+
+def _short(value: object) -> object:
+    """Floats with the fewest digits that give the same f32."""
+    if isinstance(value, tuple):
+        return tuple(map(_short, value))
+    return float(str(np.float32(value))) if isinstance(value, float) else value
