@@ -244,6 +244,23 @@ class Fusion:
 
 
 @dataclass(frozen=True)
+class PatternCall:
+    result: str
+    op: str  # of the same library, or else built in
+    passed: tuple[tuple[str, str], ...]  # an input or attr, and the pattern's name for its value
+    fixed: tuple[tuple[str, Any], ...]  # an attr, and the value that it must have
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Calls that a graph may replace by one of `op`. The last of them gives its output."""
+
+    op: str
+    calls: tuple[PatternCall, ...]
+    fixed: tuple[tuple[str, Any], ...]  # attrs of `op` to set
+
+
+@dataclass(frozen=True)
 class Timed:
     input: str
     dtype: str

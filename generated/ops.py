@@ -97,6 +97,15 @@ __all__ = [
     'mod',
     'mul',
     'neg',
+    'normed_matmul',
+    'normed_matmul_nbits',
+    'normed_matmul_q4_0',
+    'normed_matmul_q4_k',
+    'normed_matmul_q5_0',
+    'normed_matmul_q5_k',
+    'normed_matmul_q6_k',
+    'normed_matmul_q8_0',
+    'normed_quantized_matmul',
     'not_equal',
     'oihw_to_ohwi',
     'pack_columns',
@@ -113,6 +122,7 @@ __all__ = [
     'reshape',
     'resize',
     'rms_norm',
+    'rotary_attention',
     'rotary_embedding',
     'rotary_qkv',
     'rotate_heads',
@@ -2481,6 +2491,301 @@ def neg(
     return _r.call(_LIBRARY, 'neg', (x,), (), variant, out)[0]
 
 
+def normed_matmul(
+    a: _r.T,
+    norm_scale: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    *,
+    epsilon: float = 1e-05,
+    gated: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = rms_norm(a, norm_scale) @ weight.T + bias for one row, and then `swiglu` if it is
+    `gated`, in one dispatch. A graph uses it by itself in place of those calls. Nothing is
+    rounded in between.
+
+    Args:
+        a: Shape [..., K].
+        norm_scale: Shape [K].
+        weight: Shape [N, K].
+        bias: Shape [N].
+        epsilon: That of the norm.
+        gated: Apply `swiglu`, which halves the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'normed_matmul', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+
+
+def normed_matmul_nbits(
+    a: _r.T,
+    norm_scale: _r.T,
+    weight: _r.T,
+    scales: _r.T,
+    zero_points: _r.T | None = None,
+    zeros: _r.T | None = None,
+    bias: _r.T | None = None,
+    *,
+    bits: int = 4,
+    epsilon: float = 1e-05,
+    gated: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`normed_matmul` for a weight that is packed as `matmul_nbits` takes it.
+
+    Args:
+        a: Shape [..., K].
+        norm_scale: Shape [K].
+        weight: Shape [N, groups, blob], u8.
+        scales: Shape [N, groups].
+        zero_points: Shape [N, zero_bytes], u8.
+        zeros: Shape [N, groups].
+        bias: Shape [N].
+        bits: 2, 4 or 8.
+        epsilon: That of the norm.
+        gated: Apply `swiglu`, which halves the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'normed_matmul_nbits', (a, norm_scale, weight, scales, zero_points, zeros, bias), (bits, epsilon, gated), variant, out)[0]
+
+
+def normed_matmul_q4_0(
+    a: _r.T,
+    norm_scale: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    *,
+    epsilon: float = 1e-05,
+    gated: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`normed_matmul` for a weight whose rows are blocks, in the format that the op is named for.
+
+    Args:
+        a: Shape [..., K].
+        norm_scale: Shape [K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        epsilon: That of the norm.
+        gated: Apply `swiglu`, which halves the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'normed_matmul_q4_0', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+
+
+def normed_matmul_q4_k(
+    a: _r.T,
+    norm_scale: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    *,
+    epsilon: float = 1e-05,
+    gated: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`normed_matmul` for a weight whose rows are blocks, in the format that the op is named for.
+
+    Args:
+        a: Shape [..., K].
+        norm_scale: Shape [K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        epsilon: That of the norm.
+        gated: Apply `swiglu`, which halves the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'normed_matmul_q4_k', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+
+
+def normed_matmul_q5_0(
+    a: _r.T,
+    norm_scale: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    *,
+    epsilon: float = 1e-05,
+    gated: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`normed_matmul` for a weight whose rows are blocks, in the format that the op is named for.
+
+    Args:
+        a: Shape [..., K].
+        norm_scale: Shape [K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        epsilon: That of the norm.
+        gated: Apply `swiglu`, which halves the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'normed_matmul_q5_0', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+
+
+def normed_matmul_q5_k(
+    a: _r.T,
+    norm_scale: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    *,
+    epsilon: float = 1e-05,
+    gated: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`normed_matmul` for a weight whose rows are blocks, in the format that the op is named for.
+
+    Args:
+        a: Shape [..., K].
+        norm_scale: Shape [K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        epsilon: That of the norm.
+        gated: Apply `swiglu`, which halves the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'normed_matmul_q5_k', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+
+
+def normed_matmul_q6_k(
+    a: _r.T,
+    norm_scale: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    *,
+    epsilon: float = 1e-05,
+    gated: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`normed_matmul` for a weight whose rows are blocks, in the format that the op is named for.
+
+    Args:
+        a: Shape [..., K].
+        norm_scale: Shape [K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        epsilon: That of the norm.
+        gated: Apply `swiglu`, which halves the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'normed_matmul_q6_k', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+
+
+def normed_matmul_q8_0(
+    a: _r.T,
+    norm_scale: _r.T,
+    weight: _r.T,
+    bias: _r.T | None = None,
+    *,
+    epsilon: float = 1e-05,
+    gated: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`normed_matmul` for a weight whose rows are blocks, in the format that the op is named for.
+
+    Args:
+        a: Shape [..., K].
+        norm_scale: Shape [K].
+        weight: Shape [N, K // block_size * block_bytes], u8. The bytes of the blocks.
+        bias: Shape [N].
+        epsilon: That of the norm.
+        gated: Apply `swiglu`, which halves the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'normed_matmul_q8_0', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+
+
+def normed_quantized_matmul(
+    a: _r.T,
+    norm_scale: _r.T,
+    weight: _r.T,
+    scales: _r.T,
+    zeros: _r.T | None = None,
+    bias: _r.T | None = None,
+    *,
+    bits: int = 4,
+    epsilon: float = 1e-05,
+    gated: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`normed_matmul` for a weight that is packed as `quantized_matmul` takes it.
+
+    Args:
+        a: Shape [..., K].
+        norm_scale: Shape [K].
+        weight: Shape [N, words], i32.
+        scales: Shape [N, groups].
+        zeros: Shape [N, groups].
+        bias: Shape [N].
+        bits: 4 or 8.
+        epsilon: That of the norm.
+        gated: Apply `swiglu`, which halves the result.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., F].
+    """
+    return _r.call(_LIBRARY, 'normed_quantized_matmul', (a, norm_scale, weight, scales, zeros, bias), (bits, epsilon, gated), variant, out)[0]
+
+
 def not_equal(
     a: _r.T | float,
     b: _r.T | float,
@@ -2892,6 +3197,45 @@ def rms_norm(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'rms_norm', (x, scale, bias), (axis, epsilon), variant, out)[0]
+
+
+def rotary_attention(
+    qkv: _r.T,
+    cos: _r.T,
+    sin: _r.T,
+    k_cache: _r.T,
+    v_cache: _r.T,
+    position: _r.T,
+    *,
+    interleaved: bool = False,
+    scale: float = 0.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`rotary_qkv` and then causal `attention` over the caches, for one new token in each batch. A
+    graph uses it by itself in place of those two calls. Over a cache of a few thousand tokens
+    it is one dispatch, and over a larger one two. A token that falls outside the caches is an
+    error.
+
+    Args:
+        qkv: Shape [B, 1, heads, D]. H heads of queries, G of keys, then G of values.
+        cos: Shape [P, R].
+        sin: Shape [P, R].
+        k_cache: Shape [B, S, G, D], updated in place.
+        v_cache: Shape [B, S, G, D], updated in place.
+        position: Shape [positions], i32. The number of tokens already in the caches, for each
+            batch or one for all.
+        interleaved: Pair i is elements 2i and 2i + 1, not i and i + R.
+        scale: 0 stands for 1 / sqrt(D).
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [B, 1, H, D].
+    """
+    return _r.call(_LIBRARY, 'rotary_attention', (qkv, cos, sin, k_cache, v_cache, position), (interleaved, scale), variant, out)[0]
 
 
 def rotary_embedding(

@@ -196,6 +196,23 @@ class Op:
     fuse: tuple[Fuse, ...] = ()
 
 
+@dataclass(frozen=True)
+class PatternCall:
+    result: str
+    op: str  # of the same library, or else built in
+    passed: tuple[tuple[str, str], ...]  # an input or attr, and the pattern's name for its value
+    fixed: tuple[tuple[str, Any], ...]  # an attr, and the value that it must have
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Calls that a graph may replace by one of `op`. The last of them gives its output."""
+
+    op: str
+    calls: tuple[PatternCall, ...]
+    fixed: tuple[tuple[str, Any], ...]  # attrs of `op` to set
+
+
 @dataclass(frozen=True, eq=False)
 class Library:
     """A generated package. Each op's module, with its `OP` and `VARIANTS`, loads on first use."""
@@ -208,6 +225,7 @@ class Library:
     costed: tuple[str, ...] = ()  # the ops for which it has kernels with costs
     without_spirv: tuple[str, ...] = ()  # the shaders that were generated with no shaderc
     prefers_wgpu: bool = False  # some of those have WGSL, so only wgpu can run them
+    patterns: tuple[Pattern, ...] = ()
 
     def __post_init__(self) -> None:
         if self.prefers_wgpu:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .epilogue import finish
+from .matvec.reference import normed_matmul
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,19 @@ class BlockFormat:
     ) -> np.ndarray:
         product = a @ self.dequantize(weight).T
         return finish(product, bias, residual, activation, **activation_attrs)
+
+    def normed_matmul(
+        self,
+        a: np.ndarray,
+        norm_scale: np.ndarray,
+        weight: np.ndarray,
+        bias: np.ndarray | None = None,
+        *,
+        epsilon: float,
+        gated: bool,
+    ) -> np.ndarray:
+        matrix = self.dequantize(weight)
+        return normed_matmul(a, norm_scale, matrix, bias, epsilon=epsilon, gated=gated)
 
     def valid(self, weight: np.ndarray) -> np.ndarray:
         """Random bytes, with each scale's exponent set so that it is from 2**-12 to 2**-10."""

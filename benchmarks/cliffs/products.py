@@ -96,6 +96,24 @@ def block_formats(size: Sizes) -> Iterator[Case]:
     yield case("pack_columns", "u8", Input((k, n), "u8", BYTES))
 
 
+def decode_steps(size: Sizes) -> Iterator[Case]:
+    """The ops that a graph puts in place of several, for one token."""
+    n, k = size.aligned(8192), size.aligned(4096, 256)
+    row = (1, k), (k,)
+    yield from floats("normed_matmul", *row, (n, k))
+    yield from floats("normed_matmul", *row, (n, k), gated=True)
+    codes, scales = _packed(n, k, 4, 32)
+    yield case("normed_quantized_matmul", "f16", *row, codes, scales, gated=True)
+    yield case("normed_matmul_nbits", "f16", *row, Input((n, k // 32, 16), "u8", BYTES), scales)
+    for name, layout in gguf_reference.FORMATS.items():
+        weight = Input((n, k // layout.block_size * layout.block_bytes), "u8", (0, 15))
+        yield case(f"normed_matmul_{name}", "f16", *row, weight)
+    for keys in (size.aligned(1024), size.aligned(16384)):
+        table, cache = (keys, 64), (1, keys, 8, 128)
+        last = Input((1,), "i32", (keys - 2, keys - 1))
+        yield from floats("rotary_attention", (1, 1, 48, 128), table, table, cache, cache, last)
+
+
 def _image(n: int, c: int, h: int, w: int) -> Input:
     return Input((n, c, h, w), layout="channels_last")
 
@@ -188,4 +206,4 @@ def attentions(size: Sizes) -> Iterator[Case]:
         yield from floats("rotary_qkv", qkv, table, table, cache, cache, start)
 
 
-FAMILIES = (matmuls, quantized, block_formats, convs, attentions)
+FAMILIES = (matmuls, quantized, block_formats, decode_steps, convs, attentions)

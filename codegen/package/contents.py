@@ -69,6 +69,7 @@ def package(
         sorted(own),
         sorted(extended),
         sorted(costed),
+        patterns=[pattern for name in sorted(own) for pattern in own[name].patterns],
         bundled=bundled,
         without_spirv=missing.shaders,
         prefers_wgpu=bool(missing.wgsl),

@@ -334,6 +334,7 @@ class OpSpec(_Model):
     faults: Faults = {}
     prefer: Layout | None = None
     fuse: list[FuseSpec] = []
+    replaces: dict[Name, str] = {}
     view: Name | None = None
     vars: dict[Name, Any] = {}
     reference: str | None = None

@@ -10,8 +10,9 @@ from pydantic import BaseModel, ValidationError
 
 from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.files import spec_files
+from shaderloom.codegen.model import Pattern
 
-from . import costs, schema
+from . import costs, patterns, schema
 from .costs import CostTables
 from .documents import Document, Keys
 from .includes import Parts
@@ -52,6 +53,7 @@ class Spec:
     root: Path
     costs: CostTables = CostTables()  # noqa: RUF009, as it is frozen
     packers: Mapping[str, "Spec"] = field(default_factory=dict)  # the ops that it prepacks with
+    patterns: tuple[Pattern, ...] = ()  # the calls that it replaces in a graph
 
     @property
     def name(self) -> str:
@@ -100,6 +102,7 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
     if not loaded and not problems:
         raise fail(Place(root), "no file here has `op`, `family` or `extends`", "write a spec")
     loaded = _with_packers(loaded, root, builtin, problems)
+    loaded = _with_patterns(loaded, root, builtin, problems)
     return _with_costs(loaded, root, builtin, problems)
 
 
@@ -123,6 +126,28 @@ def _with_packers(
                     cause = f"there is no op `{how.op}` to prepack with"
                     problems.append(Problem(place, cause, suggest(how.op, known)))
         result.append(replace(spec, packers=packers))
+    return result
+
+
+def _with_patterns(
+    specs: list[Spec], root: Path, builtin: Path | None, problems: list[Problem]
+) -> list[Spec]:
+    """Read each op's `replaces`, which may call the ops of this library and the built-in ones."""
+    known = {spec.name: spec.op for spec in specs if not spec.extends}
+    has_builtin = root == builtin
+    result = []
+    for spec in specs:
+        found: tuple[Pattern, ...] = ()
+        try:
+            if spec.op.replaces and not spec.extends:
+                called = patterns.ops_called(spec.op, spec.document)
+                if builtin and not has_builtin and not called <= known.keys():
+                    known = {each.name: each.op for each in load(builtin, None, [])} | known
+                    has_builtin = True
+                found = patterns.patterns(spec.op, spec.document, known)
+        except BuildError as error:
+            problems += error.problems
+        result.append(replace(spec, patterns=found))
     return result
 
 

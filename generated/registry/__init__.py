@@ -95,6 +95,15 @@ LIBRARY = r.Library(
         'mod',
         'mul',
         'neg',
+        'normed_matmul',
+        'normed_matmul_nbits',
+        'normed_matmul_q4_0',
+        'normed_matmul_q4_k',
+        'normed_matmul_q5_0',
+        'normed_matmul_q5_k',
+        'normed_matmul_q6_k',
+        'normed_matmul_q8_0',
+        'normed_quantized_matmul',
         'not_equal',
         'oihw_to_ohwi',
         'pack_columns',
@@ -111,6 +120,7 @@ LIBRARY = r.Library(
         'reshape',
         'resize',
         'rms_norm',
+        'rotary_attention',
         'rotary_embedding',
         'rotary_qkv',
         'rotate_heads',
@@ -148,6 +158,169 @@ LIBRARY = r.Library(
         'matmul_q6_k',
         'matmul_q8_0',
         'quantized_matmul',
+    ),
+    patterns=(
+        r.Pattern(
+            'normed_matmul',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul', (('a', 'normed'), ('b', 'weight'), ('bias', 'bias')), (('transpose_b', True),)),
+                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+            ),
+            (('gated', True),),
+        ),
+        r.Pattern(
+            'normed_matmul',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul', (('a', 'normed'), ('b', 'weight'), ('bias', 'bias')), (('transpose_b', True),)),
+            ),
+            (('gated', False),),
+        ),
+        r.Pattern(
+            'normed_matmul_nbits',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_nbits', (('a', 'normed'), ('weight', 'weight'), ('scales', 'scales'), ('zero_points', 'zero_points'), ('zeros', 'zeros'), ('bias', 'bias'), ('bits', 'bits')), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+            ),
+            (('gated', True),),
+        ),
+        r.Pattern(
+            'normed_matmul_nbits',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_nbits', (('a', 'normed'), ('weight', 'weight'), ('scales', 'scales'), ('zero_points', 'zero_points'), ('zeros', 'zeros'), ('bias', 'bias'), ('bits', 'bits')), ()),
+            ),
+            (('gated', False),),
+        ),
+        r.Pattern(
+            'normed_matmul_q4_0',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q4_0', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+            ),
+            (('gated', True),),
+        ),
+        r.Pattern(
+            'normed_matmul_q4_0',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q4_0', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+            ),
+            (('gated', False),),
+        ),
+        r.Pattern(
+            'normed_matmul_q4_k',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q4_k', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+            ),
+            (('gated', True),),
+        ),
+        r.Pattern(
+            'normed_matmul_q4_k',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q4_k', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+            ),
+            (('gated', False),),
+        ),
+        r.Pattern(
+            'normed_matmul_q5_0',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q5_0', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+            ),
+            (('gated', True),),
+        ),
+        r.Pattern(
+            'normed_matmul_q5_0',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q5_0', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+            ),
+            (('gated', False),),
+        ),
+        r.Pattern(
+            'normed_matmul_q5_k',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q5_k', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+            ),
+            (('gated', True),),
+        ),
+        r.Pattern(
+            'normed_matmul_q5_k',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q5_k', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+            ),
+            (('gated', False),),
+        ),
+        r.Pattern(
+            'normed_matmul_q6_k',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q6_k', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+            ),
+            (('gated', True),),
+        ),
+        r.Pattern(
+            'normed_matmul_q6_k',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q6_k', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+            ),
+            (('gated', False),),
+        ),
+        r.Pattern(
+            'normed_matmul_q8_0',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q8_0', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+            ),
+            (('gated', True),),
+        ),
+        r.Pattern(
+            'normed_matmul_q8_0',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'matmul_q8_0', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
+            ),
+            (('gated', False),),
+        ),
+        r.Pattern(
+            'normed_quantized_matmul',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'quantized_matmul', (('a', 'normed'), ('weight', 'weight'), ('scales', 'scales'), ('zeros', 'zeros'), ('bias', 'bias'), ('bits', 'bits')), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+            ),
+            (('gated', True),),
+        ),
+        r.Pattern(
+            'normed_quantized_matmul',
+            (
+                r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
+                r.PatternCall('product', 'quantized_matmul', (('a', 'normed'), ('weight', 'weight'), ('scales', 'scales'), ('zeros', 'zeros'), ('bias', 'bias'), ('bits', 'bits')), ()),
+            ),
+            (('gated', False),),
+        ),
+        r.Pattern(
+            'rotary_attention',
+            (
+                r.PatternCall('q', 'rotary_qkv', (('qkv', 'qkv'), ('cos', 'cos'), ('sin', 'sin'), ('k_cache', 'k_cache'), ('v_cache', 'v_cache'), ('position', 'position'), ('interleaved', 'interleaved')), ()),
+                r.PatternCall('y', 'attention', (('q', 'q'), ('k', 'k_cache'), ('v', 'v_cache'), ('position', 'position'), ('scale', 'scale')), (('heads_first', False), ('causal', True))),
+            ),
+            (),
+        ),
     ),
     bundled=True,
 )

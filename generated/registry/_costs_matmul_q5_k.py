@@ -7,86 +7,102 @@ from shaderloom.runtime import registry_v1 as r
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 4
     runs = e.runs
-    t = 64 if runs >= 128 else 32
-    lanes_suit = 32 == t
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    t_2 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * 32 >= 1024 * multiprocessors
+    fills = N * lanes >= 512 * multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
     M = e.M
-    t_1 = 1.0 if M == 1 else -1e+20
-    lanes_suit_1 = 64 == t
-    fills_1 = N * 64 >= 2048 * multiprocessors
+    t_3 = 1.0 if M == 1 else -1e+20
+    t_4 = (runs + 127) // 128
+    rounds_1 = 1 if t_4 < 1 else t_4
+    t_5 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
+    fills_1 = N * lanes_1 >= 1024 * multiprocessors
+    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
     elements = depth * (rows + columns)
     megabytes = 4e-06 / multiprocessors
     reading = _costs[4] * (elements * megabytes)
-    rounds = (runs + 31) // 32
+    rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[0] + 0.0 * _costs[8]) * load + (_costs[3] + 0.0 * _costs[9]) * -(-load // _costs[5])
     each_workgroup = _costs[2] + 0.0 * _costs[7]
     elements_1 = e.K * (M + N // 4)
     reading_1 = _costs[14] * (elements_1 * megabytes)
-    rounds_1 = (depth + 31) // 32
+    rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
     each_round_1 = (_costs[11] + 0.0 * _costs[16]) * load_1 + (_costs[13] + 0.0 * _costs[19]) * -(-load_1 // _costs[15])
     each_workgroup_1 = _costs[10] + 0.0 * _costs[18]
-    scores[0] = t_1 * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8))
-    scores[1] = t_1 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_1 else -8))
-    scores[2] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6])
-    scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
+    scores[0] = t_3 * preference
+    scores[1] = t_3 * preference_1
+    scores[2] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[6])
+    scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
     return scores
 
 
 def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     scores = [-r.inf] * 8
     runs = e.runs
-    t = 64 if runs >= 128 else 32
-    lanes_suit = 32 == t
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    t_2 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * 32 >= 1024 * multiprocessors
+    fills = N * lanes >= 512 * multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
     M = e.M
-    t_1 = 1.0 if M == 1 else -1e+20
-    lanes_suit_1 = 64 == t
-    fills_1 = N * 64 >= 2048 * multiprocessors
+    t_3 = 1.0 if M == 1 else -1e+20
+    t_4 = (runs + 127) // 128
+    rounds_1 = 1 if t_4 < 1 else t_4
+    t_5 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
+    fills_1 = N * lanes_1 >= 1024 * multiprocessors
+    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
     elements = depth * (rows + columns)
     megabytes = 2e-06 / multiprocessors
     reading = _costs[4] * (elements * megabytes)
-    rounds = (runs + 31) // 32
+    rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[0] + 0.0 * _costs[8]) * load + (_costs[3] + 0.0 * _costs[9]) * -(-load // _costs[5])
     each_workgroup = _costs[2] + 0.0 * _costs[7]
     elements_1 = e.K * (M + N // 4)
-    t_2 = elements_1 * megabytes
-    reading_1 = _costs[14] * t_2
-    rounds_1 = (depth + 31) // 32
-    t_3 = (rows + 63) // 64
-    tiles = (columns + 63) // 64 * t_3
+    t_6 = elements_1 * megabytes
+    reading_1 = _costs[14] * t_6
+    rounds_3 = (depth + 31) // 32
+    t_7 = (rows + 63) // 64
+    tiles = (columns + 63) // 64 * t_7
     load_1 = -(-tiles // multiprocessors)
     each_round_1 = (_costs[11] + 0.0 * _costs[16]) * load_1 + (_costs[13] + 0.0 * _costs[19]) * -(-load_1 // _costs[15])
     each_workgroup_1 = _costs[10] + 0.0 * _costs[18]
     features = e.device.features
-    scores[0] = t_1 * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8))
-    scores[1] = t_1 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_1 else -8))
-    scores[2] = -(_costs[1] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[6])
-    scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
+    scores[0] = t_3 * preference
+    scores[1] = t_3 * preference_1
+    scores[2] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[6])
+    scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             subgroup_size = e.device.subgroup_size
-            t_4 = e.device.vendor == 'nvidia'
-            t_5 = 'cooperative_matrix2' in features
-            t_6 = subgroup_size == 32
-            t_7 = t_2 - 0.2
-            t_8 = 0.0 if t_7 < 0.0 else t_7
-            tiles_1 = (columns + 127) // 128 * t_3
+            t_8 = e.device.vendor == 'nvidia'
+            t_9 = 'cooperative_matrix2' in features
+            t_10 = subgroup_size == 32
+            t_11 = t_6 - 0.2
+            t_12 = 0.0 if t_11 < 0.0 else t_11
+            tiles_1 = (columns + 127) // 128 * t_7
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -96,63 +112,73 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = _costs[25] * t_2
-                    rounds_2 = (depth + 63) // 64
+                    reading_2 = _costs[25] * t_6
+                    rounds_4 = (depth + 63) // 64
                     each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[29])
                     each_workgroup_2 = _costs[21] + 0.0 * _costs[27]
-                    scores[4] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
+                    scores[4] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_4 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
             if N % 4 == 0:
-                if t_4:
-                    if t_5:
-                        if t_6:
-                            reading_3 = _costs[36] * t_2 + _costs[31] * t_8 + _costs[30] * 0.0
-                            rounds_3 = (depth + 127) // 128
+                if t_8:
+                    if t_9:
+                        if t_10:
+                            reading_3 = _costs[36] * t_6 + _costs[31] * t_12 + _costs[30] * 0.0
+                            rounds_5 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_3 = (_costs[32] + 0.0 * _costs[39]) * load_2 + (_costs[35] + 0.0 * _costs[41]) * -(-load_2 // _costs[37])
                             each_workgroup_3 = _costs[33] + 0.0 * _costs[38]
-                            scores[5] = -(_costs[34] + each_workgroup_3 * load_2 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[40])
-            if t_4:
-                if t_5:
-                    if t_6:
-                        reading_4 = _costs[48] * t_2 + _costs[43] * t_8 + _costs[42] * 0.0
-                        rounds_4 = (depth + 511) // 512
+                            scores[5] = -(_costs[34] + each_workgroup_3 * load_2 + rounds_5 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[40])
+            if t_8:
+                if t_9:
+                    if t_10:
+                        reading_4 = _costs[48] * t_6 + _costs[43] * t_12 + _costs[42] * 0.0
+                        rounds_6 = (depth + 511) // 512
                         tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
                         load_3 = -(-tiles_2 // multiprocessors)
                         each_round_4 = (_costs[44] + 0.0 * _costs[51]) * load_3 + (_costs[47] + 0.0 * _costs[53]) * -(-load_3 // _costs[49])
                         each_workgroup_4 = _costs[45] + 0.0 * _costs[50]
-                        scores[6] = -(_costs[46] + each_workgroup_4 * load_3 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[52])
+                        scores[6] = -(_costs[46] + each_workgroup_4 * load_3 + rounds_6 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[52])
             if depth > 128:
-                if t_4:
-                    if t_5:
-                        if t_6:
-                            t_9 = multiprocessors * _costs[62] // tiles_1
-                            t_10 = depth // 256
-                            t_11 = t_10 if t_9 > t_10 else t_9
-                            aim = 256 if t_11 > 256 else t_11
+                if t_8:
+                    if t_9:
+                        if t_10:
+                            t_13 = multiprocessors * _costs[62] // tiles_1
+                            t_14 = depth // 256
+                            t_15 = t_14 if t_13 > t_14 else t_13
+                            aim = 256 if t_15 > 256 else t_15
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
                             other_steps = _costs[54] * -(-splits // team)
-                            reading_5 = _costs[61] * t_2 + _costs[56] * t_8 + _costs[55] * 0.0
-                            rounds_5 = (chunk + 127) // 128
+                            reading_5 = _costs[61] * t_6 + _costs[56] * t_12 + _costs[55] * 0.0
+                            rounds_7 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_4 = -(-workgroups_1 // multiprocessors)
                             each_round_5 = (_costs[57] + 0.0 * _costs[64]) * load_4 + (_costs[60] + 0.0 * _costs[66]) * -(-load_4 // _costs[62])
                             each_workgroup_5 = _costs[58] + 0.0 * _costs[63]
-                            scores[7] = -(_costs[59] + each_workgroup_5 * load_4 + rounds_5 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0 * _costs[65])
+                            scores[7] = -(_costs[59] + each_workgroup_5 * load_4 + rounds_7 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0 * _costs[65])
     return scores
 
 
 def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
-    lanes_suit = 32 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 32 >= 1024 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8)))
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    fills = e.N * lanes >= 512 * e.device.multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
+    return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
 def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
-    lanes_suit = 64 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 64 >= 2048 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
+    runs = e.runs
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    fills = e.N * lanes >= 1024 * e.device.multiprocessors
+    preference = 1.0 + 4.0 / (16 if fills else -16)
+    return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
 def _rows_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -348,12 +374,12 @@ MODEL = r.CostModel(
     ),
     usual=(0.662, 3.19, 0.0318, 1.09, 5.19, 4, 0.1, 0.01, 0.02, 0.1, 0.0, 0.0, 12.1, 1.24, 0.0, 1, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 0.0, 0.0, 0.708, 0.0, 0.253, 0.882, 16.0, 2, 2.048, 1.048576, 0.1, 0.1, 0.0, 0.0, 0.48, 0.426, 3.3, 0.501, 4.31, 3, 0.128, 0.262144, 0.1, 0.1, 0.229, 0.0, 0.0, 0.0, 2.32, 2.16, 2.45, 0.0, 2, 2.048, 1.048576, 0.1, 0.1),
     estimates={
-        'matmul_q5_k_vector_1x2x32_f32': r.Estimate(_vector_score_1, scores=_scores_1),
-        'matmul_q5_k_vector_1x2x32_f16': r.Estimate(_vector_score_1, scores=_scores_2),
-        'matmul_q5_k_vector_1x4x64_f32': r.Estimate(_vector_score_2, scores=_scores_1),
-        'matmul_q5_k_vector_1x4x64_f16': r.Estimate(_vector_score_2, scores=_scores_2),
-        'matmul_q5_k_rows_4x4x32_f32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='d77da184410a54e8'),
-        'matmul_q5_k_rows_4x4x32_f16': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='1f71f5d8f01388b5'),
+        'matmul_q5_k_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_1),
+        'matmul_q5_k_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
+        'matmul_q5_k_vector_f16_2x256': r.Estimate(_vector_score_1, scores=_scores_2),
+        'matmul_q5_k_vector_f16_4x128': r.Estimate(_vector_score_2, scores=_scores_2),
+        'matmul_q5_k_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='23d7cb10e8b0e56e'),
+        'matmul_q5_k_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='439f239e7ca2a3d9'),
         'matmul_q5_k_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='71987ad9f830710b'),
         'matmul_q5_k_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='6e0929258aa4755a'),
         'matmul_q5_k_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='1991b2ffec93e15c'),

@@ -5,136 +5,96 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 6
-    runs = e.runs
-    t = 64 if runs >= 128 else 32
-    lanes_suit = 32 == t
-    N = e.N
-    t_1 = N * 32
-    multiprocessors = e.device.multiprocessors
-    fills = t_1 >= 1024 * multiprocessors
-    M = e.M
-    t_2 = 1.0 if M == 1 else -1e+20
-    t_3 = 1 + (2 if lanes_suit else 0)
-    t_4 = 2048 * multiprocessors
-    fills_1 = t_1 >= t_4
-    lanes_suit_1 = 64 == t
-    fills_2 = N * 64 >= t_4
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    elements = depth * (rows + columns)
-    megabytes = 4e-06 / multiprocessors
-    reading = _costs[53] * (elements * megabytes)
-    rounds = (runs + 31) // 32
-    workgroups = (M + 3) // 4 * ((N + 15) // 16)
-    load = -(-workgroups // multiprocessors)
-    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
-    each_workgroup = _costs[50] + 0.0 * _costs[55]
-    elements_1 = e.K * (M + N // 4)
-    reading_1 = _costs[63] * (elements_1 * megabytes)
-    rounds_1 = (depth + 31) // 32
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64)
-    load_1 = -(-tiles // multiprocessors)
-    each_round_1 = (_costs[61] + 0.0 * _costs[64]) * load_1 + (_costs[62] + 0.0 * _costs[67]) * -(-load_1 // _costs[58])
-    each_workgroup_1 = _costs[60] + 0.0 * _costs[66]
-    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[3] = -1e+30
-    scores[4] = -(_costs[49] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54])
-    scores[5] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
-    return scores
-
-
-def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 12
-    runs = e.runs
-    t = 64 if runs >= 128 else 32
-    lanes_suit = 32 == t
-    N = e.N
-    t_1 = N * 32
-    multiprocessors = e.device.multiprocessors
-    fills = t_1 >= 1024 * multiprocessors
-    M = e.M
-    t_2 = 1.0 if M == 1 else -1e+20
-    t_3 = 1 + (2 if lanes_suit else 0)
-    t_4 = 2048 * multiprocessors
-    fills_1 = t_1 >= t_4
-    lanes_suit_1 = 64 == t
-    fills_2 = N * 64 >= t_4
+    scores = [-r.inf] * 11
     features = e.device.features
+    N = e.N
+    M = e.M
     elements = e.K * (M + N // 4)
+    multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t_5 = elements * megabytes
+    t = elements * megabytes
     depth = e.depth
     columns = e.columns
     rows = e.rows
-    t_6 = (rows + 63) // 64
-    t_7 = (columns + 63) // 64
+    t_1 = (rows + 63) // 64
+    t_2 = (columns + 63) // 64
+    runs = e.runs
+    t_3 = (runs + 255) // 256
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // rounds)
+    t_5 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_4 < 1 else t_4, t_5)
+    fills = N * lanes >= 512 * multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_6 = 1.0 if M == 1 else -1e+20
+    t_7 = (runs + 127) // 128
+    rounds_1 = 1 if t_7 < 1 else t_7
+    t_8 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_8 < 1 else t_8, t_5)
+    fills_1 = N * lanes_1 >= 1024 * multiprocessors
+    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
     elements_1 = depth * (rows + columns)
     reading = _costs[53] * (elements_1 * megabytes)
-    rounds = (runs + 31) // 32
+    rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
     each_workgroup = _costs[50] + 0.0 * _costs[55]
-    reading_1 = _costs[63] * t_5
-    rounds_1 = (depth + 31) // 32
-    tiles = t_7 * t_6
+    reading_1 = _costs[63] * t
+    rounds_3 = (depth + 31) // 32
+    tiles = t_2 * t_1
     load_1 = -(-tiles // multiprocessors)
     each_round_1 = (_costs[61] + 0.0 * _costs[64]) * load_1 + (_costs[62] + 0.0 * _costs[67]) * -(-load_1 // _costs[58])
     each_workgroup_1 = _costs[60] + 0.0 * _costs[66]
-    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[7] = -1e+30
-    scores[8] = -(_costs[49] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[54])
-    scores[9] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
+    scores[4] = -1e+30
+    scores[5] = t_6 * preference
+    scores[6] = t_6 * preference_1
+    scores[7] = -(_costs[49] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[54])
+    scores[8] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_8 = e.device.vendor == 'nvidia'
-            t_9 = 'cooperative_matrix2' in features
+            t_9 = e.device.vendor == 'nvidia'
+            t_10 = 'cooperative_matrix2' in features
             subgroup_size = e.device.subgroup_size
-            t_10 = subgroup_size == 32
-            t_11 = t_5 - 0.2
-            t_12 = 0.0 if t_11 < 0.0 else t_11
-            tiles_1 = (columns + 127) // 128 * t_6
+            t_11 = subgroup_size == 32
+            t_12 = t - 0.2
+            t_13 = 0.0 if t_12 < 0.0 else t_12
+            tiles_1 = (columns + 127) // 128 * t_1
             if N % 4 == 0:
-                if t_8:
-                    if t_9:
-                        if t_10:
-                            reading_2 = _costs[5] * t_5 + _costs[7] * t_12 + _costs[6] * 0.0
-                            rounds_2 = (depth + 127) // 128
+                if t_9:
+                    if t_10:
+                        if t_11:
+                            reading_2 = _costs[5] * t + _costs[7] * t_13 + _costs[6] * 0.0
+                            rounds_4 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_2 = (_costs[3] + 0.0 * _costs[9]) * load_2 + (_costs[4] + 0.0 * _costs[11]) * -(-load_2 // _costs[0])
                             each_workgroup_2 = _costs[2] + 0.0 * _costs[8]
-                            scores[3] = -(_costs[1] + each_workgroup_2 * load_2 + rounds_2 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[10])
-            if t_8:
-                if t_9:
-                    if t_10:
-                        reading_3 = _costs[17] * t_5 + _costs[19] * t_12 + _costs[18] * 0.0
-                        rounds_3 = (depth + 255) // 256
-                        tiles_2 = t_7 * ((rows + 31) // 32)
+                            scores[0] = -(_costs[1] + each_workgroup_2 * load_2 + rounds_4 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[10])
+            if t_9:
+                if t_10:
+                    if t_11:
+                        reading_3 = _costs[17] * t + _costs[19] * t_13 + _costs[18] * 0.0
+                        rounds_5 = (depth + 255) // 256
+                        tiles_2 = t_2 * ((rows + 31) // 32)
                         load_3 = -(-tiles_2 // multiprocessors)
                         each_round_3 = (_costs[15] + 0.0 * _costs[21]) * load_3 + (_costs[16] + 0.0 * _costs[23]) * -(-load_3 // _costs[12])
                         each_workgroup_3 = _costs[14] + 0.0 * _costs[20]
-                        reading_4 = _costs[29] * t_5 + _costs[31] * t_12 + _costs[30] * 0.0
-                        rounds_4 = (depth + 511) // 512
-                        t_13 = (columns + 31) // 32
-                        tiles_3 = t_13 * ((rows + 15) // 16)
+                        reading_4 = _costs[29] * t + _costs[31] * t_13 + _costs[30] * 0.0
+                        rounds_6 = (depth + 511) // 512
+                        t_14 = (columns + 31) // 32
+                        tiles_3 = t_14 * ((rows + 15) // 16)
                         load_4 = -(-tiles_3 // multiprocessors)
                         each_round_4 = (_costs[27] + 0.0 * _costs[33]) * load_4 + (_costs[28] + 0.0 * _costs[35]) * -(-load_4 // _costs[24])
                         each_workgroup_4 = _costs[26] + 0.0 * _costs[32]
-                        reading_5 = _costs[41] * t_5 + _costs[43] * t_12 + _costs[42] * 0.0
-                        rounds_5 = (depth + 1023) // 1024
-                        tiles_4 = t_13 * ((rows + 7) // 8)
+                        reading_5 = _costs[41] * t + _costs[43] * t_13 + _costs[42] * 0.0
+                        rounds_7 = (depth + 1023) // 1024
+                        tiles_4 = t_14 * ((rows + 7) // 8)
                         load_5 = -(-tiles_4 // multiprocessors)
                         each_round_5 = (_costs[39] + 0.0 * _costs[45]) * load_5 + (_costs[40] + 0.0 * _costs[47]) * -(-load_5 // _costs[36])
                         each_workgroup_5 = _costs[38] + 0.0 * _costs[44]
-                        scores[4] = -(_costs[13] + each_workgroup_3 * load_3 + rounds_3 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[22])
-                        scores[5] = -(_costs[25] + each_workgroup_4 * load_4 + rounds_4 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[34])
-                        scores[6] = -(_costs[37] + each_workgroup_5 * load_5 + rounds_5 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[46])
+                        scores[1] = -(_costs[13] + each_workgroup_3 * load_3 + rounds_5 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[22])
+                        scores[2] = -(_costs[25] + each_workgroup_4 * load_4 + rounds_6 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[34])
+                        scores[3] = -(_costs[37] + each_workgroup_5 * load_5 + rounds_7 * each_round_5 + reading_5) - (0.0 + 0.0 * _costs[46])
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -144,49 +104,77 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_6 = _costs[73] * t_5
-                    rounds_6 = (depth + 63) // 64
+                    reading_6 = _costs[73] * t
+                    rounds_8 = (depth + 63) // 64
                     each_round_6 = (_costs[68] + 0.0 * _costs[70]) * load_1 + (_costs[72] + 0.0 * _costs[76]) * -(-load_1 // _costs[77])
                     each_workgroup_6 = _costs[69] + 0.0 * _costs[75]
-                    scores[10] = -(_costs[71] + each_workgroup_6 * load_1 + rounds_6 * each_round_6 + reading_6) * slowdown - (0.0 + 0.0 * _costs[74])
+                    scores[9] = -(_costs[71] + each_workgroup_6 * load_1 + rounds_8 * each_round_6 + reading_6) * slowdown - (0.0 + 0.0 * _costs[74])
             if depth > 128:
-                if t_8:
-                    if t_9:
-                        if t_10:
-                            t_14 = multiprocessors * _costs[78] // tiles_1
-                            t_15 = depth // 256
-                            t_16 = t_15 if t_14 > t_15 else t_14
-                            aim = 256 if t_16 > 256 else t_16
+                if t_9:
+                    if t_10:
+                        if t_11:
+                            t_15 = multiprocessors * _costs[78] // tiles_1
+                            t_16 = depth // 256
+                            t_17 = t_16 if t_15 > t_16 else t_15
+                            aim = 256 if t_17 > 256 else t_17
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
                             other_steps = _costs[84] * -(-splits // team)
-                            reading_7 = _costs[83] * t_5 + _costs[86] * t_12 + _costs[85] * 0.0
-                            rounds_7 = (chunk + 127) // 128
+                            reading_7 = _costs[83] * t + _costs[86] * t_13 + _costs[85] * 0.0
+                            rounds_9 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_6 = -(-workgroups_1 // multiprocessors)
                             each_round_7 = (_costs[81] + 0.0 * _costs[88]) * load_6 + (_costs[82] + 0.0 * _costs[90]) * -(-load_6 // _costs[78])
                             each_workgroup_7 = _costs[80] + 0.0 * _costs[87]
-                            scores[11] = -(_costs[79] + each_workgroup_7 * load_6 + rounds_7 * each_round_7 + reading_7) - (0.0 + other_steps + 0.0 * _costs[89])
+                            scores[10] = -(_costs[79] + each_workgroup_7 * load_6 + rounds_9 * each_round_7 + reading_7) - (0.0 + other_steps + 0.0 * _costs[89])
     return scores
 
 
-def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
-    lanes_suit = 32 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 32 >= 1024 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8)))
-
-
-def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
-    lanes_suit = 32 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 32 >= 2048 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
-
-
-def _vector_score_3(_costs: r.Costs, e: r.Env) -> float:
-    lanes_suit = 64 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 64 >= 2048 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
+def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
+    scores = [-r.inf] * 5
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    t_2 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
+    N = e.N
+    multiprocessors = e.device.multiprocessors
+    fills = N * lanes >= 512 * multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
+    M = e.M
+    t_3 = 1.0 if M == 1 else -1e+20
+    t_4 = (runs + 127) // 128
+    rounds_1 = 1 if t_4 < 1 else t_4
+    t_5 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
+    fills_1 = N * lanes_1 >= 1024 * multiprocessors
+    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    elements = depth * (rows + columns)
+    megabytes = 4e-06 / multiprocessors
+    reading = _costs[53] * (elements * megabytes)
+    rounds_2 = (runs + 31) // 32
+    workgroups = (M + 3) // 4 * ((N + 15) // 16)
+    load = -(-workgroups // multiprocessors)
+    each_round = (_costs[51] + 0.0 * _costs[56]) * load + (_costs[52] + 0.0 * _costs[57]) * -(-load // _costs[48])
+    each_workgroup = _costs[50] + 0.0 * _costs[55]
+    elements_1 = e.K * (M + N // 4)
+    reading_1 = _costs[63] * (elements_1 * megabytes)
+    rounds_3 = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64)
+    load_1 = -(-tiles // multiprocessors)
+    each_round_1 = (_costs[61] + 0.0 * _costs[64]) * load_1 + (_costs[62] + 0.0 * _costs[67]) * -(-load_1 // _costs[58])
+    each_workgroup_1 = _costs[60] + 0.0 * _costs[66]
+    scores[0] = -1e+30
+    scores[1] = t_3 * preference
+    scores[2] = t_3 * preference_1
+    scores[3] = -(_costs[49] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[54])
+    scores[4] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
+    return scores
 
 
 def _mma_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -251,6 +239,28 @@ def _mma_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _staged_score_1(_costs: r.Costs, e: r.Env) -> float:
     return float(-1e+30)
+
+
+def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    fills = e.N * lanes >= 512 * e.device.multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
+    return float((1.0 if e.M == 1 else -1e+20) * preference)
+
+
+def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
+    runs = e.runs
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    fills = e.N * lanes >= 1024 * e.device.multiprocessors
+    preference = 1.0 + 4.0 / (16 if fills else -16)
+    return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
 def _rows_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -440,23 +450,21 @@ MODEL = r.CostModel(
     ),
     usual=(2, 0.253, 0.0, 0.708, 0.882, 16.0, 0.0, 0.0, 2.048, 1.048576, 0.1, 0.1, 2, 2.23, 0.251, 0.632, 0.716, 0.0, 0.0, 0.0, 0.512, 0.524288, 0.1, 0.1, 3, 3.3, 0.426, 0.48, 0.501, 4.31, 0.0, 0.0, 0.128, 0.262144, 0.1, 0.1, 2, 3.59, 0.509, 0.986, 0.367, 0.0, 0.0, 0.0, 0.064, 0.262144, 0.1, 0.1, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2, 2.16, 2.32, 0.0, 2.45, 0.0, 0.229, 0.0, 0.0, 2.048, 1.048576, 0.1, 0.1),
     estimates={
-        'quantized_matmul_vector_1x2x32_f32': r.Estimate(_vector_score_1, scores=_scores_1),
-        'quantized_matmul_vector_1x2x32_f16': r.Estimate(_vector_score_1, scores=_scores_2),
-        'quantized_matmul_vector_1x4x32_f32': r.Estimate(_vector_score_2, scores=_scores_1),
-        'quantized_matmul_vector_1x4x32_f16': r.Estimate(_vector_score_2, scores=_scores_2),
-        'quantized_matmul_vector_1x4x64_f32': r.Estimate(_vector_score_3, scores=_scores_1),
-        'quantized_matmul_vector_1x4x64_f16': r.Estimate(_vector_score_3, scores=_scores_2),
-        'quantized_matmul_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='7f0ee87878d6eb56'),
-        'quantized_matmul_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.32x64x256', key='1f79f4248f71744a'),
-        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_2, entry='mma.16x32x512', key='56f07db226ce92de'),
-        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_2, entry='mma.8x32x1024', key='99c580728e0d84ff'),
-        'quantized_matmul_staged_f32': r.Estimate(_staged_score_1, scores=_scores_1),
-        'quantized_matmul_staged_f16': r.Estimate(_staged_score_1, scores=_scores_2),
-        'quantized_matmul_rows_4x4x32_f32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='c0a24d9ddb30b3ed'),
-        'quantized_matmul_rows_4x4x32_f16': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='1480f53ac2df08bc'),
-        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='e758f078c03326a8'),
-        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='95cf36993afaf7d0'),
-        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='7e8d14f8b38534c4'),
-        'quantized_matmul_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='f9f19e43a9438c95', fixed=('resident',)),
+        'quantized_matmul_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.64x128x128', key='7f0ee87878d6eb56'),
+        'quantized_matmul_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.32x64x256', key='1f79f4248f71744a'),
+        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_1, entry='mma.16x32x512', key='56f07db226ce92de'),
+        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_1, entry='mma.8x32x1024', key='99c580728e0d84ff'),
+        'quantized_matmul_staged_f32': r.Estimate(_staged_score_1, scores=_scores_2),
+        'quantized_matmul_staged_f16': r.Estimate(_staged_score_1, scores=_scores_1),
+        'quantized_matmul_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_2),
+        'quantized_matmul_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_2),
+        'quantized_matmul_vector_f16_2x256': r.Estimate(_vector_score_1, scores=_scores_1),
+        'quantized_matmul_vector_f16_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
+        'quantized_matmul_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_2, entry='rows.all', key='3fac0431221baa61'),
+        'quantized_matmul_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_1, entry='rows.all', key='769b1a025f132147'),
+        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='e758f078c03326a8'),
+        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='95cf36993afaf7d0'),
+        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='7e8d14f8b38534c4'),
+        'quantized_matmul_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.64x128x128', key='f9f19e43a9438c95', fixed=('resident',)),
     },
 )

@@ -28,84 +28,100 @@ def _derive_1(e: r.Env) -> None:
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 4
     runs = e.runs
-    t = 64 if runs >= 128 else 32
-    lanes_suit = 32 == t
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    t_2 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * 32 >= 1024 * multiprocessors
+    fills = N * lanes >= 512 * multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
     M = e.M
-    t_1 = 1.0 if M == 1 else -1e+20
-    lanes_suit_1 = 64 == t
-    fills_1 = N * 64 >= 2048 * multiprocessors
+    t_3 = 1.0 if M == 1 else -1e+20
+    t_4 = (runs + 127) // 128
+    rounds_1 = 1 if t_4 < 1 else t_4
+    t_5 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
+    fills_1 = N * lanes_1 >= 1024 * multiprocessors
+    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
     elements = depth * (rows + columns)
     megabytes = 4e-06 / multiprocessors
     reading = 5.19 * (elements * megabytes)
-    rounds = (runs + 31) // 32
+    rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
     elements_1 = e.K * (M + N // 4)
     reading_1 = 0.0 * (elements_1 * megabytes)
-    rounds_1 = (depth + 31) // 32
+    rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    t_2 = 0.0 * load_1
-    each_round_1 = t_2 + 1.24 * load_1
-    scores[0] = t_1 * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8))
-    scores[1] = t_1 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_1 else -8))
-    scores[2] = -(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0
-    scores[3] = -(12.1 + t_2 + rounds_1 * each_round_1 + reading_1) - 0.0
+    t_6 = 0.0 * load_1
+    each_round_1 = t_6 + 1.24 * load_1
+    scores[0] = t_3 * preference
+    scores[1] = t_3 * preference_1
+    scores[2] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
+    scores[3] = -(12.1 + t_6 + rounds_3 * each_round_1 + reading_1) - 0.0
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
     scores = [-r.inf] * 8
     runs = e.runs
-    t = 64 if runs >= 128 else 32
-    lanes_suit = 32 == t
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    t_2 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * 32 >= 1024 * multiprocessors
+    fills = N * lanes >= 512 * multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
     M = e.M
-    t_1 = 1.0 if M == 1 else -1e+20
-    lanes_suit_1 = 64 == t
-    fills_1 = N * 64 >= 2048 * multiprocessors
+    t_3 = 1.0 if M == 1 else -1e+20
+    t_4 = (runs + 127) // 128
+    rounds_1 = 1 if t_4 < 1 else t_4
+    t_5 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
+    fills_1 = N * lanes_1 >= 1024 * multiprocessors
+    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
     elements = depth * (rows + columns)
     megabytes = 2e-06 / multiprocessors
     reading = 5.19 * (elements * megabytes)
-    rounds = (runs + 31) // 32
+    rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
     elements_1 = e.K * (M + N // 4)
-    t_2 = elements_1 * megabytes
-    reading_1 = 0.0 * t_2
-    rounds_1 = (depth + 31) // 32
-    t_3 = (rows + 63) // 64
-    tiles = (columns + 63) // 64 * t_3
+    t_6 = elements_1 * megabytes
+    reading_1 = 0.0 * t_6
+    rounds_3 = (depth + 31) // 32
+    t_7 = (rows + 63) // 64
+    tiles = (columns + 63) // 64 * t_7
     load_1 = -(-tiles // multiprocessors)
-    t_4 = 0.0 * load_1
-    each_round_1 = t_4 + 1.24 * load_1
+    t_8 = 0.0 * load_1
+    each_round_1 = t_8 + 1.24 * load_1
     features = e.device.features
-    scores[0] = t_1 * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8))
-    scores[1] = t_1 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_1 else -8))
-    scores[2] = -(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0
-    scores[3] = -(12.1 + t_4 + rounds_1 * each_round_1 + reading_1) - 0.0
+    scores[0] = t_3 * preference
+    scores[1] = t_3 * preference_1
+    scores[2] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
+    scores[3] = -(12.1 + t_8 + rounds_3 * each_round_1 + reading_1) - 0.0
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             subgroup_size = e.device.subgroup_size
-            t_5 = e.device.vendor == 'nvidia'
-            t_6 = 'cooperative_matrix2' in features
-            t_7 = subgroup_size == 32
-            t_8 = t_2 - 0.2
-            t_9 = 0.0 * (0.0 if t_8 < 0.0 else t_8)
-            tiles_1 = (columns + 127) // 128 * t_3
+            t_9 = e.device.vendor == 'nvidia'
+            t_10 = 'cooperative_matrix2' in features
+            t_11 = subgroup_size == 32
+            t_12 = t_6 - 0.2
+            t_13 = 0.0 * (0.0 if t_12 < 0.0 else t_12)
+            tiles_1 = (columns + 127) // 128 * t_7
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -115,46 +131,46 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = 24.4 * t_2
-                    rounds_2 = (depth + 63) // 64
+                    reading_2 = 24.4 * t_6
+                    rounds_4 = (depth + 63) // 64
                     each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
-                    scores[4] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_2 + reading_2) * slowdown - 0.0
+                    scores[4] = -(2.68 + 1.02 * load_1 + rounds_4 * each_round_2 + reading_2) * slowdown - 0.0
             if N % 4 == 0:
-                if t_5:
-                    if t_6:
-                        if t_7:
-                            reading_3 = 16.0 * t_2 + t_9 + 0.0
-                            rounds_3 = (depth + 127) // 128
+                if t_9:
+                    if t_10:
+                        if t_11:
+                            reading_3 = 16.0 * t_6 + t_13 + 0.0
+                            rounds_5 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_3 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
-                            scores[5] = -(0.253 + 0.0 * load_2 + rounds_3 * each_round_3 + reading_3) - 0.0
-            if t_5:
-                if t_6:
-                    if t_7:
-                        reading_4 = 4.31 * t_2 + t_9 + 0.0
-                        rounds_4 = (depth + 511) // 512
+                            scores[5] = -(0.253 + 0.0 * load_2 + rounds_5 * each_round_3 + reading_3) - 0.0
+            if t_9:
+                if t_10:
+                    if t_11:
+                        reading_4 = 4.31 * t_6 + t_13 + 0.0
+                        rounds_6 = (depth + 511) // 512
                         tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
                         load_3 = -(-tiles_2 // multiprocessors)
                         each_round_4 = 0.48 * load_3 + 0.501 * ((load_3 + 2) // 3)
-                        scores[6] = -(3.3 + 0.426 * load_3 + rounds_4 * each_round_4 + reading_4) - 0.0
+                        scores[6] = -(3.3 + 0.426 * load_3 + rounds_6 * each_round_4 + reading_4) - 0.0
             if depth > 128:
-                if t_5:
-                    if t_6:
-                        if t_7:
-                            t_10 = multiprocessors * 2 // tiles_1
-                            t_11 = depth // 256
-                            t_12 = t_11 if t_10 > t_11 else t_10
-                            aim = 256 if t_12 > 256 else t_12
+                if t_9:
+                    if t_10:
+                        if t_11:
+                            t_14 = multiprocessors * 2 // tiles_1
+                            t_15 = depth // 256
+                            t_16 = t_15 if t_14 > t_15 else t_14
+                            aim = 256 if t_16 > 256 else t_16
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
                             other_steps = 0.229 * -(-splits // team)
-                            reading_5 = reading_1 + t_9 + 0.0
-                            rounds_5 = (chunk + 127) // 128
+                            reading_5 = reading_1 + t_13 + 0.0
+                            rounds_7 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_4 = -(-workgroups_1 // multiprocessors)
                             each_round_5 = 0.0 * load_4 + 2.45 * ((load_4 + 1) // 2)
-                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_5 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0)
+                            scores[7] = -(2.16 + 2.32 * load_4 + rounds_7 * each_round_5 + reading_5) - (0.0 + other_steps + 0.0)
     return scores
 
 
@@ -163,33 +179,79 @@ def _split_fields_1(e: r.Env) -> dict[str, object]:
 
 
 def _vector_score_1(e: r.Env) -> float:
-    lanes_suit = 32 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 32 >= 1024 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8)))
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    fills = e.N * lanes >= 512 * e.device.multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
+    return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
-    return (32, 4, 1)
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
+    return (lanes, teams, 1)
 
 
 def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    M = e.M
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
     N = e.N
     return r.Launch(
-        (M, (N + 7) // 8, 1),
-        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, e.row_blocks, e.runs, 0),
+        (e.M, -(-N // (2 * teams)), 1),
+        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, e.row_blocks, runs, 0),
         (e.depth_step, 32, 0),
     )
 
 
 def _vector_score_2(e: r.Env) -> float:
-    lanes_suit = 64 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 64 >= 2048 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
+    runs = e.runs
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    fills = e.N * lanes >= 1024 * e.device.multiprocessors
+    preference = 1.0 + 4.0 / (16 if fills else -16)
+    return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
 def _workgroup_2(e: r.Env) -> r.Extent:
-    return (64, 2, 1)
+    runs = e.runs
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
+    return (lanes, teams, 1)
+
+
+def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    runs = e.runs
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
+    N = e.N
+    return r.Launch(
+        (e.M, -(-N // (4 * teams)), 1),
+        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, e.row_blocks, runs, 0),
+        (e.depth_step, 32, 0),
+    )
 
 
 def _rows_score_1(e: r.Env) -> float:
@@ -202,6 +264,10 @@ def _rows_score_1(e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
     return float(-(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    return (32, 4, 1)
 
 
 def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -239,7 +305,7 @@ def _tiled_score_1(e: r.Env) -> float:
     return float(-(12.1 + t + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_4(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -294,7 +360,7 @@ def _fragments_score_1(e: r.Env) -> float:
     return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_5(e: r.Env) -> r.Extent:
     threads = 8 * e.device.subgroup_size
     return (threads, 1, 1)
 
@@ -501,10 +567,10 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='matmul_q5_0_vector_1x2x32_f32',
-        key=0x5B0EEED0CAEBFBF2,
+        name='matmul_q5_0_vector_f32_2x256',
+        key=0xAC8ED84BF2A19563,
         kernel='vector',
-        axes={'tile': {'m': 1, 'n': 2, 'lanes': 32}, 'dtype': 'f32', 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -513,8 +579,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=0,
         steps=(
             r.Step(
-                name='matmul_q5_0_vector_1x2x32_f32',
-                key=0x5B0EEED0CAEBFBF2,
+                name='matmul_q5_0_vector_f32_2x256',
+                key=0xAC8ED84BF2A19563,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -523,15 +589,42 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=1056,
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_q5_0_vector_1x2x32_f16',
-        key=0x16609900BA2B4CCF,
+        name='matmul_q5_0_vector_f32_4x128',
+        key=0xB772B07192566EEA,
         kernel='vector',
-        axes={'tile': {'m': 1, 'n': 2, 'lanes': 32}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        prepack=(
+            r.Prepack('weight', 'split_fields', _split_fields_1),
+        ),
+        score=_vector_score_2,
+        scores=_scores_1, place=1,
+        steps=(
+            r.Step(
+                name='matmul_q5_0_vector_f32_4x128',
+                key=0xB772B07192566EEA,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'weight', 'u8'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIIIIIIffIII',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2176,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_q5_0_vector_f16_2x256',
+        key=0x8D72B8FB09567B53,
+        kernel='vector',
+        axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         prepack=(
@@ -541,8 +634,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=0,
         steps=(
             r.Step(
-                name='matmul_q5_0_vector_1x2x32_f16',
-                key=0x16609900BA2B4CCF,
+                name='matmul_q5_0_vector_f16_2x256',
+                key=0x8D72B8FB09567B53,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -551,42 +644,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=1056,
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_q5_0_vector_1x4x64_f32',
-        key=0x93819BF8BB176253,
+        name='matmul_q5_0_vector_f16_4x128',
+        key=0xB69CBE4662F8AD67,
         kernel='vector',
-        axes={'tile': {'m': 1, 'n': 4, 'lanes': 64}, 'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        prepack=(
-            r.Prepack('weight', 'split_fields', _split_fields_1),
-        ),
-        score=_vector_score_2,
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='matmul_q5_0_vector_1x4x64_f32',
-                key=0x93819BF8BB176253,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'weight', 'u8'),
-                    r.Binding(3, 'bias', 'f32'),
-                    r.Binding(4, 'residual', 'f32'),
-                    r.Binding(5, 'y', 'f32', writable=True),
-                ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2080,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='matmul_q5_0_vector_1x4x64_f16',
-        key=0xA93A221D34671B64,
-        kernel='vector',
-        axes={'tile': {'m': 1, 'n': 4, 'lanes': 64}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         prepack=(
@@ -596,8 +662,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=1,
         steps=(
             r.Step(
-                name='matmul_q5_0_vector_1x4x64_f16',
-                key=0xA93A221D34671B64,
+                name='matmul_q5_0_vector_f16_4x128',
+                key=0xB69CBE4662F8AD67,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -606,15 +672,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2080,
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2176,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_q5_0_rows_4x4x32_f32',
-        key=0xB2EBE9758B03BD4D,
+        name='matmul_q5_0_rows_f32_4x4x32',
+        key=0x27E0D5E96CA5B661,
         kernel='rows',
-        axes={'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'dtype': 'f32', 'layout': 'row_major'},
+        axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
@@ -623,8 +689,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_1, place=2,
         steps=(
             r.Step(
-                name='matmul_q5_0_rows_4x4x32_f32',
-                key=0xB2EBE9758B03BD4D,
+                name='matmul_q5_0_rows_f32_4x4x32',
+                key=0x27E0D5E96CA5B661,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -633,15 +699,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
-        name='matmul_q5_0_rows_4x4x32_f16',
-        key=0xBF722D660B443504,
+        name='matmul_q5_0_rows_f16_4x4x32',
+        key=0x158FE01FEFBAAE69,
         kernel='rows',
-        axes={'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'dtype': 'f16', 'layout': 'row_major'},
+        axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         prepack=(
@@ -651,8 +717,8 @@ VARIANTS: tuple[r.Variant, ...] = (
         scores=_scores_2, place=2,
         steps=(
             r.Step(
-                name='matmul_q5_0_rows_4x4x32_f16',
-                key=0xBF722D660B443504,
+                name='matmul_q5_0_rows_f16_4x4x32',
+                key=0x158FE01FEFBAAE69,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -661,7 +727,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -688,7 +754,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -716,7 +782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -748,7 +814,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_4, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
@@ -783,7 +849,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_4, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
@@ -817,7 +883,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_4, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
@@ -853,7 +919,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_4, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
             r.Step(
@@ -866,7 +932,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_4, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

@@ -31,129 +31,90 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 6
-    runs = e.runs
-    t = 64 if runs >= 128 else 32
-    lanes_suit = 32 == t
-    N = e.N
-    t_1 = N * 32
-    multiprocessors = e.device.multiprocessors
-    fills = t_1 >= 1024 * multiprocessors
-    M = e.M
-    t_2 = 1.0 if M == 1 else -1e+20
-    t_3 = 1 + (2 if lanes_suit else 0)
-    t_4 = 2048 * multiprocessors
-    fills_1 = t_1 >= t_4
-    lanes_suit_1 = 64 == t
-    fills_2 = N * 64 >= t_4
-    depth = e.depth
-    rows = e.rows
-    columns = e.columns
-    elements = depth * (rows + columns)
-    megabytes = 4e-06 / multiprocessors
-    reading = 5.19 * (elements * megabytes)
-    rounds = (runs + 31) // 32
-    workgroups = (M + 3) // 4 * ((N + 15) // 16)
-    load = -(-workgroups // multiprocessors)
-    each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
-    elements_1 = e.K * (M + N // 4)
-    reading_1 = 0.0 * (elements_1 * megabytes)
-    rounds_1 = (depth + 31) // 32
-    tiles = (columns + 63) // 64 * ((rows + 63) // 64)
-    load_1 = -(-tiles // multiprocessors)
-    t_5 = 0.0 * load_1
-    each_round_1 = t_5 + 1.24 * load_1
-    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[3] = -1e+30
-    scores[4] = -(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0
-    scores[5] = -(12.1 + t_5 + rounds_1 * each_round_1 + reading_1) - 0.0
-    return scores
-
-
-def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 12
-    runs = e.runs
-    t = 64 if runs >= 128 else 32
-    lanes_suit = 32 == t
-    N = e.N
-    t_1 = N * 32
-    multiprocessors = e.device.multiprocessors
-    fills = t_1 >= 1024 * multiprocessors
-    M = e.M
-    t_2 = 1.0 if M == 1 else -1e+20
-    t_3 = 1 + (2 if lanes_suit else 0)
-    t_4 = 2048 * multiprocessors
-    fills_1 = t_1 >= t_4
-    lanes_suit_1 = 64 == t
-    fills_2 = N * 64 >= t_4
+    scores = [-r.inf] * 11
     features = e.device.features
+    N = e.N
+    M = e.M
     elements = e.K * (M + N // 4)
+    multiprocessors = e.device.multiprocessors
     megabytes = 2e-06 / multiprocessors
-    t_5 = elements * megabytes
+    t = elements * megabytes
     depth = e.depth
     columns = e.columns
     rows = e.rows
-    t_6 = (rows + 63) // 64
-    reading = 0.0 * t_5
-    t_7 = (columns + 63) // 64
+    t_1 = (rows + 63) // 64
+    reading = 0.0 * t
+    t_2 = (columns + 63) // 64
+    runs = e.runs
+    t_3 = (runs + 255) // 256
+    rounds = 1 if t_3 < 1 else t_3
+    t_4 = -(-runs // rounds)
+    t_5 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_4 < 1 else t_4, t_5)
+    fills = N * lanes >= 512 * multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_6 = 1.0 if M == 1 else -1e+20
+    t_7 = (runs + 127) // 128
+    rounds_1 = 1 if t_7 < 1 else t_7
+    t_8 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_8 < 1 else t_8, t_5)
+    fills_1 = N * lanes_1 >= 1024 * multiprocessors
+    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
     elements_1 = depth * (rows + columns)
     reading_1 = 5.19 * (elements_1 * megabytes)
-    rounds = (runs + 31) // 32
+    rounds_2 = (runs + 31) // 32
     workgroups = (M + 3) // 4 * ((N + 15) // 16)
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
-    rounds_1 = (depth + 31) // 32
-    tiles = t_7 * t_6
+    rounds_3 = (depth + 31) // 32
+    tiles = t_2 * t_1
     load_1 = -(-tiles // multiprocessors)
-    t_8 = 0.0 * load_1
-    each_round_1 = t_8 + 1.24 * load_1
-    scores[0] = t_2 * (t_3 + 2.0 / (8 if fills else -8))
-    scores[1] = t_2 * (t_3 + 4.0 / (8 if fills_1 else -8))
-    scores[2] = t_2 * (1 + (2 if lanes_suit_1 else 0) + 4.0 / (8 if fills_2 else -8))
-    scores[7] = -1e+30
-    scores[8] = -(3.19 + 0.0318 * load + rounds * each_round + reading_1) - 0.0
-    scores[9] = -(12.1 + t_8 + rounds_1 * each_round_1 + reading) - 0.0
+    t_9 = 0.0 * load_1
+    each_round_1 = t_9 + 1.24 * load_1
+    scores[4] = -1e+30
+    scores[5] = t_6 * preference
+    scores[6] = t_6 * preference_1
+    scores[7] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading_1) - 0.0
+    scores[8] = -(12.1 + t_9 + rounds_3 * each_round_1 + reading) - 0.0
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_9 = e.device.vendor == 'nvidia'
-            t_10 = 'cooperative_matrix2' in features
+            t_10 = e.device.vendor == 'nvidia'
+            t_11 = 'cooperative_matrix2' in features
             subgroup_size = e.device.subgroup_size
-            t_11 = subgroup_size == 32
-            t_12 = t_5 - 0.2
-            t_13 = 0.0 * (0.0 if t_12 < 0.0 else t_12)
-            tiles_1 = (columns + 127) // 128 * t_6
-            reading_2 = reading + t_13 + 0.0
+            t_12 = subgroup_size == 32
+            t_13 = t - 0.2
+            t_14 = 0.0 * (0.0 if t_13 < 0.0 else t_13)
+            tiles_1 = (columns + 127) // 128 * t_1
+            reading_2 = reading + t_14 + 0.0
             if N % 4 == 0:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            reading_3 = 16.0 * t_5 + t_13 + 0.0
-                            rounds_2 = (depth + 127) // 128
-                            load_2 = -(-tiles_1 // multiprocessors)
-                            each_round_2 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
-                            scores[3] = -(0.253 + 0.0 * load_2 + rounds_2 * each_round_2 + reading_3) - 0.0
-            if t_9:
                 if t_10:
                     if t_11:
-                        rounds_3 = (depth + 255) // 256
-                        tiles_2 = t_7 * ((rows + 31) // 32)
+                        if t_12:
+                            reading_3 = 16.0 * t + t_14 + 0.0
+                            rounds_4 = (depth + 127) // 128
+                            load_2 = -(-tiles_1 // multiprocessors)
+                            each_round_2 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
+                            scores[0] = -(0.253 + 0.0 * load_2 + rounds_4 * each_round_2 + reading_3) - 0.0
+            if t_10:
+                if t_11:
+                    if t_12:
+                        rounds_5 = (depth + 255) // 256
+                        tiles_2 = t_2 * ((rows + 31) // 32)
                         load_3 = -(-tiles_2 // multiprocessors)
                         each_round_3 = 0.632 * load_3 + 0.716 * ((load_3 + 1) // 2)
-                        reading_4 = 4.31 * t_5 + t_13 + 0.0
-                        rounds_4 = (depth + 511) // 512
-                        t_14 = (columns + 31) // 32
-                        tiles_3 = t_14 * ((rows + 15) // 16)
+                        reading_4 = 4.31 * t + t_14 + 0.0
+                        rounds_6 = (depth + 511) // 512
+                        t_15 = (columns + 31) // 32
+                        tiles_3 = t_15 * ((rows + 15) // 16)
                         load_4 = -(-tiles_3 // multiprocessors)
                         each_round_4 = 0.48 * load_4 + 0.501 * ((load_4 + 2) // 3)
-                        rounds_5 = (depth + 1023) // 1024
-                        tiles_4 = t_14 * ((rows + 7) // 8)
+                        rounds_7 = (depth + 1023) // 1024
+                        tiles_4 = t_15 * ((rows + 7) // 8)
                         load_5 = -(-tiles_4 // multiprocessors)
                         each_round_5 = 0.986 * load_5 + 0.367 * ((load_5 + 1) // 2)
-                        scores[4] = -(2.23 + 0.251 * load_3 + rounds_3 * each_round_3 + reading_2) - 0.0
-                        scores[5] = -(3.3 + 0.426 * load_4 + rounds_4 * each_round_4 + reading_4) - 0.0
-                        scores[6] = -(3.59 + 0.509 * load_5 + rounds_5 * each_round_5 + reading_2) - 0.0
+                        scores[1] = -(2.23 + 0.251 * load_3 + rounds_5 * each_round_3 + reading_2) - 0.0
+                        scores[2] = -(3.3 + 0.426 * load_4 + rounds_6 * each_round_4 + reading_4) - 0.0
+                        scores[3] = -(3.59 + 0.509 * load_5 + rounds_7 * each_round_5 + reading_2) - 0.0
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -163,74 +124,73 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_5 = 24.4 * t_5
-                    rounds_6 = (depth + 63) // 64
+                    reading_5 = 24.4 * t
+                    rounds_8 = (depth + 63) // 64
                     each_round_6 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
-                    scores[10] = -(2.68 + 1.02 * load_1 + rounds_6 * each_round_6 + reading_5) * slowdown - 0.0
+                    scores[9] = -(2.68 + 1.02 * load_1 + rounds_8 * each_round_6 + reading_5) * slowdown - 0.0
             if depth > 128:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            t_15 = multiprocessors * 2 // tiles_1
-                            t_16 = depth // 256
-                            t_17 = t_16 if t_15 > t_16 else t_15
-                            aim = 256 if t_17 > 256 else t_17
+                if t_10:
+                    if t_11:
+                        if t_12:
+                            t_16 = multiprocessors * 2 // tiles_1
+                            t_17 = depth // 256
+                            t_18 = t_17 if t_16 > t_17 else t_16
+                            aim = 256 if t_18 > 256 else t_18
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
                             other_steps = 0.229 * -(-splits // team)
-                            rounds_7 = (chunk + 127) // 128
+                            rounds_9 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_6 = -(-workgroups_1 // multiprocessors)
                             each_round_7 = 0.0 * load_6 + 2.45 * ((load_6 + 1) // 2)
-                            scores[11] = -(2.16 + 2.32 * load_6 + rounds_7 * each_round_7 + reading_2) - (0.0 + other_steps + 0.0)
+                            scores[10] = -(2.16 + 2.32 * load_6 + rounds_9 * each_round_7 + reading_2) - (0.0 + other_steps + 0.0)
     return scores
 
 
-def _vector_score_1(e: r.Env) -> float:
-    lanes_suit = 32 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 32 >= 1024 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 2.0 / (8 if fills else -8)))
-
-
-def _workgroup_1(e: r.Env) -> r.Extent:
-    return (32, 4, 1)
-
-
-def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    M = e.M
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 5
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    t_2 = 32 if runs > 32 else 8
+    lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
-    return r.Launch(
-        (M, (N + 7) // 8, 1),
-        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, e.runs, e.words, 0),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant),
-    )
-
-
-def _vector_score_2(e: r.Env) -> float:
-    lanes_suit = 32 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 32 >= 2048 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
-
-
-def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    multiprocessors = e.device.multiprocessors
+    fills = N * lanes >= 512 * multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
     M = e.M
-    N = e.N
-    return r.Launch(
-        (M, (N + 15) // 16, 1),
-        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, e.runs, e.words, 0),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant),
-    )
-
-
-def _vector_score_3(e: r.Env) -> float:
-    lanes_suit = 64 == (64 if e.runs >= 128 else 32)
-    fills = e.N * 64 >= 2048 * e.device.multiprocessors
-    return float((1.0 if e.M == 1 else -1e+20) * (1 + (2 if lanes_suit else 0) + 4.0 / (8 if fills else -8)))
-
-
-def _workgroup_2(e: r.Env) -> r.Extent:
-    return (64, 2, 1)
+    t_3 = 1.0 if M == 1 else -1e+20
+    t_4 = (runs + 127) // 128
+    rounds_1 = 1 if t_4 < 1 else t_4
+    t_5 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
+    fills_1 = N * lanes_1 >= 1024 * multiprocessors
+    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    depth = e.depth
+    rows = e.rows
+    columns = e.columns
+    elements = depth * (rows + columns)
+    megabytes = 4e-06 / multiprocessors
+    reading = 5.19 * (elements * megabytes)
+    rounds_2 = (runs + 31) // 32
+    workgroups = (M + 3) // 4 * ((N + 15) // 16)
+    load = -(-workgroups // multiprocessors)
+    each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
+    elements_1 = e.K * (M + N // 4)
+    reading_1 = 0.0 * (elements_1 * megabytes)
+    rounds_3 = (depth + 31) // 32
+    tiles = (columns + 63) // 64 * ((rows + 63) // 64)
+    load_1 = -(-tiles // multiprocessors)
+    t_6 = 0.0 * load_1
+    each_round_1 = t_6 + 1.24 * load_1
+    scores[0] = -1e+30
+    scores[1] = t_3 * preference
+    scores[2] = t_3 * preference_1
+    scores[3] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
+    scores[4] = -(12.1 + t_6 + rounds_3 * each_round_1 + reading_1) - 0.0
+    return scores
 
 
 def _mma_when_1(e: r.Env) -> bool:
@@ -263,7 +223,7 @@ def _mma_score_1(e: r.Env) -> float:
     return float(-(0.253 + 0.0 * load + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_3(e: r.Env) -> r.Extent:
+def _workgroup_1(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
@@ -345,7 +305,7 @@ def _mma_score_4(e: r.Env) -> float:
     return float(-(3.59 + 0.509 * load + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_2(e: r.Env) -> r.Extent:
     return (256, 1, 1)
 
 
@@ -400,6 +360,82 @@ def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _vector_score_1(e: r.Env) -> float:
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    fills = e.N * lanes >= 512 * e.device.multiprocessors
+    preference = 1.0 + 2.0 / (16 if fills else -16)
+    return float((1.0 if e.M == 1 else -1e+20) * preference)
+
+
+def _workgroup_3(e: r.Env) -> r.Extent:
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
+    return (lanes, teams, 1)
+
+
+def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    runs = e.runs
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
+    N = e.N
+    return r.Launch(
+        (e.M, -(-N // (2 * teams)), 1),
+        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, runs, e.words, 0),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant),
+    )
+
+
+def _vector_score_2(e: r.Env) -> float:
+    runs = e.runs
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    fills = e.N * lanes >= 1024 * e.device.multiprocessors
+    preference = 1.0 + 4.0 / (16 if fills else -16)
+    return float((1.0 if e.M == 1 else -1e+20) * preference)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    runs = e.runs
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
+    return (lanes, teams, 1)
+
+
+def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    runs = e.runs
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
+    N = e.N
+    return r.Launch(
+        (e.M, -(-N // (4 * teams)), 1),
+        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, runs, e.words, 0),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant),
+    )
+
+
 def _rows_score_1(e: r.Env) -> float:
     elements = e.depth * (e.rows + e.columns)
     multiprocessors = e.device.multiprocessors
@@ -410,6 +446,10 @@ def _rows_score_1(e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
     return float(-(3.19 + 0.0318 * load + rounds * each_round + reading) - 0.0)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    return (32, 4, 1)
 
 
 def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -498,7 +538,7 @@ def _fragments_score_1(e: r.Env) -> float:
     return float(-(2.68 + 1.02 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
+def _workgroup_6(e: r.Env) -> r.Extent:
     threads = 8 * e.device.subgroup_size
     return (threads, 1, 1)
 
@@ -640,165 +680,6 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='quantized_matmul_vector_1x2x32_f32',
-        key=0xC164F3F75D73518E,
-        kernel='vector',
-        axes={'tile': {'m': 1, 'n': 2, 'lanes': 32}, 'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        score=_vector_score_1,
-        scores=_scores_1, place=0,
-        steps=(
-            r.Step(
-                name='quantized_matmul_vector_1x2x32_f32',
-                key=0xC164F3F75D73518E,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f32'),
-                    r.Binding(4, 'zeros', 'f32'),
-                    r.Binding(5, 'bias', 'f32'),
-                    r.Binding(6, 'residual', 'f32'),
-                    r.Binding(7, 'y', 'f32', writable=True),
-                ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=1056,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_vector_1x2x32_f16',
-        key=0x6A1C8889A45C9CDE,
-        kernel='vector',
-        axes={'tile': {'m': 1, 'n': 2, 'lanes': 32}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_vector_score_1,
-        scores=_scores_2, place=0,
-        steps=(
-            r.Step(
-                name='quantized_matmul_vector_1x2x32_f16',
-                key=0x6A1C8889A45C9CDE,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f16'),
-                    r.Binding(4, 'zeros', 'f16'),
-                    r.Binding(5, 'bias', 'f16'),
-                    r.Binding(6, 'residual', 'f16'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=1056,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_vector_1x4x32_f32',
-        key=0x4DA3CF0D1BA340DC,
-        kernel='vector',
-        axes={'tile': {'m': 1, 'n': 4, 'lanes': 32}, 'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        score=_vector_score_2,
-        scores=_scores_1, place=1,
-        steps=(
-            r.Step(
-                name='quantized_matmul_vector_1x4x32_f32',
-                key=0x4DA3CF0D1BA340DC,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f32'),
-                    r.Binding(4, 'zeros', 'f32'),
-                    r.Binding(5, 'bias', 'f32'),
-                    r.Binding(6, 'residual', 'f32'),
-                    r.Binding(7, 'y', 'f32', writable=True),
-                ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_vector_1x4x32_f16',
-        key=0x5523DD68D89ED7F9,
-        kernel='vector',
-        axes={'tile': {'m': 1, 'n': 4, 'lanes': 32}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_vector_score_2,
-        scores=_scores_2, place=1,
-        steps=(
-            r.Step(
-                name='quantized_matmul_vector_1x4x32_f16',
-                key=0x5523DD68D89ED7F9,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f16'),
-                    r.Binding(4, 'zeros', 'f16'),
-                    r.Binding(5, 'bias', 'f16'),
-                    r.Binding(6, 'residual', 'f16'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_vector_1x4x64_f32',
-        key=0xF0A8C237A326ADC8,
-        kernel='vector',
-        axes={'tile': {'m': 1, 'n': 4, 'lanes': 64}, 'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        score=_vector_score_3,
-        scores=_scores_1, place=2,
-        steps=(
-            r.Step(
-                name='quantized_matmul_vector_1x4x64_f32',
-                key=0xF0A8C237A326ADC8,
-                bindings=(
-                    r.Binding(1, 'a', 'f32'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f32'),
-                    r.Binding(4, 'zeros', 'f32'),
-                    r.Binding(5, 'bias', 'f32'),
-                    r.Binding(6, 'residual', 'f32'),
-                    r.Binding(7, 'y', 'f32', writable=True),
-                ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2080,
-            ),
-        ),
-    ),
-    r.Variant(
-        name='quantized_matmul_vector_1x4x64_f16',
-        key=0xD7590D7990BB564A,
-        kernel='vector',
-        axes={'tile': {'m': 1, 'n': 4, 'lanes': 64}, 'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_vector_score_3,
-        scores=_scores_2, place=2,
-        steps=(
-            r.Step(
-                name='quantized_matmul_vector_1x4x64_f16',
-                key=0xD7590D7990BB564A,
-                bindings=(
-                    r.Binding(1, 'a', 'f16'),
-                    r.Binding(2, 'weight', 'i32'),
-                    r.Binding(3, 'scales', 'f16'),
-                    r.Binding(4, 'zeros', 'f16'),
-                    r.Binding(5, 'bias', 'f16'),
-                    r.Binding(6, 'residual', 'f16'),
-                    r.Binding(7, 'y', 'f16', writable=True),
-                ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2080,
-            ),
-        ),
-    ),
-    r.Variant(
         name='quantized_matmul_mma_64x128x128_f16',
         key=0xD375B5C99CBA6323,
         kernel='mma',
@@ -812,7 +693,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size == 32', _mma_when_4),
         ),
         score=_mma_score_1,
-        scores=_scores_2, place=3,
+        scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_64x128x128_f16_product',
@@ -827,7 +708,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
@@ -845,7 +726,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size == 32', _mma_when_4),
         ),
         score=_mma_score_2,
-        scores=_scores_2, place=4,
+        scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_32x64x256_f16_product',
@@ -860,7 +741,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
                 wgsl=False,
             ),
         ),
@@ -878,7 +759,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size == 32', _mma_when_4),
         ),
         score=_mma_score_3,
-        scores=_scores_2, place=5,
+        scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_16x32x512_f16_product',
@@ -893,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
@@ -911,7 +792,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.subgroup_size == 32', _mma_when_4),
         ),
         score=_mma_score_4,
-        scores=_scores_2, place=6,
+        scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_8x32x1024_f16_product',
@@ -926,7 +807,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_4, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
@@ -941,7 +822,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_1, place=3,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='quantized_matmul_staged_f32_product',
@@ -953,7 +834,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32', writable=True),
                 ),
                 params='<4IIIIIIII4x',
-                workgroup=_workgroup_3, launch=_staged_launch_1,
+                workgroup=_workgroup_1, launch=_staged_launch_1,
             ),
             r.Step(
                 name='quantized_matmul_staged_f32_zeros',
@@ -965,7 +846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_3, launch=_staged_launch_2,
+                workgroup=_workgroup_1, launch=_staged_launch_2,
             ),
             r.Step(
                 name='quantized_matmul_staged_f32_finish',
@@ -977,7 +858,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32'),
                 ),
                 params='<4IIIIIffI4x',
-                workgroup=_workgroup_3, launch=_staged_launch_3,
+                workgroup=_workgroup_1, launch=_staged_launch_3,
             ),
         ),
     ),
@@ -992,7 +873,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('sums', 'f32', _staged_sums_1),
         ),
         score=_staged_score_1,
-        scores=_scores_2, place=7,
+        scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='quantized_matmul_staged_f16_product',
@@ -1004,7 +885,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32', writable=True),
                 ),
                 params='<4IIIIIIII4x',
-                workgroup=_workgroup_3, launch=_staged_launch_1,
+                workgroup=_workgroup_1, launch=_staged_launch_1,
             ),
             r.Step(
                 name='quantized_matmul_staged_f16_zeros',
@@ -1016,7 +897,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32', writable=True),
                 ),
                 params='<4IIIIIII8x',
-                workgroup=_workgroup_3, launch=_staged_launch_2,
+                workgroup=_workgroup_1, launch=_staged_launch_2,
             ),
             r.Step(
                 name='quantized_matmul_staged_f16_finish',
@@ -1028,22 +909,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'sums', 'f32'),
                 ),
                 params='<4IIIIIffI4x',
-                workgroup=_workgroup_3, launch=_staged_launch_3,
+                workgroup=_workgroup_1, launch=_staged_launch_3,
             ),
         ),
     ),
     r.Variant(
-        name='quantized_matmul_rows_4x4x32_f32',
-        key=0x067D1A6DB2312CCF,
-        kernel='rows',
-        axes={'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'dtype': 'f32', 'layout': 'row_major'},
+        name='quantized_matmul_vector_f32_2x256',
+        key=0x89C06CD20C2E7F91,
+        kernel='vector',
+        axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        score=_rows_score_1,
-        scores=_scores_1, place=4,
+        score=_vector_score_1,
+        scores=_scores_2, place=1,
         steps=(
             r.Step(
-                name='quantized_matmul_rows_4x4x32_f32',
-                key=0x067D1A6DB2312CCF,
+                name='quantized_matmul_vector_f32_2x256',
+                key=0x89C06CD20C2E7F91,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1054,23 +935,49 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
-        name='quantized_matmul_rows_4x4x32_f16',
-        key=0xB4B12520660FD444,
-        kernel='rows',
-        axes={'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'dtype': 'f16', 'layout': 'row_major'},
+        name='quantized_matmul_vector_f32_4x128',
+        key=0x27C9C1ED72D744A0,
+        kernel='vector',
+        axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
-        requires=('f16',),
-        score=_rows_score_2,
-        scores=_scores_2, place=8,
+        score=_vector_score_2,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
-                name='quantized_matmul_rows_4x4x32_f16',
-                key=0xB4B12520660FD444,
+                name='quantized_matmul_vector_f32_4x128',
+                key=0x27C9C1ED72D744A0,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f32'),
+                    r.Binding(4, 'zeros', 'f32'),
+                    r.Binding(5, 'bias', 'f32'),
+                    r.Binding(6, 'residual', 'f32'),
+                    r.Binding(7, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIIIIIIffIII',
+                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2176,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_vector_f16_2x256',
+        key=0x82DC7CECD89C0121,
+        kernel='vector',
+        axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_vector_score_1,
+        scores=_scores_1, place=5,
+        steps=(
+            r.Step(
+                name='quantized_matmul_vector_f16_2x256',
+                key=0x82DC7CECD89C0121,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1081,7 +988,87 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_vector_f16_4x128',
+        key=0xA9864E4972A4D9B3,
+        kernel='vector',
+        axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_vector_score_2,
+        scores=_scores_1, place=6,
+        steps=(
+            r.Step(
+                name='quantized_matmul_vector_f16_4x128',
+                key=0xA9864E4972A4D9B3,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIIIIIIffIII',
+                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2176,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_rows_f32_4x4x32',
+        key=0x61BF581E47518F1A,
+        kernel='rows',
+        axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        score=_rows_score_1,
+        scores=_scores_2, place=3,
+        steps=(
+            r.Step(
+                name='quantized_matmul_rows_f32_4x4x32',
+                key=0x61BF581E47518F1A,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f32'),
+                    r.Binding(4, 'zeros', 'f32'),
+                    r.Binding(5, 'bias', 'f32'),
+                    r.Binding(6, 'residual', 'f32'),
+                    r.Binding(7, 'y', 'f32', writable=True),
+                ),
+                params='<4IIIIIIIIffIII',
+                workgroup=_workgroup_5, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='quantized_matmul_rows_f16_4x4x32',
+        key=0x6A698C330E3288CD,
+        kernel='rows',
+        axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        score=_rows_score_2,
+        scores=_scores_1, place=7,
+        steps=(
+            r.Step(
+                name='quantized_matmul_rows_f16_4x4x32',
+                key=0x6A698C330E3288CD,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'weight', 'i32'),
+                    r.Binding(3, 'scales', 'f16'),
+                    r.Binding(4, 'zeros', 'f16'),
+                    r.Binding(5, 'bias', 'f16'),
+                    r.Binding(6, 'residual', 'f16'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                ),
+                params='<4IIIIIIIIffIII',
+                workgroup=_workgroup_5, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -1092,7 +1079,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         score=_tiled_score_1,
-        scores=_scores_1, place=5,
+        scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f32_product',
@@ -1107,7 +1094,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -1119,7 +1106,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         score=_tiled_score_2,
-        scores=_scores_2, place=9,
+        scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
@@ -1134,7 +1121,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
@@ -1150,7 +1137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_2),
         ),
         score=_fragments_score_1,
-        scores=_scores_2, place=10,
+        scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_64x64x64_f16_product',
@@ -1165,7 +1152,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
                 params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
@@ -1187,7 +1174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('partial', 'f32', _mma_split_partial_1),
         ),
         score=_mma_split_score_1,
-        scores=_scores_2, place=11,
+        scores=_scores_1, place=10,
         steps=(
             r.Step(
                 name='quantized_matmul_mma_split_64x128x128_f16_product',
@@ -1200,7 +1187,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'partial', 'f32', writable=True),
                 ),
                 params='<4IIIIIIIIIII8x',
-                workgroup=_workgroup_3, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16512,
+                workgroup=_workgroup_1, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
             r.Step(
@@ -1213,7 +1200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'partial', 'f32'),
                 ),
                 params='<4IIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                workgroup=_workgroup_1, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

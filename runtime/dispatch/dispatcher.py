@@ -52,7 +52,7 @@ _Route = tuple[Binder, list[Ranking] | None]
 
 class Dispatcher:
     def __init__(self, device: DeviceInfo, builtin: Library, extensions: Sequence[Library]) -> None:
-        self.device, self.builtin, self._extensions = device, builtin, extensions
+        self.device, self.builtin, self.extensions = device, builtin, extensions
         self.table: Tuning | None = None
         self.fitted: Fitted | None = None
         self._variants: dict[tuple[Library, str], Sequence[Variant]] = {}
@@ -71,7 +71,7 @@ class Dispatcher:
 
     def with_costs(self, fitted: Fitted | None) -> "Dispatcher":
         """Another for the same device and libraries, with these fitted costs and no table."""
-        other = Dispatcher(self.device, self.builtin, self._extensions)
+        other = Dispatcher(self.device, self.builtin, self.extensions)
         other.fitted = fitted
         return other
 
@@ -93,7 +93,7 @@ class Dispatcher:
 
     def candidates(self, library: Library, op: str) -> Iterator[Candidate]:
         """Every variant of an op, in order of precedence."""
-        extensions = self._extensions if library is self.builtin else ()
+        extensions = self.extensions if library is self.builtin else ()
         for owner in (*(other for other in extensions if op in other.extends), library):
             if (owner, op) not in self._variants:
                 costs = self.own_costs(owner, op)
@@ -162,7 +162,7 @@ class Dispatcher:
         }
 
     def extended(self, library: Library, op: str) -> bool:
-        return library is self.builtin and any(op in other.extends for other in self._extensions)
+        return library is self.builtin and any(op in other.extends for other in self.extensions)
 
     def _select(
         self,
@@ -284,7 +284,7 @@ class Dispatcher:
         near = (first,) if layout else (first, native)
         return [
             Ranking(owner, groups[owner, tried])
-            for owner in (*self._extensions, library)
+            for owner in (*self.extensions, library)
             for tried in dict.fromkeys((*near, *LAYOUTS) if owner is library or anywhere else near)
             if groups.get((owner, tried))
         ]

@@ -19,7 +19,7 @@ from shaderloom.runtime.registry_v1 import Env, Library, Shape, Variant
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.weights import ConstantTensor, Recipe, WeightSource
 
-from . import fusion, placement
+from . import fusion, patterns, placement
 from .feeds import DeclaredInput
 from .inference import Inference
 from .nodes import Node, Value
@@ -60,7 +60,8 @@ class _Lowering:
         outputs = outline.outputs.values()
         for value, origin in outline.origins.items():
             places[value] = self._source(value, origin)
-        nodes = fusion.fuse(outline.nodes, outputs, self._dispatcher.builtin, self._assume)
+        calls = patterns.substitute(outline.nodes, outputs, self._dispatcher, self._assume)
+        nodes = fusion.fuse(calls, outputs, self._dispatcher.builtin, self._assume)
         sources = {value: place.form.layout for value, place in places.items()}
         hints = placement.assign(nodes, sources, outputs, self._offered, self._shape)
         for node in nodes:

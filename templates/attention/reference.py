@@ -121,3 +121,30 @@ def rotary_qkv(
         for x in (q, k)
     )
     return q, *append_kv(k, v, k_cache, v_cache, position, heads_first=False)
+
+
+def rotary_attention(
+    qkv: np.ndarray,
+    cos: np.ndarray,
+    sin: np.ndarray,
+    k_cache: np.ndarray,
+    v_cache: np.ndarray,
+    position: np.ndarray,
+    *,
+    interleaved: bool,
+    scale: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    q, k, v = rotary_qkv(qkv, cos, sin, k_cache, v_cache, position, interleaved=interleaved)
+    y = attention(
+        q,
+        k,
+        v,
+        position=position,
+        heads_first=False,
+        causal=True,
+        offset=0,
+        window=(-1, -1),
+        scale=scale,
+        softcap=0,
+    )
+    return y, k, v

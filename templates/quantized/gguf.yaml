@@ -50,6 +50,36 @@ family:
     include: [q6_k, kernels.yaml:matmul]
     reference: gguf_reference.py:matmul_q6_k
     check: {cases: [{a: [5, 768], weight: [19, 630], bias: [19]}]}
+  normed_matmul_q4_0:
+    include: [q4_0, kernels.yaml:normed_matmul]
+    replaces: {product: "matmul_q4_0(normed, weight, bias)"}
+    reference: gguf_reference.py:normed_matmul_q4_0
+    check: {cases: [{a: [1, 768], norm_scale: [768], weight: [38, 432], bias: [38], gated: true}]}
+  normed_matmul_q5_0:
+    include: [q5_0, kernels.yaml:normed_matmul]
+    replaces: {product: "matmul_q5_0(normed, weight, bias)"}
+    reference: gguf_reference.py:normed_matmul_q5_0
+    check: {cases: [{a: [1, 768], norm_scale: [768], weight: [38, 528], bias: [38], gated: true}]}
+  normed_matmul_q8_0:
+    include: [q8_0, kernels.yaml:normed_matmul]
+    replaces: {product: "matmul_q8_0(normed, weight, bias)"}
+    reference: gguf_reference.py:normed_matmul_q8_0
+    check: {cases: [{a: [1, 768], norm_scale: [768], weight: [38, 816], bias: [38], gated: true}]}
+  normed_matmul_q4_k:
+    include: [q4_k, kernels.yaml:normed_matmul]
+    replaces: {product: "matmul_q4_k(normed, weight, bias)"}
+    reference: gguf_reference.py:normed_matmul_q4_k
+    check: {cases: [{a: [1, 768], norm_scale: [768], weight: [38, 432], bias: [38], gated: true}]}
+  normed_matmul_q5_k:
+    include: [q5_k, kernels.yaml:normed_matmul]
+    replaces: {product: "matmul_q5_k(normed, weight, bias)"}
+    reference: gguf_reference.py:normed_matmul_q5_k
+    check: {cases: [{a: [1, 768], norm_scale: [768], weight: [38, 528], bias: [38], gated: true}]}
+  normed_matmul_q6_k:
+    include: [q6_k, kernels.yaml:normed_matmul]
+    replaces: {product: "matmul_q6_k(normed, weight, bias)"}
+    reference: gguf_reference.py:normed_matmul_q6_k
+    check: {cases: [{a: [1, 768], norm_scale: [768], weight: [38, 630], bias: [38], gated: true}]}
   dequantize_q4_0:
     include: [q4_0, kernels.yaml:dequantize]
     reference: gguf_reference.py:dequantize_q4_0

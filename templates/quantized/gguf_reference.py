@@ -65,3 +65,10 @@ matmul_q8_0, dequantize_q8_0, valid_q8_0 = q8_0.matmul, q8_0.dequantize, q8_0.va
 matmul_q4_k, dequantize_q4_k, valid_q4_k = q4_k.matmul, q4_k.dequantize, q4_k.valid
 matmul_q5_k, dequantize_q5_k, valid_q5_k = q5_k.matmul, q5_k.dequantize, q5_k.valid
 matmul_q6_k, dequantize_q6_k, valid_q6_k = q6_k.matmul, q6_k.dequantize, q6_k.valid
+
+normed_matmul_q4_0 = q4_0.normed_matmul
+normed_matmul_q5_0 = q5_0.normed_matmul
+normed_matmul_q8_0 = q8_0.normed_matmul
+normed_matmul_q4_k = q4_k.normed_matmul
+normed_matmul_q5_k = q5_k.normed_matmul
+normed_matmul_q6_k = q6_k.normed_matmul

@@ -61,12 +61,6 @@ check:
     - {a: [3, 0], weight: [5, 0], scales: [5, 0], bias: [5]}
 kernels:
   # This format has more tiles than the others, where they gain up to a quarter.
-  vector:
-    axes:
-      tile:
-        - {m: 1, n: 2, lanes: 32}
-        - {m: 1, n: 4, lanes: 32}
-        - {m: 1, n: 4, lanes: 64}
   mma:
     axes:
       tile:
@@ -97,6 +91,23 @@ kernels:
         params: {stage: "'finish'"}
         workgroup: 128
         grid: ceil_div(sums.size, 128)
+---
+op: normed_quantized_matmul
+doc: "`normed_matmul` for a weight that is packed as `quantized_matmul` takes it."
+include: [ours, kernels.yaml:any_normed_matmul]
+inputs:
+  a: ..., K
+  norm_scale: K
+  weight: {shape: "N, words", dtype: i32}
+  scales: N, groups
+  zeros: {shape: "N, groups", optional: true}
+replaces:
+  product: quantized_matmul(normed, weight, scales, zeros, bias, bits=bits)
+reference: reference.py:normed_quantized_matmul
+check:
+  cases:
+    - {a: [1, 4224], norm_scale: [4224], weight: [19, 528], scales: [19, 33], zeros: [19, 33], bias: [19]}
+    - {a: [80], norm_scale: [80], weight: [38, 20], scales: [38, 5], bits: 8, gated: true}
 ---
 op: dequantize
 doc: The floats that a packed weight stands for; `quantized_matmul` describes the packing.
@@ -138,6 +149,26 @@ check:
     - {a: [35, 43], weight: [9, 3, 8], scales: [9, 3], zero_points: [9, 2], residual: [35, 9]}
     - {a: [3, 136], weight: [70, 3, 64], scales: [70, 3], zeros: [70, 3], bits: 8}
     - {a: [5, 80], weight: [7, 5, 4], scales: [7, 5], zero_points: [7, 2], bits: 2}
+---
+op: normed_matmul_nbits
+doc: "`normed_matmul` for a weight that is packed as `matmul_nbits` takes it."
+include: [nbits, kernels.yaml:any_normed_matmul]
+inputs:
+  a: ..., K
+  norm_scale: K
+  weight: {shape: "N, groups, blob", dtype: u8}
+  scales: N, groups
+  zero_points: {shape: "N, zero_bytes", dtype: u8, optional: true}
+  zeros: {shape: "N, groups", optional: true}
+replaces:
+  product: matmul_nbits(normed, weight, scales, zero_points, zeros, bias, bits=bits)
+assert:
+  - {that: "group_size == 0 or groups == ceil_div(K, group_size)", else: the groups of a row must just cover K}
+reference: reference.py:normed_matmul_nbits
+check:
+  cases:
+    - {a: [1, 296], norm_scale: [296], weight: [19, 10, 16], scales: [19, 10], zero_points: [19, 5], bias: [19]}
+    - {a: [136], norm_scale: [136], weight: [70, 3, 64], scales: [70, 3], zeros: [70, 3], bits: 8, gated: true}
 ---
 op: dequantize_nbits
 doc: The floats that the weight of `matmul_nbits` stands for, with all of its last group.

@@ -1,7 +1,7 @@
 # The kernels of a block format. docs/quantization.md says how to declare one.
 #
-# `matmul` and `dequantize` are whole ops, for a format whose weight is one tensor of blocks. They are
-# built on `any_matmul` and `any_dequantize`, which leave the weight's tensors to the op.
+# `matmul`, `normed_matmul` and `dequantize` are whole ops, for a format whose weight is one tensor of
+# blocks. Each is built on a part called `any_...`, which leaves the weight's tensors to the op.
 parts:
   # What a format may say of itself, besides its `decoder`.
   format:
@@ -46,22 +46,18 @@ parts:
     kernels:
       vector:
         doc: One row of `a`, at the speed that the weights can be read.
-        include: teams
-        axes:
-          tile:
-            - {m: 1, n: 2, lanes: 32}
-            - {m: 1, n: 4, lanes: 64}
+        include: [decoding, matvec/matvec.yaml:matvec]
         # This is a rank, and for one row it is above every estimate of a time.
-        score: (1 if M == 1 else -1e20) * (1 + (2 if lanes_suit else 0) + tile.n / (8 if fills else -8))
-        params:
-          lanes_suit: tile.lanes == (64 if runs >= 128 else 32)
-          # Many rows to a thread save work, as long as there are threads enough to fill the device.
-          fills: N * tile.lanes >= 512 * tile.n * device.multiprocessors
+        score: (1 if M == 1 else -1e20) * preference
+        params: {normed: false, gated: false, F: N}
+        specialize: depth_step
 
       rows:
         doc: A few rows of `a` at a time, with no workgroup memory in the loop.
-        include: [teams, common/product/estimates.yaml:rounds]
+        include: [decoding, common/product/estimates.yaml:rounds]
+        template: rows.wgsl.j2
         axes:
+          dtype: [f32, f16]
           tile: [{m: 4, n: 4, lanes: 32}]
         costs:
           like: quantized_matmul.rows
@@ -70,6 +66,9 @@ parts:
           narrow: false
           workgroups: ceil_div(M, tile.m) * ceil_div(N, 4 * tile.n)
           rounds: ceil_div(runs, tile.lanes)
+        specialize: [depth_step, on_cpu]
+        workgroup: tile.lanes, 128 // tile.lanes
+        grid: ceil_div(M, tile.m), ceil_div(N, tile.n * workgroup.y)
 
       tiled:
         include: [on_product, common/product.yaml:tiled]
@@ -100,15 +99,6 @@ parts:
             - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 1, run: 32, quads: false}
         costs: {like: quantized_matmul.mma_split}
 
-  teams:
-    include: decoding
-    template: vector.wgsl.j2
-    axes:
-      dtype: [f32, f16]
-    specialize: [depth_step, on_cpu]
-    workgroup: tile.lanes, 128 // tile.lanes
-    grid: ceil_div(M, tile.m), ceil_div(N, tile.n * workgroup.y)
-
   on_product:
     include: decoding
     product: operands.wgsl.j2
@@ -126,6 +116,15 @@ parts:
     params:
       right_run: tile.run
       wide_stores: tile.quads
+
+  # The op has inputs `a` [..., K], `norm_scale` [K] and a weight of N rows.
+  any_normed_matmul:
+    include: [format, matvec/matvec.yaml:normed]
+    values:
+      runs: ceil_div(K, 32)
+      depth_step: 32 if K % 32 == 0 else 8
+    kernels:
+      vector: {include: decoding, specialize: depth_step}
 
   # The op has a weight whose leading dimensions are its rows, each of K weights.
   any_dequantize:
@@ -187,6 +186,21 @@ parts:
       fragments: {include: planes}
       mma: {include: planes}
       mma_split: {include: planes}
+
+  # The op names the format's product, as in `replaces: {product: "matmul_q4_0(normed, weight, bias)"}`.
+  normed_matmul:
+    include: [blocks, any_normed_matmul]
+    doc: "`normed_matmul` for a weight whose rows are blocks, in the format that the op is named for."
+    inputs:
+      a: ..., K
+      norm_scale: K
+      weight: {shape: "N, K // block_size * block_bytes", dtype: u8, doc: The bytes of the blocks.}
+    values:
+      row_blocks: K // block_size
+    assert:
+      - {that: K % block_size == 0, else: K must be a whole number of blocks}
+    kernels:
+      vector: {include: planes}
 
   dequantize:
     include: [blocks, any_dequantize]

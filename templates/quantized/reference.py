@@ -1,6 +1,7 @@
 import numpy as np
 
 from shaderloom.templates.epilogue import finish
+from shaderloom.templates.matvec.reference import normed_matmul
 
 
 def dequantize(
@@ -34,6 +35,22 @@ def quantized_matmul(
 ) -> np.ndarray:
     product = a @ dequantize(weight, scales, zeros, bits=bits).T
     return finish(product, bias, residual, activation, **activation_attrs)
+
+
+def normed_quantized_matmul(
+    a: np.ndarray,
+    norm_scale: np.ndarray,
+    weight: np.ndarray,
+    scales: np.ndarray,
+    zeros: np.ndarray | None = None,
+    bias: np.ndarray | None = None,
+    *,
+    bits: int,
+    epsilon: float,
+    gated: bool,
+) -> np.ndarray:
+    matrix = dequantize(weight, scales, zeros, bits=bits)
+    return normed_matmul(a, norm_scale, matrix, bias, epsilon=epsilon, gated=gated)
 
 
 def _unpacked(data: np.ndarray, bits: int) -> np.ndarray:
@@ -73,6 +90,23 @@ def matmul_nbits(
 ) -> np.ndarray:
     matrix = dequantize_nbits(weight, scales, zero_points, zeros, bits=bits)[:, : a.shape[-1]]
     return finish(a @ matrix.T, bias, residual, activation, **activation_attrs)
+
+
+def normed_matmul_nbits(
+    a: np.ndarray,
+    norm_scale: np.ndarray,
+    weight: np.ndarray,
+    scales: np.ndarray,
+    zero_points: np.ndarray | None = None,
+    zeros: np.ndarray | None = None,
+    bias: np.ndarray | None = None,
+    *,
+    bits: int,
+    epsilon: float,
+    gated: bool,
+) -> np.ndarray:
+    matrix = dequantize_nbits(weight, scales, zero_points, zeros, bits=bits)[:, : a.shape[-1]]
+    return normed_matmul(a, norm_scale, matrix, bias, epsilon=epsilon, gated=gated)
 
 
 def split_fields(blocks: np.ndarray, *, sizes: tuple[int, ...]) -> np.ndarray:

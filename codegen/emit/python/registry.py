@@ -24,6 +24,7 @@ def index_module(
     extends: Sequence[str],
     costed: Sequence[str],
     *,
+    patterns: Sequence[model.Pattern],
     bundled: bool,
     without_spirv: Sequence[str],
     prefers_wgpu: bool,
@@ -35,6 +36,7 @@ def index_module(
         *_listed("extends", map(repr, extends)),
         *_listed("costed", map(repr, costed)),
         *_listed("without_spirv", map(repr, without_spirv)),
+        *_listed("patterns", map(_pattern, patterns)),
         *_keywords(bundled=bundled, prefers_wgpu=prefers_wgpu),
     ]
     library = _block("LIBRARY = r.Library(", fields, ")")
@@ -80,6 +82,12 @@ def _keywords(**fields: Any) -> list[str]:
 
 def _call(kind: str, *arguments: Any, **fields: Any) -> str:
     return f"r.{kind}({', '.join([*map(literal, arguments), *_keywords(**fields)])})"
+
+
+def _pattern(pattern: model.Pattern) -> str:
+    calls = (_call("PatternCall", *vars(call).values()) for call in pattern.calls)
+    fields = [repr(pattern.op), _block("(", calls, ")"), literal(pattern.fixed)]
+    return _block("r.Pattern(", fields, ")")
 
 
 def _input(operand: model.InputInfo) -> str:

@@ -114,7 +114,7 @@ def test_both_graphs_share_one_copy_of_the_weights(open_device, device, tiny):
         reply(model, PROMPT, 2)
         size = sum(weight.nbytes for weight in tiny[1].values())
         assert size <= fresh.stats.weight_bytes < 1.05 * size
-        assert len(model.decode.plan()) <= 9 * 2 + 6
+        assert len(model.decode.plan()) <= 6 * 2 + 5
 
         before = fresh.stats
         reply(model, [1], 4)
