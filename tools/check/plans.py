@@ -220,7 +220,8 @@ class CasePlanner:
         if point is None:
             self.obstacle = self.obstacle or f"found no call for which {self.solver.obstacle}"
             return
-        steps = [[q.between(n + n // 2 + 1)] for q, n in marks.chief]
+        # A tile and a half, and ragged. The second size is for kernels that want aligned rows.
+        steps = [[q.between(n + n // 2 + extra) for extra in (1, 8)] for q, n in marks.chief]
         steps += [[marks.total.between(64)]]
         # Dimensions that no output has are summed over, in tiles that only the template knows.
         outputs = space.reads(name for name, _ in space.op.outputs)

@@ -112,7 +112,7 @@ parts:
         cost.megabyte * (passes * depth * 4 * quads * megabytes * pace)
         + spilled * (cost.uncached_pieces if across and width < 16 else cost.uncached)
       # Idle rows cost a large GPU nothing, so a fit there cannot see what they cost a small one.
-      slowdown: 2 if rows == 1 and tile.rows > 1 else 1
+      slowdown: (2 if device.multiprocessors > 64 else 4) if rows == 1 and tile.rows > 1 else 1
 
   small:
     include: rounds
@@ -126,3 +126,4 @@ parts:
       rounds: ceil_div(depth, 4)
       lines: (32 / max(quads, 1) + (0 if across else 4 * min(quads, 32))) * min(depth, 32) / 32
       reading: cost.megabyte * (elements * megabytes) + cost.scattered * (rounds * load * lines)
+      slowdown: 2 if rows == 1 and depth > 512 else 1  # `matvec` shares such a sum among threads

@@ -180,7 +180,7 @@ def test_names_that_the_languages_reserve_work(device, package):
     y = package.ops.names(a, b, -1, default=2.0).numpy()
     assert y.shape == (2, 4) and (y == 8 - 1 + 4 + 6).all()
     parameters = inspect.signature(package.ops.names).parameters
-    assert list(parameters) == ["filter", "input", "float", "r", "default", "variant"]
+    assert list(parameters) == ["filter", "input", "float", "r", "default", "variant", "out"]
     assert package.ops.names.__doc__.startswith("Operands named")
 
 

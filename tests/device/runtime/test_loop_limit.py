@@ -107,6 +107,6 @@ def test_the_probe_is_valid_in_each_version_of_spirv(vulkan):
 
 def test_check_counts_a_case_that_is_cut_short_as_untested(probed, monkeypatch):
     monkeypatch.setattr(guard, "_PROBE_TURNS", 0)
-    report = sl.check(variant="checked_pow_direct", device=probed, effort="quick")
+    report = sl.check(variant="checked_pow_stream", device=probed, effort="quick")
     assert [outcome.status for outcome in report.outcomes] == ["unsupported"]
     assert "UNTESTED" in str(report) and "mesa-lavapipe" in str(report)

@@ -9,7 +9,7 @@ import shaderloom as sl
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.formats import Form
-from shaderloom.templates.conv.reference import conv as conv2d
+from shaderloom.templates.conv.reference import conv
 from shaderloom.templates.matmul.reference import matmul
 from shaderloom.templates.quantized.reference import quantized_matmul
 
@@ -24,15 +24,15 @@ CALLS = [
     (matmul, [(5, 3), (3, 7), (7,), (5, 7)], {"activation": "relu"}),
     (matmul, [(5, 0), (0, 7), (7,), (5, 7)], {}),
     (matmul, [(2, 40, 200), (200, 36), (36,), (2, 40, 36)], {}),
-    (conv2d, [(1, 6, 5, 5), (9, 2, 3, 3), (9,), (1, 9, 3, 3)], {"groups": 3}),
-    (conv2d, [(1, 3, 5, 5), (4, 3, 1, 1), (4,), (1, 4, 5, 5)], {"activation": "relu"}),
+    (conv, [(1, 6, 5, 5), (9, 2, 3, 3), (9,), (1, 9, 3, 3)], {"groups": 3}),
+    (conv, [(1, 3, 5, 5), (4, 3, 1, 1), (4,), (1, 4, 5, 5)], {"activation": "relu"}),
     (quantized_matmul, [(9, 48), (5, 6), (5, 2), (5, 2), (5,), (9, 5)], {"activation": "relu"}),
 ]
 
 
 @pytest.mark.parametrize(("reference", "shapes", "attrs"), CALLS)
 def test_a_call_with_every_operand_is_served(device, rng, reference, shapes, attrs):
-    op = LIBRARY.op(reference.__name__)
+    op = LIBRARY.op("conv2d" if reference is conv else reference.__name__)
     arrays = [
         rng.integers(-(2**31), 2**31, shape, np.int32)
         if operand.dtype == "i32"
