@@ -14,7 +14,7 @@ import shaderloom as sl
 from . import cases, cliffs, compare, peers
 from .ours import Ours
 
-SUITES = ("peers", "cliffs", "decode", "shapes", "ideas", "host")
+SUITES = ("peers", "cliffs", "models", "decode", "shapes", "ideas", "host")
 
 
 def _arguments() -> argparse.Namespace:
@@ -23,7 +23,10 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--backend", choices=compare.BACKENDS, help="default: both")
     parser.add_argument("--case", default="*", metavar="PATTERN", help="only these rows of `peers`")
     parser.add_argument("--peers", nargs="*", default=list(peers.MODULES), choices=peers.MODULES)
-    parser.add_argument("--model", default="*", metavar="PATTERN", help="only these of `decode`")
+    parser.add_argument(
+        "--model", default="*", metavar="PATTERN", help="only these of `models` or `decode`"
+    )
+    parser.add_argument("--exports", type=Path, metavar="DIR", help="keep the files of `models`")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw `peers`")
     parser.add_argument("--seed", type=int, default=0, help="of the sizes in `cliffs` and `shapes`")
     parser.add_argument(
@@ -55,6 +58,15 @@ def _beside_peers(args: argparse.Namespace, devices: list[sl.Device], small: boo
     return not failures
 
 
+def _models(args: argparse.Namespace, devices: list[sl.Device], small: bool, folder: Path) -> bool:
+    try:
+        from . import architectures
+    except ImportError as reason:
+        print(f"models: left out ({reason}). It needs torch, timm and transformers.")
+        return True
+    return architectures.main(devices, () if small else args.peers, args.model, small, folder)
+
+
 def main() -> int:
     args = _arguments()
     suites = args.suites or SUITES
@@ -78,6 +90,8 @@ def main() -> int:
                 shown=args.rows,
                 save=args.save,
             )
+        if "models" in suites:
+            passed &= _models(args, devices, small, args.exports or Path(cache))
         for device in devices if "decode" in suites else ():
             import_module(".decode", __package__).main(device, small, args.model)
         if "shapes" in suites:

@@ -39,18 +39,18 @@ class Peer:
         if link.op not in _NODES:
             return None
         feeds = {"v0": link.inputs[0]}
-        short, long = (self._runner(_chain(link, n), feeds) for n in (1, links + 1))
+        short, long = (self.runner(_chain(link, n), feeds) for n in (1, links + 1))
         link.verify(self.name, short(), loose=True)
         return measure.per_link(short, long, links)
 
     def model(self, model: Model) -> Timing | None:
         if model.dtype != "f32":
             return None
-        run = self._runner(models.proto(model.name), models.feeds(model))
+        run = self.runner(models.proto(model.name), models.feeds(model))
         models.check(self.name, model, run())
         return measure.whole(run)
 
-    def _runner(
+    def runner(
         self, proto: onnx.ModelProto, feeds: dict[str, np.ndarray]
     ) -> Callable[[], np.ndarray]:
         options = onnxruntime.SessionOptions()

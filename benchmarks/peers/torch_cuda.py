@@ -43,7 +43,7 @@ class Peer:
             return value
 
         link.verify(self.name, chain(1).cpu().numpy(), loose=True)
-        short, long = (_captured(lambda n=n: chain(n)) for n in (1, links + 1))
+        short, long = (captured(lambda n=n: chain(n)) for n in (1, links + 1))
         return measure.per_link(short, long, links)
 
     def model(self, model: Model) -> Timing | None:
@@ -56,10 +56,10 @@ class Peer:
         x = x.cuda().to(memory_format=torch.channels_last)
         net = torchvision.models.resnet50().eval()
         net = net.to("cuda", x.dtype, memory_format=torch.channels_last)
-        return measure.whole(_captured(lambda: net(x)))
+        return measure.whole(captured(lambda: net(x)))
 
 
-def _captured(work: Run) -> Run:
+def captured(work: Run) -> Run:
     work()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
