@@ -51,6 +51,7 @@ def main(device: sl.Device, small: bool, pattern: str = "*") -> None:
                 model = llama.Llama(device, config, parameters, precision=precision)
                 model.step([1] * prompt)
                 model.step([1])
+                device.wait(pipelines=True)
                 if writing:
                     writing.result()
             ours, host = _rates(model, prompt, steps), _host(model)

@@ -25,6 +25,7 @@ class Ours:
         with ExitStack() as stack:
             short, long = (stack.enter_context(self._chain(link, x, n)) for n in (1, links + 1))
             link.verify(self.name, short.run()["y"])
+            self.device.wait(pipelines=True)
 
             def run(graph: sl.Graph) -> None:
                 graph.run(on_device=True)
@@ -47,4 +48,5 @@ class Ours:
         with sl.load_onnx(models.proto(model.name), self.device, precision=model.dtype) as graph:
             first = next(iter(graph.run(feeds).values()))
             models.check(self.name, model, np.asarray(first))
+            self.device.wait(pipelines=True)
             return measure.whole(lambda: graph.run(feeds))

@@ -134,6 +134,7 @@ class StepInfo:
     free_sides: str
     bounds_checks: bool  # its params end with 16 bytes for each binding
     launch: Launch
+    later: tuple[int, ...] = ()  # constants that may be 0, for a pipeline that is quicker to build
 
 
 @dataclass(frozen=True)

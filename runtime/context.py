@@ -39,11 +39,11 @@ class Context:
         self.lock = threading.RLock()
         self._process: int | None = os.getpid()  # None once closed
         self.memory = Memory(backend, self.faults)
-        self.pipelines = Pipelines(backend)
+        self.pipelines = Pipelines(backend, owner=self)
         self.encoder = Encoder(backend, self.memory, self.pipelines)
         self.dispatcher = Dispatcher(self.info, builtin, extensions)
         self.eager = Eager(self.dispatcher, self.memory, self.encoder)
-        self.weights = Weights(self.memory, self.eager)
+        self.weights = Weights(self.memory, self.eager, self.pipelines)
         self.tuning_folder = tuning_folder
         self.load_tuning()
 
@@ -74,8 +74,10 @@ class Context:
         if self._clocks:
             self._clocks.wait()
 
-    def wait(self) -> None:
+    def wait(self, *, pipelines: bool = False) -> None:
         with self.session():
+            if pipelines:
+                self.pipelines.background.wait()
             self.memory.collect()
             self.faults.check()
             self.backend.wait()
@@ -85,6 +87,7 @@ class Context:
         if self._process == os.getpid():
             with self.lock:
                 self._process = self._clocks = None
+                self.pipelines.background.close()
                 self.backend.close()
                 self._report()
 

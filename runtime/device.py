@@ -158,9 +158,14 @@ class Device:
         room = formats.settle(most, dtype, layout, self.info)
         return Form(shape, dtype, room.layout), room
 
-    def wait(self) -> None:
-        """Return once everything queued is done."""
-        self.context.wait()
+    def wait(self, *, pipelines: bool = False) -> None:
+        """Return once everything queued is done.
+
+        Args:
+            pipelines: Also wait for those that are being built in the background. Do this after
+                a first run, before you time a call or a graph.
+        """
+        self.context.wait(pipelines=pipelines)
 
     def close(self) -> None:
         """Free the device and all that is on it. Harmless when repeated."""

@@ -99,6 +99,8 @@ class Step:
     # Its params end with four words for each binding, in their order: the tensor's size in bytes
     # or its extent in texels, and then a slack of 0, by which an access may pass that.
     bounds_checks: bool = False
+    # The ids of constants that are slow to build with. With 0 for them, it gives the same results.
+    later: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from . import formats
 from .dispatch.eager import Eager
 from .dispatch.launches import Choice
 from .dispatch.operands import flat, mapped
+from .dispatch.pipelines import Pipelines
 from .formats import Array, Form
 from .tensors.data import TensorData
 from .tensors.memory import Memory, Storage
@@ -56,8 +57,8 @@ class Hold:
 class Weights:
     """Its caller holds the device's lock."""
 
-    def __init__(self, memory: Memory, eager: Eager) -> None:
-        self._memory, self._eager = memory, eager
+    def __init__(self, memory: Memory, eager: Eager, pipelines: Pipelines) -> None:
+        self._memory, self._eager, self._pipelines = memory, eager, pipelines
         self._known: weakref.WeakValueDictionary[Hashable, ConstantTensor] = (
             weakref.WeakValueDictionary()
         )
@@ -109,6 +110,7 @@ class Weights:
                     missing.add(source)
                     stack.append(source)
         try:
+            self._pipelines.build_all(each.recipe.choice for each in missing if each.recipe)
             # A constant is newer than its sources.
             for constant in sorted(missing, key=lambda constant: constant.serial):
                 if constant.recipe:

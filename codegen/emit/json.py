@@ -12,8 +12,8 @@ from .sharing import shared
 
 # A field keeps the name that it had when format 1 was published.
 _PUBLISHED_NAMES = {(model.VariantInfo, "reads"): "heeds"}
-# A host needs only the rules, which hold these numbers too.
-_UNPUBLISHED = {(model.VariantInfo, "costs")}
+# A host needs only the rules, which hold the costs too and give every constant its value.
+_UNPUBLISHED = {(model.VariantInfo, "costs"), (model.StepInfo, "later")}
 
 
 def ops(library: model.Library) -> dict[str, Any]:

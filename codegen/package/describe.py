@@ -232,6 +232,7 @@ def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.StepInfo:
     )
     return model.StepInfo(
         name=name,
+        later=shader.later,
         key=f"{key_of(name, [binary]):016x}",
         wgsl=binary.wgsl is not None,
         vulkan=shader.source.vulkan,

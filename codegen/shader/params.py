@@ -1,7 +1,7 @@
 """The uniform block: which values a shader reads as `params.NAME`, and how they are laid out."""
 
 import ast
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from shaderloom.codegen import expressions as x
@@ -144,16 +144,23 @@ def is_plain(param: Param, fixed: Container[str]) -> bool:
     )
 
 
+def fixed_or_read(param: Param) -> str:
+    """The function that gives a param under `specialize_later`, in either of its pipelines."""
+    fixed = f"fixed_{param.name}"
+    value = f"select(params.{param.field}, {fixed}, {fixed} != 0)"
+    return f"fn later_{param.name}() -> {param.type} {{ return {value}; }}"
+
+
 def rewrite(
     editor: Editor,
     params: dict[str, Param],
-    fixed: Container[str],
+    fixed: Mapping[str, str],
     rename: Callable[[str], str] = str,
 ) -> str:
-    """Spell each `params.NAME` as the block has it."""
+    """Spell each `params.NAME` as the block has it, or as `fixed` does."""
     for at, name in uses(editor).items():
         if name in fixed:
-            editor.replace(at, at + 3, f"fixed_{name}")
+            editor.replace(at, at + 3, fixed[name])
         elif param := params.get(name):
             editor.tokens[at + 2] = rename(param.field)
             if param.length and not param.vector and editor.at(at + 3) == "[":

@@ -63,6 +63,7 @@ class Shader:
     requires: frozenset[str] = frozenset()
     constants: tuple[Param, ...] = ()
     constant_ids: tuple[int, ...] = ()
+    later: tuple[int, ...] = ()  # the ids of those for which 0 means: read the param
     any_size: bool = False  # it is right whatever its workgroup's size
     raw: bool = False  # it has its own `main`: its params hold no grid, and no grid is folded
     params_binding: int = 0

@@ -97,8 +97,9 @@ class _Wrapper:
         bindings, declarations = self._bindings(words)
 
         read = self._params([*support, main])
-        fixed = self._fixed(read)
-        uniform = tuple(param for name, param in read.items() if name not in fixed)
+        later = self._fixed(read, "specialize_later")
+        fixed = self._fixed(read, "specialize") | later
+        uniform = tuple(p for name, p in read.items() if name in later or name not in fixed)
         struct, packing = params.layout(uniform)
         constants = dict(enumerate(fixed.values(), params.FIRST_CONSTANT))
         if flexible:
@@ -107,24 +108,26 @@ class _Wrapper:
             f"@id({number}) override fixed_{param.name}: {param.type} = 1;"
             for number, param in constants.items()
         ]
+        declarations += map(params.fixed_or_read, later.values())
+        spellings = {name: f"fixed_{name}" for name in fixed} | {n: f"later_{n}()" for n in later}
 
         def spelt(piece: str) -> str:
             if all(params.is_plain(read[name], fixed) for name in _uses(piece).params - {"grid"}):
                 return piece
-            return params.rewrite(Editor(piece), read, fixed)
+            return params.rewrite(Editor(piece), read, spellings)
 
         requires = self._requires([*support, main], bindings)
         heading = header(self.path, step.name)
         enables = [f"enable {name};" for name in extensions.NAMES if name in requires]
         if text.language == "wgsl":
             enables += text.directives
-            foreign, body = None, params.rewrite(text.editor, read, fixed)
+            foreign, body = None, params.rewrite(text.editor, read, spellings)
         else:
-            foreign = form.function, params.rewrite(text.editor, read, fixed, rename=glsl_name)
+            foreign = form.function, params.rewrite(text.editor, read, spellings, glsl_name)
             body = form.stub(target)
             if text.carried:
                 enables += text.carried.directives
-                body = params.rewrite(text.carried.editor, read, fixed) + body
+                body = params.rewrite(text.carried.editor, read, spellings) + body
         blocks = [heading, "".join(f"{line}\n" for line in dict.fromkeys(enables)), struct]
         blocks += ["".join(f"{line}\n" for line in declarations), "\n".join(map(spelt, support))]
         preamble = "".join(f"{block}\n" for block in blocks if block)
@@ -149,6 +152,7 @@ class _Wrapper:
             packing=packing,
             constants=tuple(constants.values()),
             constant_ids=tuple(constants),
+            later=tuple(number for number, param in constants.items() if param.name in later),
             workgroup=workgroup,
             flexible=flexible,
             any_size=flexible and bool(target),
@@ -288,13 +292,11 @@ class _Wrapper:
         # Wide fields first, so that little is lost to alignment.
         return dict(sorted(read.items(), key=lambda item: not item[1].length))
 
-    def _fixed(self, read: dict[str, Param]) -> dict[str, Param]:
-        specialized = [*self.step.model.specialize, *self.variant.model.specialize]
+    def _fixed(self, read: dict[str, Param], field: str) -> dict[str, Param]:
+        specialized = [*getattr(self.step.model, field), *getattr(self.variant.model, field)]
         for name in specialized:
-            if params.resolve(name, self.step, partial(self.at, "specialize")).length:
-                raise fail(
-                    self.at("specialize"), f"`{name}` is a list", "name its items in `params`"
-                )
+            if params.resolve(name, self.step, partial(self.at, field)).length:
+                raise fail(self.at(field), f"`{name}` is a list", "name its items in `params`")
         names = () if self.by_naga else specialized
         return {name: read[name] for name in names if name in read}
 

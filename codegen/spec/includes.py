@@ -24,7 +24,10 @@ _NAMED_SECTIONS = {
     "kernel": {"steps": "step"},
 }
 _SUBSECTIONS = ("check", "costs")
-_JOINED_LISTS = ("assert", "cases", "exclude", "fuse", "requires", "specialize", "when")
+_JOINED_LISTS = (
+    *("assert", "cases", "exclude", "fuse", "requires", "when"),
+    *("specialize", "specialize_later"),
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -53,6 +53,7 @@ _HELP = {
     "grid": "The number of workgroups: one to three expressions.",
     "params": "Further values, which a shader reads as params.NAME.",
     "specialize": "Params to fix when the pipeline is built.",
+    "specialize_later": "Params to fix in a pipeline that is built in the background.",
     "prepack": "For an input, an op to pass it through first.",
     "scratch": "Temporary tensors, with their shapes.",
     "atomic": "The tensors that the kernel accumulates with atomics, each with its initial value.",

@@ -277,6 +277,7 @@ class StepSpec(_Model):
     grid: Triple | None = None
     params: Values = {}
     specialize: Annotated[list[Name], Listed] = []
+    specialize_later: Annotated[list[Name], Listed] = []
     each: str | None = Field(None, alias="for")
     writes: Name | None = None
     wgsl: bool = False

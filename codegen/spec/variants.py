@@ -141,7 +141,7 @@ class _Expander:
                 if name not in known:
                     raise fail(self.at(field, name), f"no operand `{name}`", suggest(name, known))
         misplaced = model.model_fields_set & (
-            set(schema.StepSpec.model_fields) - {"params", "specialize", "tune"}
+            set(schema.StepSpec.model_fields) - {"params", "specialize", "specialize_later", "tune"}
         )
         if model.steps and misplaced:
             field = min(misplaced)

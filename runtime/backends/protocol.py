@@ -211,7 +211,10 @@ class Backend(Protocol):
         """Copy the start of a buffer, or the `extent` at a texture's origin, to one of its kind."""
 
     def create_pipeline(self, source: PipelineSource) -> Pipeline:
-        """On a GPU, several threads may call this at once, while none makes any other call."""
+        """On a GPU, any thread may call this, at any time until the backend is closed."""
+
+    def release_pipelines(self) -> None:
+        """Free the pipelines that nothing refers to any more."""
 
     def dispatch(self, command: Command) -> None:
         """Queue one command. Commands are submitted in batches, and the queue is bounded."""

@@ -55,9 +55,11 @@ class Eager:
             attrs = (fallback(forms[0], attrs[0], dispatcher.device),)
         choice = dispatcher.choose(library, name, forms, attrs, forced)
         if not out:
-            return self.run(choice, operands)
+            return self.run(choice, operands, hurry=forced is None)
         targets.check(choice.call, out)
-        results = self.run(choice, operands, targets.direct(choice, inputs, out))
+        results = self.run(
+            choice, operands, targets.direct(choice, inputs, out), hurry=forced is None
+        )
         pairs = zip(out, results, strict=True)
         return [self.assign(target, result) if target else result for target, result in pairs]
 
@@ -74,6 +76,7 @@ class Eager:
         choice: Choice,
         inputs: Mapping[str, Operand],
         storages: Mapping[str, Storage] | None = None,
+        hurry: bool = False,
     ) -> list[TensorData]:
         """An output that is named in `storages` is written there."""
         allocate, encoder = self._memory.allocate, self._encoder
@@ -89,7 +92,9 @@ class Eager:
             outputs.append(output)
         for name, form in choice.scratch.items():
             bound[name] = TensorData(form, allocate(form))
-        commands = [encoder.command(choice, d, bound) for d in choice.dispatches if d.grid[0]]
+        commands = [
+            encoder.command(choice, d, bound, hurry=hurry) for d in choice.dispatches if d.grid[0]
+        ]
         if len(commands) > 1 and any(operand.update for operand in choice.call.op.inputs):
             encoder.dispatch_together(commands)
         else:

@@ -37,11 +37,17 @@ class Encoder:
         self._spent = 0  # at least the cost of the dispatches in the backend's batch
 
     def command(
-        self, choice: Choice, dispatch: Dispatch, bound: Mapping[str, Any], *, barrier: bool = True
+        self,
+        choice: Choice,
+        dispatch: Dispatch,
+        bound: Mapping[str, Any],
+        *,
+        barrier: bool = True,
+        hurry: bool = False,
     ) -> Command:
         """One dispatch of a choice. `bound` gives each name a `Stored`, a list of them, or None."""
         resources = self._resources(choice, dispatch, bound)
-        pipeline = self._pipelines.get(choice, dispatch)
+        pipeline = self._pipelines.get(choice, dispatch, hurry=hurry)
         return Command(pipeline, resources, dispatch.params, dispatch.grid, barrier)
 
     def dispatch(self, command: Command, cost: int = 1) -> None:

@@ -2,6 +2,8 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from weakref import WeakValueDictionary
 
 from shaderloom.runtime.backends.protocol import Backend, Pipeline, PipelineSource, Slot
@@ -9,6 +11,7 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Binding, Variant
 
 from .launches import Choice, Dispatch, texture_type
+from .threads import Background, parallel_map
 
 CACHED_PIPELINES = 512
 #: So that one shader, run with ever new constants, does not push out all the others.
@@ -23,42 +26,61 @@ def _slot(variant: Variant, binding: Binding) -> Slot:
     return Slot(binding.binding, False, binding.writable, binding.dtype)
 
 
-class Pipelines:
-    """The most recently used are kept. Any other lives while a command or program refers to it."""
+def _key(dispatch: Dispatch) -> _Key:
+    return dispatch.step.key, dispatch.constants
 
-    def __init__(self, backend: Backend) -> None:
+
+def _general(dispatch: Dispatch) -> Dispatch:
+    """The same dispatch, reading as params what its step specializes later."""
+    later = dispatch.step.later
+    constants = (
+        each._replace(value=0) if each.id in later else each for each in dispatch.constants
+    )
+    return replace(dispatch, constants=tuple(constants))
+
+
+class Pipelines:
+    """The most recently used are kept. Any other lives while a command or program refers to it.
+
+    A caller in a `hurry` does not wait for a pipeline that is slow to build. That is built in the
+    background, and meanwhile the caller gets the general one, whose results are the same.
+    """
+
+    def __init__(self, backend: Backend, owner: object) -> None:
         self._backend = backend
         self._recent: OrderedDict[_Key, Pipeline] = OrderedDict()
         self._alive: WeakValueDictionary[_Key, Pipeline] = WeakValueDictionary()
+        self.background = Background[_Key, Pipeline](owner)
+        #: A software driver compiles at the first dispatch, so threads gain it nothing.
+        self.threaded = backend.info.kind != "cpu"
         self.built = 0
 
     def __len__(self) -> int:
         return len(self._alive)
 
-    def get(self, choice: Choice, dispatch: Dispatch) -> Pipeline:
+    def get(self, choice: Choice, dispatch: Dispatch, *, hurry: bool = False) -> Pipeline:
         key = (dispatch.step.key, dispatch.constants)
-        if (pipeline := self._recent.get(key)) is None:
-            return self._admit(key, self._alive.get(key) or self._build(choice, dispatch))
-        self._recent.move_to_end(key)
-        return pipeline
+        if (pipeline := self._recent.get(key)) is not None:
+            self._recent.move_to_end(key)
+            return pipeline
+        if hurry and self._deferred(choice, dispatch):
+            return self.get(choice, _general(dispatch))
+        return self._admit(key, self._find_or_build(choice, dispatch))
 
-    def build_all(self, choices: Iterable[Choice]) -> list[Pipeline]:
+    def build_all(self, choices: Iterable[Choice], *, hurry: bool = False) -> list[Pipeline]:
         """The pipelines of many choices. A driver builds each on one core, so all are used."""
-        from concurrent.futures import ThreadPoolExecutor  # slow to import, and seldom needed
-
-        wanted: dict[_Key, tuple[Choice, Dispatch]] = {
-            (dispatch.step.key, dispatch.constants): (choice, dispatch)
-            for choice in choices
-            for dispatch in choice.dispatches
-        }
-
-        def find_or_build(key: _Key) -> Pipeline:
-            return self._alive.get(key) or self._build(*wanted[key])
-
-        # A software driver compiles at the first dispatch, so it gains nothing.
-        with ThreadPoolExecutor(1 if self._backend.info.kind == "cpu" else None) as threads:
-            pipelines = list(threads.map(find_or_build, wanted))
-        return [self._admit(key, built) for key, built in zip(wanted, pipelines, strict=True)]
+        wanted: dict[_Key, tuple[Choice, Dispatch]] = {}
+        for choice in choices:
+            for dispatch in choice.dispatches:
+                if hurry and self._deferred(choice, dispatch):
+                    dispatch = _general(dispatch)
+                wanted[_key(dispatch)] = choice, dispatch
+        found = {key: pipeline for key in wanted if (pipeline := self._alive.get(key))}
+        missing = [key for key in wanted if key not in found]
+        each = parallel_map if self.threaded and len(missing) > 1 else map
+        built = each(lambda key: self._find_or_build(*wanted[key]), missing)
+        found |= zip(missing, built, strict=True)
+        return [self._admit(key, found[key]) for key in wanted]
 
     def get_raw(self, source: PipelineSource) -> Pipeline:
         """The pipeline of a shader that is in no library."""
@@ -68,8 +90,26 @@ class Pipelines:
         self._recent.move_to_end(key)
         return pipeline
 
+    def _deferred(self, choice: Choice, dispatch: Dispatch) -> bool:
+        """Whether the pipeline is left to the background, and is not there yet."""
+        if not (dispatch.step.later and self.threaded):
+            return False
+        for key, pipeline in self.background.collect():
+            self._admit(key, pipeline)
+        if (key := _key(dispatch)) in self._alive:
+            return False
+        return self.background.pending(key, partial(self._build, choice, dispatch))
+
+    def _find_or_build(self, choice: Choice, dispatch: Dispatch) -> Pipeline:
+        key = _key(dispatch)
+        return self._alive.get(key) or self.background.take(key) or self._build(choice, dispatch)
+
     def _admit(self, key: _Key, pipeline: Pipeline) -> Pipeline:
         recent = self._recent
+        if key in recent:
+            recent.move_to_end(key)
+            return recent[key]
+        self._backend.release_pipelines()
         self._alive[key] = recent[key] = pipeline
         for other in [other for other in recent if other[0] == key[0]][:-PIPELINES_OF_A_SHADER]:
             del recent[other]

@@ -34,6 +34,7 @@ class Plan:
             [p.form for p in (*self.inputs.values(), *self.outputs.values())]
         )
         self._programs: programs.Programs | None = None
+        self._hurried: int | None = None  # `Background.ended`, if it has general pipelines
         self.input_forms: dict[str, Form] = {}  # at the present values
         self.output_forms: dict[str, Form] = {}
 
@@ -66,11 +67,24 @@ class Plan:
         self._resolve_forms()
         self.record()
 
+    @property
+    def outdated(self) -> bool:
+        """Whether a pipeline that it does without may have been built since it was recorded."""
+        return self._hurried not in (None, self._context.pipelines.background.ended)
+
     def record(self) -> None:
-        commands = [
-            self._context.encoder.command(task.group.choice, dispatch, task.bound, barrier=barrier)
-            for (task, dispatch), barrier in zip(self.dispatches(), self.barriers, strict=True)
-        ]
+        pipelines, encoder = self._context.pipelines, self._context.encoder
+        ended = pipelines.background.ended
+        distinct = dict.fromkeys(task.group for task in self.tasks)
+        built = pipelines.build_all((group.choice for group in distinct), hurry=True)
+        commands, hurried = [], False
+        for (task, dispatch), barrier in zip(self.dispatches(), self.barriers, strict=True):
+            choice = task.group.choice
+            command = encoder.command(choice, dispatch, task.bound, barrier=barrier, hurry=True)
+            commands.append(command)
+            hurried |= command.pipeline.source.constants != dispatch.constants
+        del built  # held until now, as a large plan may need more than are cached
+        self._hurried = ended if hurried else None
         groups = (task.group for task in self.tasks)
         roles = [(group, step) for group in groups for step in range(len(group.choice.dispatches))]
         self._programs = programs.Programs(self._context, commands, roles, self._budget)

@@ -40,7 +40,7 @@ class Planner:
         self._plans, self._largest = [], None
 
     def rebind(self) -> None:
-        """Record again, as some state has new storage."""
+        """Record again, as some state has new storage or a pipeline has arrived."""
         self._recover()
         self._change(self._record, self._plans)
 

@@ -110,6 +110,8 @@ class Runner:
         plan, fed = self.resize(feeds, learned)
         if taken:
             fed |= taken
+        if plan.outdated:
+            self._planner.rebind()
         memory = self._memory
         for name, place in plan.inputs.items():
             given, form = fed[name], plan.input_forms[name]

@@ -215,7 +215,7 @@ kernels:
   workgroup_matrix:
     doc: >-
       VK_NV_cooperative_matrix2 on the operands in place, which wins where `b` is [K, N] and large.
-      It needs constant strides, and so a pipeline for each size of weight.
+      It is fast with constant strides, and so has a pipeline for each size of weight.
     include: common/product/estimates.yaml:tensor_cores
     template: workgroup_matrix.glsl.j2
     axes:
@@ -231,7 +231,7 @@ kernels:
       narrow: false
       unroll: max(K // tile.k // ceil_div(rounds, 4 * tile.unroll), 1)
       slowdown: 1 if across else 1.15  # it reads [N, K] more slowly
-    specialize: [K, N, unroll]
+    specialize_later: [K, N, unroll]
     workgroup: tile.threads
     grid: ceil_div(N, tile.n), ceil_div(rows, tile.m), batches
 

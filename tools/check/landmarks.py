@@ -83,7 +83,8 @@ def find(space: Space) -> Landmarks:
             sides = [constant(side.node) or 1 for side in step.workgroup]
             numbers |= {*sides, prod(sides)}
             fixing += [name for side in step.workgroup for name in side.names()]
-        fixing += [*step.model.specialize, *model.model.specialize]
+        for spec in (step.model, model.model):
+            fixing += [*spec.specialize, *spec.specialize_later]
         for text in step.model.grid or ():
             with suppress(BuildError):  # it reads a name that only the shader's stage has
                 grids.append(scope.compile(text, model.place(*step.keys)))

@@ -278,6 +278,7 @@ class _Module:
             sizes=step.sizes,
             free_sides=step.free_sides,
             bounds_checks=step.bounds_checks,
+            later=step.later,
         )
         workgroup = self._rule("workgroup", step.workgroup, "r.Extent")
         launch = self._launch(kernel, step.launch, constants)

@@ -47,7 +47,7 @@ class _Adoption:
         model, step = self.model, self.step
         if model.grid is None:
             raise fail(self.at(), "a shader with its own `main` needs `grid`", "add `grid:`")
-        for field in {"specialize", "writes"} & model.model_fields_set:
+        for field in {"specialize", "specialize_later", "writes"} & model.model_fields_set:
             cause = f"`{field}` has no meaning for a shader with its own `main`"
             raise fail(self.at(field), cause, "remove it; `constants` sets its constants")
         frozen = {key: value.value if value.static else None for key, value in self.given.items()}

@@ -104,6 +104,9 @@ class VulkanBackend:
         self._device.ensure_usable()
         return self._pipelines.create(source)
 
+    def release_pipelines(self) -> None:
+        self._pipelines.destroy_dropped()
+
     def dispatch(self, command: Command) -> None:
         self._device.ensure_usable()
         fields: Any = command  # its pipeline and resources are this backend's own

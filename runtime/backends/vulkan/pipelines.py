@@ -97,7 +97,6 @@ class Pipelines:
         if problem := _code_problem(source.code, adapter) or _device_problem(source, adapter):
             raise Error(f"Vulkan: {source.label} cannot run on {adapter.info.name}: {problem}.")
         with self._lock:
-            self._destroy_dropped()
             layout, cache = self._layout(source), self._cache.for_build()
         max_grid = tuple(adapter.limits.maxComputeWorkGroupCount)
         pipeline = Pipeline(source, NULL, layout, max_grid)
@@ -128,7 +127,8 @@ class Pipelines:
         for layout in self._layouts.values():
             layout.close()
 
-    def _destroy_dropped(self) -> None:
+    def destroy_dropped(self) -> None:
+        """This uses the queue, so it is not for the threads that build."""
         for dropped in [reference for reference in list(self._handles) if reference() is None]:
             self._queue.defer(partial(self._device.destroy, "Pipeline", self._handles.pop(dropped)))
 

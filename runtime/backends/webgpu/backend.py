@@ -121,10 +121,12 @@ class WgpuBackend:
         old.batch = new.batch = self._queue.batch
         self._queue.work.append(copy)
 
-    def create_pipeline(self, source: PipelineSource) -> Pipeline:
+    def release_pipelines(self) -> None:
         for reference in list(self._pipelines):
             if reference() is None and (release := self._pipelines.pop(reference, None)):
                 release()
+
+    def create_pipeline(self, source: PipelineSource) -> Pipeline:
         pipeline = WgpuPipeline(self._device, source, self._validate)
         self._pipelines[weakref.ref(pipeline)] = pipeline.releaser()
         return pipeline

@@ -1,5 +1,6 @@
 """wgpu-native's C interface, and a device whose errors become exceptions."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -71,13 +72,20 @@ class Text:
         self.view = (ffi.new("char[]", text), len(text))
 
 
+class _Reported(threading.local):
+    """Pipelines are built in several threads, and each must see the errors of its own calls."""
+
+    def __init__(self) -> None:
+        self.errors: list[tuple[int, str]] = []
+
+
 class Device:
     """A device and the errors that it has reported, which arrive during the call at fault."""
 
     def __init__(self, adapter: Handle, features: list[int], limits: Handle) -> None:
         self.limits = limits
         self.features = features
-        self.errors: list[tuple[int, str]] = []
+        self._reported = _Reported()
         #: Why the device can no longer be used, once that is so.
         self.gone = ""
         self.lost = False
@@ -86,6 +94,10 @@ class Device:
             ffi.callback("WGPUDeviceLostCallback", self._on_lost),
         )
         self.handle = self._request(adapter)
+
+    @property
+    def errors(self) -> list[tuple[int, str]]:
+        return self._reported.errors
 
     def check(self, doing: str) -> None:
         """Raise whatever has gone wrong since the last check."""
