@@ -2,12 +2,11 @@
 
 import errno
 import json
+import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 FORMAT = 1
 
@@ -33,7 +32,7 @@ class BundledFile:
     def read_bytes(self) -> bytes:
         try:
             return self._spirv() if self.name.endswith(".spv") else self._source()
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, zlib.error):
             cause = "the bundle is damaged, or is of another version"
             raise FileNotFoundError(errno.ENOENT, cause, str(self)) from None
 
@@ -46,14 +45,7 @@ class BundledFile:
         with self.bundle.open("rb") as file:
             offset, size = _versioned(file.readline())["shaders"][self.name]
             file.seek(offset, 1)
-            data = np.frombuffer(file.read(size), np.uint8, size)
-        # LEB128: seven bits of a word to a byte, lowest first. The last byte is below 0x80.
-        ends = np.flatnonzero(data < 0x80) + 1
-        lengths = np.diff(ends, prepend=0)
-        starts = ends - lengths
-        shifts = 7 * (np.arange(size) - np.repeat(starts, lengths))
-        words = np.add.reduceat((data & 0x7F).astype(np.int64) << shifts, starts)
-        return words.astype("<u4").tobytes()
+            return zlib.decompress(file.read(size))
 
 
 @lru_cache(8)

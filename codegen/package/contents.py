@@ -57,7 +57,7 @@ def package(
     for name, items in members.items():
         pairs = (pair for item in items for pair in zip(item.shaders, item.binaries, strict=True))
         binaries = {shader.source.name: binary for shader, binary in pairs}
-        files |= shader_files.files(name, binaries, bundled=bundled)
+        files |= shader_files.files(name, binaries, folder, bundled=bundled)
         for shader, binary in binaries.items():
             records[shader_files.spirv_name(name, shader)] = shader_files.record(binary)
     if partial:

@@ -27,7 +27,9 @@ def _digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=8).hexdigest()
 
 
-def files(op: str, binaries: Mapping[str, Binary], *, bundled: bool) -> dict[str, bytes | None]:
+def files(
+    op: str, binaries: Mapping[str, Binary], folder: Folder, *, bundled: bool
+) -> dict[str, bytes | None]:
     """The files of an op's shaders. One that needs SPIR-V which was not compiled is None."""
     sources = {f"{name}.glsl": binary.glsl for name, binary in binaries.items()}
     sources |= {f"{name}.wgsl": binary.wgsl for name, binary in binaries.items() if binary.wgsl}
@@ -39,9 +41,10 @@ def files(op: str, binaries: Mapping[str, Binary], *, bundled: bool) -> dict[str
         return {}
     compiled = {name: module for name, module in modules.items() if module is not None}
     complete = len(compiled) == len(modules)
+    spirv = f"shaders/{op}.{bundles.SPIRV}"
     return {
         f"shaders/{op}.{bundles.SOURCES}": bundles.pack_sources(sources),
-        f"shaders/{op}.{bundles.SPIRV}": bundles.pack_spirv(compiled) if complete else None,
+        spirv: bundles.pack_spirv(compiled, folder.read(spirv)) if complete else None,
     }
 
 

@@ -117,52 +117,54 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     tiles_5 = -(-quads // width) * passes
     load_7 = -(-tiles_5 // multiprocessors)
     t_30 = -(-load_7 // _costs[113])
-    slowdown = 2 if rows == 1 else 1
-    t_31 = t - _costs[150] / 1000.0
-    spilled_1 = 0.0 if t_31 < 0.0 else t_31
+    t_31 = rows == 1
+    slowdown = (2 if multiprocessors > 64 else 4) if t_31 else 1
+    t_32 = t - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_32 < 0.0 else t_32
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_32 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_27 if t_32 > t_27 else t_32
+    t_33 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_27 if t_33 > t_27 else t_33
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    t_33 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_34 = across and width_1 < 16
-    reading_10 = _costs[144] * t_33 + spilled_1 * (_costs[149] if t_34 else _costs[148])
-    t_35 = depth * width_1
+    t_34 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_35 = across and width_1 < 16
+    reading_10 = _costs[144] * t_34 + spilled_1 * (_costs[149] if t_35 else _costs[148])
+    t_36 = depth * width_1
     tiles_6 = -(-quads // width_1) * passes_1
     load_8 = -(-tiles_6 // multiprocessors)
-    t_36 = -(-load_8 // _costs[139])
+    t_37 = -(-load_8 // _costs[139])
     rounds_6 = (t_29 + 1023) // 1024
     each_round_7 = (_costs[116] + 1.0 * _costs[120]) * load_7 + (_costs[117] + 1.0 * _costs[121]) * t_30
     each_workgroup_7 = _costs[115] + 1.0 * _costs[125]
-    rounds_7 = (t_35 + 1023) // 1024
-    each_round_8 = (_costs[142] + 1.0 * _costs[146]) * load_8 + (_costs[143] + 1.0 * _costs[147]) * t_36
+    rounds_7 = (t_36 + 1023) // 1024
+    each_round_8 = (_costs[142] + 1.0 * _costs[146]) * load_8 + (_costs[143] + 1.0 * _costs[147]) * t_37
     each_workgroup_8 = _costs[141] + 1.0 * _costs[151]
-    t_37 = depth > 2048
-    t_38 = multiprocessors * _costs[165] // tiles_6
-    t_39 = depth // 4096
-    t_40 = t_39 if t_38 > t_39 else t_38
-    aim_2 = 256 if t_40 > 256 else t_40
+    t_38 = depth > 2048
+    t_39 = multiprocessors * _costs[165] // tiles_6
+    t_40 = depth // 4096
+    t_41 = t_40 if t_39 > t_40 else t_39
+    aim_2 = 256 if t_41 > 256 else t_41
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = _costs[152] * -(-splits_2 // team_2)
-    t_41 = t - _costs[164] / 1000.0
-    spilled_2 = 0.0 if t_41 < 0.0 else t_41
-    reading_11 = _costs[160] * t_33 + spilled_2 * (_costs[157] if t_34 else _costs[156])
-    t_42 = chunk_2 * width_1
+    t_42 = t - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_42 < 0.0 else t_42
+    reading_11 = _costs[160] * t_34 + spilled_2 * (_costs[157] if t_35 else _costs[156])
+    t_43 = chunk_2 * width_1
     workgroups_2 = tiles_6 * splits_2
     load_9 = -(-workgroups_2 // multiprocessors)
-    t_43 = -(-load_9 // _costs[165])
-    t_44 = 0.0 + other_steps_2
+    t_44 = -(-load_9 // _costs[165])
+    t_45 = 0.0 + other_steps_2
+    slowdown_1 = 2 if t_31 and depth > 512 else 1
     lines = (32.0 / t_26 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
     reading_12 = _costs[171] * t + _costs[167] * (rounds_8 * load_10 * lines)
-    t_45 = -(-load_10 // _costs[176])
-    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_45
+    t_46 = -(-load_10 // _costs[176])
+    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_46
     each_workgroup_9 = _costs[169] + 1.0 * _costs[173]
     scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_1 - (0.0 + 1.0 * _costs[16])
     scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - (0.0 + 1.0 * _costs[26])
@@ -173,11 +175,11 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[14] = -(_costs[71] + each_workgroup_6 * load_4 + rounds_3 * each_round_6 + reading_6) - (0.0 + 1.0 * _costs[76])
     scores[23] = -(_costs[114] + each_workgroup_7 * load_7 + rounds_6 * each_round_7 + reading_9) - (0.0 + 1.0 * _costs[119])
     scores[24] = -(_costs[140] + each_workgroup_8 * load_8 + rounds_7 * each_round_8 + reading_10) * slowdown - (0.0 + 1.0 * _costs[145])
-    scores[28] = -(_costs[168] + each_workgroup_9 * load_10 + rounds_8 * each_round_9 + reading_12) - (0.0 + 1.0 * _costs[172])
+    scores[28] = -(_costs[168] + each_workgroup_9 * load_10 + rounds_8 * each_round_9 + reading_12) * slowdown_1 - (0.0 + 1.0 * _costs[172])
     scores[29] = -1e+30
     if aligned:
-        t_46 = e.N % 4 == 0
-        if t_46:
+        t_47 = e.N % 4 == 0
+        if t_47:
             reading_13 = _costs[5] * t
             each_round_10 = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
             each_workgroup_10 = _costs[2] + 0.0 * _costs[9]
@@ -195,7 +197,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             each_workgroup_16 = _costs[62] + 0.0 * _costs[69]
             each_round_17 = (_costs[73] + 0.0 * _costs[77]) * load_4 + (_costs[74] + 0.0 * _costs[78]) * t_11
             each_workgroup_17 = _costs[72] + 0.0 * _costs[79]
-            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_45
+            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_46
             each_workgroup_18 = _costs[169] + 0.0 * _costs[173]
             scores[0] = -(_costs[1] + each_workgroup_10 * load + rounds * each_round_10 + reading_13) * t_1 - (0.0 + 0.0 * _costs[6])
             scores[1] = -(_costs[11] + each_workgroup_11 * load + rounds_1 * each_round_11 + reading) * t_1 - (0.0 + 0.0 * _costs[16])
@@ -205,15 +207,15 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             scores[9] = -(_costs[51] + each_workgroup_15 * load_3 + rounds * each_round_15 + reading_4) * t_9 - (0.0 + 0.0 * _costs[56])
             scores[10] = -(_costs[61] + each_workgroup_16 * load_2 + rounds_2 * each_round_16 + reading_5) - (0.0 + 0.0 * _costs[66])
             scores[11] = -(_costs[71] + each_workgroup_17 * load_4 + rounds_3 * each_round_17 + reading_6) - (0.0 + 0.0 * _costs[76])
-            scores[27] = -(_costs[168] + each_workgroup_18 * load_10 + rounds_8 * each_round_18 + reading_12) - (0.0 + 0.0 * _costs[172])
+            scores[27] = -(_costs[168] + each_workgroup_18 * load_10 + rounds_8 * each_round_18 + reading_12) * slowdown_1 - (0.0 + 0.0 * _costs[172])
             if t_12:
                 each_round_19 = (_costs[83] + 0.0 * _costs[87]) * load_5 + (_costs[84] + 0.0 * _costs[88]) * t_16
                 each_workgroup_19 = _costs[82] + 0.0 * _costs[90]
                 scores[15] = -(_costs[81] + each_workgroup_19 * load_5 + rounds_4 * each_round_19 + reading_7) * t_1 - (t_17 + 0.0 * _costs[86])
             if t_18:
-                t_47 = multiprocessors * _costs[91] // tiles_1
-                t_48 = t_19 if t_47 > t_19 else t_47
-                aim_3 = 256 if t_48 > 256 else t_48
+                t_48 = multiprocessors * _costs[91] // tiles_1
+                t_49 = t_19 if t_48 > t_19 else t_48
+                aim_3 = 256 if t_49 > 256 else t_49
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -240,10 +242,10 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         rounds_10 = (t_29 + 2047) // 2048
         each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_30
         each_workgroup_24 = _costs[115] + 0.0 * _costs[125]
-        t_49 = t - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_49 < 0.0 else t_49
-        t_50 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_27 if t_50 > t_27 else t_50
+        t_50 = t - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_50 < 0.0 else t_50
+        t_51 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_27 if t_51 > t_27 else t_51
         pace_2 = 1.0 + 1.0 / (4 * width_2)
         reading_15 = _costs[131] * (t_28 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
         rounds_11 = (depth * width_2 + 8191) // 8192
@@ -251,22 +253,22 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_25 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
         each_workgroup_25 = _costs[128] + 0.0 * _costs[138]
-        rounds_12 = (t_35 + 2047) // 2048
-        each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_36
+        rounds_12 = (t_36 + 2047) // 2048
+        each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_37
         each_workgroup_26 = _costs[141] + 0.0 * _costs[151]
         scores[20] = -(_costs[114] + each_workgroup_24 * load_7 + rounds_10 * each_round_24 + reading_9) - (0.0 + 0.0 * _costs[119])
         scores[21] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_11 * each_round_25 + reading_15) - (0.0 + 0.0 * _costs[132])
         scores[22] = -(_costs[140] + each_workgroup_26 * load_8 + rounds_12 * each_round_26 + reading_10) * slowdown - (0.0 + 0.0 * _costs[145])
-        if t_37:
-            rounds_13 = (t_42 + 2047) // 2048
-            each_round_27 = (_costs[154] + 0.0 * _costs[155]) * load_9 + (_costs[159] + 0.0 * _costs[163]) * t_43
+        if t_38:
+            rounds_13 = (t_43 + 2047) // 2048
+            each_round_27 = (_costs[154] + 0.0 * _costs[155]) * load_9 + (_costs[159] + 0.0 * _costs[163]) * t_44
             each_workgroup_27 = _costs[153] + 0.0 * _costs[162]
-            scores[25] = -(_costs[158] + each_workgroup_27 * load_9 + rounds_13 * each_round_27 + reading_11) * slowdown - (t_44 + 0.0 * _costs[161])
-    if t_37:
-        rounds_14 = (t_42 + 1023) // 1024
-        each_round_28 = (_costs[154] + 1.0 * _costs[155]) * load_9 + (_costs[159] + 1.0 * _costs[163]) * t_43
+            scores[25] = -(_costs[158] + each_workgroup_27 * load_9 + rounds_13 * each_round_27 + reading_11) * slowdown - (t_45 + 0.0 * _costs[161])
+    if t_38:
+        rounds_14 = (t_43 + 1023) // 1024
+        each_round_28 = (_costs[154] + 1.0 * _costs[155]) * load_9 + (_costs[159] + 1.0 * _costs[163]) * t_44
         each_workgroup_28 = _costs[153] + 1.0 * _costs[162]
-        scores[26] = -(_costs[158] + each_workgroup_28 * load_9 + rounds_14 * each_round_28 + reading_11) * slowdown - (t_44 + 1.0 * _costs[161])
+        scores[26] = -(_costs[158] + each_workgroup_28 * load_9 + rounds_14 * each_round_28 + reading_11) * slowdown - (t_45 + 1.0 * _costs[161])
     return scores
 
 
@@ -408,52 +410,54 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     tiles_4 = -(-quads // width) * passes
     load_6 = -(-tiles_4 // multiprocessors)
     t_36 = -(-load_6 // _costs[113])
-    slowdown = 2 if rows == 1 else 1
-    t_37 = t_2 - _costs[150] / 1000.0
-    spilled_1 = 0.0 if t_37 < 0.0 else t_37
+    t_37 = rows == 1
+    slowdown = (2 if multiprocessors > 64 else 4) if t_37 else 1
+    t_38 = t_2 - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_38 < 0.0 else t_38
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_38 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_33 if t_38 > t_33 else t_38
+    t_39 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_33 if t_39 > t_33 else t_39
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    t_39 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_40 = across and width_1 < 16
-    reading_7 = _costs[144] * t_39 + spilled_1 * (_costs[149] if t_40 else _costs[148])
-    t_41 = depth * width_1
+    t_40 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_41 = across and width_1 < 16
+    reading_7 = _costs[144] * t_40 + spilled_1 * (_costs[149] if t_41 else _costs[148])
+    t_42 = depth * width_1
     tiles_5 = -(-quads // width_1) * passes_1
     load_7 = -(-tiles_5 // multiprocessors)
-    t_42 = -(-load_7 // _costs[139])
+    t_43 = -(-load_7 // _costs[139])
     rounds_6 = (t_35 + 1023) // 1024
     each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_6 + (_costs[117] + 1.0 * _costs[121]) * t_36
     each_workgroup_4 = _costs[115] + 1.0 * _costs[125]
-    rounds_7 = (t_41 + 1023) // 1024
-    each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_7 + (_costs[143] + 1.0 * _costs[147]) * t_42
+    rounds_7 = (t_42 + 1023) // 1024
+    each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_7 + (_costs[143] + 1.0 * _costs[147]) * t_43
     each_workgroup_5 = _costs[141] + 1.0 * _costs[151]
-    t_43 = depth > 2048
-    t_44 = multiprocessors * _costs[165] // tiles_5
-    t_45 = depth // 4096
-    t_46 = t_45 if t_44 > t_45 else t_44
-    aim_2 = 256 if t_46 > 256 else t_46
+    t_44 = depth > 2048
+    t_45 = multiprocessors * _costs[165] // tiles_5
+    t_46 = depth // 4096
+    t_47 = t_46 if t_45 > t_46 else t_45
+    aim_2 = 256 if t_47 > 256 else t_47
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = _costs[152] * -(-splits_2 // team_2)
-    t_47 = t_2 - _costs[164] / 1000.0
-    spilled_2 = 0.0 if t_47 < 0.0 else t_47
-    reading_8 = _costs[160] * t_39 + spilled_2 * (_costs[157] if t_40 else _costs[156])
-    t_48 = chunk_2 * width_1
+    t_48 = t_2 - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_48 < 0.0 else t_48
+    reading_8 = _costs[160] * t_40 + spilled_2 * (_costs[157] if t_41 else _costs[156])
+    t_49 = chunk_2 * width_1
     workgroups_2 = tiles_5 * splits_2
     load_8 = -(-workgroups_2 // multiprocessors)
-    t_49 = -(-load_8 // _costs[165])
-    t_50 = 0.0 + other_steps_2
+    t_50 = -(-load_8 // _costs[165])
+    t_51 = 0.0 + other_steps_2
+    slowdown_1 = 2 if t_37 and depth > 512 else 1
     lines = (32.0 / t_32 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_9 = -(-workgroups_3 // multiprocessors)
     reading_9 = _costs[171] * t_2 + _costs[167] * (rounds_8 * load_9 * lines)
-    t_51 = -(-load_9 // _costs[176])
-    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_9 + (_costs[170] + 1.0 * _costs[175]) * t_51
+    t_52 = -(-load_9 // _costs[176])
+    each_round_6 = (_costs[166] + 1.0 * _costs[174]) * load_9 + (_costs[170] + 1.0 * _costs[175]) * t_52
     each_workgroup_6 = _costs[169] + 1.0 * _costs[173]
     features = e.device.features
     scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_7 - (0.0 + 1.0 * _costs[16])
@@ -462,7 +466,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[8] = -(_costs[41] + each_workgroup_3 * load_2 + rounds * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[46])
     scores[20] = -(_costs[114] + each_workgroup_4 * load_6 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
     scores[21] = -(_costs[140] + each_workgroup_5 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[145])
-    scores[25] = -(_costs[168] + each_workgroup_6 * load_9 + rounds_8 * each_round_6 + reading_9) - (0.0 + 1.0 * _costs[172])
+    scores[25] = -(_costs[168] + each_workgroup_6 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - (0.0 + 1.0 * _costs[172])
     scores[61] = -1e+30
     if aligned:
         if t_1:
@@ -489,7 +493,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             reading_13 = _costs[75] * t_2
             each_round_14 = (_costs[73] + 0.0 * _costs[77]) * load_3 + (_costs[74] + 0.0 * _costs[78]) * -(-load_3 // _costs[70])
             each_workgroup_14 = _costs[72] + 0.0 * _costs[79]
-            each_round_15 = (_costs[166] + 0.0 * _costs[174]) * load_9 + (_costs[170] + 0.0 * _costs[175]) * t_51
+            each_round_15 = (_costs[166] + 0.0 * _costs[174]) * load_9 + (_costs[170] + 0.0 * _costs[175]) * t_52
             each_workgroup_15 = _costs[169] + 0.0 * _costs[173]
             scores[0] = -(_costs[1] + each_workgroup_7 * load + rounds * each_round_7 + reading_10) * t_5 - (0.0 + 0.0 * _costs[6])
             scores[1] = -(_costs[11] + each_workgroup_8 * load + rounds_1 * each_round_8 + reading) * t_7 - (0.0 + 0.0 * _costs[16])
@@ -499,15 +503,15 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             scores[9] = -(_costs[51] + each_workgroup_12 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - (0.0 + 0.0 * _costs[56])
             scores[10] = -(_costs[61] + each_workgroup_13 * load_2 + rounds_2 * each_round_13 + reading_12) - (0.0 + 0.0 * _costs[66])
             scores[11] = -(_costs[71] + each_workgroup_14 * load_3 + rounds_3 * each_round_14 + reading_13) - (0.0 + 0.0 * _costs[76])
-            scores[24] = -(_costs[168] + each_workgroup_15 * load_9 + rounds_8 * each_round_15 + reading_9) - (0.0 + 0.0 * _costs[172])
+            scores[24] = -(_costs[168] + each_workgroup_15 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - (0.0 + 0.0 * _costs[172])
             if t_16:
                 each_round_16 = (_costs[83] + 0.0 * _costs[87]) * load_4 + (_costs[84] + 0.0 * _costs[88]) * t_20
                 each_workgroup_16 = _costs[82] + 0.0 * _costs[90]
                 scores[12] = -(_costs[81] + each_workgroup_16 * load_4 + rounds_4 * each_round_16 + reading_4) * t_5 - (t_21 + 0.0 * _costs[86])
             if t_22:
-                t_52 = multiprocessors * _costs[91] // tiles_1
-                t_53 = t_23 if t_52 > t_23 else t_52
-                aim_3 = 256 if t_53 > 256 else t_53
+                t_53 = multiprocessors * _costs[91] // tiles_1
+                t_54 = t_23 if t_53 > t_23 else t_53
+                aim_3 = 256 if t_54 > 256 else t_54
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -534,10 +538,10 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         rounds_10 = (t_35 + 2047) // 2048
         each_round_21 = (_costs[116] + 0.0 * _costs[120]) * load_6 + (_costs[117] + 0.0 * _costs[121]) * t_36
         each_workgroup_21 = _costs[115] + 0.0 * _costs[125]
-        t_54 = t_2 - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_54 < 0.0 else t_54
-        t_55 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_33 if t_55 > t_33 else t_55
+        t_55 = t_2 - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_55 < 0.0 else t_55
+        t_56 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_33 if t_56 > t_33 else t_56
         pace_2 = 1.0 + 1.0 / (4 * width_2)
         reading_15 = _costs[131] * (t_34 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
         rounds_11 = (depth * width_2 + 8191) // 8192
@@ -545,64 +549,64 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_22 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
         each_workgroup_22 = _costs[128] + 0.0 * _costs[138]
-        rounds_12 = (t_41 + 2047) // 2048
-        each_round_23 = (_costs[142] + 0.0 * _costs[146]) * load_7 + (_costs[143] + 0.0 * _costs[147]) * t_42
+        rounds_12 = (t_42 + 2047) // 2048
+        each_round_23 = (_costs[142] + 0.0 * _costs[146]) * load_7 + (_costs[143] + 0.0 * _costs[147]) * t_43
         each_workgroup_23 = _costs[141] + 0.0 * _costs[151]
         scores[17] = -(_costs[114] + each_workgroup_21 * load_6 + rounds_10 * each_round_21 + reading_6) - (0.0 + 0.0 * _costs[119])
         scores[18] = -(_costs[127] + each_workgroup_22 * load_12 + rounds_11 * each_round_22 + reading_15) - (0.0 + 0.0 * _costs[132])
         scores[19] = -(_costs[140] + each_workgroup_23 * load_7 + rounds_12 * each_round_23 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
-        if t_43:
-            rounds_13 = (t_48 + 2047) // 2048
-            each_round_24 = (_costs[154] + 0.0 * _costs[155]) * load_8 + (_costs[159] + 0.0 * _costs[163]) * t_49
+        if t_44:
+            rounds_13 = (t_49 + 2047) // 2048
+            each_round_24 = (_costs[154] + 0.0 * _costs[155]) * load_8 + (_costs[159] + 0.0 * _costs[163]) * t_50
             each_workgroup_24 = _costs[153] + 0.0 * _costs[162]
-            scores[22] = -(_costs[158] + each_workgroup_24 * load_8 + rounds_13 * each_round_24 + reading_8) * slowdown - (t_50 + 0.0 * _costs[161])
-    if t_43:
-        rounds_14 = (t_48 + 1023) // 1024
-        each_round_25 = (_costs[154] + 1.0 * _costs[155]) * load_8 + (_costs[159] + 1.0 * _costs[163]) * t_49
+            scores[22] = -(_costs[158] + each_workgroup_24 * load_8 + rounds_13 * each_round_24 + reading_8) * slowdown - (t_51 + 0.0 * _costs[161])
+    if t_44:
+        rounds_14 = (t_49 + 1023) // 1024
+        each_round_25 = (_costs[154] + 1.0 * _costs[155]) * load_8 + (_costs[159] + 1.0 * _costs[163]) * t_50
         each_workgroup_25 = _costs[153] + 1.0 * _costs[162]
-        scores[23] = -(_costs[158] + each_workgroup_25 * load_8 + rounds_14 * each_round_25 + reading_8) * slowdown - (t_50 + 1.0 * _costs[161])
+        scores[23] = -(_costs[158] + each_workgroup_25 * load_8 + rounds_14 * each_round_25 + reading_8) * slowdown - (t_51 + 1.0 * _costs[161])
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
         tiles_8 = t_8 * t_4 * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_56 = 'cooperative_matrix2' in features
-        t_57 = subgroup_size == 32
-        t_58 = (columns + 255) // 256
-        t_59 = depth > 0
+        t_57 = 'cooperative_matrix2' in features
+        t_58 = subgroup_size == 32
+        t_59 = (columns + 255) // 256
+        t_60 = depth > 0
         padded_rows = t_4 * 128
         padded_depth = rounds * 32
         if 'subgroups' in features:
             aligned_2 = t_29 and (not across or N % 8 == 0)
-            t_60 = e.device.min_subgroup_size == subgroup_size
+            t_61 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_61 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            slowdown_1 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_61 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            t_62 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            slowdown_2 = 1000 if e.on_cpu else 1
+            suitable = tuple([3 * i_ for i_ in t_62 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_62 = fragment_m > 0
-            t_63 = fragment_m >= 16
+            t_63 = fragment_m > 0
+            t_64 = fragment_m >= 16
             reading_16 = _costs[202] * t_2
-            t_64 = -(-load_1 // _costs[197])
-            suitable_1 = tuple([3 * i_ for i_ in t_61 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_65 = -(-load_1 // _costs[197])
+            suitable_1 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_65 = fragment_m_1 > 0
+            t_66 = fragment_m_1 > 0
             reading_17 = _costs[212] * t_2
-            t_66 = -(-load_1 // _costs[216])
-            suitable_2 = tuple([3 * i_ for i_ in t_61 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_67 = -(-load_1 // _costs[216])
+            suitable_2 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_67 = fragment_m_2 > 0
+            t_68 = fragment_m_2 > 0
             reading_18 = _costs[222] * t_2
-            t_68 = -(-load_2 // _costs[217])
-            t_69 = depth > 64
-            t_70 = multiprocessors * _costs[238] // tiles_1
-            t_71 = depth // 128
-            t_72 = t_71 if t_70 > t_71 else t_70
-            aim_4 = 256 if t_72 > 256 else t_72
+            t_69 = -(-load_2 // _costs[217])
+            t_70 = depth > 64
+            t_71 = multiprocessors * _costs[238] // tiles_1
+            t_72 = depth // 128
+            t_73 = t_72 if t_71 > t_72 else t_71
+            aim_4 = 256 if t_73 > 256 else t_73
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
@@ -611,87 +615,87 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             rounds_15 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_14 = -(-workgroups_5 // multiprocessors)
-            t_73 = -(-load_14 // _costs[238])
-            t_74 = 0.0 + other_steps_4
-            t_75 = vendor == 'nvidia'
-            t_76 = t_2 - 0.2
-            t_77 = 0.0 if t_76 < 0.0 else t_76
-            t_78 = rounds * load if across else 0
-            t_79 = (rows + 95) // 96
-            tiles_9 = t_3 * t_79 * batches
+            t_74 = -(-load_14 // _costs[238])
+            t_75 = 0.0 + other_steps_4
+            t_76 = vendor == 'nvidia'
+            t_77 = t_2 - 0.2
+            t_78 = 0.0 if t_77 < 0.0 else t_77
+            t_79 = rounds * load if across else 0
+            t_80 = (rows + 95) // 96
+            tiles_9 = t_3 * t_80 * batches
             load_15 = -(-tiles_9 // multiprocessors)
-            t_80 = rounds_2 * load_15 if across else 0
+            t_81 = rounds_2 * load_15 if across else 0
             tiles_10 = t_3 * t_9 * batches
             load_16 = -(-tiles_10 // multiprocessors)
-            t_81 = rounds_3 * load_16 if across else 0
+            t_82 = rounds_3 * load_16 if across else 0
             rounds_16 = (depth + 255) // 256
-            t_82 = rounds_16 * load_2 if across else 0
+            t_83 = rounds_16 * load_2 if across else 0
             copies_left = t_28 != 0
-            t_83 = batches if copies_left else 0
-            left_copy = (t_83, padded_rows, padded_depth)
+            t_84 = batches if copies_left else 0
+            left_copy = (t_84, padded_rows, padded_depth)
             copies_right = t != 0 if across else copies_left
             padded_columns = t_3 * 128
-            t_84 = batches if copies_right else 0
-            right_copy = (t_84, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_85 = r.prod(left_copy) + r.prod(right_copy)
-            t_86 = t_85 <= 268435456
-            first_step = _costs[369] * (t_85 * megabytes)
-            reading_20 = _costs[378] * t_2 + _costs[372] * t_77 + _costs[371] * t_78
-            t_87 = -(-load // _costs[381])
-            t_88 = first_step + 0.0
+            t_85 = batches if copies_right else 0
+            right_copy = (t_85, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_86 = r.prod(left_copy) + r.prod(right_copy)
+            t_87 = t_86 <= 268435456
+            first_step = _costs[369] * (t_86 * megabytes)
+            reading_20 = _costs[378] * t_2 + _costs[372] * t_78 + _costs[371] * t_79
+            t_88 = -(-load // _costs[381])
+            t_89 = first_step + 0.0
             padded_rows_1 = t_9 * 64
             padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_83, padded_rows_1, padded_depth_1)
-            right_copy_1 = (t_84, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
-            t_89 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_90 = t_89 <= 268435456
-            first_step_1 = _costs[382] * (t_89 * megabytes)
-            reading_21 = _costs[391] * t_2 + _costs[385] * t_77 + _costs[384] * t_81
-            t_91 = -(-load_16 // _costs[394])
-            t_92 = first_step_1 + 0.0
+            left_copy_1 = (t_84, padded_rows_1, padded_depth_1)
+            right_copy_1 = (t_85, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
+            t_90 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_91 = t_90 <= 268435456
+            first_step_1 = _costs[382] * (t_90 * megabytes)
+            reading_21 = _costs[391] * t_2 + _costs[385] * t_78 + _costs[384] * t_82
+            t_92 = -(-load_16 // _costs[394])
+            t_93 = first_step_1 + 0.0
             if aligned_2:
                 if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_61 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    suitable_3 = tuple([3 * i_ for i_ in t_62 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_93 = fragment_m_3 > 0
-                    t_94 = fragment_m_3 >= 16
-                    if t_60:
-                        suitable_4 = tuple([3 * i_ for i_ in t_61 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_94 = fragment_m_3 > 0
+                    t_95 = fragment_m_3 >= 16
+                    if t_61:
+                        suitable_4 = tuple([3 * i_ for i_ in t_62 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_93:
-                            if t_94:
+                        if t_94:
+                            if t_95:
                                 reading_22 = _costs[182] * t_2
                                 each_round_26 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
                                 each_workgroup_26 = _costs[179] + 0.0 * _costs[186]
-                                scores[26] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * slowdown_1 - (0.0 + 0.0 * _costs[183])
+                                scores[26] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * slowdown_2 - (0.0 + 0.0 * _costs[183])
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
                                 reading_23 = _costs[192] * t_2
                                 each_round_27 = (_costs[190] + 0.0 * _costs[194]) * load_13 + (_costs[191] + 0.0 * _costs[195]) * -(-load_13 // _costs[187])
                                 each_workgroup_27 = _costs[189] + 0.0 * _costs[196]
-                                scores[27] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * slowdown_1 - (0.0 + 0.0 * _costs[193])
-                        if t_62:
-                            if t_63:
-                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_64
+                                scores[27] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * slowdown_2 - (0.0 + 0.0 * _costs[193])
+                        if t_63:
+                            if t_64:
+                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_65
                                 each_workgroup_28 = _costs[199] + 0.0 * _costs[206]
-                                scores[28] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_1 - (0.0 + 0.0 * _costs[203])
-                        if t_65:
-                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_66
+                                scores[28] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_2 - (0.0 + 0.0 * _costs[203])
+                        if t_66:
+                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_67
                             each_workgroup_29 = _costs[208] + 0.0 * _costs[214]
-                            scores[29] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_17) * slowdown_1 - (0.0 + 0.0 * _costs[213])
-                        if t_67:
-                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_68
+                            scores[29] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_17) * slowdown_2 - (0.0 + 0.0 * _costs[213])
+                        if t_68:
+                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_69
                             each_workgroup_30 = _costs[219] + 0.0 * _costs[226]
-                            scores[30] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_1 - (0.0 + 0.0 * _costs[223])
+                            scores[30] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_2 - (0.0 + 0.0 * _costs[223])
                     if t_22:
-                        if t_60:
-                            if t_93:
-                                if t_94:
-                                    t_95 = multiprocessors * _costs[227] // tiles
-                                    t_96 = t_23 if t_95 > t_23 else t_95
-                                    aim_5 = 256 if t_96 > 256 else t_96
+                        if t_61:
+                            if t_94:
+                                if t_95:
+                                    t_96 = multiprocessors * _costs[227] // tiles
+                                    t_97 = t_23 if t_96 > t_23 else t_96
+                                    aim_5 = 256 if t_97 > 256 else t_97
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -702,22 +706,22 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     load_17 = -(-workgroups_6 // multiprocessors)
                                     each_round_31 = (_costs[230] + 0.0 * _costs[234]) * load_17 + (_costs[231] + 0.0 * _costs[235]) * -(-load_17 // _costs[227])
                                     each_workgroup_31 = _costs[229] + 0.0 * _costs[237]
-                                    scores[34] = -(_costs[228] + each_workgroup_31 * load_17 + rounds_17 * each_round_31 + reading_24) * slowdown_1 - (0.0 + other_steps_5 + 0.0 * _costs[233])
-                    if t_69:
-                        if t_60:
-                            suitable_5 = tuple([3 * i_ for i_ in t_61 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                                    scores[34] = -(_costs[228] + each_workgroup_31 * load_17 + rounds_17 * each_round_31 + reading_24) * slowdown_2 - (0.0 + other_steps_5 + 0.0 * _costs[233])
+                    if t_70:
+                        if t_61:
+                            suitable_5 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_62:
-                                if t_63:
-                                    each_round_32 = (_costs[241] + 0.0 * _costs[245]) * load_14 + (_costs[242] + 0.0 * _costs[246]) * t_73
+                            if t_63:
+                                if t_64:
+                                    each_round_32 = (_costs[241] + 0.0 * _costs[245]) * load_14 + (_costs[242] + 0.0 * _costs[246]) * t_74
                                     each_workgroup_32 = _costs[240] + 0.0 * _costs[248]
-                                    scores[35] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_15 * each_round_32 + reading_19) * slowdown_1 - (t_74 + 0.0 * _costs[244])
+                                    scores[35] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_15 * each_round_32 + reading_19) * slowdown_2 - (t_75 + 0.0 * _costs[244])
                             if fragment_m_5 > 0:
                                 tiles_11 = t_3 * t_15 * batches
-                                t_97 = multiprocessors * _costs[249] // tiles_11
-                                t_98 = t_71 if t_97 > t_71 else t_97
-                                aim_6 = 256 if t_98 > 256 else t_98
+                                t_98 = multiprocessors * _costs[249] // tiles_11
+                                t_99 = t_72 if t_98 > t_72 else t_98
+                                aim_6 = 256 if t_99 > 256 else t_99
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
@@ -728,72 +732,72 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 load_18 = -(-workgroups_7 // multiprocessors)
                                 each_round_33 = (_costs[252] + 0.0 * _costs[256]) * load_18 + (_costs[253] + 0.0 * _costs[257]) * -(-load_18 // _costs[249])
                                 each_workgroup_33 = _costs[251] + 0.0 * _costs[259]
-                                scores[36] = -(_costs[250] + each_workgroup_33 * load_18 + rounds_18 * each_round_33 + reading_25) * slowdown_1 - (0.0 + other_steps_6 + 0.0 * _costs[255])
-                    if t_75:
-                        if t_56:
-                            if t_57:
-                                tiles_12 = t_58 * t_9 * batches
+                                scores[36] = -(_costs[250] + each_workgroup_33 * load_18 + rounds_18 * each_round_33 + reading_25) * slowdown_2 - (0.0 + other_steps_6 + 0.0 * _costs[255])
+                    if t_76:
+                        if t_57:
+                            if t_58:
+                                tiles_12 = t_59 * t_9 * batches
                                 load_19 = -(-tiles_12 // multiprocessors)
-                                reading_26 = _costs[268] * t_2 + _costs[262] * t_77 + _costs[261] * (rounds * load_19 if across else 0)
+                                reading_26 = _costs[268] * t_2 + _costs[262] * t_78 + _costs[261] * (rounds * load_19 if across else 0)
                                 each_round_34 = (_costs[263] + 0.0 * _costs[265]) * load_19 + (_costs[267] + 0.0 * _costs[270]) * -(-load_19 // _costs[271])
                                 each_workgroup_34 = _costs[264] + 0.0 * _costs[260]
                                 scores[38] = -(_costs[266] + each_workgroup_34 * load_19 + rounds * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[269])
-            if t_60:
-                if t_62:
-                    if t_63:
-                        each_round_35 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_64
+            if t_61:
+                if t_63:
+                    if t_64:
+                        each_round_35 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_65
                         each_workgroup_35 = _costs[199] + 1.0 * _costs[206]
-                        scores[31] = -(_costs[198] + each_workgroup_35 * load_1 + rounds_2 * each_round_35 + reading_16) * slowdown_1 - (0.0 + 1.0 * _costs[203])
-                if t_65:
-                    each_round_36 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_66
+                        scores[31] = -(_costs[198] + each_workgroup_35 * load_1 + rounds_2 * each_round_35 + reading_16) * slowdown_2 - (0.0 + 1.0 * _costs[203])
+                if t_66:
+                    each_round_36 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_67
                     each_workgroup_36 = _costs[208] + 1.0 * _costs[214]
-                    scores[32] = -(_costs[210] + each_workgroup_36 * load_1 + rounds * each_round_36 + reading_17) * slowdown_1 - (0.0 + 1.0 * _costs[213])
-                if t_67:
-                    each_round_37 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_68
+                    scores[32] = -(_costs[210] + each_workgroup_36 * load_1 + rounds * each_round_36 + reading_17) * slowdown_2 - (0.0 + 1.0 * _costs[213])
+                if t_68:
+                    each_round_37 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_69
                     each_workgroup_37 = _costs[219] + 1.0 * _costs[226]
-                    scores[33] = -(_costs[218] + each_workgroup_37 * load_2 + rounds_3 * each_round_37 + reading_18) * slowdown_1 - (0.0 + 1.0 * _costs[223])
-            if t_69:
-                if t_60:
-                    if t_62:
-                        if t_63:
-                            each_round_38 = (_costs[241] + 1.0 * _costs[245]) * load_14 + (_costs[242] + 1.0 * _costs[246]) * t_73
+                    scores[33] = -(_costs[218] + each_workgroup_37 * load_2 + rounds_3 * each_round_37 + reading_18) * slowdown_2 - (0.0 + 1.0 * _costs[223])
+            if t_70:
+                if t_61:
+                    if t_63:
+                        if t_64:
+                            each_round_38 = (_costs[241] + 1.0 * _costs[245]) * load_14 + (_costs[242] + 1.0 * _costs[246]) * t_74
                             each_workgroup_38 = _costs[240] + 1.0 * _costs[248]
-                            scores[37] = -(_costs[239] + each_workgroup_38 * load_14 + rounds_15 * each_round_38 + reading_19) * slowdown_1 - (t_74 + 1.0 * _costs[244])
+                            scores[37] = -(_costs[239] + each_workgroup_38 * load_14 + rounds_15 * each_round_38 + reading_19) * slowdown_2 - (t_75 + 1.0 * _costs[244])
             if aligned_1:
-                reading_27 = _costs[280] * t_2 + _costs[274] * t_77 + _costs[273] * t_78
-                t_99 = -(-load // _costs[283])
-                reading_28 = _costs[304] * t_2 + _costs[298] * t_77 + _costs[297] * t_81
-                t_100 = -(-load_16 // _costs[307])
+                reading_27 = _costs[280] * t_2 + _costs[274] * t_78 + _costs[273] * t_79
+                t_100 = -(-load // _costs[283])
+                reading_28 = _costs[304] * t_2 + _costs[298] * t_78 + _costs[297] * t_82
+                t_101 = -(-load_16 // _costs[307])
                 tiles_13 = t_12 * t_4 * batches
                 load_20 = -(-tiles_13 // multiprocessors)
-                reading_29 = _costs[316] * t_2 + _costs[310] * t_77 + _costs[309] * (rounds * load_20 if across else 0)
-                t_101 = -(-load_20 // _costs[319])
-                reading_30 = _costs[340] * t_2 + _costs[334] * t_77 + _costs[333] * t_82
-                t_102 = -(-load_2 // _costs[343])
+                reading_29 = _costs[316] * t_2 + _costs[310] * t_78 + _costs[309] * (rounds * load_20 if across else 0)
+                t_102 = -(-load_20 // _costs[319])
+                reading_30 = _costs[340] * t_2 + _costs[334] * t_78 + _costs[333] * t_83
+                t_103 = -(-load_2 // _costs[343])
                 rounds_19 = (depth + 511) // 512
-                reading_31 = _costs[352] * t_2 + _costs[346] * t_77 + _costs[345] * (rounds_19 * load_3 if across else 0)
-                t_103 = -(-load_3 // _costs[355])
+                reading_31 = _costs[352] * t_2 + _costs[346] * t_78 + _costs[345] * (rounds_19 * load_3 if across else 0)
+                t_104 = -(-load_3 // _costs[355])
                 if t_1:
-                    if t_75:
-                        if t_56:
-                            if t_57:
-                                each_round_39 = (_costs[275] + 0.0 * _costs[277]) * load + (_costs[279] + 0.0 * _costs[282]) * t_99
+                    if t_76:
+                        if t_57:
+                            if t_58:
+                                each_round_39 = (_costs[275] + 0.0 * _costs[277]) * load + (_costs[279] + 0.0 * _costs[282]) * t_100
                                 each_workgroup_39 = _costs[276] + 0.0 * _costs[272]
-                                reading_32 = _costs[292] * t_2 + _costs[286] * t_77 + _costs[285] * t_80
+                                reading_32 = _costs[292] * t_2 + _costs[286] * t_78 + _costs[285] * t_81
                                 each_round_40 = (_costs[287] + 0.0 * _costs[289]) * load_15 + (_costs[291] + 0.0 * _costs[294]) * -(-load_15 // _costs[295])
                                 each_workgroup_40 = _costs[288] + 0.0 * _costs[284]
-                                each_round_41 = (_costs[299] + 0.0 * _costs[301]) * load_16 + (_costs[303] + 0.0 * _costs[306]) * t_100
+                                each_round_41 = (_costs[299] + 0.0 * _costs[301]) * load_16 + (_costs[303] + 0.0 * _costs[306]) * t_101
                                 each_workgroup_41 = _costs[300] + 0.0 * _costs[296]
-                                each_round_42 = (_costs[311] + 0.0 * _costs[313]) * load_20 + (_costs[315] + 0.0 * _costs[318]) * t_101
+                                each_round_42 = (_costs[311] + 0.0 * _costs[313]) * load_20 + (_costs[315] + 0.0 * _costs[318]) * t_102
                                 each_workgroup_42 = _costs[312] + 0.0 * _costs[308]
                                 tiles_14 = t_8 * t_13 * batches
                                 load_21 = -(-tiles_14 // multiprocessors)
-                                reading_33 = _costs[328] * t_2 + _costs[322] * t_77 + _costs[321] * (rounds_16 * load_21 if across else 0)
+                                reading_33 = _costs[328] * t_2 + _costs[322] * t_78 + _costs[321] * (rounds_16 * load_21 if across else 0)
                                 each_round_43 = (_costs[323] + 0.0 * _costs[325]) * load_21 + (_costs[327] + 0.0 * _costs[330]) * -(-load_21 // _costs[331])
                                 each_workgroup_43 = _costs[324] + 0.0 * _costs[320]
-                                each_round_44 = (_costs[335] + 0.0 * _costs[337]) * load_2 + (_costs[339] + 0.0 * _costs[342]) * t_102
+                                each_round_44 = (_costs[335] + 0.0 * _costs[337]) * load_2 + (_costs[339] + 0.0 * _costs[342]) * t_103
                                 each_workgroup_44 = _costs[336] + 0.0 * _costs[332]
-                                each_round_45 = (_costs[347] + 0.0 * _costs[349]) * load_3 + (_costs[351] + 0.0 * _costs[354]) * t_103
+                                each_round_45 = (_costs[347] + 0.0 * _costs[349]) * load_3 + (_costs[351] + 0.0 * _costs[354]) * t_104
                                 each_workgroup_45 = _costs[348] + 0.0 * _costs[344]
                                 scores[39] = -(_costs[278] + each_workgroup_39 * load + rounds * each_round_39 + reading_27) - (0.0 + 0.0 * _costs[281])
                                 scores[40] = -(_costs[290] + each_workgroup_40 * load_15 + rounds_2 * each_round_40 + reading_32) - (0.0 + 0.0 * _costs[293])
@@ -802,13 +806,13 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                 scores[43] = -(_costs[326] + each_workgroup_43 * load_21 + rounds_16 * each_round_43 + reading_33) - (0.0 + 0.0 * _costs[329])
                                 scores[44] = -(_costs[338] + each_workgroup_44 * load_2 + rounds_16 * each_round_44 + reading_30) - (0.0 + 0.0 * _costs[341])
                                 scores[45] = -(_costs[350] + each_workgroup_45 * load_3 + rounds_19 * each_round_45 + reading_31) - (0.0 + 0.0 * _costs[353])
-                    if t_69:
-                        if t_75:
-                            if t_56:
-                                if t_57:
-                                    t_104 = multiprocessors * _costs[368] // tiles_10
-                                    t_105 = t_71 if t_104 > t_71 else t_104
-                                    aim_7 = 256 if t_105 > 256 else t_105
+                    if t_70:
+                        if t_76:
+                            if t_57:
+                                if t_58:
+                                    t_105 = multiprocessors * _costs[368] // tiles_10
+                                    t_106 = t_72 if t_105 > t_72 else t_105
+                                    aim_7 = 256 if t_106 > 256 else t_106
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
@@ -816,22 +820,22 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                                     rounds_20 = (chunk_7 + 63) // 64
                                     workgroups_8 = tiles_10 * splits_7
                                     load_22 = -(-workgroups_8 // multiprocessors)
-                                    reading_34 = _costs[365] * t_2 + _costs[359] * t_77 + _costs[358] * (rounds_20 * load_22 if across else 0)
+                                    reading_34 = _costs[365] * t_2 + _costs[359] * t_78 + _costs[358] * (rounds_20 * load_22 if across else 0)
                                     each_round_46 = (_costs[360] + 0.0 * _costs[362]) * load_22 + (_costs[364] + 0.0 * _costs[367]) * -(-load_22 // _costs[368])
                                     each_workgroup_46 = _costs[361] + 0.0 * _costs[357]
                                     scores[51] = -(_costs[363] + each_workgroup_46 * load_22 + rounds_20 * each_round_46 + reading_34) - (0.0 + other_steps_7 + 0.0 * _costs[366])
-                if t_75:
-                    if t_56:
-                        if t_57:
-                            each_round_47 = (_costs[275] + 1.0 * _costs[277]) * load + (_costs[279] + 1.0 * _costs[282]) * t_99
+                if t_76:
+                    if t_57:
+                        if t_58:
+                            each_round_47 = (_costs[275] + 1.0 * _costs[277]) * load + (_costs[279] + 1.0 * _costs[282]) * t_100
                             each_workgroup_47 = _costs[276] + 1.0 * _costs[272]
-                            each_round_48 = (_costs[299] + 1.0 * _costs[301]) * load_16 + (_costs[303] + 1.0 * _costs[306]) * t_100
+                            each_round_48 = (_costs[299] + 1.0 * _costs[301]) * load_16 + (_costs[303] + 1.0 * _costs[306]) * t_101
                             each_workgroup_48 = _costs[300] + 1.0 * _costs[296]
-                            each_round_49 = (_costs[311] + 1.0 * _costs[313]) * load_20 + (_costs[315] + 1.0 * _costs[318]) * t_101
+                            each_round_49 = (_costs[311] + 1.0 * _costs[313]) * load_20 + (_costs[315] + 1.0 * _costs[318]) * t_102
                             each_workgroup_49 = _costs[312] + 1.0 * _costs[308]
-                            each_round_50 = (_costs[335] + 1.0 * _costs[337]) * load_2 + (_costs[339] + 1.0 * _costs[342]) * t_102
+                            each_round_50 = (_costs[335] + 1.0 * _costs[337]) * load_2 + (_costs[339] + 1.0 * _costs[342]) * t_103
                             each_workgroup_50 = _costs[336] + 1.0 * _costs[332]
-                            each_round_51 = (_costs[347] + 1.0 * _costs[349]) * load_3 + (_costs[351] + 1.0 * _costs[354]) * t_103
+                            each_round_51 = (_costs[347] + 1.0 * _costs[349]) * load_3 + (_costs[351] + 1.0 * _costs[354]) * t_104
                             each_workgroup_51 = _costs[348] + 1.0 * _costs[344]
                             scores[46] = -(_costs[278] + each_workgroup_47 * load + rounds * each_round_47 + reading_27) - (0.0 + 1.0 * _costs[281])
                             scores[47] = -(_costs[302] + each_workgroup_48 * load_16 + rounds_3 * each_round_48 + reading_28) - (0.0 + 1.0 * _costs[305])
@@ -839,93 +843,93 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
                             scores[49] = -(_costs[338] + each_workgroup_50 * load_2 + rounds_16 * each_round_50 + reading_30) - (0.0 + 1.0 * _costs[341])
                             scores[50] = -(_costs[350] + each_workgroup_51 * load_3 + rounds_19 * each_round_51 + reading_31) - (0.0 + 1.0 * _costs[353])
             if t_1:
-                if t_59:
-                    if t_86:
-                        if t_75:
-                            if t_56:
-                                if t_57:
-                                    each_round_52 = (_costs[373] + 0.0 * _costs[375]) * load + (_costs[377] + 0.0 * _costs[380]) * t_87
+                if t_60:
+                    if t_87:
+                        if t_76:
+                            if t_57:
+                                if t_58:
+                                    each_round_52 = (_costs[373] + 0.0 * _costs[375]) * load + (_costs[377] + 0.0 * _costs[380]) * t_88
                                     each_workgroup_52 = _costs[374] + 0.0 * _costs[370]
-                                    scores[52] = -(_costs[376] + each_workgroup_52 * load + rounds * each_round_52 + reading_20) - (t_88 + 0.0 * _costs[379])
-                    if t_90:
-                        if t_75:
-                            if t_56:
-                                if t_57:
-                                    each_round_53 = (_costs[386] + 0.0 * _costs[388]) * load_16 + (_costs[390] + 0.0 * _costs[393]) * t_91
+                                    scores[52] = -(_costs[376] + each_workgroup_52 * load + rounds * each_round_52 + reading_20) - (t_89 + 0.0 * _costs[379])
+                    if t_91:
+                        if t_76:
+                            if t_57:
+                                if t_58:
+                                    each_round_53 = (_costs[386] + 0.0 * _costs[388]) * load_16 + (_costs[390] + 0.0 * _costs[393]) * t_92
                                     each_workgroup_53 = _costs[387] + 0.0 * _costs[383]
-                                    scores[53] = -(_costs[389] + each_workgroup_53 * load_16 + rounds_3 * each_round_53 + reading_21) - (t_92 + 0.0 * _costs[392])
-            if t_59:
-                padded_rows_2 = t_79 * 96
+                                    scores[53] = -(_costs[389] + each_workgroup_53 * load_16 + rounds_3 * each_round_53 + reading_21) - (t_93 + 0.0 * _costs[392])
+            if t_60:
+                padded_rows_2 = t_80 * 96
                 padded_depth_2 = rounds_2 * 64
-                left_copy_2 = (t_83, padded_rows_2, padded_depth_2)
-                right_copy_2 = (t_84, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
-                t_106 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                left_copy_2 = (t_84, padded_rows_2, padded_depth_2)
+                right_copy_2 = (t_85, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
+                t_107 = r.prod(left_copy_2) + r.prod(right_copy_2)
                 padded_rows_3 = t_13 * 32
                 padded_depth_3 = rounds_16 * 256
-                left_copy_3 = (t_83, padded_rows_3, padded_depth_3)
+                left_copy_3 = (t_84, padded_rows_3, padded_depth_3)
                 padded_columns_1 = t_12 * 32
-                right_copy_3 = (t_84, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
-                t_107 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                if t_86:
-                    if t_75:
-                        if t_56:
-                            if t_57:
-                                each_round_54 = (_costs[373] + 1.0 * _costs[375]) * load + (_costs[377] + 1.0 * _costs[380]) * t_87
+                right_copy_3 = (t_85, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
+                t_108 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                if t_87:
+                    if t_76:
+                        if t_57:
+                            if t_58:
+                                each_round_54 = (_costs[373] + 1.0 * _costs[375]) * load + (_costs[377] + 1.0 * _costs[380]) * t_88
                                 each_workgroup_54 = _costs[374] + 1.0 * _costs[370]
-                                scores[54] = -(_costs[376] + each_workgroup_54 * load + rounds * each_round_54 + reading_20) - (t_88 + 1.0 * _costs[379])
-                if t_106 <= 268435456:
-                    if t_75:
-                        if t_56:
-                            if t_57:
-                                first_step_2 = _costs[395] * (t_106 * megabytes)
-                                reading_35 = _costs[404] * t_2 + _costs[398] * t_77 + _costs[397] * t_80
+                                scores[54] = -(_costs[376] + each_workgroup_54 * load + rounds * each_round_54 + reading_20) - (t_89 + 1.0 * _costs[379])
+                if t_107 <= 268435456:
+                    if t_76:
+                        if t_57:
+                            if t_58:
+                                first_step_2 = _costs[395] * (t_107 * megabytes)
+                                reading_35 = _costs[404] * t_2 + _costs[398] * t_78 + _costs[397] * t_81
                                 each_round_55 = (_costs[399] + 1.0 * _costs[401]) * load_15 + (_costs[403] + 1.0 * _costs[406]) * -(-load_15 // _costs[407])
                                 each_workgroup_55 = _costs[400] + 1.0 * _costs[396]
                                 scores[55] = -(_costs[402] + each_workgroup_55 * load_15 + rounds_2 * each_round_55 + reading_35) - (first_step_2 + 0.0 + 1.0 * _costs[405])
-                if t_90:
-                    if t_75:
-                        if t_56:
-                            if t_57:
-                                each_round_56 = (_costs[386] + 1.0 * _costs[388]) * load_16 + (_costs[390] + 1.0 * _costs[393]) * t_91
+                if t_91:
+                    if t_76:
+                        if t_57:
+                            if t_58:
+                                each_round_56 = (_costs[386] + 1.0 * _costs[388]) * load_16 + (_costs[390] + 1.0 * _costs[393]) * t_92
                                 each_workgroup_56 = _costs[387] + 1.0 * _costs[383]
-                                scores[56] = -(_costs[389] + each_workgroup_56 * load_16 + rounds_3 * each_round_56 + reading_21) - (t_92 + 1.0 * _costs[392])
-                if t_107 <= 268435456:
-                    if t_75:
-                        if t_56:
-                            if t_57:
-                                first_step_3 = _costs[408] * (t_107 * megabytes)
-                                reading_36 = _costs[417] * t_2 + _costs[411] * t_77 + _costs[410] * t_82
+                                scores[56] = -(_costs[389] + each_workgroup_56 * load_16 + rounds_3 * each_round_56 + reading_21) - (t_93 + 1.0 * _costs[392])
+                if t_108 <= 268435456:
+                    if t_76:
+                        if t_57:
+                            if t_58:
+                                first_step_3 = _costs[408] * (t_108 * megabytes)
+                                reading_36 = _costs[417] * t_2 + _costs[411] * t_78 + _costs[410] * t_83
                                 each_round_57 = (_costs[412] + 1.0 * _costs[414]) * load_2 + (_costs[416] + 1.0 * _costs[419]) * -(-load_2 // _costs[420])
                                 each_workgroup_57 = _costs[413] + 1.0 * _costs[409]
                                 scores[57] = -(_costs[415] + each_workgroup_57 * load_2 + rounds_16 * each_round_57 + reading_36) - (first_step_3 + 0.0 + 1.0 * _costs[418])
-        if t_56:
-            tiles_15 = t_58 * t_4 * batches
+        if t_57:
+            tiles_15 = t_59 * t_4 * batches
             load_23 = -(-tiles_15 // multiprocessors)
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
                         if N % 64 == 0:
-                            if t_57:
+                            if t_58:
                                 if rows >= 128:
-                                    slowdown_2 = 1.0 if across else 1.15
+                                    slowdown_3 = 1.0 if across else 1.15
                                     if N >= 256:
                                         reading_37 = _costs[426] * t_2
                                         each_round_58 = (_costs[424] + 0.0 * _costs[428]) * load_23 + (_costs[425] + 0.0 * _costs[429]) * -(-load_23 // _costs[421])
                                         each_workgroup_58 = _costs[423] + 0.0 * _costs[430]
-                                        scores[58] = -(_costs[422] + each_workgroup_58 * load_23 + rounds * each_round_58 + reading_37) * slowdown_2 - (0.0 + 0.0 * _costs[427])
+                                        scores[58] = -(_costs[422] + each_workgroup_58 * load_23 + rounds * each_round_58 + reading_37) * slowdown_3 - (0.0 + 0.0 * _costs[427])
                                     if N >= 64:
                                         reading_38 = _costs[436] * t_2
                                         each_round_59 = (_costs[434] + 0.0 * _costs[438]) * load_13 + (_costs[435] + 0.0 * _costs[439]) * -(-load_13 // _costs[431])
                                         each_workgroup_59 = _costs[433] + 0.0 * _costs[440]
-                                        scores[59] = -(_costs[432] + each_workgroup_59 * load_13 + rounds_2 * each_round_59 + reading_38) * slowdown_2 - (0.0 + 0.0 * _costs[437])
-            if t_57:
-                if t_59:
+                                        scores[59] = -(_costs[432] + each_workgroup_59 * load_13 + rounds_2 * each_round_59 + reading_38) * slowdown_3 - (0.0 + 0.0 * _costs[437])
+            if t_58:
+                if t_60:
                     left_copy_4 = (batches, padded_rows, padded_depth)
-                    padded_columns_2 = t_58 * 256
+                    padded_columns_2 = t_59 * 256
                     right_copy_4 = (batches, padded_depth if across else padded_columns_2, padded_columns_2 if across else padded_depth)
-                    t_108 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_108 <= 268435456:
-                        first_step_4 = _costs[441] * (t_108 * megabytes)
+                    t_109 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_109 <= 268435456:
+                        first_step_4 = _costs[441] * (t_109 * megabytes)
                         reading_39 = _costs[447] * t_2
                         each_round_60 = (_costs[442] + 1.0 * _costs[444]) * load_23 + (_costs[446] + 1.0 * _costs[450]) * -(-load_23 // _costs[451])
                         each_workgroup_60 = _costs[443] + 1.0 * _costs[449]
@@ -1793,7 +1797,7 @@ def _matvec_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_score_3(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
@@ -1852,7 +1856,7 @@ def _matvec_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_score_5(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
@@ -1940,7 +1944,7 @@ def _matvec_score_7(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_score_8(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
@@ -1999,7 +2003,7 @@ def _matvec_score_9(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_score_10(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
@@ -2029,7 +2033,7 @@ def _matvec_score_10(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_split_score_1(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2068,7 +2072,7 @@ def _matvec_split_score_1(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_split_score_2(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2107,7 +2111,7 @@ def _matvec_split_score_2(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_split_score_3(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2146,7 +2150,7 @@ def _matvec_split_score_3(_costs: r.Costs, e: r.Env) -> float:
 
 def _matvec_split_score_4(_costs: r.Costs, e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2184,8 +2188,9 @@ def _matvec_split_score_4(_costs: r.Costs, e: r.Env) -> float:
 
 
 def _small_score_1(_costs: r.Costs, e: r.Env) -> float:
-    depth = e.depth
     rows = e.rows
+    slowdown = 2 if rows == 1 and e.depth > 512 else 1
+    depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
@@ -2198,12 +2203,13 @@ def _small_score_1(_costs: r.Costs, e: r.Env) -> float:
     reading = _costs[171] * (elements * megabytes) + _costs[167] * (rounds * load * lines)
     each_round = (_costs[166] + 0.0 * _costs[174]) * load + (_costs[170] + 0.0 * _costs[175]) * -(-load // _costs[176])
     each_workgroup = _costs[169] + 0.0 * _costs[173]
-    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[172]))
+    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[172]))
 
 
 def _small_score_2(_costs: r.Costs, e: r.Env) -> float:
-    depth = e.depth
     rows = e.rows
+    slowdown = 2 if rows == 1 and e.depth > 512 else 1
+    depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
@@ -2216,12 +2222,13 @@ def _small_score_2(_costs: r.Costs, e: r.Env) -> float:
     reading = _costs[171] * (elements * megabytes) + _costs[167] * (rounds * load * lines)
     each_round = (_costs[166] + 1.0 * _costs[174]) * load + (_costs[170] + 1.0 * _costs[175]) * -(-load // _costs[176])
     each_workgroup = _costs[169] + 1.0 * _costs[173]
-    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[172]))
+    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[172]))
 
 
 def _small_score_3(_costs: r.Costs, e: r.Env) -> float:
-    depth = e.depth
     rows = e.rows
+    slowdown = 2 if rows == 1 and e.depth > 512 else 1
+    depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
@@ -2234,12 +2241,13 @@ def _small_score_3(_costs: r.Costs, e: r.Env) -> float:
     reading = _costs[171] * (elements * megabytes) + _costs[167] * (rounds * load * lines)
     each_round = (_costs[166] + 0.0 * _costs[174]) * load + (_costs[170] + 0.0 * _costs[175]) * -(-load // _costs[176])
     each_workgroup = _costs[169] + 0.0 * _costs[173]
-    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 0.0 * _costs[172]))
+    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 0.0 * _costs[172]))
 
 
 def _small_score_4(_costs: r.Costs, e: r.Env) -> float:
-    depth = e.depth
     rows = e.rows
+    slowdown = 2 if rows == 1 and e.depth > 512 else 1
+    depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
@@ -2252,7 +2260,7 @@ def _small_score_4(_costs: r.Costs, e: r.Env) -> float:
     reading = _costs[171] * (elements * megabytes) + _costs[167] * (rounds * load * lines)
     each_round = (_costs[166] + 1.0 * _costs[174]) * load + (_costs[170] + 1.0 * _costs[175]) * -(-load // _costs[176])
     each_workgroup = _costs[169] + 1.0 * _costs[173]
-    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) - (0.0 + 1.0 * _costs[172]))
+    return float(-(_costs[168] + each_workgroup * load + rounds * each_round + reading) * slowdown - (0.0 + 1.0 * _costs[172]))
 
 
 def _fragments_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3528,22 +3536,22 @@ MODEL = r.CostModel(
         'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='a4526029694d6d16', fixed=('resident',)),
         'matmul_matvec_f32_row_major_vector_1x256': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='d44a7890234a8977'),
         'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='c903c10a025b7f84'),
-        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='801328ab6bd888f4'),
+        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='0fb8f875a9d57090'),
         'matmul_matvec_f32_row_major_novector_1x256': r.Estimate(_matvec_score_4, scores=_scores_1, entry='matvec.1x256', key='6650823aeb0271bf'),
-        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='b9c992f3044a0022'),
+        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='3379ea5be125251a'),
         'matmul_matvec_f16_row_major_vector_1x256': r.Estimate(_matvec_score_6, scores=_scores_3, entry='matvec.1x256', key='295bb2d38c8fb68f'),
         'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='206c46317bd2208b'),
-        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='ada3dea0ae4093d7'),
+        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='dc9a85ffc91c71be'),
         'matmul_matvec_f16_row_major_novector_1x256': r.Estimate(_matvec_score_9, scores=_scores_3, entry='matvec.1x256', key='dd4abd5c7569be11'),
-        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='a9a9eac39a13dcec'),
-        'matmul_matvec_split_f32_row_major_vector_4x256': r.Estimate(_matvec_split_score_1, scores=_scores_1, entry='matvec_split.4x256', key='9c26e5e3a4d64de8', fixed=('resident',)),
-        'matmul_matvec_split_f32_row_major_novector_4x256': r.Estimate(_matvec_split_score_2, scores=_scores_1, entry='matvec_split.4x256', key='0de5f7ec7d843974', fixed=('resident',)),
-        'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='4824d53270bb0629', fixed=('resident',)),
-        'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='366c95b3cbb4e021', fixed=('resident',)),
-        'matmul_small_f32_row_major_vector': r.Estimate(_small_score_1, scores=_scores_1, entry='small.all', key='f6b80eda7b4dbe45'),
-        'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='d8266d6017b1b9d8'),
-        'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='23bb316c8031cbca'),
-        'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='9fe9a3d719eeb559'),
+        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='835e1e3de7141336'),
+        'matmul_matvec_split_f32_row_major_vector_4x256': r.Estimate(_matvec_split_score_1, scores=_scores_1, entry='matvec_split.4x256', key='21f2b2646e36ff30', fixed=('resident',)),
+        'matmul_matvec_split_f32_row_major_novector_4x256': r.Estimate(_matvec_split_score_2, scores=_scores_1, entry='matvec_split.4x256', key='b2786aa6ed3c60d5', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='81d3b93782303f83', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='cf36ec0a83a8422c', fixed=('resident',)),
+        'matmul_small_f32_row_major_vector': r.Estimate(_small_score_1, scores=_scores_1, entry='small.all', key='31bdc717eca97531'),
+        'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='62d673ae83162dd7'),
+        'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='82f3718390bc68c6'),
+        'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='e3ef237402bcbece'),
         'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='43cd4a2736013ba4'),
         'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='8380583dac5f7d87'),
         'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='3d22a468a14b59e9'),
@@ -3576,8 +3584,8 @@ MODEL = r.CostModel(
         'matmul_padded_f16_row_major_novector_96x128x64': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.96x128x64', key='4b9530d69bf52e60'),
         'matmul_padded_f16_row_major_novector_64x128x128': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x128x128', key='fc7bbcf4da7a2166'),
         'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x256', key='3580ad2f51f3d0bb'),
-        'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='b5779004c18c0143'),
-        'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='ff2e43b9bf2cca6f'),
+        'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='2567c3cadb05d019'),
+        'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='aebc9ea25ded907a'),
         'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='d10ca419b5937f2e'),
         'matmul_staged_f32_32x32x32': r.Estimate(_staged_score_1, scores=_scores_1),
         'matmul_staged_f16_32x32x32': r.Estimate(_staged_score_1, scores=_scores_3),

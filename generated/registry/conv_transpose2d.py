@@ -964,7 +964,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0x11396693EA43C901,
+        key=0xE22AB8423D713E06,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -980,7 +980,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16_product',
-                key=0x26C9860114992386,
+                key=0x7F2C733927B6CDAB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -994,7 +994,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0xE14DEF56E0EE198E,
+        key=0x84A15B6587D4748C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1010,7 +1010,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32_product',
-                key=0xBC0CAB489EBB20E6,
+                key=0x2161B4016CFB722D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1024,7 +1024,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0x2EFE0599C3A25E93,
+        key=0x49D088DB7B248C51,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1040,7 +1040,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32_product',
-                key=0xFED6AD7D9AC39DBF,
+                key=0x1E44F8B4AD7B1B3C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1054,7 +1054,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x1ED5B15F515FD268,
+        key=0x14314DDF521A946F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1069,7 +1069,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0xE2D2FBD787019398,
+                key=0x46F615A3DC67D8AE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1083,7 +1083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0x28D7BA710B44CC73,
+        key=0x558B3DCB14B9C4E9,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1100,7 +1100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16_product',
-                key=0xE8E2894BFFA22255,
+                key=0x0FCC578FBCA934D0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1114,7 +1114,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0xABAE5544D6FF9E71,
+        key=0xD7F703A1B514F76B,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1131,7 +1131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32_product',
-                key=0x6189689069D8D46F,
+                key=0x1D77ADC1687B8A92,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1145,7 +1145,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0xA8C00AE837B3B7FB,
+        key=0xCC984267C5A28CE0,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1162,7 +1162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32_product',
-                key=0xC8FAC2B27ED1C13B,
+                key=0xFA9E608C35EC7019,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1176,7 +1176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0x024AFE993490F310,
+        key=0xD6CD9A905BA94554,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1192,7 +1192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0x9BB160C83DF92992,
+                key=0xBA69B5E5839960F5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1206,7 +1206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32',
-        key=0x4881FBFDDD992A24,
+        key=0x1791ADA16A9AD353,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1225,7 +1225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32_product',
-                key=0x8E0B0604535A7464,
+                key=0xBBED26F9AF96316D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1240,7 +1240,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32',
-        key=0x163392378D71C8EF,
+        key=0xC285F10AA1284792,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1258,7 +1258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32_product',
-                key=0x187E38140E366416,
+                key=0x5E2783F0ABEBCAAA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1273,7 +1273,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32',
-        key=0x759C8B118DF34898,
+        key=0x01EF0D5636E61101,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1294,7 +1294,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0x058EDA42A0BCB670,
+                key=0x4C4E1060AE75AB4E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1309,7 +1309,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128',
-        key=0xD13DE145B4DB1FD6,
+        key=0x2902C99BD0C9DD02,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1330,7 +1330,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128_product',
-                key=0x86F34572F93C7679,
+                key=0x676B558C3618E7FE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1345,7 +1345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32',
-        key=0x8D648DB470278FF3,
+        key=0x8AF6C2757F07BFFC,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1366,7 +1366,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32_product',
-                key=0x4448676A5B8BF285,
+                key=0xC400B5B62898C55E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1381,7 +1381,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256',
-        key=0x9B7C24BBB5327A53,
+        key=0x4D3D39E7E3A28B8A,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1402,7 +1402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256_product',
-                key=0xC6EE15BC58D0097F,
+                key=0x74674607E8A441B3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1417,7 +1417,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32',
-        key=0x11A874DDB74CCADA,
+        key=0xAAF2D7AEC2AE2871,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1437,7 +1437,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32_product',
-                key=0xB1B56484F2CA3910,
+                key=0xFC1BEBA475B2FCC3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),

@@ -131,48 +131,50 @@ def _scores_1(e: r.Env) -> list[float]:
     tiles_5 = -(-quads // width) * passes
     load_7 = -(-tiles_5 // multiprocessors)
     t_29 = (load_7 + 7) // 8
-    slowdown = 2 if rows == 1 else 1
-    t_30 = t - 0.05
-    spilled_1 = 0.0 if t_30 < 0.0 else t_30
+    t_30 = rows == 1
+    slowdown = (2 if multiprocessors > 64 else 4) if t_30 else 1
+    t_31 = t - 0.05
+    spilled_1 = 0.0 if t_31 < 0.0 else t_31
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_31 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_26 if t_31 > t_26 else t_31
+    t_32 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_26 if t_32 > t_26 else t_32
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    t_32 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_33 = across and width_1 < 16
-    reading_9 = 5.72 * t_32 + spilled_1 * (21.4 if t_33 else 6.19)
-    t_34 = depth * width_1
+    t_33 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_34 = across and width_1 < 16
+    reading_9 = 5.72 * t_33 + spilled_1 * (21.4 if t_34 else 6.19)
+    t_35 = depth * width_1
     tiles_6 = -(-quads // width_1) * passes_1
     load_8 = -(-tiles_6 // multiprocessors)
-    t_35 = (load_8 + 1) // 2
+    t_36 = (load_8 + 1) // 2
     rounds_6 = (t_28 + 1023) // 1024
     each_round_7 = 0.00993 * load_7 + 0.4909 * t_29
-    rounds_7 = (t_34 + 1023) // 1024
-    each_round_8 = 0.010929999999999999 * load_8 + 0.5568000000000001 * t_35
-    t_36 = depth > 2048
-    t_37 = t_17 // tiles_6
-    t_38 = depth // 4096
-    t_39 = t_38 if t_37 > t_38 else t_37
-    aim_2 = 256 if t_39 > 256 else t_39
+    rounds_7 = (t_35 + 1023) // 1024
+    each_round_8 = 0.010929999999999999 * load_8 + 0.5568000000000001 * t_36
+    t_37 = depth > 2048
+    t_38 = t_17 // tiles_6
+    t_39 = depth // 4096
+    t_40 = t_39 if t_38 > t_39 else t_38
+    aim_2 = 256 if t_40 > 256 else t_40
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = 0.391 * -(-splits_2 // team_2)
-    reading_10 = 9.83 * t_32 + spilled * (20.5 if t_33 else 5.23)
-    t_40 = chunk_2 * width_1
+    reading_10 = 9.83 * t_33 + spilled * (20.5 if t_34 else 5.23)
+    t_41 = chunk_2 * width_1
     workgroups_2 = tiles_6 * splits_2
     load_9 = -(-workgroups_2 // multiprocessors)
-    t_41 = (load_9 + 1) // 2
-    t_42 = 0.0 + other_steps_2
+    t_42 = (load_9 + 1) // 2
+    t_43 = 0.0 + other_steps_2
+    slowdown_1 = 2 if t_30 and depth > 512 else 1
     lines = (32.0 / t_25 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
     reading_11 = 10.5 * t + 0.00116 * (rounds_8 * load_10 * lines)
-    t_43 = (load_10 + 7) // 8
-    each_round_9 = 0.0359 * load_10 + 0.374 * t_43
+    t_44 = (load_10 + 7) // 8
+    each_round_9 = 0.0359 * load_10 + 0.374 * t_44
     scores[5] = -(3.22 + 1.6459899999999998 * load + rounds_1 * each_round + reading) * t_1 - 1.51
     scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - 3.24
     scores[7] = -(3.18 + 0.94294 * load_1 + rounds * each_round_2 + reading_2) - 1.93
@@ -182,11 +184,11 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[14] = -(2.37 + 1.2261199999999999 * load_4 + rounds_3 * each_round_6 + reading_4) - 0.542
     scores[23] = -(3.4 + 0.1808 * load_7 + rounds_6 * each_round_7 + reading_8) - 0.388
     scores[24] = -(2.6 + 1.0699100000000001 * load_8 + rounds_7 * each_round_8 + reading_9) * slowdown - 0.15
-    scores[28] = -(2.98 + 0.13174 * load_10 + rounds_8 * each_round_9 + reading_11) - 0.529
+    scores[28] = -(2.98 + 0.13174 * load_10 + rounds_8 * each_round_9 + reading_11) * slowdown_1 - 0.529
     scores[29] = -1e+30
     if aligned:
-        t_44 = e.N % 4 == 0
-        if t_44:
+        t_45 = e.N % 4 == 0
+        if t_45:
             reading_12 = 14.7 * t
             each_round_10 = 2.8 * load + 0.141 * ((load + 5) // 6)
             each_round_11 = 1.2 * load + 0.263 * t_2
@@ -196,7 +198,7 @@ def _scores_1(e: r.Env) -> list[float]:
             each_round_15 = 0.498 * load_3 + 0.283 * t_7
             each_round_16 = 0.411 * load_2 + 0.23 * t_9
             each_round_17 = 0.403 * load_4 + 0.353 * load_4
-            each_round_18 = 0.0221 * load_10 + 0.179 * t_43
+            each_round_18 = 0.0221 * load_10 + 0.179 * t_44
             scores[0] = -(2.16 + 3.55 * load + rounds * each_round_10 + reading_12) * t_1 - 0.0
             scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_11 + reading) * t_1 - 0.0
             scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_12 + reading_1) * t_1 - 0.0
@@ -205,14 +207,14 @@ def _scores_1(e: r.Env) -> list[float]:
             scores[9] = -(3.82 + 0.676 * load_3 + rounds * each_round_15 + reading_4) * t_8 - 0.0
             scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_16 + reading_5) - 0.0
             scores[11] = -(2.37 + 1.22 * load_4 + rounds_3 * each_round_17 + reading_4) - 0.0
-            scores[27] = -(2.98 + 0.127 * load_10 + rounds_8 * each_round_18 + reading_11) - 0.0
+            scores[27] = -(2.98 + 0.127 * load_10 + rounds_8 * each_round_18 + reading_11) * slowdown_1 - 0.0
             if t_10:
                 each_round_19 = 0.346 * load_5 + 0.548 * t_14
                 scores[15] = -(6.75 + 0.571 * load_5 + rounds_4 * each_round_19 + reading_6) * t_1 - (t_15 + 0.0)
             if t_16:
-                t_45 = t_17 // tiles_1
-                t_46 = t_18 if t_45 > t_18 else t_45
-                aim_3 = 256 if t_46 > 256 else t_46
+                t_46 = t_17 // tiles_1
+                t_47 = t_18 if t_46 > t_18 else t_46
+                aim_3 = 256 if t_47 > 256 else t_47
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -234,29 +236,29 @@ def _scores_1(e: r.Env) -> list[float]:
     if aligned_1:
         rounds_10 = (t_28 + 2047) // 2048
         each_round_24 = 0.00592 * load_7 + 0.431 * t_29
-        t_47 = t - 0.2
-        spilled_2 = 0.0 if t_47 < 0.0 else t_47
-        t_48 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_26 if t_48 > t_26 else t_48
+        t_48 = t - 0.2
+        spilled_2 = 0.0 if t_48 < 0.0 else t_48
+        t_49 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_26 if t_49 > t_26 else t_49
         pace_2 = 1.0 + 1.0 / (4 * width_2)
         reading_14 = 6.93 * (t_27 * pace_2) + spilled_2 * (64.9 if across and width_2 < 16 else 28.5)
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_25 = 0.00975 * load_12 + 1.14 * ((load_12 + 1) // 2)
-        rounds_12 = (t_34 + 2047) // 2048
-        each_round_26 = 0.00652 * load_8 + 0.546 * t_35
+        rounds_12 = (t_35 + 2047) // 2048
+        each_round_26 = 0.00652 * load_8 + 0.546 * t_36
         scores[20] = -(3.4 + 0.155 * load_7 + rounds_10 * each_round_24 + reading_8) - 0.0
         scores[21] = -(3.0 + 0.72 * load_12 + rounds_11 * each_round_25 + reading_14) - 0.0
         scores[22] = -(2.6 + 1.06 * load_8 + rounds_12 * each_round_26 + reading_9) * slowdown - 0.0
-        if t_36:
-            rounds_13 = (t_40 + 2047) // 2048
-            each_round_27 = 0.0384 * load_9 + 0.143 * t_41
-            scores[25] = -(5.54 + 0.799 * load_9 + rounds_13 * each_round_27 + reading_10) * slowdown - (t_42 + 0.0)
-    if t_36:
-        rounds_14 = (t_40 + 1023) // 1024
-        each_round_28 = 0.07369999999999999 * load_9 + 0.2103 * t_41
-        scores[26] = -(5.54 + 0.8039400000000001 * load_9 + rounds_14 * each_round_28 + reading_10) * slowdown - (t_42 + 0.61)
+        if t_37:
+            rounds_13 = (t_41 + 2047) // 2048
+            each_round_27 = 0.0384 * load_9 + 0.143 * t_42
+            scores[25] = -(5.54 + 0.799 * load_9 + rounds_13 * each_round_27 + reading_10) * slowdown - (t_43 + 0.0)
+    if t_37:
+        rounds_14 = (t_41 + 1023) // 1024
+        each_round_28 = 0.07369999999999999 * load_9 + 0.2103 * t_42
+        scores[26] = -(5.54 + 0.8039400000000001 * load_9 + rounds_14 * each_round_28 + reading_10) * slowdown - (t_43 + 0.61)
     return scores
 
 
@@ -396,48 +398,50 @@ def _scores_3(e: r.Env) -> list[float]:
     t_38 = (load_6 + 7) // 8
     t_39 = t_2 - 0.2
     spilled_1 = 0.0 if t_39 < 0.0 else t_39
-    slowdown = 2 if rows == 1 else 1
-    t_40 = t_2 - 0.05
-    spilled_2 = 0.0 if t_40 < 0.0 else t_40
+    t_40 = rows == 1
+    slowdown = (2 if multiprocessors > 64 else 4) if t_40 else 1
+    t_41 = t_2 - 0.05
+    spilled_2 = 0.0 if t_41 < 0.0 else t_41
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_41 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_35 if t_41 > t_35 else t_41
+    t_42 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_35 if t_42 > t_35 else t_42
     pace_1 = 2.0 + 4.0 / (4 * width_1)
-    t_42 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_43 = across and width_1 < 16
-    reading_7 = 5.72 * t_42 + spilled_2 * (21.4 if t_43 else 6.19)
-    t_44 = depth * width_1
+    t_43 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_44 = across and width_1 < 16
+    reading_7 = 5.72 * t_43 + spilled_2 * (21.4 if t_44 else 6.19)
+    t_45 = depth * width_1
     tiles_5 = -(-quads // width_1) * passes_1
     load_7 = -(-tiles_5 // multiprocessors)
-    t_45 = (load_7 + 1) // 2
+    t_46 = (load_7 + 1) // 2
     rounds_6 = (t_37 + 1023) // 1024
     each_round_4 = 0.00993 * load_6 + 0.4909 * t_38
-    rounds_7 = (t_44 + 1023) // 1024
-    each_round_5 = 0.010929999999999999 * load_7 + 0.5568000000000001 * t_45
-    t_46 = depth > 2048
-    t_47 = t_24 // tiles_5
-    t_48 = depth // 4096
-    t_49 = t_48 if t_47 > t_48 else t_47
-    aim_2 = 256 if t_49 > 256 else t_49
+    rounds_7 = (t_45 + 1023) // 1024
+    each_round_5 = 0.010929999999999999 * load_7 + 0.5568000000000001 * t_46
+    t_47 = depth > 2048
+    t_48 = t_24 // tiles_5
+    t_49 = depth // 4096
+    t_50 = t_49 if t_48 > t_49 else t_48
+    aim_2 = 256 if t_50 > 256 else t_50
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = 0.391 * -(-splits_2 // team_2)
-    reading_8 = 9.83 * t_42 + spilled * (20.5 if t_43 else 5.23)
-    t_50 = chunk_2 * width_1
+    reading_8 = 9.83 * t_43 + spilled * (20.5 if t_44 else 5.23)
+    t_51 = chunk_2 * width_1
     workgroups_2 = tiles_5 * splits_2
     load_8 = -(-workgroups_2 // multiprocessors)
-    t_51 = (load_8 + 1) // 2
-    t_52 = 0.0 + other_steps_2
+    t_52 = (load_8 + 1) // 2
+    t_53 = 0.0 + other_steps_2
+    slowdown_1 = 2 if t_40 and depth > 512 else 1
     lines = (32.0 / t_34 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_9 = -(-workgroups_3 // multiprocessors)
     reading_9 = 10.5 * t_2 + 0.00116 * (rounds_8 * load_9 * lines)
-    t_53 = (load_9 + 7) // 8
-    each_round_6 = 0.0359 * load_9 + 0.374 * t_53
+    t_54 = (load_9 + 7) // 8
+    each_round_6 = 0.0359 * load_9 + 0.374 * t_54
     features = e.device.features
     scores[5] = -(3.22 + 1.6459899999999998 * load + rounds_1 * each_round + reading) * t_7 - 1.51
     scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_5 - 3.24
@@ -445,7 +449,7 @@ def _scores_3(e: r.Env) -> list[float]:
     scores[8] = -(3.26 + 0.24014000000000002 * load_2 + rounds * each_round_3 + reading_3) - 1.46
     scores[20] = -(3.4 + 0.1808 * load_6 + rounds_6 * each_round_4 + reading_6) - 0.388
     scores[21] = -(2.6 + 1.0699100000000001 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - 0.15
-    scores[25] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_9) - 0.529
+    scores[25] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - 0.529
     scores[61] = -1e+30
     if aligned:
         if t_1:
@@ -463,7 +467,7 @@ def _scores_3(e: r.Env) -> list[float]:
             reading_12 = 4.87 * t_2
             each_round_13 = 0.411 * load_2 + 0.23 * t_15
             each_round_14 = 0.403 * load_3 + 0.353 * load_3
-            each_round_15 = 0.0221 * load_9 + 0.179 * t_53
+            each_round_15 = 0.0221 * load_9 + 0.179 * t_54
             scores[0] = -(2.16 + 3.55 * load + rounds * each_round_7 + reading_10) * t_5 - 0.0
             scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_8 + reading) * t_7 - 0.0
             scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_9 + reading_1) * t_5 - 0.0
@@ -472,14 +476,14 @@ def _scores_3(e: r.Env) -> list[float]:
             scores[9] = -(3.82 + 0.676 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - 0.0
             scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_13 + reading_12) - 0.0
             scores[11] = -(2.37 + 1.22 * load_3 + rounds_3 * each_round_14 + reading_11) - 0.0
-            scores[24] = -(2.98 + 0.127 * load_9 + rounds_8 * each_round_15 + reading_9) - 0.0
+            scores[24] = -(2.98 + 0.127 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - 0.0
             if t_17:
                 each_round_16 = 0.346 * load_4 + 0.548 * t_21
                 scores[12] = -(6.75 + 0.571 * load_4 + rounds_4 * each_round_16 + reading_4) * t_5 - (t_22 + 0.0)
             if t_23:
-                t_54 = t_24 // tiles_1
-                t_55 = t_25 if t_54 > t_25 else t_54
-                aim_3 = 256 if t_55 > 256 else t_55
+                t_55 = t_24 // tiles_1
+                t_56 = t_25 if t_55 > t_25 else t_55
+                aim_3 = 256 if t_56 > 256 else t_56
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -501,67 +505,67 @@ def _scores_3(e: r.Env) -> list[float]:
     if aligned_1:
         rounds_10 = (t_37 + 2047) // 2048
         each_round_21 = 0.00592 * load_6 + 0.431 * t_38
-        t_56 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_35 if t_56 > t_35 else t_56
+        t_57 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_35 if t_57 > t_35 else t_57
         pace_2 = 1.0 + 1.0 / (4 * width_2)
         reading_14 = 6.93 * (t_36 * pace_2) + spilled_1 * (64.9 if across and width_2 < 16 else 28.5)
         rounds_11 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_22 = 0.00975 * load_12 + 1.14 * ((load_12 + 1) // 2)
-        rounds_12 = (t_44 + 2047) // 2048
-        each_round_23 = 0.00652 * load_7 + 0.546 * t_45
+        rounds_12 = (t_45 + 2047) // 2048
+        each_round_23 = 0.00652 * load_7 + 0.546 * t_46
         scores[17] = -(3.4 + 0.155 * load_6 + rounds_10 * each_round_21 + reading_6) - 0.0
         scores[18] = -(3.0 + 0.72 * load_12 + rounds_11 * each_round_22 + reading_14) - 0.0
         scores[19] = -(2.6 + 1.06 * load_7 + rounds_12 * each_round_23 + reading_7) * slowdown - 0.0
-        if t_46:
-            rounds_13 = (t_50 + 2047) // 2048
-            each_round_24 = 0.0384 * load_8 + 0.143 * t_51
-            scores[22] = -(5.54 + 0.799 * load_8 + rounds_13 * each_round_24 + reading_8) * slowdown - (t_52 + 0.0)
-    if t_46:
-        rounds_14 = (t_50 + 1023) // 1024
-        each_round_25 = 0.07369999999999999 * load_8 + 0.2103 * t_51
-        scores[23] = -(5.54 + 0.8039400000000001 * load_8 + rounds_14 * each_round_25 + reading_8) * slowdown - (t_52 + 0.61)
+        if t_47:
+            rounds_13 = (t_51 + 2047) // 2048
+            each_round_24 = 0.0384 * load_8 + 0.143 * t_52
+            scores[22] = -(5.54 + 0.799 * load_8 + rounds_13 * each_round_24 + reading_8) * slowdown - (t_53 + 0.0)
+    if t_47:
+        rounds_14 = (t_51 + 1023) // 1024
+        each_round_25 = 0.07369999999999999 * load_8 + 0.2103 * t_52
+        scores[23] = -(5.54 + 0.8039400000000001 * load_8 + rounds_14 * each_round_25 + reading_8) * slowdown - (t_53 + 0.61)
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
         tiles_8 = t_8 * t_4 * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_57 = 'cooperative_matrix2' in features
-        t_58 = subgroup_size == 32
-        t_59 = (columns + 255) // 256
-        t_60 = depth > 0
+        t_58 = 'cooperative_matrix2' in features
+        t_59 = subgroup_size == 32
+        t_60 = (columns + 255) // 256
+        t_61 = depth > 0
         padded_rows = t_4 * 128
         padded_depth = rounds * 32
         if 'subgroups' in features:
             aligned_2 = t_31 and (not across or N % 8 == 0)
-            t_61 = e.device.min_subgroup_size == subgroup_size
+            t_62 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_62 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
-            slowdown_1 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_62 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            t_63 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            slowdown_2 = 1000 if e.on_cpu else 1
+            suitable = tuple([3 * i_ for i_ in t_63 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_63 = fragment_m > 0
-            t_64 = fragment_m >= 16
+            t_64 = fragment_m > 0
+            t_65 = fragment_m >= 16
             reading_15 = 24.4 * t_2
-            suitable_1 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            suitable_1 = tuple([3 * i_ for i_ in t_63 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_65 = fragment_m_1 > 0
+            t_66 = fragment_m_1 > 0
             reading_16 = 34.6 * t_2
-            suitable_2 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            suitable_2 = tuple([3 * i_ for i_ in t_63 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_66 = fragment_m_2 > 0
+            t_67 = fragment_m_2 > 0
             reading_17 = 19.4 * t_2
-            t_67 = depth > 64
-            t_68 = multiprocessors * 3
-            t_69 = t_68 // tiles_1
-            t_70 = depth // 128
-            t_71 = t_70 if t_69 > t_70 else t_69
-            aim_4 = 256 if t_71 > 256 else t_71
+            t_68 = depth > 64
+            t_69 = multiprocessors * 3
+            t_70 = t_69 // tiles_1
+            t_71 = depth // 128
+            t_72 = t_71 if t_70 > t_71 else t_70
+            aim_4 = 256 if t_72 > 256 else t_72
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
@@ -570,80 +574,80 @@ def _scores_3(e: r.Env) -> list[float]:
             rounds_15 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_14 = -(-workgroups_5 // multiprocessors)
-            t_72 = (load_14 + 2) // 3
-            t_73 = 0.0 + other_steps_4
-            t_74 = vendor == 'nvidia'
-            t_75 = rounds * load if across else 0
-            t_76 = (rows + 95) // 96
-            tiles_9 = t_3 * t_76 * batches
+            t_73 = (load_14 + 2) // 3
+            t_74 = 0.0 + other_steps_4
+            t_75 = vendor == 'nvidia'
+            t_76 = rounds * load if across else 0
+            t_77 = (rows + 95) // 96
+            tiles_9 = t_3 * t_77 * batches
             load_15 = -(-tiles_9 // multiprocessors)
-            t_77 = rounds_2 * load_15 if across else 0
-            t_78 = (load_15 + 1) // 2
+            t_78 = rounds_2 * load_15 if across else 0
+            t_79 = (load_15 + 1) // 2
             tiles_10 = t_3 * t_9 * batches
             load_16 = -(-tiles_10 // multiprocessors)
-            t_79 = rounds_3 * load_16 if across else 0
-            t_80 = (load_16 + 1) // 2
+            t_80 = rounds_3 * load_16 if across else 0
+            t_81 = (load_16 + 1) // 2
             rounds_16 = (depth + 255) // 256
-            t_81 = rounds_16 * load_2 if across else 0
+            t_82 = rounds_16 * load_2 if across else 0
             copies_left = t_30 != 0
-            t_82 = batches if copies_left else 0
-            left_copy = (t_82, padded_rows, padded_depth)
+            t_83 = batches if copies_left else 0
+            left_copy = (t_83, padded_rows, padded_depth)
             copies_right = t != 0 if across else copies_left
             padded_columns = t_3 * 128
-            t_83 = batches if copies_right else 0
-            right_copy = (t_83, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_84 = r.prod(left_copy) + r.prod(right_copy)
-            t_85 = t_84 <= 268435456
-            first_step = 86.6 * (t_84 * megabytes)
-            reading_19 = 7.32 * t_2 + 59.7 * spilled_1 + 0.0816 * t_75
-            t_86 = first_step + 0.0
+            t_84 = batches if copies_right else 0
+            right_copy = (t_84, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_85 = r.prod(left_copy) + r.prod(right_copy)
+            t_86 = t_85 <= 268435456
+            first_step = 86.6 * (t_85 * megabytes)
+            reading_19 = 7.32 * t_2 + 59.7 * spilled_1 + 0.0816 * t_76
+            t_87 = first_step + 0.0
             padded_rows_1 = t_9 * 64
             padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_82, padded_rows_1, padded_depth_1)
-            right_copy_1 = (t_83, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
-            t_87 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_88 = t_87 <= 268435456
-            first_step_1 = 116.0 * (t_87 * megabytes)
-            reading_20 = 6.3 * t_2 + 42.6 * spilled_1 + 0.361 * t_79
-            t_89 = first_step_1 + 0.0
+            left_copy_1 = (t_83, padded_rows_1, padded_depth_1)
+            right_copy_1 = (t_84, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
+            t_88 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_89 = t_88 <= 268435456
+            first_step_1 = 116.0 * (t_88 * megabytes)
+            reading_20 = 6.3 * t_2 + 42.6 * spilled_1 + 0.361 * t_80
+            t_90 = first_step_1 + 0.0
             if aligned_2:
                 if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_62 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    suitable_3 = tuple([3 * i_ for i_ in t_63 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_90 = fragment_m_3 > 0
-                    t_91 = fragment_m_3 >= 16
-                    if t_61:
-                        suitable_4 = tuple([3 * i_ for i_ in t_62 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_91 = fragment_m_3 > 0
+                    t_92 = fragment_m_3 >= 16
+                    if t_62:
+                        suitable_4 = tuple([3 * i_ for i_ in t_63 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_90:
-                            if t_91:
+                        if t_91:
+                            if t_92:
                                 reading_21 = 24.7 * t_2
                                 each_round_26 = 0.304 * load + 0.288 * t_6
-                                scores[26] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * slowdown_1 - 0.0
+                                scores[26] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * slowdown_2 - 0.0
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
                                 reading_22 = 21.2 * t_2
                                 each_round_27 = 0.238 * load_13 + 0.151 * ((load_13 + 2) // 3)
-                                scores[27] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * slowdown_1 - 0.0
-                        if t_63:
-                            if t_64:
+                                scores[27] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * slowdown_2 - 0.0
+                        if t_64:
+                            if t_65:
                                 each_round_28 = 0.145 * load_1 + 0.296 * t_10
-                                scores[28] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_15) * slowdown_1 - 0.0
-                        if t_65:
-                            each_round_29 = 0.111 * load_1 + 0.211 * t_10
-                            scores[29] = -(2.85 + 0.265 * load_1 + rounds * each_round_29 + reading_16) * slowdown_1 - 0.0
+                                scores[28] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_15) * slowdown_2 - 0.0
                         if t_66:
+                            each_round_29 = 0.111 * load_1 + 0.211 * t_10
+                            scores[29] = -(2.85 + 0.265 * load_1 + rounds * each_round_29 + reading_16) * slowdown_2 - 0.0
+                        if t_67:
                             each_round_30 = 0.25 * load_2 + 0.161 * t_15
-                            scores[30] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_1 - 0.0
+                            scores[30] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_2 - 0.0
                     if t_23:
-                        if t_61:
-                            if t_90:
-                                if t_91:
-                                    t_92 = t_24 // tiles
-                                    t_93 = t_25 if t_92 > t_25 else t_92
-                                    aim_5 = 256 if t_93 > 256 else t_93
+                        if t_62:
+                            if t_91:
+                                if t_92:
+                                    t_93 = t_24 // tiles
+                                    t_94 = t_25 if t_93 > t_25 else t_93
+                                    aim_5 = 256 if t_94 > 256 else t_94
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
@@ -653,21 +657,21 @@ def _scores_3(e: r.Env) -> list[float]:
                                     workgroups_6 = tiles * splits_5
                                     load_17 = -(-workgroups_6 // multiprocessors)
                                     each_round_31 = 0.0122 * load_17 + 0.919 * ((load_17 + 1) // 2)
-                                    scores[34] = -(5.19 + 4.21 * load_17 + rounds_17 * each_round_31 + reading_23) * slowdown_1 - (0.0 + other_steps_5 + 0.0)
-                    if t_67:
-                        if t_61:
-                            suitable_5 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                                    scores[34] = -(5.19 + 4.21 * load_17 + rounds_17 * each_round_31 + reading_23) * slowdown_2 - (0.0 + other_steps_5 + 0.0)
+                    if t_68:
+                        if t_62:
+                            suitable_5 = tuple([3 * i_ for i_ in t_63 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_63:
-                                if t_64:
-                                    each_round_32 = 0.34 * load_14 + 0.0115 * t_72
-                                    scores[35] = -(5.52 + 1.05 * load_14 + rounds_15 * each_round_32 + reading_18) * slowdown_1 - (t_73 + 0.0)
+                            if t_64:
+                                if t_65:
+                                    each_round_32 = 0.34 * load_14 + 0.0115 * t_73
+                                    scores[35] = -(5.52 + 1.05 * load_14 + rounds_15 * each_round_32 + reading_18) * slowdown_2 - (t_74 + 0.0)
                             if fragment_m_5 > 0:
                                 tiles_11 = t_3 * t_16 * batches
-                                t_94 = t_68 // tiles_11
-                                t_95 = t_70 if t_94 > t_70 else t_94
-                                aim_6 = 256 if t_95 > 256 else t_95
+                                t_95 = t_69 // tiles_11
+                                t_96 = t_71 if t_95 > t_71 else t_95
+                                aim_6 = 256 if t_96 > 256 else t_96
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
@@ -677,58 +681,58 @@ def _scores_3(e: r.Env) -> list[float]:
                                 workgroups_7 = tiles_11 * splits_6
                                 load_18 = -(-workgroups_7 // multiprocessors)
                                 each_round_33 = 0.334 * load_18 + 0.0121 * ((load_18 + 2) // 3)
-                                scores[36] = -(5.65 + 0.465 * load_18 + rounds_18 * each_round_33 + reading_24) * slowdown_1 - (0.0 + other_steps_6 + 0.0)
-                    if t_74:
-                        if t_57:
-                            if t_58:
-                                tiles_12 = t_59 * t_9 * batches
+                                scores[36] = -(5.65 + 0.465 * load_18 + rounds_18 * each_round_33 + reading_24) * slowdown_2 - (0.0 + other_steps_6 + 0.0)
+                    if t_75:
+                        if t_58:
+                            if t_59:
+                                tiles_12 = t_60 * t_9 * batches
                                 load_19 = -(-tiles_12 // multiprocessors)
                                 reading_25 = 17.0 * t_2 + 30.5 * spilled_1 + 0.0958 * (rounds * load_19 if across else 0)
                                 each_round_34 = 0.171 * load_19 + 0.311 * ((load_19 + 1) // 2)
                                 scores[38] = -(3.16 + 1.13 * load_19 + rounds * each_round_34 + reading_25) - 0.0
-            if t_61:
-                if t_63:
-                    if t_64:
+            if t_62:
+                if t_64:
+                    if t_65:
                         each_round_35 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_10
-                        scores[31] = -(2.68 + 1.02652 * load_1 + rounds_2 * each_round_35 + reading_15) * slowdown_1 - 0.414
-                if t_65:
-                    each_round_36 = 0.241 * load_1 + 0.569 * t_10
-                    scores[32] = -(2.85 + 0.27062 * load_1 + rounds * each_round_36 + reading_16) * slowdown_1 - 0.301
+                        scores[31] = -(2.68 + 1.02652 * load_1 + rounds_2 * each_round_35 + reading_15) * slowdown_2 - 0.414
                 if t_66:
+                    each_round_36 = 0.241 * load_1 + 0.569 * t_10
+                    scores[32] = -(2.85 + 0.27062 * load_1 + rounds * each_round_36 + reading_16) * slowdown_2 - 0.301
+                if t_67:
                     each_round_37 = 0.374 * load_2 + 1.059 * t_15
-                    scores[33] = -(2.6 + 0.53666 * load_2 + rounds_3 * each_round_37 + reading_17) * slowdown_1 - 0.289
-            if t_67:
-                if t_61:
-                    if t_63:
-                        if t_64:
-                            each_round_38 = 0.859 * load_14 + 0.20750000000000002 * t_72
-                            scores[37] = -(5.52 + 1.05549 * load_14 + rounds_15 * each_round_38 + reading_18) * slowdown_1 - (t_73 + 0.372)
+                    scores[33] = -(2.6 + 0.53666 * load_2 + rounds_3 * each_round_37 + reading_17) * slowdown_2 - 0.289
+            if t_68:
+                if t_62:
+                    if t_64:
+                        if t_65:
+                            each_round_38 = 0.859 * load_14 + 0.20750000000000002 * t_73
+                            scores[37] = -(5.52 + 1.05549 * load_14 + rounds_15 * each_round_38 + reading_18) * slowdown_2 - (t_74 + 0.372)
             if aligned_1:
-                reading_26 = 14.3 * t_2 + 34.6 * spilled_1 + 0.0912 * t_75
-                reading_27 = 16.2 * t_2 + 15.9 * spilled_1 + 0.374 * t_79
+                reading_26 = 14.3 * t_2 + 34.6 * spilled_1 + 0.0912 * t_76
+                reading_27 = 16.2 * t_2 + 15.9 * spilled_1 + 0.374 * t_80
                 tiles_13 = t_11 * t_4 * batches
                 load_20 = -(-tiles_13 // multiprocessors)
                 reading_28 = 11.3 * t_2 + 28.7 * spilled_1 + 0.0538 * (rounds * load_20 if across else 0)
-                t_96 = (load_20 + 3) // 4
-                reading_29 = 7.6 * t_2 + 15.3 * spilled_1 + 0.118 * t_81
+                t_97 = (load_20 + 3) // 4
+                reading_29 = 7.6 * t_2 + 15.3 * spilled_1 + 0.118 * t_82
                 rounds_19 = (depth + 511) // 512
                 reading_30 = 7.31 * t_2 + 22.1 * spilled_1 + 0.229 * (rounds_19 * load_3 if across else 0)
-                t_97 = (load_3 + 1) // 2
+                t_98 = (load_3 + 1) // 2
                 if t_1:
-                    if t_74:
-                        if t_57:
-                            if t_58:
+                    if t_75:
+                        if t_58:
+                            if t_59:
                                 each_round_39 = 0.173 * load + 0.308 * t_6
-                                reading_31 = 15.0 * t_2 + 21.4 * spilled_1 + 0.328 * t_77
-                                each_round_40 = 0.596 * load_15 + 0.0933 * t_78
-                                each_round_41 = 0.82 * load_16 + 0.144 * t_80
-                                each_round_42 = 0.0807 * load_20 + 0.205 * t_96
+                                reading_31 = 15.0 * t_2 + 21.4 * spilled_1 + 0.328 * t_78
+                                each_round_40 = 0.596 * load_15 + 0.0933 * t_79
+                                each_round_41 = 0.82 * load_16 + 0.144 * t_81
+                                each_round_42 = 0.0807 * load_20 + 0.205 * t_97
                                 tiles_14 = t_8 * t_12 * batches
                                 load_21 = -(-tiles_14 // multiprocessors)
                                 reading_32 = 8.62 * t_2 + 14.0 * spilled_1 + 0.371 * (rounds_16 * load_21 if across else 0)
                                 each_round_43 = 0.611 * load_21 + 0.184 * ((load_21 + 1) // 2)
                                 each_round_44 = 0.285 * load_2 + 0.219 * t_15
-                                each_round_45 = 0.542 * load_3 + 0.0988 * t_97
+                                each_round_45 = 0.542 * load_3 + 0.0988 * t_98
                                 scores[39] = -(3.21 + 1.13 * load + rounds * each_round_39 + reading_26) - 0.0
                                 scores[40] = -(2.22 + 1.82 * load_15 + rounds_2 * each_round_40 + reading_31) - 0.0
                                 scores[41] = -(2.51 + 1.63 * load_16 + rounds_3 * each_round_41 + reading_27) - 0.0
@@ -736,13 +740,13 @@ def _scores_3(e: r.Env) -> list[float]:
                                 scores[43] = -(2.38 + 1.4 * load_21 + rounds_16 * each_round_43 + reading_32) - 0.0
                                 scores[44] = -(2.98 + 0.414 * load_2 + rounds_16 * each_round_44 + reading_29) - 0.0
                                 scores[45] = -(2.87 + 0.486 * load_3 + rounds_19 * each_round_45 + reading_30) - 0.0
-                    if t_67:
-                        if t_74:
-                            if t_57:
-                                if t_58:
-                                    t_98 = t_24 // tiles_10
-                                    t_99 = t_70 if t_98 > t_70 else t_98
-                                    aim_7 = 256 if t_99 > 256 else t_99
+                    if t_68:
+                        if t_75:
+                            if t_58:
+                                if t_59:
+                                    t_99 = t_24 // tiles_10
+                                    t_100 = t_71 if t_99 > t_71 else t_99
+                                    aim_7 = 256 if t_100 > 256 else t_100
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
@@ -753,103 +757,103 @@ def _scores_3(e: r.Env) -> list[float]:
                                     reading_33 = 3.2 * t_2 + 18.5 * spilled_1 + 0.13 * (rounds_20 * load_22 if across else 0)
                                     each_round_46 = 0.116 * load_22 + 0.58 * ((load_22 + 1) // 2)
                                     scores[51] = -(4.2 + 2.24 * load_22 + rounds_20 * each_round_46 + reading_33) - (0.0 + other_steps_7 + 0.0)
-                if t_74:
-                    if t_57:
-                        if t_58:
+                if t_75:
+                    if t_58:
+                        if t_59:
                             each_round_47 = 0.2425 * load + 0.33899999999999997 * t_6
-                            each_round_48 = 0.949 * load_16 + 0.17659999999999998 * t_80
-                            each_round_49 = 0.10139999999999999 * load_20 + 0.236 * t_96
+                            each_round_48 = 0.949 * load_16 + 0.17659999999999998 * t_81
+                            each_round_49 = 0.10139999999999999 * load_20 + 0.236 * t_97
                             each_round_50 = 0.3175 * load_2 + 0.246 * t_15
-                            each_round_51 = 0.5760000000000001 * load_3 + 0.1282 * t_97
+                            each_round_51 = 0.5760000000000001 * load_3 + 0.1282 * t_98
                             scores[46] = -(3.21 + 2.45 * load + rounds * each_round_47 + reading_26) - 0.248
                             scores[47] = -(2.51 + 2.262 * load_16 + rounds_3 * each_round_48 + reading_27) - 0.255
                             scores[48] = -(2.89 + 0.6619999999999999 * load_20 + rounds * each_round_49 + reading_28) - 0.246
                             scores[49] = -(2.98 + 0.48009999999999997 * load_2 + rounds_16 * each_round_50 + reading_29) - 0.18
                             scores[50] = -(2.87 + 0.5204 * load_3 + rounds_19 * each_round_51 + reading_30) - 0.184
             if t_1:
-                if t_60:
-                    if t_85:
-                        if t_74:
-                            if t_57:
-                                if t_58:
+                if t_61:
+                    if t_86:
+                        if t_75:
+                            if t_58:
+                                if t_59:
                                     each_round_52 = 0.214 * load + 0.272 * t_6
-                                    scores[52] = -(4.47 + 0.937 * load + rounds * each_round_52 + reading_19) - (t_86 + 0.0)
-                    if t_88:
-                        if t_74:
-                            if t_57:
-                                if t_58:
-                                    each_round_53 = 0.819 * load_16 + 0.121 * t_80
-                                    scores[53] = -(3.56 + 1.64 * load_16 + rounds_3 * each_round_53 + reading_20) - (t_89 + 0.0)
-            if t_60:
-                padded_rows_2 = t_76 * 96
+                                    scores[52] = -(4.47 + 0.937 * load + rounds * each_round_52 + reading_19) - (t_87 + 0.0)
+                    if t_89:
+                        if t_75:
+                            if t_58:
+                                if t_59:
+                                    each_round_53 = 0.819 * load_16 + 0.121 * t_81
+                                    scores[53] = -(3.56 + 1.64 * load_16 + rounds_3 * each_round_53 + reading_20) - (t_90 + 0.0)
+            if t_61:
+                padded_rows_2 = t_77 * 96
                 padded_depth_2 = rounds_2 * 64
-                left_copy_2 = (t_82, padded_rows_2, padded_depth_2)
-                right_copy_2 = (t_83, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
-                t_100 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                left_copy_2 = (t_83, padded_rows_2, padded_depth_2)
+                right_copy_2 = (t_84, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
+                t_101 = r.prod(left_copy_2) + r.prod(right_copy_2)
                 padded_rows_3 = t_12 * 32
                 padded_depth_3 = rounds_16 * 256
-                left_copy_3 = (t_82, padded_rows_3, padded_depth_3)
+                left_copy_3 = (t_83, padded_rows_3, padded_depth_3)
                 padded_columns_1 = t_11 * 32
-                right_copy_3 = (t_83, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
-                t_101 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                if t_85:
-                    if t_74:
-                        if t_57:
-                            if t_58:
+                right_copy_3 = (t_84, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
+                t_102 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                if t_86:
+                    if t_75:
+                        if t_58:
+                            if t_59:
                                 each_round_54 = 0.2783 * load + t_14
-                                scores[54] = -(4.47 + 2.417 * load + rounds * each_round_54 + reading_19) - (t_86 + 1.13)
-                if t_100 <= 268435456:
-                    if t_74:
-                        if t_57:
-                            if t_58:
-                                first_step_2 = 147.0 * (t_100 * megabytes)
-                                reading_34 = 6.62 * t_2 + 46.5 * spilled_1 + 0.271 * t_77
-                                each_round_55 = 0.617 * load_15 + 0.11950000000000001 * t_78
-                                scores[55] = -(3.16 + 3.0999999999999996 * load_15 + rounds_2 * each_round_55 + reading_34) - (first_step_2 + 0.0 + 0.861)
-                if t_88:
-                    if t_74:
-                        if t_57:
-                            if t_58:
-                                each_round_56 = 0.955 * load_16 + 0.15489999999999998 * t_80
-                                scores[56] = -(3.56 + 2.524 * load_16 + rounds_3 * each_round_56 + reading_20) - (t_89 + 1.03)
+                                scores[54] = -(4.47 + 2.417 * load + rounds * each_round_54 + reading_19) - (t_87 + 1.13)
                 if t_101 <= 268435456:
-                    if t_74:
-                        if t_57:
-                            if t_58:
-                                first_step_3 = 133.0 * (t_101 * megabytes)
-                                reading_35 = 5.07 * t_2 + 22.3 * spilled_1 + 0.141 * t_81
+                    if t_75:
+                        if t_58:
+                            if t_59:
+                                first_step_2 = 147.0 * (t_101 * megabytes)
+                                reading_34 = 6.62 * t_2 + 46.5 * spilled_1 + 0.271 * t_78
+                                each_round_55 = 0.617 * load_15 + 0.11950000000000001 * t_79
+                                scores[55] = -(3.16 + 3.0999999999999996 * load_15 + rounds_2 * each_round_55 + reading_34) - (first_step_2 + 0.0 + 0.861)
+                if t_89:
+                    if t_75:
+                        if t_58:
+                            if t_59:
+                                each_round_56 = 0.955 * load_16 + 0.15489999999999998 * t_81
+                                scores[56] = -(3.56 + 2.524 * load_16 + rounds_3 * each_round_56 + reading_20) - (t_90 + 1.03)
+                if t_102 <= 268435456:
+                    if t_75:
+                        if t_58:
+                            if t_59:
+                                first_step_3 = 133.0 * (t_102 * megabytes)
+                                reading_35 = 5.07 * t_2 + 22.3 * spilled_1 + 0.141 * t_82
                                 each_round_57 = 0.2976 * load_2 + 0.17250000000000001 * t_15
                                 scores[57] = -(3.39 + 0.438 * load_2 + rounds_16 * each_round_57 + reading_35) - (first_step_3 + 0.0 + 0.902)
-        if t_57:
-            tiles_15 = t_59 * t_4 * batches
+        if t_58:
+            tiles_15 = t_60 * t_4 * batches
             load_23 = -(-tiles_15 // multiprocessors)
-            t_102 = (load_23 + 1) // 2
+            t_103 = (load_23 + 1) // 2
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
                         if N % 64 == 0:
-                            if t_58:
+                            if t_59:
                                 if rows >= 128:
-                                    slowdown_2 = 1.0 if across else 1.15
+                                    slowdown_3 = 1.0 if across else 1.15
                                     if N >= 256:
                                         reading_36 = 31.5 * t_2
-                                        each_round_58 = 0.766 * load_23 + 0.0 * t_102
-                                        scores[58] = -(0.786 + 10.3 * load_23 + rounds * each_round_58 + reading_36) * slowdown_2 - 0.0
+                                        each_round_58 = 0.766 * load_23 + 0.0 * t_103
+                                        scores[58] = -(0.786 + 10.3 * load_23 + rounds * each_round_58 + reading_36) * slowdown_3 - 0.0
                                     if N >= 64:
                                         reading_37 = 16.4 * t_2
-                                        t_103 = 0.278 * load_13
-                                        each_round_59 = t_103 + t_103
-                                        scores[59] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_59 + reading_37) * slowdown_2 - 0.0
-            if t_58:
-                if t_60:
+                                        t_104 = 0.278 * load_13
+                                        each_round_59 = t_104 + t_104
+                                        scores[59] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_59 + reading_37) * slowdown_3 - 0.0
+            if t_59:
+                if t_61:
                     left_copy_4 = (batches, padded_rows, padded_depth)
-                    padded_columns_2 = t_59 * 256
+                    padded_columns_2 = t_60 * 256
                     right_copy_4 = (batches, padded_depth if across else padded_columns_2, padded_columns_2 if across else padded_depth)
-                    t_104 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_104 <= 268435456:
-                        first_step_4 = 38.1 * (t_104 * megabytes)
+                    t_105 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_105 <= 268435456:
+                        first_step_4 = 38.1 * (t_105 * megabytes)
                         reading_38 = 12.4 * t_2
-                        each_round_60 = 1.021 * load_23 + 0.1081 * t_102
+                        each_round_60 = 1.021 * load_23 + 0.1081 * t_103
                         scores[60] = -(7.38 + 6.36465 * load_23 + rounds * each_round_60 + reading_38) - (first_step_4 + 0.0 + 0.591)
     return scores
 
@@ -2271,7 +2275,7 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _matvec_score_3(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
@@ -2379,7 +2383,7 @@ def _matvec_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 def _matvec_score_5(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
@@ -2490,7 +2494,7 @@ def _matvec_score_7(e: r.Env) -> float:
 
 def _matvec_score_8(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
@@ -2547,7 +2551,7 @@ def _matvec_score_9(e: r.Env) -> float:
 
 def _matvec_score_10(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
@@ -2605,7 +2609,7 @@ def _matvec_split_partial_1(e: r.Env) -> r.Shape:
 
 def _matvec_split_score_1(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2707,7 +2711,7 @@ def _matvec_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _matvec_split_score_2(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2780,7 +2784,7 @@ def _matvec_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 def _matvec_split_score_3(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2818,7 +2822,7 @@ def _matvec_split_score_3(e: r.Env) -> float:
 
 def _matvec_split_score_4(e: r.Env) -> float:
     rows = e.rows
-    slowdown = 2 if rows == 1 else 1
+    slowdown = (2 if e.device.multiprocessors > 64 else 4) if rows == 1 else 1
     batches = e.batches
     passes = (rows + 3) // 4 * batches
     quads = e.quads
@@ -2855,8 +2859,9 @@ def _matvec_split_score_4(e: r.Env) -> float:
 
 
 def _small_score_1(e: r.Env) -> float:
-    depth = e.depth
     rows = e.rows
+    slowdown = 2 if rows == 1 and e.depth > 512 else 1
+    depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
@@ -2868,7 +2873,7 @@ def _small_score_1(e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     reading = 10.5 * (elements * megabytes) + 0.00116 * (rounds * load * lines)
     each_round = 0.0221 * load + 0.179 * ((load + 7) // 8)
-    return float(-(2.98 + 0.127 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.98 + 0.127 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -2889,8 +2894,9 @@ def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _small_score_2(e: r.Env) -> float:
-    depth = e.depth
     rows = e.rows
+    slowdown = 2 if rows == 1 and e.depth > 512 else 1
+    depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
@@ -2902,12 +2908,13 @@ def _small_score_2(e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     reading = 10.5 * (elements * megabytes) + 0.00116 * (rounds * load * lines)
     each_round = 0.0359 * load + 0.374 * ((load + 7) // 8)
-    return float(-(2.98 + 0.13174 * load + rounds * each_round + reading) - 0.529)
+    return float(-(2.98 + 0.13174 * load + rounds * each_round + reading) * slowdown - 0.529)
 
 
 def _small_score_3(e: r.Env) -> float:
-    depth = e.depth
     rows = e.rows
+    slowdown = 2 if rows == 1 and e.depth > 512 else 1
+    depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
@@ -2919,12 +2926,13 @@ def _small_score_3(e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     reading = 10.5 * (elements * megabytes) + 0.00116 * (rounds * load * lines)
     each_round = 0.0221 * load + 0.179 * ((load + 7) // 8)
-    return float(-(2.98 + 0.127 * load + rounds * each_round + reading) - 0.0)
+    return float(-(2.98 + 0.127 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
 def _small_score_4(e: r.Env) -> float:
-    depth = e.depth
     rows = e.rows
+    slowdown = 2 if rows == 1 and e.depth > 512 else 1
+    depth = e.depth
     batches = e.batches
     elements = depth * (rows + e.columns) * batches
     multiprocessors = e.device.multiprocessors
@@ -2936,7 +2944,7 @@ def _small_score_4(e: r.Env) -> float:
     load = -(-workgroups // multiprocessors)
     reading = 10.5 * (elements * megabytes) + 0.00116 * (rounds * load * lines)
     each_round = 0.0359 * load + 0.374 * ((load + 7) // 8)
-    return float(-(2.98 + 0.13174 * load + rounds * each_round + reading) - 0.529)
+    return float(-(2.98 + 0.13174 * load + rounds * each_round + reading) * slowdown - 0.529)
 
 
 def _fragments_when_1(e: r.Env) -> bool:
@@ -4618,8 +4626,8 @@ def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     t_2 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((N + 255) // 256, (rows + 127) // 128, e.batches),
-        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], e.M, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (K, N, unroll, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows, unroll),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, K, N, unroll),
     )
 
 
@@ -4657,8 +4665,8 @@ def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     t_2 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((N + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], e.M, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (K, N, unroll, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b),
+        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows, unroll),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, K, N, unroll),
     )
 
 
@@ -7880,7 +7888,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0x7E3FFC90266FEC7C,
+        key=0x9A024EF614B6E06A,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7899,7 +7907,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0x7E3FFC90266FEC7C,
+                key=0x9A024EF614B6E06A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7907,15 +7915,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIffI12x',
-                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffII',
+                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), later=(5, 6, 7),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0xFED1F0293BEAA7A1,
+        key=0xC88F6A2E36A5B0F7,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7934,7 +7942,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0xFED1F0293BEAA7A1,
+                key=0xC88F6A2E36A5B0F7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7942,8 +7950,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIffI12x',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffII',
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), later=(5, 6, 7),
                 wgsl=False,
             ),
         ),

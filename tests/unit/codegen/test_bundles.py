@@ -1,6 +1,8 @@
 """The built-in library's bundles: what goes in comes out, and they stay small."""
 
 import struct
+import zlib
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -47,6 +49,15 @@ def test_identical_modules_are_stored_once():
     module = bytes(range(256)) * 40
     twins = bundles.pack_spirv({"a.spv": module, "b.spv": module})
     assert len(twins) - len(bundles.pack_spirv({"a.spv": module})) < 30
+
+
+def test_another_compressors_bundle_is_not_stale(monkeypatch):
+    modules = {"a.spv": bytes(range(256)) * 40}
+    with monkeypatch.context() as patch:
+        patch.setattr(zlib, "compress", partial(zlib.compress, level=1))
+        theirs = bundles.pack_spirv(modules)
+    assert bundles.pack_spirv(modules, theirs) == theirs != bundles.pack_spirv(modules)
+    assert bundles.pack_spirv({"a.spv": bytes(8)}, theirs) != theirs
 
 
 @pytest.mark.parametrize(
