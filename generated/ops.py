@@ -10,10 +10,16 @@ from .registry import LIBRARY as _LIBRARY
 
 __all__ = [
     'abs',
+    'acos',
+    'acosh',
     'add',
     'append_kv',
     'argmax',
     'argmin',
+    'asin',
+    'asinh',
+    'atan',
+    'atanh',
     'attention',
     'avg_pool2d',
     'bitwise_and',
@@ -37,13 +43,17 @@ __all__ = [
     'checked_sub',
     'checked_sum',
     'clip',
+    'col2im',
     'concat',
     'conv1d',
     'conv2d',
     'conv3d',
     'conv_transpose2d',
     'cos',
+    'cosh',
+    'cumprod',
     'cumsum',
+    'deform_patches',
     'dequantize',
     'dequantize_nbits',
     'dequantize_q4_0',
@@ -52,21 +62,27 @@ __all__ = [
     'dequantize_q5_k',
     'dequantize_q6_k',
     'dequantize_q8_0',
+    'det',
+    'dft',
     'div',
     'equal',
     'erf',
     'exp',
     'expand',
+    'expm1',
     'extend_kv',
     'flatten',
     'floor',
     'floor_div',
     'fmod',
     'gather',
+    'gather_elements',
     'gelu',
     'greater',
     'greater_equal',
+    'grid_sample',
     'group_norm',
+    'gru',
     'hard_sigmoid',
     'hard_swish',
     'instance_norm',
@@ -75,10 +91,12 @@ __all__ = [
     'less',
     'less_equal',
     'log',
+    'log1p',
     'log_softmax',
     'logical_and',
     'logical_not',
     'logical_or',
+    'lstm',
     'matmul',
     'matmul_integer',
     'matmul_nbits',
@@ -90,6 +108,7 @@ __all__ = [
     'matmul_q8_0',
     'max',
     'max_pool2d',
+    'max_pool_indices',
     'maximum',
     'mean',
     'min',
@@ -97,6 +116,7 @@ __all__ = [
     'mod',
     'mul',
     'neg',
+    'nonzero',
     'normed_matmul',
     'normed_matmul_nbits',
     'normed_matmul_q4_0',
@@ -115,6 +135,9 @@ __all__ = [
     'pow',
     'prod',
     'quantized_matmul',
+    'random_normal',
+    'random_uniform',
+    'ravel_indices',
     'reciprocal',
     'refit',
     'relu',
@@ -122,27 +145,39 @@ __all__ = [
     'reshape',
     'resize',
     'rms_norm',
+    'rnn',
+    'roi_align',
+    'roi_max_pool',
     'rotary_attention',
     'rotary_embedding',
     'rotary_qkv',
     'rotate_heads',
     'round',
     'rsqrt',
+    'scatter',
+    'scatter_elements',
     'sigmoid',
     'silu',
     'sin',
+    'sinh',
     'slice',
     'softmax',
+    'softplus',
     'split_fields',
     'sqrt',
     'squeeze',
+    'stft',
     'sub',
     'sum',
+    'suppress_boxes',
     'swiglu',
+    'tan',
     'tanh',
     'to_layout',
+    'topk',
     'trilu',
     'unsqueeze',
+    'vector_norm',
     'where',
     'winograd_weights',
 ]
@@ -167,6 +202,48 @@ def abs(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'abs', (x,), (), variant, out)[0]
+
+
+def acos(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The angle whose cosine is x, from 0 to pi.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'acos', (x,), (), variant, out)[0]
+
+
+def acosh(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The inverse of the hyperbolic cosine.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'acosh', (x,), (), variant, out)[0]
 
 
 def add(
@@ -275,6 +352,90 @@ def argmin(
     return _r.call(_LIBRARY, 'argmin', (x,), (axis, keepdims, select_last_index), variant, out)[0]
 
 
+def asin(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The angle whose sine is x, from -pi / 2 to pi / 2.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'asin', (x,), (), variant, out)[0]
+
+
+def asinh(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The inverse of the hyperbolic sine.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'asinh', (x,), (), variant, out)[0]
+
+
+def atan(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The angle whose tangent is x, from -pi / 2 to pi / 2.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'atan', (x,), (), variant, out)[0]
+
+
+def atanh(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The inverse of the hyperbolic tangent.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'atanh', (x,), (), variant, out)[0]
+
+
 def attention(
     q: _r.T,
     k: _r.T,
@@ -347,6 +508,7 @@ def avg_pool2d(
     dilation: int | Sequence[int] = (1, 1),
     ceil_mode: bool = False,
     count_include_pad: bool = False,
+    divisor: int = 0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -361,6 +523,7 @@ def avg_pool2d(
         ceil_mode: Keep a last window that overhangs the padding, unless it starts past the
             input.
         count_include_pad: Padding counts as zeros in the mean.
+        divisor: What each sum is divided by, or 0 for the number of its values.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -369,7 +532,7 @@ def avg_pool2d(
     Returns:
         y: Shape [N, C, OH, OW].
     """
-    return _r.call(_LIBRARY, 'avg_pool2d', (x,), (window, stride, padding, dilation, ceil_mode, count_include_pad), variant, out)[0]
+    return _r.call(_LIBRARY, 'avg_pool2d', (x,), (window, stride, padding, dilation, ceil_mode, count_include_pad, divisor), variant, out)[0]
 
 
 def bitwise_and(
@@ -587,9 +750,9 @@ def checked_cumsum(
 
     Args:
         x: Shape [...].
-        axis: The axis to sum along.
-        exclusive: Each sum stops short of its own element.
-        reverse: Sum from the end.
+        axis: The axis to run along.
+        exclusive: Each result stops short of its own element.
+        reverse: Start from the end.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -860,6 +1023,37 @@ def clip(
     return _r.call(_LIBRARY, 'clip', (x,), (low, high), variant, out)[0]
 
 
+def col2im(
+    x: _r.T,
+    window: int | Sequence[int],
+    size: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] = (1, 1, 1),
+    padding: int | Sequence[int] = (0, 0, 0, 0, 0, 0),
+    dilation: int | Sequence[int] = (1, 1, 1),
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Adds each window's values into its place in a volume, as PyTorch's `fold` does for images.
+
+    Args:
+        x: Shape [N, C, taps, L]. The values of each of L windows.
+        window: Depth, height and width.
+        stride: Along each axis.
+        padding: Before each axis, then after each; or the first three.
+        dilation: Along each axis.
+        size: The volume's depth, height and width.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [N, C, size[0], size[1], size[2]].
+    """
+    return _r.call(_LIBRARY, 'col2im', (x,), (window, stride, padding, dilation, size), variant, out)[0]
+
+
 def concat(
     tensors: Sequence[_r.T],
     *,
@@ -1065,6 +1259,54 @@ def cos(
     return _r.call(_LIBRARY, 'cos', (x,), (), variant, out)[0]
 
 
+def cosh(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The hyperbolic cosine.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'cosh', (x,), (), variant, out)[0]
+
+
+def cumprod(
+    x: _r.T,
+    *,
+    axis: int = -1,
+    exclusive: bool = False,
+    reverse: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The running product along an axis, kept in f32 for floats.
+
+    Args:
+        x: Shape [...].
+        axis: The axis to run along.
+        exclusive: Each result stops short of its own element.
+        reverse: Start from the end.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'cumprod', (x,), (axis, exclusive, reverse), variant, out)[0]
+
+
 def cumsum(
     x: _r.T,
     *,
@@ -1078,9 +1320,9 @@ def cumsum(
 
     Args:
         x: Shape [...].
-        axis: The axis to sum along.
-        exclusive: Each sum stops short of its own element.
-        reverse: Sum from the end.
+        axis: The axis to run along.
+        exclusive: Each result stops short of its own element.
+        reverse: Start from the end.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -1090,6 +1332,41 @@ def cumsum(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'cumsum', (x,), (axis, exclusive, reverse), variant, out)[0]
+
+
+def deform_patches(
+    x: _r.T,
+    offsets: _r.T,
+    window: int | Sequence[int],
+    mask: _r.T | None = None,
+    *,
+    stride: int | Sequence[int] = (1, 1),
+    padding: int | Sequence[int] = (0, 0),
+    dilation: int | Sequence[int] = (1, 1),
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The patches of a deformable convolution, whose product with the filters is its result. Each
+    tap is moved by its own offset, and is sampled bilinearly from x with zeros around it.
+
+    Args:
+        x: Shape [N, C, H, W].
+        offsets: Shape [N, G, taps, 2, OH, OW], f32. Down and across, for each of G groups of
+            channels.
+        mask: Shape [N, G, taps, OH, OW]. A factor for each sample.
+        window: Height and width.
+        stride: Down and across.
+        padding: Top and left.
+        dilation: Down and across.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [N, C * taps, OH * OW].
+    """
+    return _r.call(_LIBRARY, 'deform_patches', (x, offsets, mask), (window, stride, padding, dilation), variant, out)[0]
 
 
 def dequantize(
@@ -1310,6 +1587,55 @@ def dequantize_q8_0(
     return _r.call(_LIBRARY, 'dequantize_q8_0', (weight, indices), (dtype,), variant, out)[0]
 
 
+def det(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The determinant of each matrix, by elimination with partial pivoting.
+
+    Args:
+        x: Shape [..., N, N].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'det', (x,), (), variant, out)[0]
+
+
+def dft(
+    x: _r.T,
+    *,
+    length: int = 0,
+    inverse: bool = False,
+    onesided: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The discrete Fourier transform along the axis before last, of any length.
+
+    Args:
+        x: Shape [..., L, P]. P is 1 for real numbers, or 2 for the parts of complex ones.
+        length: The signal is cut or padded with zeros to this. 0 means L, or 2 * (L - 1) for a
+            onesided inverse.
+        inverse: The inverse transform, which divides by the length.
+        onesided: The signal is real, and only the first half of its spectrum is held.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., bins, outs].
+    """
+    return _r.call(_LIBRARY, 'dft', (x,), (length, inverse, onesided), variant, out)[0]
+
+
 def div(
     a: _r.T | float,
     b: _r.T | float,
@@ -1419,6 +1745,27 @@ def expand(
         y: Shape [...sizes].
     """
     return _r.call(_LIBRARY, 'expand', (x,), (shape,), variant, out)[0]
+
+
+def expm1(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = exp(x) - 1, which keeps its digits near 0.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'expm1', (x,), (), variant, out)[0]
 
 
 def extend_kv(
@@ -1582,6 +1929,32 @@ def gather(
     return _r.call(_LIBRARY, 'gather', (x, indices), (axis,), variant, out)[0]
 
 
+def gather_elements(
+    x: _r.T,
+    indices: _r.T,
+    *,
+    axis: int = 0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Picks an element of x for each index, along an axis, as PyTorch's `gather`. A negative index
+    counts from the end, and one that is out of range is an error.
+
+    Args:
+        x: Shape [...].
+        indices: Shape [...], i32.
+        axis: The axis of x that `indices` index.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'gather_elements', (x, indices), (axis,), variant, out)[0]
+
+
 def gelu(
     x: _r.T,
     *,
@@ -1651,6 +2024,37 @@ def greater_equal(
     return _r.call(_LIBRARY, 'greater_equal', (a, b), (), variant, out)[0]
 
 
+def grid_sample(
+    x: _r.T,
+    places: _r.T,
+    *,
+    mode: Literal['linear', 'nearest', 'cubic'] = 'linear',
+    padding: Literal['zeros', 'border', 'reflection'] = 'zeros',
+    align_corners: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Samples x at the places that a grid gives, in one to three dimensions, as PyTorch's
+    `grid_sample` does.
+
+    Args:
+        x: Shape [...]. N and C, and then the spatial axes.
+        places: Shape [...], f32. N, the output's spatial axes, and a coordinate from -1 to 1
+            for each axis of x, the last first.
+        mode: The filter.
+        padding: What lies outside x.
+        align_corners: -1 and 1 are the centres of the outer pixels, not their edges.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...x.shape[:2] + places.shape[1:-1]].
+    """
+    return _r.call(_LIBRARY, 'grid_sample', (x, places), (mode, padding, align_corners), variant, out)[0]
+
+
 def group_norm(
     x: _r.T,
     groups: int,
@@ -1678,6 +2082,53 @@ def group_norm(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'group_norm', (x, scale, bias), (groups, epsilon), variant, out)[0]
+
+
+def gru(
+    x: _r.T,
+    recurrence: _r.T,
+    lengths: _r.T | None = None,
+    initial: _r.T | None = None,
+    bias: _r.T | None = None,
+    *,
+    reverse: bool = False,
+    clip: float = 0.0,
+    candidate: Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] = 'tanh',
+    alpha: float | Sequence[float] = (1.0, 1.0, 1.0),
+    beta: float | Sequence[float] = (0.0, 0.0, 0.0),
+    gate: Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] = 'sigmoid',
+    reset_after: bool = True,
+    variant: str | int | None = None,
+    out: Sequence[_r.T | None] | None = None,
+) -> tuple[_r.T, _r.T]:
+    """Runs a GRU over time, from the input's share of each gate. The gates are in ONNX's order:
+    update, reset, hidden.
+
+    Args:
+        x: Shape [T, B, D, G * H]. The input's product and bias, for each step, sequence and
+            direction. A second direction runs backward.
+        recurrence: Shape [D, G * H, H]. The weights of the hidden values.
+        lengths: Shape [B], i32. The steps of each sequence. Past them, y is zero.
+        initial: Shape [S, D, B, H], f32. The state to start from. The default is zero.
+        bias: Shape [D, H]. Added to the hidden gate's product, before a later reset.
+        reverse: Each direction runs the other way.
+        clip: A bound on the size of each gate's sum, or 0 for none.
+        candidate: The activation of the new values.
+        alpha: For activations that take it: the gates', the candidate's and the output's.
+        beta: The same for the second parameter.
+        gate: The gates' activation.
+        reset_after: Reset the hidden gate's product, as PyTorch does, and not its input.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: For each result, a tensor of its shape and dtype to write it into, or None.
+
+    Returns:
+        y: Shape [T, D, B, H]. The hidden values after each step.
+        last: Shape [S, D, B, H], f32. The last state, or zero for a sequence whose length is
+            given as 0.
+    """
+    _outputs = _r.call(_LIBRARY, 'gru', (x, recurrence, lengths, initial, bias), (reverse, clip, candidate, alpha, beta, gate, reset_after), variant, out)
+    return _outputs[0], _outputs[1]
 
 
 def hard_sigmoid(
@@ -1872,6 +2323,27 @@ def log(
     return _r.call(_LIBRARY, 'log', (x,), (), variant, out)[0]
 
 
+def log1p(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = log(1 + x), which keeps its digits near 0.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'log1p', (x,), (), variant, out)[0]
+
+
 def log_softmax(
     x: _r.T,
     *,
@@ -1960,6 +2432,55 @@ def logical_or(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'logical_or', (a, b), (), variant, out)[0]
+
+
+def lstm(
+    x: _r.T,
+    recurrence: _r.T,
+    lengths: _r.T | None = None,
+    initial: _r.T | None = None,
+    peepholes: _r.T | None = None,
+    *,
+    reverse: bool = False,
+    clip: float = 0.0,
+    candidate: Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] = 'tanh',
+    alpha: float | Sequence[float] = (1.0, 1.0, 1.0),
+    beta: float | Sequence[float] = (0.0, 0.0, 0.0),
+    gate: Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] = 'sigmoid',
+    output: Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] = 'tanh',
+    coupled: bool = False,
+    variant: str | int | None = None,
+    out: Sequence[_r.T | None] | None = None,
+) -> tuple[_r.T, _r.T]:
+    """Runs an LSTM over time, from the input's share of each gate. The gates are in ONNX's order:
+    input, output, forget, cell. The state is the hidden values, and then the cell's.
+
+    Args:
+        x: Shape [T, B, D, G * H]. The input's product and bias, for each step, sequence and
+            direction. A second direction runs backward.
+        recurrence: Shape [D, G * H, H]. The weights of the hidden values.
+        lengths: Shape [B], i32. The steps of each sequence. Past them, y is zero.
+        initial: Shape [S, D, B, H], f32. The state to start from. The default is zero.
+        peepholes: Shape [D, 3, H]. The cell's weights in the first three gates.
+        reverse: Each direction runs the other way.
+        clip: A bound on the size of each gate's sum, or 0 for none.
+        candidate: The activation of the new values.
+        alpha: For activations that take it: the gates', the candidate's and the output's.
+        beta: The same for the second parameter.
+        gate: The gates' activation.
+        output: The activation between the cell and the result.
+        coupled: The forget gate is 1 minus the input gate.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: For each result, a tensor of its shape and dtype to write it into, or None.
+
+    Returns:
+        y: Shape [T, D, B, H]. The hidden values after each step.
+        last: Shape [S, D, B, H], f32. The last state, or zero for a sequence whose length is
+            given as 0.
+    """
+    _outputs = _r.call(_LIBRARY, 'lstm', (x, recurrence, lengths, initial, peepholes), (reverse, clip, candidate, alpha, beta, gate, output, coupled), variant, out)
+    return _outputs[0], _outputs[1]
 
 
 def matmul(
@@ -2327,6 +2848,39 @@ def max_pool2d(
     return _r.call(_LIBRARY, 'max_pool2d', (x,), (window, stride, padding, dilation, ceil_mode), variant, out)[0]
 
 
+def max_pool_indices(
+    x: _r.T,
+    window: int | Sequence[int],
+    *,
+    stride: int | Sequence[int] = (1, 1, 1),
+    padding: int | Sequence[int] = (0, 0, 0, 0, 0, 0),
+    dilation: int | Sequence[int] = (1, 1, 1),
+    ceil_mode: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """For each window of a volume, the row-major index in x of its largest value. That is the
+    first of equal ones, or the first NaN, or -1 if the window lies wholly in the padding.
+
+    Args:
+        x: Shape [N, C, D, H, W].
+        window: Depth, height and width.
+        stride: Along each axis.
+        padding: Before each axis, then after each; or the first three.
+        dilation: Along each axis.
+        ceil_mode: Keep a last window that overhangs the padding, unless it starts past the
+            input.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [N, C, counts[0], counts[1], counts[2]], i32.
+    """
+    return _r.call(_LIBRARY, 'max_pool_indices', (x,), (window, stride, padding, dilation, ceil_mode), variant, out)[0]
+
+
 def maximum(
     a: _r.T | float,
     b: _r.T | float,
@@ -2489,6 +3043,29 @@ def neg(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'neg', (x,), (), variant, out)[0]
+
+
+def nonzero(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: Sequence[_r.T | None] | None = None,
+) -> tuple[_r.T, _r.T]:
+    """The row-major index of each element that is not zero, in order and then padded with -1, and
+    their count.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: For each result, a tensor of its shape and dtype to write it into, or None.
+
+    Returns:
+        indices: Shape [x.size], i32.
+        count: Shape [], i32.
+    """
+    _outputs = _r.call(_LIBRARY, 'nonzero', (x,), (), variant, out)
+    return _outputs[0], _outputs[1]
 
 
 def normed_matmul(
@@ -3020,6 +3597,91 @@ def quantized_matmul(
     return _r.call(_LIBRARY, 'quantized_matmul', (a, weight, scales, zeros, bias, residual), (bits, activation, low, high), variant, out)[0]
 
 
+def random_normal(
+    state: _r.T,
+    shape: int | Sequence[int],
+    *,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Random numbers from a normal distribution. Each call advances `state`, and so gives new
+    ones.
+
+    Args:
+        state: Shape [3], u32, updated in place. Two words of seed, and the number of calls so
+            far. The same three give the same numbers on any device.
+        shape: The shape of the result.
+        mean: The distribution's mean.
+        scale: Its standard deviation.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...shape], f32.
+    """
+    return _r.call(_LIBRARY, 'random_normal', (state,), (shape, mean, scale), variant, out)[0]
+
+
+def random_uniform(
+    state: _r.T,
+    shape: int | Sequence[int],
+    *,
+    low: float = 0.0,
+    high: float = 1.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Random numbers, uniform from `low` up to `high`. Each call advances `state`, and so gives
+    new ones.
+
+    Args:
+        state: Shape [3], u32, updated in place. Two words of seed, and the number of calls so
+            far. The same three give the same numbers on any device.
+        shape: The shape of the result.
+        low: The lowest value.
+        high: The bound above.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...shape], f32.
+    """
+    return _r.call(_LIBRARY, 'random_uniform', (state,), (shape, low, high), variant, out)[0]
+
+
+def ravel_indices(
+    coordinates: _r.T,
+    sizes: int | Sequence[int],
+    *,
+    batch_dims: int = 0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Turns coordinates into row-major indices, for `gather` or `scatter` on merged axes. A
+    negative coordinate counts from the end, and one that is out of range is an error.
+
+    Args:
+        coordinates: Shape [..., K], i32.
+        sizes: The size of each of the K axes.
+        batch_dims: This many leading axes of `coordinates` are also axes of the indexed tensor,
+            before the K.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...], i32.
+    """
+    return _r.call(_LIBRARY, 'ravel_indices', (coordinates,), (sizes, batch_dims), variant, out)[0]
+
+
 def reciprocal(
     x: _r.T,
     *,
@@ -3197,6 +3859,112 @@ def rms_norm(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'rms_norm', (x, scale, bias), (axis, epsilon), variant, out)[0]
+
+
+def rnn(
+    x: _r.T,
+    recurrence: _r.T,
+    lengths: _r.T | None = None,
+    initial: _r.T | None = None,
+    *,
+    reverse: bool = False,
+    clip: float = 0.0,
+    candidate: Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] = 'tanh',
+    alpha: float | Sequence[float] = (1.0, 1.0, 1.0),
+    beta: float | Sequence[float] = (0.0, 0.0, 0.0),
+    variant: str | int | None = None,
+    out: Sequence[_r.T | None] | None = None,
+) -> tuple[_r.T, _r.T]:
+    """Runs a simple recurrent layer over time, from the input's share of its sum.
+
+    Args:
+        x: Shape [T, B, D, G * H]. The input's product and bias, for each step, sequence and
+            direction. A second direction runs backward.
+        recurrence: Shape [D, G * H, H]. The weights of the hidden values.
+        lengths: Shape [B], i32. The steps of each sequence. Past them, y is zero.
+        initial: Shape [S, D, B, H], f32. The state to start from. The default is zero.
+        reverse: Each direction runs the other way.
+        clip: A bound on the size of each gate's sum, or 0 for none.
+        candidate: The activation of the new values.
+        alpha: For activations that take it: the gates', the candidate's and the output's.
+        beta: The same for the second parameter.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: For each result, a tensor of its shape and dtype to write it into, or None.
+
+    Returns:
+        y: Shape [T, D, B, H]. The hidden values after each step.
+        last: Shape [S, D, B, H], f32. The last state, or zero for a sequence whose length is
+            given as 0.
+    """
+    _outputs = _r.call(_LIBRARY, 'rnn', (x, recurrence, lengths, initial), (reverse, clip, candidate, alpha, beta), variant, out)
+    return _outputs[0], _outputs[1]
+
+
+def roi_align(
+    x: _r.T,
+    boxes: _r.T,
+    images: _r.T,
+    size: int | Sequence[int],
+    *,
+    scale: float = 1.0,
+    samples: int = 0,
+    mode: Literal['avg', 'max'] = 'avg',
+    aligned: bool = True,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Divides each region into bins, and pools bilinear samples from each, as ONNX's RoiAlign
+    does.
+
+    Args:
+        x: Shape [N, C, H, W].
+        boxes: Shape [R, 4], f32. The left, top, right and bottom of each region.
+        images: Shape [R], i32. The image that each region is in.
+        size: The bins down and across.
+        scale: The pixels of x to a unit of `boxes`.
+        samples: The samples along each side of a bin, or 0 for about one to a pixel.
+        mode: `max` takes the largest weighted pixel of any sample.
+        aligned: Pixels' centres lie at halves. Otherwise a region is at least a pixel wide.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [R, C, size[0], size[1]].
+    """
+    return _r.call(_LIBRARY, 'roi_align', (x, boxes, images), (size, scale, samples, mode, aligned), variant, out)[0]
+
+
+def roi_max_pool(
+    x: _r.T,
+    boxes: _r.T,
+    images: _r.T,
+    size: int | Sequence[int],
+    *,
+    scale: float = 1.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Rounds each region to whole pixels, divides it into bins, and takes the largest value of
+    each, or 0.
+
+    Args:
+        x: Shape [N, C, H, W].
+        boxes: Shape [R, 4], f32. The left, top, right and bottom of each region.
+        images: Shape [R], i32. The image that each region is in.
+        size: The bins down and across.
+        scale: The pixels of x to a unit of `boxes`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [R, C, size[0], size[1]].
+    """
+    return _r.call(_LIBRARY, 'roi_max_pool', (x, boxes, images), (size, scale), variant, out)[0]
 
 
 def rotary_attention(
@@ -3384,6 +4152,72 @@ def rsqrt(
     return _r.call(_LIBRARY, 'rsqrt', (x,), (), variant, out)[0]
 
 
+def scatter(
+    x: _r.T,
+    indices: _r.T,
+    updates: _r.T,
+    *,
+    reduction: Literal['none', 'add', 'mul', 'max', 'min'] = 'none',
+    checked: bool = False,
+    axis: int = 0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """A copy of x with `updates` put into slices along an axis, where `gather` would pick them. A
+    negative index counts from the end, and one that is out of range is an error.
+
+    Args:
+        x: Shape [...].
+        indices: Shape [...], i32.
+        updates: Shape [...].
+        reduction: How an update joins the element, for f32, f16 and i32. With `none`, the last
+            one replaces it.
+        checked: A sum or product of i32 that overflows on the way is an error.
+        axis: The axis of x that `indices` index.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'scatter', (x, indices, updates), (reduction, checked, axis), variant, out)[0]
+
+
+def scatter_elements(
+    x: _r.T,
+    indices: _r.T,
+    updates: _r.T,
+    *,
+    reduction: Literal['none', 'add', 'mul', 'max', 'min'] = 'none',
+    checked: bool = False,
+    axis: int = 0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """A copy of x with each of `updates` put where `gather_elements` would pick it. A negative
+    index counts from the end, and one that is out of range is an error.
+
+    Args:
+        x: Shape [...].
+        indices: Shape [...], i32.
+        updates: Shape [...].
+        reduction: How an update joins the element, for f32, f16 and i32. With `none`, the last
+            one replaces it.
+        checked: A sum or product of i32 that overflows on the way is an error.
+        axis: The axis of x that `indices` index.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'scatter_elements', (x, indices, updates), (reduction, checked, axis), variant, out)[0]
+
+
 def sigmoid(
     x: _r.T,
     *,
@@ -3447,6 +4281,27 @@ def sin(
     return _r.call(_LIBRARY, 'sin', (x,), (), variant, out)[0]
 
 
+def sinh(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The hyperbolic sine.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'sinh', (x,), (), variant, out)[0]
+
+
 def slice(
     x: _r.T,
     starts: int | Sequence[int],
@@ -3498,6 +4353,27 @@ def softmax(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'softmax', (x,), (axis,), variant, out)[0]
+
+
+def softplus(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y = log(1 + exp(x)), which does not overflow.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'softplus', (x,), (), variant, out)[0]
 
 
 def split_fields(
@@ -3566,6 +4442,35 @@ def squeeze(
     return _r.call(_LIBRARY, 'squeeze', (x,), (axes,), None, out)[0]
 
 
+def stft(
+    x: _r.T,
+    length: int,
+    step: int,
+    window: _r.T | None = None,
+    *,
+    onesided: bool = True,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The Fourier transform of each frame of a signal. The frames lie wholly within it.
+
+    Args:
+        x: Shape [..., L, P]. P is 1 for real numbers, or 2 for the parts of complex ones.
+        window: Shape [length]. Weights for the samples of a frame.
+        length: The samples in a frame.
+        step: The samples from one frame to the next.
+        onesided: Give only the first half of each spectrum.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [..., frames, bins, 2].
+    """
+    return _r.call(_LIBRARY, 'stft', (x, window), (length, step, onesided), variant, out)[0]
+
+
 def sub(
     a: _r.T | float,
     b: _r.T | float,
@@ -3614,6 +4519,41 @@ def sum(
     return _r.call(_LIBRARY, 'sum', (x,), (axes, keepdims), variant, out)[0]
 
 
+def suppress_boxes(
+    boxes: _r.T,
+    scores: _r.T,
+    order: _r.T,
+    limit: int,
+    *,
+    overlap: float = 0.5,
+    threshold: float = -3.4028234e+38,
+    centred: bool = False,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Non-maximum suppression. For each image and class, it goes through the boxes from the best
+    score down, and keeps each that overlaps no kept one by too much. It gives their indices,
+    padded with -1.
+
+    Args:
+        boxes: Shape [B, N, 4]. Two opposite corners of each.
+        scores: Shape [B, C, K]. In falling order, as `topk` gives them.
+        order: Shape [B, C, K], i32. The box that has each score.
+        limit: The most boxes to keep for one class.
+        overlap: The largest intersection over union that two kept boxes may have.
+        threshold: A score must be above this.
+        centred: A box is its centre, and then its sides.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        kept: Shape [B, C, room], i32.
+    """
+    return _r.call(_LIBRARY, 'suppress_boxes', (boxes, scores, order), (limit, overlap, threshold, centred), variant, out)[0]
+
+
 def swiglu(
     x: _r.T,
     *,
@@ -3634,6 +4574,27 @@ def swiglu(
         y: Shape [..., F].
     """
     return _r.call(_LIBRARY, 'swiglu', (x,), (), variant, out)[0]
+
+
+def tan(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The tangent of an angle in radians.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'tan', (x,), (), variant, out)[0]
 
 
 def tanh(
@@ -3680,6 +4641,34 @@ def to_layout(
     return _r.call(_LIBRARY, 'to_layout', (x,), (to,), variant, out)[0]
 
 
+def topk(
+    x: _r.T,
+    k: int,
+    *,
+    largest: bool = True,
+    variant: str | int | None = None,
+    out: Sequence[_r.T | None] | None = None,
+) -> tuple[_r.T, _r.T]:
+    """The k largest or smallest values along the last axis, best first, and their indices. Equal
+    values keep their order, and NaN counts as the largest. With k as long as the axis, it
+    sorts.
+
+    Args:
+        x: Shape [..., L].
+        k: How many to take.
+        largest: Take the largest, else the smallest.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: For each result, a tensor of its shape and dtype to write it into, or None.
+
+    Returns:
+        values: Shape [..., k].
+        indices: Shape [..., k], i32.
+    """
+    _outputs = _r.call(_LIBRARY, 'topk', (x,), (k, largest), variant, out)
+    return _outputs[0], _outputs[1]
+
+
 def trilu(
     x: _r.T,
     *,
@@ -3723,6 +4712,33 @@ def unsqueeze(
         y: Shape [...sizes].
     """
     return _r.call(_LIBRARY, 'unsqueeze', (x,), (axes,), None, out)[0]
+
+
+def vector_norm(
+    x: _r.T,
+    *,
+    axes: int | Sequence[int] = (),
+    keepdims: bool = False,
+    kind: Literal['l2', 'l1', 'squares'] = 'l2',
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The sum of the sizes or the squares over some axes, kept in f32.
+
+    Args:
+        x: Shape [...].
+        axes: The axes to reduce, or none for all.
+        keepdims: Keep each reduced axis, with size 1.
+        kind: `l2` is the root of `squares`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...[kept[i] for i in range(x.rank) if keepdims or i not in reduced]].
+    """
+    return _r.call(_LIBRARY, 'vector_norm', (x,), (axes, keepdims, kind), variant, out)[0]
 
 
 def where(

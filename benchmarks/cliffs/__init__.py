@@ -21,7 +21,7 @@ from shaderloom.runtime.dispatch.launches import Choice
 
 from ..measure import Failed, verify
 from ..peers import Absent
-from . import products, streams
+from . import products, searches, streams
 from .case import Case, Sizes
 from .data import Pools
 from .runner import Runner, numpy_results
@@ -51,7 +51,7 @@ class Row:
 
 
 def every(seed: int, small: bool, patterns: Sequence[str] = ("*",)) -> list[Case]:
-    families = (*products.FAMILIES, *streams.FAMILIES)
+    families = (*products.FAMILIES, *streams.FAMILIES, *searches.FAMILIES)
     cases = (case for family in families for case in family(Sizes(seed, small)))
     return [case for case in cases if any(fnmatchcase(case.op, pattern) for pattern in patterns)]
 
@@ -87,7 +87,7 @@ class Suite:
 
     def _measure(self, runner: Runner, case: Case, choice: Choice) -> Row:
         torch = self._torch if self._torch and self._torch.has(case.op) else None
-        if torch:
+        if torch and torch.answers(case.op):
             expected = torch.results(case, choice.call)
         else:
             expected = numpy_results(case, choice.call, self._pools)

@@ -10,6 +10,7 @@ _UNARY = """
     abs ceil clip cos erf exp floor gelu hard_sigmoid hard_swish leaky_relu log neg reciprocal relu
     round rsqrt sigmoid silu sin sqrt tanh
 """
+_FUNCTIONS = "acos acosh asin asinh atan atanh cosh expm1 log1p sinh softplus tan"
 _BINARY = """
     add div equal floor_div fmod greater greater_equal less less_equal maximum minimum mod mul
     not_equal pow sub
@@ -33,6 +34,9 @@ def elementwise(size: Sizes) -> Iterator[Case]:
         between = POSITIVE if op in ("log", "reciprocal", "rsqrt", "sqrt") else None
         attrs = {"hard_sigmoid": {"alpha": 1 / 6}, "clip": {"low": -1, "high": 1}}.get(op, {})
         yield from floats(op, Input((size.odd(LARGE),), between=between), **attrs)
+    for index, op in enumerate(_FUNCTIONS.split()):
+        between = (1, 9) if op == "acosh" else (-0.9, 0.9)
+        yield case(op, FLOATS[index % 2], Input((size.odd(LARGE),), between=between))
     for op in _BINARY.split():
         x = Input((size.odd(LARGE),), between=POSITIVE)
         yield from floats(op, x, x)
@@ -103,6 +107,9 @@ def reductions(size: Sizes) -> Iterator[Case]:
         # These share their kernels with those above, so they take turns.
         yield from floats(("max", "mean", "min")[index % 3], shape, axes=(axis,))
         yield case("argmin", FLOATS[index % 2], shape, axis=axis)
+        if index % 4 == 3:
+            yield case("vector_norm", FLOATS[index // 4 % 2], shape, axes=(axis,))
+            yield case("cumprod", "f32", Input(shape, between=(0.999, 1.001)), axis=axis)
     yield from floats(
         "prod", Input((aligned(2048), aligned(4096)), between=(0.99, 1.01)), axes=(1,)
     )

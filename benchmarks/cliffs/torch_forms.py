@@ -11,6 +11,8 @@ from torch.nn import functional
 from shaderloom.templates.quantized import gguf_reference
 from shaderloom.templates.quantized.reference import dequantize_nbits
 
+from . import torch_searches
+
 Form = Callable[..., Tensor]
 
 DTYPES = {
@@ -25,7 +27,7 @@ DTYPES = {
 _SAME_NAME = """
     abs add ceil cos div erf exp floor fmod greater greater_equal less less_equal log logical_and
     logical_not logical_or maximum minimum mul neg not_equal pow reciprocal relu round rsqrt sigmoid
-    sin sqrt sub tanh where
+    sin sqrt sub tanh where acos acosh asin asinh atan atanh cosh expm1 log1p sinh tan
 """
 
 
@@ -94,6 +96,7 @@ FORMS: dict[str, Form] = {
     "equal": _plain(torch.eq),
     "mod": _plain(torch.remainder),
     "gelu": _plain(functional.gelu),
+    "softplus": _plain(functional.softplus),
     "silu": _plain(functional.silu),
     "leaky_relu": _plain(functional.leaky_relu),
     "hard_swish": _plain(functional.hardswish),
@@ -102,6 +105,8 @@ FORMS: dict[str, Form] = {
     "cast": lambda call, x: x.to(DTYPES[call.to]),
     "swiglu": _swiglu,
     "sum": _reduction(lambda x, axes: x.sum(axes, dtype=x.dtype)),
+    "vector_norm": _reduction(lambda x, axes: torch.linalg.vector_norm(x, dim=axes)),
+    "cumprod": lambda call, x: x.cumprod(call.axis, dtype=x.dtype),
     "mean": _reduction(torch.mean),
     "max": _reduction(torch.amax),
     "min": _reduction(torch.amin),
@@ -147,6 +152,7 @@ FORMS: dict[str, Form] = {
         x, weight, None, call.stride, call.padding[:2], groups=call.groups
     ),
     "attention": _attention,
+    **torch_searches.FORMS,
 }
 # PyTorch does not check for overflow, so its plain ops stand in.
 FORMS |= {f"checked_{name}": form for name, form in FORMS.items()}
@@ -181,6 +187,7 @@ def _filters_last(_: Any, x: Tensor, weight: Tensor, *rest: None) -> list[Tensor
 #: What is done to a form's tensors once, outside the timing.
 PREPARATIONS: dict[str, Callable[..., list[Tensor]]] = {
     "quantized_matmul": _unpacked,
+    **torch_searches.PREPARATIONS,
     "conv2d": _filters_last,
     "conv_transpose2d": _filters_last,
     "matmul_nbits": _decoded(lambda call, *parts: dequantize_nbits(*parts[:3], bits=call.bits)),

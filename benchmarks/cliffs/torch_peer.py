@@ -18,6 +18,7 @@ from .case import Case, Input
 from .data import Pool, Pools, each_input, stored_shape
 from .runner import ROUNDS, sampled
 from .torch_forms import FORMS, PREPARATIONS
+from .torch_searches import ANSWERS
 
 
 class Torch:
@@ -37,14 +38,18 @@ class Torch:
     def has(self, op: str) -> bool:
         return op in FORMS
 
+    def answers(self, op: str) -> bool:
+        return ANSWERS.get(op, FORMS[op]) is not None
+
     def results(self, case: Case, call: Call) -> list[np.ndarray]:
         def widened(tensor: torch.Tensor) -> torch.Tensor:
             return tensor.float() if tensor.is_floating_point() else tensor
 
         with torch.cuda.stream(self._stream):
             tensors = [mapped(widened, given) for given in each_input(case, self._view)]
-            result = self._work(case, call, tensors)().reshape(-1)
-            return [result[sampled(len(result))].cpu().numpy()]
+            answer = self._work(case, call, tensors, ANSWERS.get(case.op))()
+            results = answer if isinstance(answer, tuple) else (answer,)
+            return [each.reshape(-1)[sampled(each.numel())].cpu().numpy() for each in results]
 
     def seconds(self, case: Case, call: Call) -> float:
         with torch.cuda.stream(self._stream):
@@ -65,10 +70,12 @@ class Torch:
             graph.replay()
             return median(_elapsed(graph.replay) for _ in range(ROUNDS)) / repeats
 
-    def _work(self, case: Case, call: Call, tensors: list[Any]) -> Callable[[], torch.Tensor]:
+    def _work(
+        self, case: Case, call: Call, tensors: list[Any], form: Callable[..., Any] | None = None
+    ) -> Callable[[], Any]:
         if case.op in PREPARATIONS:
             tensors = PREPARATIONS[case.op](call.env, *tensors)
-        return partial(FORMS[case.op], call.env, *tensors)
+        return partial(form or FORMS[case.op], call.env, *tensors)
 
     def _view(self, pool: Pool, given: Input) -> torch.Tensor:
         if pool not in self._uploaded:

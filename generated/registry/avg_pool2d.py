@@ -57,7 +57,7 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = workgroup[2]
     return r.Launch(
         (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, e.count_include_pad, t_2),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, e.count_include_pad, e.divisor, t_2),
         (rows, columns, int(dilated)),
     )
 
@@ -80,7 +80,7 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_6 = workgroup[2]
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), *t_2, H, W, e.count_include_pad, t_3),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), *t_2, H, W, e.count_include_pad, e.divisor, t_3),
         (rows, columns, int(dilated)),
     )
 
@@ -128,7 +128,7 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dilated = max(dilation) > 1
     return r.Launch(
         (-(-t_2 // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, e.count_include_pad, t_2),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, e.count_include_pad, e.divisor, t_2),
         (lanes, 0, rows, columns, int(dilated)),
     )
 
@@ -159,7 +159,7 @@ def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dilated = max(dilation) > 1
     return r.Launch(
         (-(-windows // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, e.count_include_pad, windows),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, e.count_include_pad, e.divisor, windows),
         (int(aligned), lanes, 1, rows, columns, int(dilated)),
     )
 
@@ -189,7 +189,7 @@ def _channels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dilated = max(dilation) > 1
     return r.Launch(
         (-(-windows // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, e.count_include_pad, windows),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, e.count_include_pad, e.divisor, windows),
         (lanes, 1, rows, columns, int(dilated)),
     )
 
@@ -207,6 +207,7 @@ OP = r.Op(
         r.Attr('dilation', 'u32', (1, 1), length=2, min=1.0),
         r.Attr('ceil_mode', 'bool', False),
         r.Attr('count_include_pad', 'bool', False),
+        r.Attr('divisor', 'u32', 0),
     ),
     derive=_derive_1,
 )
@@ -214,7 +215,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='avg_pool2d_direct_f32_row_major',
-        key=0x15AEA4BD1678603C,
+        key=0x5F27A0A5B5D0EF2E,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -222,38 +223,38 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f32_row_major',
-                key=0x15AEA4BD1678603C,
+                key=0x5F27A0A5B5D0EF2E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIII',
+                params='<4I2I8x4I2I2I4I4IIIIII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_direct_f32_texture_width',
-        key=0xD040C300C14E8639,
+        key=0xDFF4A2741B4FFA4C,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f32_texture_width',
-                key=0xD040C300C14E8639,
+                key=0xDFF4A2741B4FFA4C,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4I3IIIII4x',
+                params='<4I2I8x4I2I2I4I4I3IIIIII',
                 workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_direct_f16_row_major',
-        key=0x2BA57B93D72C165D,
+        key=0xEFC22FBC932051EE,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -262,38 +263,38 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f16_row_major',
-                key=0x2BA57B93D72C165D,
+                key=0xEFC22FBC932051EE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIII',
+                params='<4I2I8x4I2I2I4I4IIIIII12x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_direct_f16_texture_width',
-        key=0x08B118086AAD4035,
+        key=0xE953F24BE275EFB9,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f16_texture_width',
-                key=0x08B118086AAD4035,
+                key=0xE953F24BE275EFB9,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4I3IIIII4x',
+                params='<4I2I8x4I2I2I4I4I3IIIIII',
                 workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_teams_f32',
-        key=0xAF2DB4CE9DE65C6B,
+        key=0xC15D50ECF986260A,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -302,19 +303,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_teams_f32',
-                key=0xAF2DB4CE9DE65C6B,
+                key=0xC15D50ECF986260A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIII',
+                params='<4I2I8x4I2I2I4I4IIIIII12x',
                 workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_teams_f16',
-        key=0x90BC569311ECB847,
+        key=0x8930357131090439,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -324,58 +325,58 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_teams_f16',
-                key=0x90BC569311ECB847,
+                key=0x8930357131090439,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIII',
+                params='<4I2I8x4I2I2I4I4IIIIII12x',
                 workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_channels_f32_channels_last',
-        key=0x670D21D145017F5E,
+        key=0xEB5E47842A59BD91,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f32_channels_last',
-                key=0x670D21D145017F5E,
+                key=0xEB5E47842A59BD91,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIIII4x',
+                params='<4I2I8x4I2I2I4I4IIIIIIIII',
                 workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_channels_f32_texture_channels',
-        key=0x0B7CE37BEA1D0904,
+        key=0xD604AF9287CD5AC4,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f32_texture_channels',
-                key=0x0B7CE37BEA1D0904,
+                key=0xD604AF9287CD5AC4,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIIII4x',
+                params='<4I2I8x4I2I2I4I4IIIIIIIII',
                 workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_channels_f16_channels_last',
-        key=0x2DD614F5B83447D1,
+        key=0x7D47B1991E784B60,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -383,32 +384,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f16_channels_last',
-                key=0x2DD614F5B83447D1,
+                key=0x7D47B1991E784B60,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIIII4x',
+                params='<4I2I8x4I2I2I4I4IIIIIIIII',
                 workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_channels_f16_texture_channels',
-        key=0xDC25C59DB79A5C3E,
+        key=0x776872760F9FFBB8,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f16_texture_channels',
-                key=0xDC25C59DB79A5C3E,
+                key=0x776872760F9FFBB8,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIIII4x',
+                params='<4I2I8x4I2I2I4I4IIIIIIIII',
                 workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),

@@ -188,7 +188,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='checked_cumsum_teams_i32',
-        key=0x11797AD7035C524B,
+        key=0x5F21A29FA5E2BDC5,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -200,7 +200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_cumsum_teams_i32',
-                key=0x11797AD7035C524B,
+                key=0x5F21A29FA5E2BDC5,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -213,7 +213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='checked_cumsum_split_i32_i32',
-        key=0x20E01E47F41CB19C,
+        key=0xAB732594FDF957CE,
         kernel='split',
         axes={'sums': 'i32', 'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'totals': 'row_major', 'faults': 'row_major'},
@@ -227,7 +227,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_cumsum_split_i32_i32_totals',
-                key=0x05BE37B46DC12126,
+                key=0xC0C741B4D15908A2,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'totals', 'i32', writable=True),
@@ -237,7 +237,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='checked_cumsum_split_i32_i32_scan',
-                key=0x30EE7B1835B5AC77,
+                key=0x10C23A6721973B8F,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),

@@ -184,7 +184,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='cumsum_teams_f32',
-        key=0x0B1C599291CE230A,
+        key=0x1E463F2AD14DC743,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -192,7 +192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cumsum_teams_f32',
-                key=0x0B1C599291CE230A,
+                key=0x1E463F2AD14DC743,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -204,7 +204,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cumsum_teams_f16',
-        key=0x012ED2A7A2E42A52,
+        key=0x71663537D6A8AA5B,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -213,7 +213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cumsum_teams_f16',
-                key=0x012ED2A7A2E42A52,
+                key=0x71663537D6A8AA5B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -225,7 +225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cumsum_teams_i32',
-        key=0x65A4A742776B4400,
+        key=0x4D40B3BA2A125774,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -233,7 +233,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cumsum_teams_i32',
-                key=0x65A4A742776B4400,
+                key=0x4D40B3BA2A125774,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -245,7 +245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cumsum_split_f32_f32',
-        key=0xC606CA03F57335E2,
+        key=0x7C24B35E88BBD298,
         kernel='split',
         axes={'sums': 'f32', 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'totals': 'row_major'},
@@ -257,7 +257,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cumsum_split_f32_f32_totals',
-                key=0xBDA04D8D14BA6137,
+                key=0x935956ADE228F023,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'totals', 'f32', writable=True),
@@ -267,7 +267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='cumsum_split_f32_f32_scan',
-                key=0x2EEFEF5FFC68EC88,
+                key=0xD5744B0C65A093C7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -280,7 +280,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cumsum_split_f32_f16',
-        key=0x97471D20A035ECA1,
+        key=0x41F8109EEFB7FD3C,
         kernel='split',
         axes={'sums': 'f32', 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'totals': 'row_major'},
@@ -293,7 +293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cumsum_split_f32_f16_totals',
-                key=0x8CB5EA8F0F8A9359,
+                key=0xEF9CA90E0703283B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'totals', 'f32', writable=True),
@@ -303,7 +303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='cumsum_split_f32_f16_scan',
-                key=0xF63C5015B9B7C123,
+                key=0x47C4AF95EE545A20,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -316,7 +316,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='cumsum_split_i32_i32',
-        key=0x19C91415A06FE0D5,
+        key=0x8E3AFE7EA54C4516,
         kernel='split',
         axes={'sums': 'i32', 'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'totals': 'row_major'},
@@ -328,7 +328,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='cumsum_split_i32_i32_totals',
-                key=0x2086715822BD05F7,
+                key=0x25AAB6CC2E0ABBE4,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'totals', 'i32', writable=True),
@@ -338,7 +338,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='cumsum_split_i32_i32_scan',
-                key=0x826EC83395D91A86,
+                key=0xB671AB1C01F4175C,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),

@@ -7,6 +7,7 @@ family:
     reference: reference.py:avg_pool2d
     attrs:
       count_include_pad: {type: bool, default: false, doc: Padding counts as zeros in the mean.}
+      divisor: {type: u32, default: 0, doc: "What each sum is divided by, or 0 for the number of its values."}
 
 inputs:
   x: N, C, H, W

@@ -21,6 +21,12 @@ family:
     include: textures
     reference: reference.py:product
     check: {ranges: {x: [0.99, 1.01]}}
+  vector_norm:
+    doc: The sum of the sizes or the squares over some axes, kept in f32.
+    reference: reference.py:vector_norm
+    axes: {dtype: [f32, f16], layout: [row_major]}
+    attrs:
+      kind: {type: enum, values: [l2, l1, squares], default: l2, doc: "`l2` is the root of `squares`."}
   checked_sum:
     doc: As `sum` for i32, but a total that does not fit is an error.
     reference: reference.py:total

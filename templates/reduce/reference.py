@@ -27,3 +27,8 @@ def smallest(x: np.ndarray, *, axes: Axes, keepdims: bool) -> np.ndarray:
 def product(x: np.ndarray, *, axes: Axes, keepdims: bool) -> np.ndarray:
     dtype = x.dtype if x.dtype.kind == "f" else np.int32
     return np.asarray(x.prod(axes or None, dtype, keepdims=keepdims))
+
+
+def vector_norm(x: np.ndarray, *, axes: Axes, keepdims: bool, kind: str) -> np.ndarray:
+    sums = total(abs(x) if kind == "l1" else x * x, axes=axes, keepdims=keepdims)
+    return np.asarray(np.sqrt(sums) if kind == "l2" else sums)

@@ -2,6 +2,10 @@ family:
   cumsum:
     doc: The running sum along an axis, kept in f32 for floats.
     reference: reference.py:cumsum
+  cumprod:
+    doc: The running product along an axis, kept in f32 for floats.
+    reference: reference.py:cumprod
+    check: {ranges: {x: [0.99, 1.01]}}
   checked_cumsum:
     doc: As `cumsum` for i32, but a running sum that does not fit is an error.
     reference: reference.py:cumsum
@@ -14,9 +18,9 @@ inputs:
 outputs:
   y: ...
 attrs:
-  axis: {type: i32, default: -1, doc: The axis to sum along.}
-  exclusive: {type: bool, default: false, doc: Each sum stops short of its own element.}
-  reverse: {type: bool, default: false, doc: Sum from the end.}
+  axis: {type: i32, default: -1, doc: The axis to run along.}
+  exclusive: {type: bool, default: false, doc: Each result stops short of its own element.}
+  reverse: {type: bool, default: false, doc: Start from the end.}
 values:
   length: x.shape[axis]
   inner: prod(x.shape[axis % x.rank + 1:])

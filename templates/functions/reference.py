@@ -1,0 +1,9 @@
+import numpy as np
+
+tan, asin, acos, atan = np.tan, np.arcsin, np.arccos, np.arctan
+sinh, cosh, asinh, acosh, atanh = np.sinh, np.cosh, np.arcsinh, np.arccosh, np.arctanh
+log1p, expm1 = np.log1p, np.expm1
+
+
+def softplus(x: np.ndarray) -> np.ndarray:
+    return np.asarray(np.logaddexp(x, 0))
