@@ -14,6 +14,9 @@ FORMAT = 1
 #: The built-in op that changes a tensor's layout.
 CONVERT = "to_layout"
 
+#: The value of `view_name(operand)` in every rule, for an operand that fills its own buffer.
+DENSE_VIEW = (0,) * 13
+
 #: An int, a bool, one of the op's names, or a tuple of an operator and its arguments.
 Tree = Any
 Extent = tuple[int, ...]
@@ -163,6 +166,29 @@ def cost_name(term: str) -> str:
     return f"cost_{term}"
 
 
+def view_name(operand: str) -> str:
+    """The local name of the list that says where a strided operand lies in its buffer."""
+    return f"{operand}_view"
+
+
+@dataclass(frozen=True)
+class Strided:
+    """An operand that a variant can take as a view."""
+
+    operand: str
+    width: int  # the elements in its widest access
+    needs: Rule  # a list of the spec's `run`, `align`, `pitch` and `lines`
+
+
+@dataclass(frozen=True)
+class Movement:
+    """The `moves` or the `joins` of an op."""
+
+    offset: Tree | None = None
+    strides: Tree | None = None
+    axis: Tree | None = None
+
+
 @dataclass(frozen=True)
 class Costs:
     """The numbers behind a variant's `cost.NAME`. Its rules hold them too, as local names."""
@@ -204,6 +230,7 @@ class VariantInfo:
     steps: tuple[StepInfo, ...]
     faults: tuple[str, ...] = ()  # a message for each word of the scratch `faults`
     costs: Costs | None = None
+    strided: tuple[Strided, ...] = ()
 
     def serves(self, name: str, dtype: str) -> bool:
         """Whether one of the op's dtype names may stand for this dtype."""
@@ -295,6 +322,7 @@ class OpInfo:
     names: Mapping[str, str]  # the type of every name that its rules may read
     derive: tuple[Stage, ...]
     variants: tuple[VariantInfo, ...]
+    movement: Movement | None = None
     tuning: tuple[Tuned, ...] = ()
     score_groups: tuple[ScoreGroup, ...] = ()  # emit/sharing.py finds them
 

@@ -16,6 +16,7 @@ __all__ = [
     'append_kv',
     'argmax',
     'argmin',
+    'as_strided',
     'asin',
     'asinh',
     'atan',
@@ -350,6 +351,34 @@ def argmin(
         y: Shape [...x.shape[:along] + ([1] if keepdims else []) + x.shape[along + 1:]], i32.
     """
     return _r.call(_LIBRARY, 'argmin', (x,), (axis, keepdims, select_last_index), variant, out)[0]
+
+
+def as_strided(
+    x: _r.T,
+    shape: int | Sequence[int],
+    steps: int | Sequence[int],
+    *,
+    offset: int = 0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """y[i, j, ...] = the element of x at `offset + i * steps[0] + j * steps[1] + ...`, in row-
+    major order. A graph runs a chain of slices, permutes and expands as one of these.
+
+    Args:
+        x: Shape [...].
+        shape: The result's.
+        steps: For each axis of y, how far a step goes in x.
+        offset: The place in x of the first element.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...sizes].
+    """
+    return _r.call(_LIBRARY, 'as_strided', (x,), (shape, steps, offset), variant, out)[0]
 
 
 def asin(

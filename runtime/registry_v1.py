@@ -9,6 +9,7 @@ from dataclasses import InitVar, dataclass
 from importlib import import_module
 from math import inf, prod, sqrt
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -22,9 +23,17 @@ __all__ = ["inf", "prod", "sqrt"]
 Shape = tuple[int, ...]
 Extent = tuple[int, int, int]
 
+#: Where an operand lies in its buffer, as a strided kernel's rules read it. The items are: how many
+#: runs the shader follows, which is 0 for a dense operand; the place of the first element; the move
+#: along the innermost run; the place after the farthest element; the pitch; the dense elements in a
+#: step along each of four outer runs; and the move for such a step.
+DENSE: Shape = (0,) * 13
+
 
 class Env:
     """The names that a rule may read. An operand is its shape, and `...` is `_lead`."""
+
+    _views: Mapping[str, Shape] = MappingProxyType({})  # of the operands that are not `DENSE`
 
     if TYPE_CHECKING:
 
@@ -110,6 +119,14 @@ class Prepack:
     attrs: Callable[[Env], Mapping[str, Any]] | None = None
 
 
+class Strided(NamedTuple):
+    """An operand that a variant can read or write as a view of a larger buffer."""
+
+    operand: str
+    width: int  # the elements in its widest access
+    needs: Callable[[Env], Shape]  # the spec's `run`, `align`, `pitch` and `lines`
+
+
 @dataclass(frozen=True, eq=False)
 class Variant:
     name: str
@@ -146,6 +163,8 @@ class Variant:
     def __post_init__(self, heeds: tuple[str, ...] | None) -> None:
         if heeds is not None:
             object.__setattr__(self, "reads", heeds)
+
+    strided: tuple[Strided, ...] = ()
 
 
 #: A value for each of a `CostModel`'s terms. Times are floats, and counts are ints.
@@ -196,6 +215,9 @@ class Op:
     prefer: str | None = None
     view: str | None = None
     fuse: tuple[Fuse, ...] = ()
+    # Its output is its input's elements from an offset, by a stride for each of the output's axes.
+    moves: Callable[[Env], tuple[int, Shape]] | None = None
+    joins: Callable[[Env], int] | None = None  # its output is its inputs, end to end on this axis
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from .sharing import shared
 # A field keeps the name that it had when format 1 was published.
 _PUBLISHED_NAMES = {(model.VariantInfo, "reads"): "heeds"}
 # A host needs only the rules, which hold the costs too and give every constant its value.
-_UNPUBLISHED = {(model.VariantInfo, "costs"), (model.StepInfo, "later")}
+_UNPUBLISHED: set[tuple[type, str]] = {(model.VariantInfo, "costs"), (model.StepInfo, "later")}
+# Only a graph's planner makes views.
+_UNPUBLISHED |= {(model.VariantInfo, "strided"), (model.OpInfo, "movement")}
 
 
 def ops(library: model.Library) -> dict[str, Any]:

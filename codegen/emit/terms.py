@@ -8,7 +8,7 @@ from operator import add, mul, sub, truediv
 from shaderloom.codegen.model import Lets, Tree
 
 _LITERALS = ("real", "wide", "word")
-_LEAVES = (*_LITERALS, "device", "local", "index", "workgroup", "cost")
+_LEAVES = (*_LITERALS, "device", "local", "index", "workgroup", "cost", "view")
 _LABELLED = ("list", "for")  # their first argument is a type or a name, and not a tree
 _DIVISIONS = ("divide", "floor_div", "mod", "ceil_div", "round_up")
 _ARITHMETIC = {"+": add, "-": sub, "*": mul, "divide": truediv}
@@ -106,6 +106,12 @@ class Terms:
             return self._term(int(literals[0]))
         if operator == "float" and literals:
             return self._term(("real", repr(float(literals[0]))))
+        if operator in ("at", "slice") and parts[0].constant and len(literals) == len(parts) - 1:
+            listed, items = parts[0].head, parts[0].parts
+            if operator == "slice":
+                return self._term(listed, *items[slice(*(*literals, None)[:2])])
+            if 0 <= literals[0] < len(items):
+                return items[int(literals[0])]
         reals = [float(part.head[1]) for part in parts if part.operator == "real"]
         if operator in _ARITHMETIC and len(reals) == 2 and not _fails_itself(operator, parts):
             number = _ARITHMETIC[operator](*reals)

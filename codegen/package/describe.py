@@ -49,7 +49,21 @@ def describe(signature: Signature, built: Sequence[Built]) -> model.OpInfo:
         },
         derive=tuple(_stages(signature, lowering)),
         variants=tuple(_variant(item, signature, lowering) for item in built),
+        movement=_movement(signature.movement, lowering),
     )
+
+
+def _movement(rules: Sequence[Expr], lowering: Lowering) -> model.Movement | None:
+    if len(rules) == 2:
+        return model.Movement(lowering.tree(rules[0], INT), lowering.tree(rules[1], INTS))
+    return model.Movement(axis=lowering.tree(rules[0], INT)) if rules else None
+
+
+def _strided(built: Built, lowering: Lowering) -> Iterator[model.Strided]:
+    bindings = [binding for shader in built.shaders for binding in shader.bindings]
+    for needs in built.variant.views:
+        width = max((b.width for b in bindings if b.operand.source == needs.operand), default=1)
+        yield model.Strided(needs.operand, width, lowering.rule(needs.rule, INTS))
 
 
 def _input(name: str, signature: Signature) -> model.InputInfo:
@@ -153,6 +167,7 @@ def _variant(built: Built, home: Signature, outer: Lowering) -> model.VariantInf
             _step(*pair, outer) for pair in zip(built.shaders, built.binaries, strict=True)
         ),
         faults=tuple(variant.model.faults.values()),
+        strided=tuple(_strided(built, lowering)),
     )
     return replace(info, costs=_costs(built, info, lowering))
 

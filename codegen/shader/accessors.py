@@ -2,7 +2,8 @@
 
 Coordinates are a `vec4u` of (n, c, h, w). Each width of access has a binding of its own, named
 `NAME_data`, `NAME_data4` or `NAME_data8`. A buffer of a packed dtype has `NAME_words` in their
-place, and one of bytes also has `NAME_words16`.
+place, and one of bytes also has `NAME_words16`. The accessors of a strided operand take the indices
+of a dense one, and `place_NAME` turns those into places in its buffer.
 """
 
 from collections.abc import Container
@@ -163,14 +164,28 @@ class _Buffer(_Writer):
 
     def load(self, offset: str) -> str:
         """The expression for the element at an offset in storage."""
-        return self.widen(f"$_data[{offset}]")
+        return self.widen(f"$_data[{self.placed(offset)}]")
 
     def store(self, offset: str, value: str) -> str:
         """The statement that stores one there."""
-        return f"$_data[{offset}] = {self.narrow(value)};"
+        return f"$_data[{self.placed(offset)}] = {self.narrow(value)};"
+
+    def placed(self, index: str, width: int = 1) -> str:
+        """Where in the buffer an item of `width` elements is, given where a dense one has it."""
+        return f"place{width if width > 1 else ''}_$({index})" if self.operand.strided else index
+
+    def _places(self) -> None:
+        view = [f"params.$_view_{part}" for part in ("runs", "ends", "spans", "moves")]
+        place = f"follow_view(i, {', '.join(view)})" if self.operand.strided else "i"
+        self.define("place_$(i: u32) -> u32", f"return {place};")
+        for width in (4, 8, 16):
+            place = f"select(place_$({width}u * v) / {width}u, v, {view[0]} == 0u)"
+            place = place if self.operand.strided else "v"
+            self.define(f"place{width}_$(v: u32) -> u32", f"return {place};")
 
     def write(self) -> None:
         super().write()
+        self._places()
         one, four = self.type, self.type4
         offset, of_index = "$_index(at)", "i"
         if self.layout.permuted:
@@ -202,16 +217,15 @@ class _Buffer(_Writer):
         )
 
     def _vectors(self) -> None:
-        four = self.type4
-        self.define(f"load4_$(v: u32) -> {four}", f"return {self.widen('$_data4[v]', True)};")
-        self.define(
-            f"store4_$(v: u32, value: {four})", f"$_data4[v] = {self.narrow('value', True)};"
-        )
+        four, item = self.type4, f"$_data4[{self.placed('v', 4)}]"
+        self.define(f"load4_$(v: u32) -> {four}", f"return {self.widen(item, True)};")
+        self.define(f"store4_$(v: u32, value: {four})", f"{item} = {self.narrow('value', True)};")
         if self.stored == "f32":
-            body = ["return mat2x4f($_data4[2u * v], $_data4[2u * v + 1u]);"]
+            low, high = self.placed("2u * v", 4), self.placed("2u * v + 1u", 4)
+            body = [f"return mat2x4f($_data4[{low}], $_data4[{high}]);"]
         elif self.stored == "f16":
             body = [
-                "let words = $_data8[v];",
+                f"let words = $_data8[{self.placed('v', 8)}];",
                 "let low = vec4f(unpack2x16float(words.x), unpack2x16float(words.y));",
                 "return mat2x4f(low, vec4f(unpack2x16float(words.z), unpack2x16float(words.w)));",
             ]
@@ -235,10 +249,10 @@ class _PackedBuffer(_Buffer):
         self.per_word = 32 // self.bits
 
     def load(self, offset: str) -> str:
-        return f"$_read({offset})"
+        return f"$_read({self.placed(offset)})"
 
     def store(self, offset: str, value: str) -> str:
-        return f"$_write({offset}, {value});"
+        return f"$_write({self.placed(offset)}, {value});"
 
     def write(self) -> None:
         mask, index = self.operand.element.mask, f"offset / {self.per_word}u"
@@ -270,9 +284,10 @@ class _PackedBuffer(_Buffer):
     def _vectors(self) -> None:
         vector, mask = _vector_of_words(self.words), self.operand.element.mask
         members = [f".{lane}" for lane in "xyzw"[: self.words]] if self.words > 1 else [""]
-        fetch, stores = "$_words[v]", ["$_words[v] = words;"]
+        v = self.placed("v", 4)
+        fetch, stores = f"$_words[{v}]", [f"$_words[{v}] = words;"]
         if self.atomic:
-            places = [f"&$_words[{self.words}u * v + {n}u]" for n in range(self.words)]
+            places = [f"&$_words[{self.words}u * {v} + {n}u]" for n in range(self.words)]
             fetch = f"{vector}({', '.join(f'atomicLoad({place})' for place in places)})"
             pairs = zip(places, members, strict=True)
             stores = [f"atomicStore({place}, words{member});" for place, member in pairs]
@@ -294,7 +309,7 @@ class _PackedBuffer(_Buffer):
             *stores,
         )
         if self.bits == 8:
-            self.define("load16_$(v: u32) -> vec4u", "return $_words16[v];")
+            self.define("load16_$(v: u32) -> vec4u", f"return $_words16[{self.placed('v', 16)}];")
         if self.type == "f32":
             both = "load4_$(2u * v), load4_$(2u * v + 1u)"
             self.define("load8_$(v: u32) -> mat2x4f", f"return mat2x4f({both});")

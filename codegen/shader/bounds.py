@@ -6,6 +6,7 @@ a graph that is resized patches them in place, and an exported host needs to kno
 
 from dataclasses import replace
 
+from shaderloom.codegen.model import view_name
 from shaderloom.codegen.spec import prepacking
 from shaderloom.codegen.spec.operands import Operand
 from shaderloom.codegen.spec.scopes import Scope
@@ -42,5 +43,8 @@ def _rules(variant: Variant, operand: Operand, shape: str) -> list[str]:
         rules = [f"texels({shape}, {name}.layout)[{side}]" for side in sides]
     else:
         rules = [f"prod({shape}) * {operand.element.nbytes}"]
+    if operand.strided:
+        view = view_name(name)
+        rules = [f"({view}[3] * {operand.element.nbytes} if {view}[0] > 0 else {rules[0]})"]
     given = variant.signature.spec.op.inputs.get(name)
     return [f"{rule} if has_{name} else 0" for rule in rules] if given and given.optional else rules

@@ -120,3 +120,14 @@ fn erf(x: f32) -> f32 {
   let size = 1.0 - series * exp(-x * x);
   return select(size, -size, x < 0.0);
 }
+
+// Where element `i` of a strided operand is. `runs` is a constant, and 0 for a dense operand.
+fn follow_view(i: u32, runs: u32, ends: vec2u, spans: vec4u, moves: vec4u) -> u32 {
+  var place = ends.x;
+  var rest = i;
+  for (var r = 0u; r + 1u < runs; r++) {
+    place += rest / spans[r] * moves[r];
+    rest %= spans[r];
+  }
+  return select(place + rest * ends.y, i, runs == 0u);
+}

@@ -27,6 +27,9 @@ def render_steps(variant: Variant, renderer: Renderer) -> tuple[Shader, ...]:
     with _naming(variant):
         shaders = tuple(assemble(variant, step, renderer) for step in variant.steps)
         _check_outputs(variant, shaders)
+        if variant.views and any(shader.raw for shader in shaders):
+            cause = "`strided` needs the accessors, which a shader with its own `main` lacks"
+            raise fail(variant.place("kernels", variant.kernel, "strided"), cause, "remove it")
     if variant.signature.spec.root == renderer.builtin:
         return shaders
     checked = variant.model.bounds_checks

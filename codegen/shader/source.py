@@ -19,6 +19,7 @@ class Binding:
     index: int
     operand: Operand
     writable: bool
+    width: int = 1  # the elements in one item of a template's buffer
 
 
 @dataclass(frozen=True, kw_only=True)

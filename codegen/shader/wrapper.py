@@ -8,6 +8,7 @@ from typing import NamedTuple
 from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
+from shaderloom.codegen.model import view_name
 from shaderloom.codegen.spec import faults
 from shaderloom.codegen.spec.operands import Operand
 from shaderloom.codegen.spec.scopes import Scope
@@ -269,12 +270,24 @@ class _Wrapper:
                 fix = "use only its scalar accessors, or only its vector ones"
                 store = min(stores & self.text.names, default=names[0])
                 raise fail(self.text.place_of(store), cause, fix)
+            if operand.strided:
+                self._check_placed(operand, names)
             for name in names:
-                bindings.append(Binding(len(lines), operand, writable))
+                width = accessors.bindings(operand)[name]
+                bindings.append(Binding(len(lines), operand, writable, width))
                 atomic = accessors.is_atomic(operand, words)
                 declared = accessors.declaration(operand, name, writable, atomic)
                 lines.append(f"@group(0) @binding({len(lines)}) {declared}")
         return tuple(bindings), lines
+
+    def _check_placed(self, operand: Operand, bound: list[str]) -> None:
+        """A template that indexes a strided operand's binding must ask where the elements are."""
+        raw = [name for name in bound if name in self.text.names]
+        places = {f"place{width}_{operand.name}" for width in ("", 4, 8, 16)}
+        if raw and places.isdisjoint(self.text.names):
+            cause = f"`{operand.name}` is strided, and `{raw[0]}` is indexed as if it were dense"
+            fix = f"use its accessors, or pass each offset through place_{operand.name}"
+            raise fail(self.text.place_of(raw[0]), cause, fix)
 
     def _params(self, pieces: list[str]) -> dict[str, Param]:
         read, problems = {}, list[Problem]()
@@ -297,6 +310,8 @@ class _Wrapper:
         for name in specialized:
             if params.resolve(name, self.step, partial(self.at, field)).length:
                 raise fail(self.at(field), f"`{name}` is a list", "name its items in `params`")
+        if field == "specialize":
+            specialized += [f"{view_name(needs.operand)}_runs" for needs in self.variant.views]
         names = () if self.by_naga else specialized
         return {name: read[name] for name in names if name in read}
 

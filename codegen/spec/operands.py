@@ -29,6 +29,7 @@ class Operand:
     broadcast: bool = False
     bits: bool = False  # it stands for any dtype of its width
     atomic: bool = False
+    strided: bool = False  # a graph may bind a view of a larger buffer
 
     @property
     def element(self) -> formats.Dtype:

@@ -255,6 +255,32 @@ class FuseSpec(_Model):
     take: Annotated[list[Name], Listed] = []
 
 
+class MovesSpec(_Model):
+    input: Name
+    offset: Expression = "0"
+    strides: Expression
+
+
+class JoinsSpec(_Model):
+    input: Name
+    axis: Expression
+
+
+class StridedSpec(_Model):
+    run: Expression = "1"
+    align: Expression = "1"
+    pitch: Expression = "1"
+    lines: Expression = "1"
+
+
+def _operand_names(value: Any) -> Any:
+    """A list of operands is short for a mapping that asks nothing more of each."""
+    if isinstance(value, dict):
+        return {name: {} if needs is None else needs for name, needs in value.items()}
+    names = _listed(value)
+    return {name: {} for name in names} if all(isinstance(n, str) for n in names) else value
+
+
 Values = dict[Name, Annotated[Value, _short_for("value")]]
 Faults = Annotated[dict[Name, Annotated[str, Field(min_length=1)]], Field(max_length=32)]
 
@@ -300,6 +326,7 @@ class KernelSpec(StepSpec):
     costs: Costs = Costs()
     layouts: dict[Name, Name] = {}
     prepack: dict[Name, Annotated[PrepackSpec, _short_for("op")]] = {}
+    strided: Annotated[dict[Name, StridedSpec], BeforeValidator(_operand_names)] = {}
     scratch: dict[Name, Annotated[ScratchSpec, _short_for("shape")]] = {}
     atomic: dict[Name, Expression] = {}
     steps: dict[Name, StepSpec] = {}
@@ -337,6 +364,8 @@ class OpSpec(_Model):
     fuse: list[FuseSpec] = []
     replaces: dict[Name, str] = {}
     view: Name | None = None
+    moves: MovesSpec | None = None
+    joins: JoinsSpec | None = None
     vars: dict[Name, Any] = {}
     reference: str | None = None
     typical: dict[str, str | Annotated[list[Any], Field(min_length=1)]] = {}

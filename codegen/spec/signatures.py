@@ -31,6 +31,7 @@ class Signature:
     scope: Scope
     dims: dict[str, tuple[Dim, ...]]  # of each input, after any `...`
     assertions: tuple[tuple[Expr, str], ...]
+    movement: tuple[Expr, ...] = ()  # the offset and strides of `moves`, or the axis of `joins`
 
 
 @contextmanager
@@ -84,7 +85,36 @@ def analyse(spec: Spec, problems: list[Problem]) -> Signature:
     for check in (_check_whole, _check_dtypes, _check_fuse, _check_reference):
         with collecting(problems):
             check(spec)
-    return Signature(spec, scope, dims, tuple(assertions))
+    movement: tuple[Expr, ...] = ()
+    with collecting(problems):
+        movement = _movement(spec, scope)
+    return Signature(spec, scope, dims, tuple(assertions), movement)
+
+
+def _movement(spec: Spec, scope: Scope) -> tuple[Expr, ...]:
+    op = spec.op
+    if (how := op.moves or op.joins) is None:
+        return ()
+    at = partial(spec.op_document.place, "moves" if op.moves else "joins")
+    if (op.moves and op.joins) or op.view or op.fuse:
+        cause = "an op has only one of `moves`, `joins`, `view` and `fuse`"
+        raise fail(at(), cause, "keep the one that says what it does")
+    if how.input not in op.inputs:
+        raise fail(at("input"), f"`{how.input}` is not an input", suggest(how.input, op.inputs))
+    source = op.inputs[how.input]
+    if (
+        len(op.inputs) != 1
+        or source.update
+        or [o.dtype for o in op.outputs.values()] != [source.dtype]
+    ):
+        cause = "an op that only moves elements has one input, and one output of the same dtype"
+        raise fail(at(), cause, "remove this field")
+    if source.variadic != (op.joins is not None):
+        raise fail(at("input"), "`joins` takes a variadic input, and `moves` a single one")
+    if isinstance(how, schema.JoinsSpec):
+        return (scope.compile(how.axis, at("axis"), x.INT),)
+    offset = scope.compile(how.offset, at("offset"), x.INT)
+    return offset, scope.compile(how.strides, at("strides"), x.INTS)
 
 
 def shaped(scope: Scope, name: str, pattern: list[str], place: Place) -> Symbol:

@@ -13,7 +13,7 @@ from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
 
-from . import faults, schema
+from . import faults, schema, strided
 from .atomic import Accumulation, OwnStep
 from .axes import check_values, is_excluded, label
 from .cost_names import KernelCosts
@@ -52,6 +52,7 @@ class Variant:
     score: Expr
     prepack: dict[str, tuple[str, dict[str, Expr]]]
     steps: tuple[VariantStep, ...]
+    views: tuple[strided.Needs, ...] = ()
 
     @property
     def model(self) -> schema.KernelSpec:
@@ -172,7 +173,8 @@ class _Expander:
             scope.add(symbol, shadow=baked)
         if is_excluded(self.model, axes, scope, self.at):
             return None
-        operands = self.operands.define(scope, axes)
+        operands = strided.mark(self.op, self.model, self.operands.define(scope, axes), self.at)
+        strided.define(self.model, operands, scope, self.at)
         self.costs.define(scope, axes)
         looping = self.model.each is not None
         for key, param in () if looping else self.model.params.items():
@@ -219,6 +221,7 @@ class _Expander:
             score=score,
             prepack=prepack,
             steps=(*first, *steps, *last),
+            views=tuple(strided.needs_of(self.model, operands, scope, self.at)),
         )
 
     def _own_step(

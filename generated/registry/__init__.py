@@ -14,6 +14,7 @@ LIBRARY = r.Library(
         'append_kv',
         'argmax',
         'argmin',
+        'as_strided',
         'asin',
         'asinh',
         'atan',

@@ -490,6 +490,22 @@ def _decode_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (e.D, 1, 1, 1)
+
+
+def _needs_2(e: r.Env) -> r.Shape:
+    return (e.D, 1, e.k_steps[1] * e.D, e.S)
+
+
+def _needs_3(e: r.Env) -> r.Shape:
+    return (e.E, 1, e.k_steps[1] * e.E, e.S)
+
+
+def _needs_4(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _decode_score_1(e: r.Env) -> float:
     return float(1.0)
 
@@ -501,12 +517,32 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _decode_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     columns = 8 if E <= 8 else 16
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    y_view_runs = y_view[0]
     H = e.H
     T = e.T
     return r.Launch(
         (H, e.B * T, -(-E // columns)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
-        (columns,),
+        (*e.k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (columns, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -525,12 +561,32 @@ def _decode_score_2(e: r.Env) -> float:
 def _decode_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     columns = 8 if E <= 32 else 16
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    y_view_runs = y_view[0]
     H = e.H
     T = e.T
     return r.Launch(
         (H, e.B * T, -(-E // (columns * 4))),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
-        (columns,),
+        (*e.k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (columns, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -553,12 +609,32 @@ def _decode_score_3(e: r.Env) -> float:
 def _decode_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     columns = 8 if E <= 64 else 16
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    y_view_runs = y_view[0]
     H = e.H
     T = e.T
     return r.Launch(
         (H, e.B * T, -(-E // (columns * 8))),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
-        (columns,),
+        (*e.k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.D, E, e.G, H, e.S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, e.sharing, e.softcap, 1),
+        (columns, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -601,10 +677,25 @@ def _decode_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 8 else 16
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
     return r.Launch(
         (teams, t, -(-E // columns) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
-        (columns,),
+        (*e.k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (columns, q_view_runs, k_view_runs, v_view_runs),
     )
 
 
@@ -613,6 +704,10 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     teams = e.G * e.sharing
     t = e.B * e.T * teams
     room = 8 * e.device.multiprocessors // (1 if t < 1 else t)
@@ -620,14 +715,15 @@ def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     t_2 = room if t_1 > room else t_1
     t_3 = 64 if t_2 > 64 else t_2
     splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    y_view_runs = y_view[0]
     t_4 = r.prod(e.y)
     t_5 = workgroup[0]
     t_6 = workgroup[1]
     t_7 = workgroup[2]
     return r.Launch(
         (-(-t_4 // (t_5 * t_6 * t_7)), 1, 1),
-        (e.E, e.empty_bits, e.guarded, t_4),
-        (splits,),
+        (*y_view_ends, *y_view_moves, *y_view_spans, e.E, e.empty_bits, e.guarded, t_4),
+        (splits, y_view_runs),
     )
 
 
@@ -658,10 +754,25 @@ def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 32 else 16
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
     return r.Launch(
         (teams, t, -(-E // (columns * 4)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
-        (columns,),
+        (*e.k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (columns, q_view_runs, k_view_runs, v_view_runs),
     )
 
 
@@ -710,14 +821,33 @@ def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 32 else 16
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
     return r.Launch(
         (teams, t, -(-E // (columns * 4)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
-        (columns,),
+        (*e.k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (columns, q_view_runs, k_view_runs, v_view_runs),
     )
 
 
 def _decode_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     teams = e.G * ((e.sharing + 3) // 4)
     t = e.B * e.T * teams
     room = 8 * e.device.multiprocessors // (1 if t < 1 else t)
@@ -725,14 +855,15 @@ def _decode_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     t_2 = room if t_1 > room else t_1
     t_3 = 64 if t_2 > 64 else t_2
     splits = r.power(2, r.log2(t_3 if 2 < t_3 else 2))
+    y_view_runs = y_view[0]
     t_4 = r.prod(e.y)
     t_5 = workgroup[0]
     t_6 = workgroup[1]
     t_7 = workgroup[2]
     return r.Launch(
         (-(-t_4 // (t_5 * t_6 * t_7)), 1, 1),
-        (e.E, e.empty_bits, e.guarded, t_4),
-        (splits,),
+        (*y_view_ends, *y_view_moves, *y_view_spans, e.E, e.empty_bits, e.guarded, t_4),
+        (splits, y_view_runs),
     )
 
 
@@ -763,10 +894,25 @@ def _decode_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 64 else 16
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
     return r.Launch(
         (teams, t, -(-E // (columns * 8)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
-        (columns,),
+        (*e.k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (columns, q_view_runs, k_view_runs, v_view_runs),
     )
 
 
@@ -803,10 +949,25 @@ def _decode_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 64 else 16
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
     return r.Launch(
         (teams, t, -(-E // (columns * 8)) * splits),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
-        (columns,),
+        (*e.k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, E, G, e.H, S, T, e.ahead, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, sharing, e.softcap, splits),
+        (columns, q_view_runs, k_view_runs, v_view_runs),
     )
 
 
@@ -839,13 +1000,37 @@ def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     on_cpu = e.device.kind == 'cpu'
     maskable = on_cpu or not e.plain
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    D = e.D
     plain = e.plain
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1),
-        (int(maskable), int(on_cpu)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1, v_pitch),
+        (int(maskable), int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -877,13 +1062,37 @@ def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     on_cpu = e.device.kind == 'cpu'
     maskable = on_cpu or not e.plain
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    D = e.D
     plain = e.plain
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1),
-        (int(maskable), int(on_cpu)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1, v_pitch),
+        (int(maskable), int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -908,13 +1117,37 @@ def _prefill_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     on_cpu = e.device.kind == 'cpu'
     maskable = on_cpu or not e.plain
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
+    D = e.D
     plain = e.plain
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1),
-        (int(maskable), int(on_cpu)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, 1, v_pitch),
+        (int(maskable), int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -967,17 +1200,40 @@ def _prefill_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     on_cpu = e.device.kind == 'cpu'
     maskable = on_cpu or not e.plain
+    q_view_runs = q_view[0]
+    k_steps = e.k_steps
+    D = e.D
     plain = e.plain
     return r.Launch(
         (together, tiles * bands * splits, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, splits),
-        (int(maskable), int(on_cpu)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, int(plain), e.positions, rows, e.sharing, e.softcap, splits, v_pitch),
+        (int(maskable), int(on_cpu), q_view_runs, k_view_runs, v_view_runs),
     )
 
 
 def _prefill_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     E = e.E
     bands = (E + 127) // 128
     heads = e.B * e.G
@@ -988,14 +1244,15 @@ def _prefill_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
     t_5 = workgroup[1]
     t_6 = workgroup[2]
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
-        (E, e.empty_bits, e.guarded, t_3),
-        (splits,),
+        (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
+        (splits, y_view_runs),
     )
 
 
@@ -1058,6 +1315,26 @@ def _prefill_fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     D = e.D
@@ -1066,10 +1343,13 @@ def _prefill_fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.
     columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 64
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -1117,6 +1397,26 @@ def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     D = e.D
@@ -1125,10 +1425,13 @@ def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.
     columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 64
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -1172,6 +1475,26 @@ def _prefill_fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     D = e.D
@@ -1180,10 +1503,13 @@ def _prefill_fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.
     columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 128
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -1231,6 +1557,26 @@ def _prefill_fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     D = e.D
@@ -1239,10 +1585,13 @@ def _prefill_fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.
     columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 128
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -1286,6 +1635,26 @@ def _prefill_fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     D = e.D
@@ -1294,10 +1663,13 @@ def _prefill_fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.
     columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 256
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, 1),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -1369,6 +1741,22 @@ def _prefill_fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent)
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     D = e.D
@@ -1377,14 +1765,20 @@ def _prefill_fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent)
     columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 64
+    q_view_runs = q_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands * splits, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, splits),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, splits, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs),
     )
 
 
 def _prefill_fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     E = e.E
     bands = (E + 63) // 64
     heads = e.B * e.G
@@ -1400,14 +1794,15 @@ def _prefill_fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent)
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
     t_5 = workgroup[1]
     t_6 = workgroup[2]
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
-        (E, e.empty_bits, e.guarded, t_3),
-        (splits,),
+        (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
+        (splits, y_view_runs),
     )
 
 
@@ -1479,6 +1874,22 @@ def _prefill_fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent)
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     D = e.D
@@ -1487,14 +1898,20 @@ def _prefill_fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent)
     columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 128
+    q_view_runs = q_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands * splits, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, splits),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, splits, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs),
     )
 
 
 def _prefill_fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     E = e.E
     bands = (E + 127) // 128
     heads = e.B * e.G
@@ -1510,14 +1927,15 @@ def _prefill_fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent)
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
     t_5 = workgroup[1]
     t_6 = workgroup[2]
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
-        (E, e.empty_bits, e.guarded, t_3),
-        (splits,),
+        (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
+        (splits, y_view_runs),
     )
 
 
@@ -1589,6 +2007,22 @@ def _prefill_fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent)
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     D = e.D
@@ -1597,14 +2031,20 @@ def _prefill_fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent)
     columns = (-(-(1 if E < 1 else E) // (1 if bands < 1 else bands)) + 15) // 16 * 16
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 256
+    q_view_runs = q_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands * splits, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, rows, e.sharing, splits),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, bands, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, splits, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, depth, columns, int(aligned), int(chunked), e.unscaled, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs),
     )
 
 
 def _prefill_fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     E = e.E
     bands = (E + 127) // 128
     heads = e.B * e.G
@@ -1620,14 +2060,15 @@ def _prefill_fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent)
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
     t_5 = workgroup[1]
     t_6 = workgroup[2]
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
-        (E, e.empty_bits, e.guarded, t_3),
-        (splits,),
+        (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
+        (splits, y_view_runs),
     )
 
 
@@ -1658,16 +2099,39 @@ def _prefill_fragments_rolled_launch_1(e: r.Env, index: int, workgroup: r.Extent
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     D = e.D
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 32
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     on_cpu = e.device.kind == 'cpu'
+    q_view_runs = q_view[0]
+    y_view_runs = y_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, e.S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, rows, e.sharing, 1, e.unscaled),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, 32, 32, int(on_cpu)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, D, E, G, e.H, e.S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, 1, e.unscaled, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, 32, 32, int(on_cpu), q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -1717,20 +2181,42 @@ def _prefill_fragments_split_rolled_launch_1(e: r.Env, index: int, workgroup: r.
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
     D = e.D
     aligned = D % 8 == 0 and E % 8 == 0
     chunked = D > 32
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * E
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     on_cpu = e.device.kind == 'cpu'
+    q_view_runs = q_view[0]
+    k_steps = e.k_steps
     return r.Launch(
         (together, tiles * bands * splits, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, D, E, G, e.H, S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, e.offset, e.positions, rows, e.sharing, splits, e.unscaled),
-        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, 32, 32, int(on_cpu)),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *e.q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, B, D, E, G, e.H, S, e.T, ahead, int(aligned), bands, e.behind, e.capped, int(chunked), e.covered, e.empty_bits, e.fills, e.guarded, e.half_cap, e.half_fill, e.half_scale, e.has_keep, e.has_mask, e.has_position, k_pitch, e.offset, e.positions, rows, e.sharing, splits, e.unscaled, v_pitch),
+        (fragment_m, fragment_n, fragment_k, e.device.subgroup_size, 32, 32, int(on_cpu), q_view_runs, k_view_runs, v_view_runs),
     )
 
 
 def _prefill_fragments_split_rolled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     E = e.E
     bands = (E + 31) // 32
     heads = e.B * e.G
@@ -1746,14 +2232,15 @@ def _prefill_fragments_split_rolled_launch_2(e: r.Env, index: int, workgroup: r.
     t_1 = room if t > room else t
     t_2 = 64 if t_1 > 64 else t_1
     splits = r.power(2, r.log2(t_2 if 2 < t_2 else 2))
+    y_view_runs = y_view[0]
     t_3 = r.prod(e.y)
     t_4 = workgroup[0]
     t_5 = workgroup[1]
     t_6 = workgroup[2]
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
-        (E, e.empty_bits, e.guarded, t_3),
-        (splits,),
+        (*y_view_ends, *y_view_moves, *y_view_spans, E, e.empty_bits, e.guarded, t_3),
+        (splits, y_view_runs),
     )
 
 
@@ -1764,6 +2251,22 @@ def _prefill_matrices_when_1(e: r.Env) -> bool:
 
 def _prefill_matrices_when_2(e: r.Env) -> bool:
     return bool(e.E <= 32)
+
+
+def _needs_5(e: r.Env) -> r.Shape:
+    return (e.D, 8, e.q_steps[1] * e.D, e.T)
+
+
+def _needs_6(e: r.Env) -> r.Shape:
+    return (e.D, 8, e.k_steps[1] * e.D, e.S)
+
+
+def _needs_7(e: r.Env) -> r.Shape:
+    return (e.E, 8, e.k_steps[1] * e.E, e.S)
+
+
+def _needs_8(e: r.Env) -> r.Shape:
+    return (e.E, 8, e.q_steps[1] * e.E, e.T)
 
 
 def _prefill_matrices_score_1(e: r.Env) -> float:
@@ -1794,10 +2297,38 @@ def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     sections = t_1 if 1 < t_1 else 1
     t_2 = -(-heads // sections)
     together = t_2 if 1 < t_2 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    q_view_runs = q_view[0]
+    q_pitch = q_view[4] if q_view_runs > 0 else e.q_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * e.E
+    y_view_runs = y_view[0]
+    y_pitch = y_view[4] if y_view_runs > 0 else e.q_steps[1] * e.E
+    k_steps = e.k_steps
+    q_steps = e.q_steps
+    D = e.D
+    E = e.E
     return r.Launch(
         (together, t, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.G, H, e.S, T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, e.sharing),
-        (e.D, e.E, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, e.G, H, e.S, T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, q_pitch, e.sharing, v_pitch, y_pitch),
+        (D, E, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -1854,10 +2385,38 @@ def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     sections = t_1 if 1 < t_1 else 1
     t_2 = -(-heads // sections)
     together = t_2 if 1 < t_2 else 1
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    k_view_runs = k_view[0]
+    k_pitch = k_view[4] if k_view_runs > 0 else e.k_steps[1] * e.D
+    q_view_runs = q_view[0]
+    q_pitch = q_view[4] if q_view_runs > 0 else e.q_steps[1] * e.D
+    v_view_runs = v_view[0]
+    v_pitch = v_view[4] if v_view_runs > 0 else e.k_steps[1] * e.E
+    y_view_runs = y_view[0]
+    y_pitch = y_view[4] if y_view_runs > 0 else e.q_steps[1] * e.E
+    k_steps = e.k_steps
+    q_steps = e.q_steps
+    D = e.D
+    E = e.E
     return r.Launch(
         (together, t, -(-heads // together)),
-        (*e.k_steps, *e.keep_steps, *e.mask_steps, *e.q_steps, B, e.G, H, e.S, T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, e.offset, e.positions, e.sharing),
-        (e.D, e.E, e.capped, e.has_mask, e.has_keep, e.guarded),
+        (*k_steps, *k_view_ends, *k_view_moves, *k_view_spans, *e.keep_steps, *e.mask_steps, *q_steps, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, B, e.G, H, e.S, T, ahead, e.behind, e.covered, e.empty_bits, e.fills, e.half_cap, e.half_fill, e.half_scale, e.has_position, k_pitch, e.offset, e.positions, q_pitch, e.sharing, v_pitch, y_pitch),
+        (D, E, e.capped, e.has_mask, e.has_keep, e.guarded, q_view_runs, k_view_runs, v_view_runs, y_view_runs),
     )
 
 
@@ -1929,7 +2488,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='attention_decode_f32_1',
-        key=0xF7C638A126216CAE,
+        key=0xF5131CB70770EFAF,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1942,12 +2501,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_2),
+            r.Strided('v', 1, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='attention_decode_f32_1',
-                key=0xF7C638A126216CAE,
+                key=0xF5131CB70770EFAF,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1958,14 +2523,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f32_4',
-        key=0xBDB4985CCD42BF5F,
+        key=0x828C9D992D43370C,
         kernel='decode',
         axes={'dtype': 'f32', 'width': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -1978,12 +2543,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='attention_decode_f32_4',
-                key=0xBDB4985CCD42BF5F,
+                key=0x828C9D992D43370C,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -1994,14 +2565,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_launch_2, constants=((3, 'u32'),), workgroup_bytes=5376,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=5376,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_1_f32',
-        key=0xCD9F6F383146F136,
+        key=0xF4D8F2258128B40F,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2016,12 +2587,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_2),
+            r.Strided('v', 1, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='attention_decode_f16_1_f32',
-                key=0xCD9F6F383146F136,
+                key=0xF4D8F2258128B40F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2032,14 +2609,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_1',
-        key=0x7E097378C128B0A2,
+        key=0x45B55346B73D831B,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2053,12 +2630,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_2),
+            r.Strided('v', 1, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_score_1,
         scores=_scores_3, place=0,
         steps=(
             r.Step(
                 name='attention_decode_f16_1',
-                key=0x7E097378C128B0A2,
+                key=0x45B55346B73D831B,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2069,14 +2652,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2304,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_8_f32',
-        key=0x0C0B4F2B5183F117,
+        key=0x47C8F4BB476DB405,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2091,12 +2674,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_score_3,
         scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='attention_decode_f16_8_f32',
-                key=0x0C0B4F2B5183F117,
+                key=0x47C8F4BB476DB405,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2107,14 +2696,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=9472,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=9472,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_f16_8',
-        key=0x4B9E4F32D4106E82,
+        key=0x5E31363BAACBAC61,
         kernel='decode',
         axes={'dtype': 'f16', 'width': 8, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2128,12 +2717,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_score_3,
         scores=_scores_3, place=1,
         steps=(
             r.Step(
                 name='attention_decode_f16_8',
-                key=0x4B9E4F32D4106E82,
+                key=0x5E31363BAACBAC61,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2144,14 +2739,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'),), workgroup_bytes=9472,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=9472,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f32_1_1',
-        key=0xD34B28C418C58F58,
+        key=0x82D77FA4C69793DD,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -2165,12 +2760,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _decode_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_2),
+            r.Strided('v', 1, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_split_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='attention_decode_split_f32_1_1_attend',
-                key=0x91AB4C02C2FE11C4,
+                key=0xF34201F1FFF6D417,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -2181,24 +2782,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2304,
             ),
             r.Step(
                 name='attention_decode_split_f32_1_1_merge',
-                key=0x2ED86C84A2C47325,
+                key=0x72D34CFDCF62BB40,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f32_4_1',
-        key=0xB83F2E9BD8D1B34F,
+        key=0x40E2E85D809BB65C,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -2212,12 +2813,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _decode_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_split_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_1_attend',
-                key=0x9364C500535639E9,
+                key=0xBE249DF06DA574D2,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -2228,24 +2835,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_split_launch_3, constants=((3, 'u32'),), workgroup_bytes=5376,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=5376,
             ),
             r.Step(
                 name='attention_decode_split_f32_4_1_merge',
-                key=0xFA437A99C2063215,
+                key=0xA5373A9B67B97F2E,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f32_4_4',
-        key=0x3C09FEEE9F30C2EB,
+        key=0x49098DF6379AA0D3,
         kernel='decode_split',
         axes={'dtype': 'f32', 'width': 4, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -2259,12 +2866,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _decode_split_parts_2),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_split_score_3,
         scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='attention_decode_split_f32_4_4_attend',
-                key=0xE6931DA02CC0CF47,
+                key=0x0645288B571E412F,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -2275,24 +2888,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_split_launch_4, constants=((3, 'u32'),), workgroup_bytes=8448,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='attention_decode_split_f32_4_4_merge',
-                key=0x91943C4ACF5BFFED,
+                key=0xCD627E06A25D8C23,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1_f32',
-        key=0x32BEBD5F178DEA07,
+        key=0xECD38E75F1C079A7,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -2308,12 +2921,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _decode_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_2),
+            r.Strided('v', 1, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_split_score_1,
         scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_attend',
-                key=0xC8CE929A25222314,
+                key=0x8FF79A352DA84C1E,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2324,24 +2943,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2304,
             ),
             r.Step(
                 name='attention_decode_split_f16_1_1_f32_merge',
-                key=0xCF98078B8A8FA419,
+                key=0x7B19A9C962D2CD24,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_1_1',
-        key=0x63CEF53C3914D2D8,
+        key=0x0856FF376818F2D0,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 1, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -2356,12 +2975,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _decode_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_2),
+            r.Strided('v', 1, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_split_score_1,
         scores=_scores_3, place=2,
         steps=(
             r.Step(
                 name='attention_decode_split_f16_1_1_attend',
-                key=0xEF31F565EBC9F94D,
+                key=0x34F9196ED34E9A04,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2372,24 +2997,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'),), workgroup_bytes=2304,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2304,
             ),
             r.Step(
                 name='attention_decode_split_f16_1_1_merge',
-                key=0xB4C25BB6C58CF212,
+                key=0x1856B2BBEBFF93A3,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1_f32',
-        key=0x32FB2263745903B2,
+        key=0xD80339EF9470B251,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -2405,12 +3030,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _decode_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_split_score_4,
         scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_attend',
-                key=0xB7684AF2F8C801FB,
+                key=0xE3C59A6FA6E30C51,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2421,24 +3052,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'),), workgroup_bytes=9472,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=9472,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_1_f32_merge',
-                key=0xDE3F6ABFACEC8C39,
+                key=0xB2420F8BC89133D0,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_8_1',
-        key=0x38A38911259C0189,
+        key=0x78B20B0FB4E2A131,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 1, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -2453,12 +3084,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _decode_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_split_score_4,
         scores=_scores_3, place=3,
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_1_attend',
-                key=0x654F0AE6AB9ABA11,
+                key=0x46CB5AABBC8A154C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2469,24 +3106,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'),), workgroup_bytes=9472,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=9472,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_1_merge',
-                key=0xD6E5467271328411,
+                key=0xA241B9C2E9CA997C,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_decode_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4_f32',
-        key=0x754153FF2F7F259F,
+        key=0x253F531F1B646864,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -2502,12 +3139,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _decode_split_parts_2),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_split_score_5,
         scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_attend',
-                key=0x261A9BB794A394B1,
+                key=0x44AF35A60D54490A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2518,24 +3161,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'),), workgroup_bytes=12544,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=12544,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_4_f32_merge',
-                key=0x855C44D7C7B05495,
+                key=0x2AA357D6008C9936,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_decode_split_f16_8_4',
-        key=0xDB33D1EB0038F6F3,
+        key=0xE5F5DA6F6259EF87,
         kernel='decode_split',
         axes={'dtype': 'f16', 'width': 8, 'heads': 4, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -2550,12 +3193,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _decode_split_parts_2),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_decode_split_score_5,
         scores=_scores_3, place=4,
         steps=(
             r.Step(
                 name='attention_decode_split_f16_8_4_attend',
-                key=0x40B5C4A63D2FB758,
+                key=0x11EA9AA2EFE77AC4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2566,24 +3215,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIiiIIIIfffIIIiIIfI12x',
-                workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'),), workgroup_bytes=12544,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIiiIIIIfffIIIiIIfI4x',
+                workgroup=_workgroup_1, launch=_decode_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=12544,
             ),
             r.Step(
                 name='attention_decode_split_f16_8_4_merge',
-                key=0x814760AC506909AF,
+                key=0xDD0DC53A55E4510C,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_decode_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_aligned',
-        key=0x9B1F3535ACA443A7,
+        key=0x326CF69C53740D11,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2594,12 +3243,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_score_1,
         scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_aligned',
-                key=0x9B1F3535ACA443A7,
+                key=0x326CF69C53740D11,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -2610,14 +3265,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x64_noaligned',
-        key=0x06D1C31DF290546E,
+        key=0x7BACC4B5692253B7,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2625,12 +3280,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_2),
+            r.Strided('v', 1, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_score_2,
         scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x64_noaligned',
-                key=0x06D1C31DF290546E,
+                key=0x7BACC4B5692253B7,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -2641,14 +3302,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x128_aligned',
-        key=0x18CF5C89ECE8F014,
+        key=0x013FAC4843C96B28,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2659,12 +3320,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_score_3,
         scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x128_aligned',
-                key=0x18CF5C89ECE8F014,
+                key=0x013FAC4843C96B28,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -2675,14 +3342,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f32_32x256_aligned',
-        key=0x4114D3B1122079EE,
+        key=0x163A4E1DC71AE267,
         kernel='prefill',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2693,12 +3360,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_score_4,
         scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='attention_prefill_f32_32x256_aligned',
-                key=0x4114D3B1122079EE,
+                key=0x163A4E1DC71AE267,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -2709,14 +3382,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned_f32',
-        key=0x1D8FDA24D5B00238,
+        key=0x2585FFD0308EA211,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2729,12 +3402,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_score_1,
         scores=_scores_2, place=5,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned_f32',
-                key=0x1D8FDA24D5B00238,
+                key=0x2585FFD0308EA211,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2745,14 +3424,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_aligned',
-        key=0x271D04FE27667CFF,
+        key=0xAB63CA767671963F,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2764,12 +3443,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_score_1,
         scores=_scores_3, place=5,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_aligned',
-                key=0x271D04FE27667CFF,
+                key=0xAB63CA767671963F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2780,14 +3465,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned_f32',
-        key=0xEA1316CA7A7BC628,
+        key=0x307297A387D27398,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2799,12 +3484,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_2),
+            r.Strided('v', 1, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_score_2,
         scores=_scores_2, place=6,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned_f32',
-                key=0xEA1316CA7A7BC628,
+                key=0x307297A387D27398,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2815,14 +3506,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x64_noaligned',
-        key=0xD0B893662043BF52,
+        key=0xB02BD2D37B6467AC,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 64}, 'aligned': False, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2831,12 +3522,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_2),
+            r.Strided('v', 1, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_score_2,
         scores=_scores_3, place=6,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x64_noaligned',
-                key=0xD0B893662043BF52,
+                key=0xB02BD2D37B6467AC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2847,14 +3544,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned_f32',
-        key=0xDB7EFA40C10F297D,
+        key=0x9890A0EAE26DA8EF,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2867,12 +3564,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_score_3,
         scores=_scores_2, place=7,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned_f32',
-                key=0xDB7EFA40C10F297D,
+                key=0x9890A0EAE26DA8EF,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2883,14 +3586,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x128_aligned',
-        key=0x62978E5BB3045E98,
+        key=0x10A20EF15505B114,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2902,12 +3605,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_score_3,
         scores=_scores_3, place=7,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x128_aligned',
-                key=0x62978E5BB3045E98,
+                key=0x10A20EF15505B114,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2918,14 +3627,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x256_aligned_f32',
-        key=0xB3F42AC131EBB875,
+        key=0xE7474FBC3A3BF3B0,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2938,12 +3647,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_score_4,
         scores=_scores_2, place=8,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x256_aligned_f32',
-                key=0xB3F42AC131EBB875,
+                key=0xE7474FBC3A3BF3B0,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2954,14 +3669,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_f16_32x256_aligned',
-        key=0x8B5482F4B46BF513,
+        key=0x15D778A460BCD028,
         kernel='prefill',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 256}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -2973,12 +3688,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_score_4,
         scores=_scores_3, place=8,
         steps=(
             r.Step(
                 name='attention_prefill_f16_32x256_aligned',
-                key=0x8B5482F4B46BF513,
+                key=0x15D778A460BCD028,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -2989,14 +3710,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_split_f32_32x128_aligned',
-        key=0x2F879E05A54B3748,
+        key=0xDE44433ED1F0C755,
         kernel='prefill_split',
         axes={'dtype': 'f32', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3008,12 +3729,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_split_score_1,
         scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='attention_prefill_split_f32_32x128_aligned_attend',
-                key=0xF1E20CE2FF2D77A4,
+                key=0x132FC8C3EB73A9FA,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -3024,24 +3751,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
             ),
             r.Step(
                 name='attention_prefill_split_f32_32x128_aligned_merge',
-                key=0x88BC2718F9F61585,
+                key=0x1F5C030D86D5F434,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x128_aligned_f32',
-        key=0x31D141549A987F9D,
+        key=0x4CD2614E782DEB8B,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3055,12 +3782,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_split_score_1,
         scores=_scores_2, place=9,
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_f32_attend',
-                key=0x4E49DA98CF253F20,
+                key=0x568F9CEDDA674552,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3071,24 +3804,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
             ),
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_f32_merge',
-                key=0x6BA751D7F32F8B6F,
+                key=0x7ADBE5C1CDAB532E,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_split_f16_32x128_aligned',
-        key=0xCEA6B82E1ACB55FA,
+        key=0x468DC5E346021E7E,
         kernel='prefill_split',
         axes={'dtype': 'f16', 'tile': {'rows': 32, 'columns': 128}, 'aligned': True, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3101,12 +3834,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_2),
+            r.Strided('v', 4, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_split_score_1,
         scores=_scores_3, place=9,
         steps=(
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_attend',
-                key=0x12D5697CEB9A3B72,
+                key=0x8E485F9920793A69,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -3117,24 +3856,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'parts', 'f32', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIIfffIIIiIIIIfI12x',
-                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIIfffIIIIiIIIIfII12x',
+                workgroup=_workgroup_3, launch=_prefill_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
             ),
             r.Step(
                 name='attention_prefill_split_f16_32x128_aligned_merge',
-                key=0xC34ED07B5FFA8F73,
+                key=0xAD6010C0A7416212,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x64_f32',
-        key=0xF0D49B0FBD40F964,
+        key=0xFDDB529EB81DA71D,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3151,12 +3890,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_1,
         scores=_scores_2, place=10,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x64_f32',
-                key=0xF0D49B0FBD40F964,
+                key=0xFDDB529EB81DA71D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3170,15 +3915,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=25856,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=25856,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x64',
-        key=0x06F0DCA52191CD1C,
+        key=0x1FF7008A620029D0,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3194,12 +3939,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_1,
         scores=_scores_3, place=10,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x64',
-                key=0x06F0DCA52191CD1C,
+                key=0x1FF7008A620029D0,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3213,15 +3964,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=25856,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=25856,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x64_f32',
-        key=0x88FAF0959BBAB51F,
+        key=0x71BC52FB601CD5AA,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x64', 'depth': 64, 'columns': 64, 'keys': 32, 'subgroups': 4, 'down': 2, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3239,12 +3990,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_2,
         scores=_scores_2, place=11,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x64_f32',
-                key=0x88FAF0959BBAB51F,
+                key=0x71BC52FB601CD5AA,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3258,15 +4015,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=17920,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=17920,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x64',
-        key=0x7F614FBE9020531F,
+        key=0xABD65A22408E2FA4,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x64', 'depth': 64, 'columns': 64, 'keys': 32, 'subgroups': 4, 'down': 2, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3283,12 +4040,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_2,
         scores=_scores_3, place=11,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x64',
-                key=0x7F614FBE9020531F,
+                key=0xABD65A22408E2FA4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3302,15 +4065,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=17920,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=17920,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x128_f32',
-        key=0x3E5817AAF51F3117,
+        key=0x9E727BBD8198514C,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3328,12 +4091,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_3,
         scores=_scores_2, place=12,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x128_f32',
-                key=0x3E5817AAF51F3117,
+                key=0x9E727BBD8198514C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3347,15 +4116,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=42240,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=42240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_64x128',
-        key=0x03B119BB99BB87AD,
+        key=0x86E9A6800C289AF4,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3372,12 +4141,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_3,
         scores=_scores_3, place=12,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_64x128',
-                key=0x03B119BB99BB87AD,
+                key=0x86E9A6800C289AF4,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3391,15 +4166,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=42240,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=42240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x128_f32',
-        key=0xA35DB4A81E4C1107,
+        key=0x16708146BD2B3944,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3417,12 +4192,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_4,
         scores=_scores_2, place=13,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x128_f32',
-                key=0xA35DB4A81E4C1107,
+                key=0x16708146BD2B3944,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3436,15 +4217,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_5, launch=_prefill_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=48640,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=48640,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x128',
-        key=0xDF91A566888BBB04,
+        key=0x52EC4ABAC4F794F7,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3461,12 +4242,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_4,
         scores=_scores_3, place=13,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x128',
-                key=0xDF91A566888BBB04,
+                key=0x52EC4ABAC4F794F7,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3480,15 +4267,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_5, launch=_prefill_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=48640,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=48640,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x256_f32',
-        key=0x57D6C3EF2C14D32F,
+        key=0xF92BE97941FA0814,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3506,12 +4293,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_5,
         scores=_scores_2, place=14,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x256_f32',
-                key=0x57D6C3EF2C14D32F,
+                key=0xF92BE97941FA0814,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3525,15 +4318,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_5, launch=_prefill_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=39424,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=39424,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_f16_128x256',
-        key=0xAA24CD248C624E77,
+        key=0xF3042AE94A4AC357,
         kernel='prefill_fragments',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': False}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3550,12 +4343,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_score_5,
         scores=_scores_3, place=14,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_f16_128x256',
-                key=0xAA24CD248C624E77,
+                key=0xF3042AE94A4AC357,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3569,15 +4368,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_5, launch=_prefill_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=39424,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=39424,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x64_f32',
-        key=0x4F950D5B2A2114AB,
+        key=0x62E48F28A79636AF,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3594,12 +4393,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_fragments_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_fragments_split_score_1,
         scores=_scores_2, place=15,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_f32_attend',
-                key=0x761063CDB68549E9,
+                key=0x13342D182EE0DC06,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3613,25 +4418,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=25856,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=25856,
                 wgsl=False,
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_f32_merge',
-                key=0x1B712E5F5177D735,
+                key=0x1D60AEE433291B69,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x64',
-        key=0x1D8C3D48A468A682,
+        key=0xB9D3A893436CB145,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x64', 'depth': 64, 'columns': 64, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3647,12 +4452,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_fragments_split_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_fragments_split_score_1,
         scores=_scores_3, place=15,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_attend',
-                key=0x0FAF9453F4BE245C,
+                key=0x5C323756D08331D3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3666,25 +4477,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=25856,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=25856,
                 wgsl=False,
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x64_merge',
-                key=0xD02D2FB7A808AFE8,
+                key=0xC96D70C0677507F1,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x128_f32',
-        key=0xC7B57867604DA0EF,
+        key=0xD87DFE78EC6A8413,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3702,12 +4513,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_fragments_split_parts_2),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_fragments_split_score_2,
         scores=_scores_2, place=16,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_f32_attend',
-                key=0xCDA9157299483BC7,
+                key=0x70531DFFD63D1499,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3721,25 +4538,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=42240,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=42240,
                 wgsl=False,
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_f32_merge',
-                key=0x95F1B5267D65186D,
+                key=0xE282375E4D8761F6,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_4, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_64x128',
-        key=0x79B9805F8FF822AA,
+        key=0xC7CF0289E8BDB27B,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '64x128', 'depth': 128, 'columns': 128, 'keys': 64, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3756,12 +4573,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_fragments_split_parts_2),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_fragments_split_score_2,
         scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_attend',
-                key=0x98C5354EB743B81B,
+                key=0x14BEDF58C9D75B41,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3775,25 +4598,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=42240,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=42240,
                 wgsl=False,
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_64x128_merge',
-                key=0x7E4ED8B08C95A525,
+                key=0x3C651A18EBCFB036,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_4, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_128x256_f32',
-        key=0x5E02D91FCE28F49D,
+        key=0x0926EB090790F47C,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3811,12 +4634,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_fragments_split_parts_3),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_fragments_split_score_3,
         scores=_scores_2, place=17,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_f32_attend',
-                key=0xA99ADFA9A1A79D41,
+                key=0xE2FCC3ACC375E5C2,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3830,25 +4659,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_5, launch=_prefill_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=39424,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=39424,
                 wgsl=False,
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_f32_merge',
-                key=0xD59C41C78DD89E16,
+                key=0x61373E095AAC5969,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_6, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_split_f16_128x256',
-        key=0x65BFD795B0979BC0,
+        key=0xA13EF9430D2205EF,
         kernel='prefill_fragments_split',
         axes={'dtype': 'f16', 'tile': {'name': '128x256', 'depth': 256, 'columns': 128, 'keys': 32, 'subgroups': 8, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -3865,12 +4694,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_fragments_split_parts_3),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_fragments_split_score_3,
         scores=_scores_3, place=17,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_attend',
-                key=0x0EC82AD793FF0575,
+                key=0xFB66B2262138EFCF,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3884,25 +4719,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIiIIIfffIiIIII',
-                workgroup=_workgroup_5, launch=_prefill_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=39424,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIiIIIfffIIiIIIII',
+                workgroup=_workgroup_5, launch=_prefill_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=39424,
                 wgsl=False,
             ),
             r.Step(
                 name='attention_prefill_fragments_split_f16_128x256_merge',
-                key=0x4E368162D9713FA3,
+                key=0x99516E517B386445,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_6, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_rolled_f16_32x32_f32',
-        key=0x9734462FBDF6FD9B,
+        key=0x3466729AF66CF76C,
         kernel='prefill_fragments_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3917,13 +4752,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('faults', 'i32', _decode_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
         ),
         score=_prefill_fragments_rolled_score_1,
         scores=_scores_2, place=18,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_rolled_f16_32x32_f32',
-                key=0x9734462FBDF6FD9B,
+                key=0x3466729AF66CF76C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3937,15 +4778,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIIiIIIIIIfffIIIiIIIII4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=9984,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIiIIIIII4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=9984,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_rolled_f16_32x32',
-        key=0x560313BA10100B51,
+        key=0x6E55C523C395C97C,
         kernel='prefill_fragments_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -3960,12 +4801,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 4, _needs_4),
+        ),
         score=_prefill_fragments_rolled_score_1,
         scores=_scores_3, place=18,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_rolled_f16_32x32',
-                key=0x560313BA10100B51,
+                key=0x6E55C523C395C97C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -3979,15 +4826,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'y', 'f16', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIIiIIIIIIfffIIIiIIIII4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=9984,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIiIIIIII4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=9984,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_split_rolled_f16_32x32_f32',
-        key=0x9E8DAB84BBF2B38B,
+        key=0x7A0978E51C435EDE,
         kernel='prefill_fragments_split_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4003,12 +4850,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_fragments_split_rolled_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_fragments_rolled_score_1,
         scores=_scores_2, place=19,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_f32_attend',
-                key=0x1278239DE31D1CDC,
+                key=0x56611AB3B1CEC87D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4022,25 +4875,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIIiIIIIIIfffIIIiIIIII4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_split_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=9984,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIiIIIIII4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=9984,
                 wgsl=False,
             ),
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_f32_merge',
-                key=0x5CA60A55794B6EED,
+                key=0x3C850982E15D4FEA,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_fragments_split_rolled_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_rolled_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_fragments_split_rolled_f16_32x32',
-        key=0x072B5E0016B4BFD4,
+        key=0x32E418CA94AE2FE0,
         kernel='prefill_fragments_split_rolled',
         axes={'dtype': 'f16', 'tile': {'name': '32x32', 'depth': 32, 'columns': 32, 'keys': 16, 'subgroups': 4, 'down': 1, 'skips': True}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -4055,12 +4908,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('parts', 'f32', _prefill_fragments_split_rolled_parts_1),
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 8, _needs_1),
+            r.Strided('k', 8, _needs_2),
+            r.Strided('v', 8, _needs_3),
+            r.Strided('y', 1, _needs_4),
+        ),
         score=_prefill_fragments_rolled_score_1,
         scores=_scores_3, place=19,
         steps=(
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_attend',
-                key=0xB5E81A5908DD1FD9,
+                key=0x147AC592CC4CFD9F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'q', 'f16'),
@@ -4074,25 +4933,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(10, 'parts', 'f32', writable=True),
                     r.Binding(11, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIIIiIIiIIIIIIfffIIIiIIIII4x',
-                workgroup=_workgroup_4, launch=_prefill_fragments_split_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=9984,
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4IIIIIIIIiIIiIIIIIIfffIIIIiIIIIII4x',
+                workgroup=_workgroup_4, launch=_prefill_fragments_split_rolled_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=9984,
                 wgsl=False,
             ),
             r.Step(
                 name='attention_prefill_fragments_split_rolled_f16_32x32_merge',
-                key=0xE357BD6A4119BE5F,
+                key=0xE3C6C8DF72C2B030,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'parts', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_prefill_fragments_split_rolled_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_2, launch=_prefill_fragments_split_rolled_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_32_64x64x128_f32',
-        key=0x6E7E6AFCA08EC39B,
+        key=0xFFDE662E0CFB4A06,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4108,12 +4967,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_1,
         scores=_scores_2, place=20,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128_f32',
-                key=0x6E7E6AFCA08EC39B,
+                key=0xFFDE662E0CFB4A06,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4124,15 +4989,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_32_64x64x128',
-        key=0xF6CCDF31FB1F9BBC,
+        key=0x896931F8AAB4F711,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 32, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4147,12 +5012,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_1,
         scores=_scores_3, place=20,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_32_64x64x128',
-                key=0xF6CCDF31FB1F9BBC,
+                key=0x896931F8AAB4F711,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4163,15 +5034,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x64x128_f32',
-        key=0xEBC1D27E51F366D4,
+        key=0xFBAB929FE30A1F34,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4187,12 +5058,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_2,
         scores=_scores_2, place=21,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128_f32',
-                key=0xEBC1D27E51F366D4,
+                key=0xFBAB929FE30A1F34,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4203,15 +5080,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x64x128',
-        key=0xFD5BEE65C648C5DC,
+        key=0x57D42E3C536750FD,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4226,12 +5103,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_2,
         scores=_scores_3, place=21,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x64x128',
-                key=0xFD5BEE65C648C5DC,
+                key=0x57D42E3C536750FD,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4242,15 +5125,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x128',
-        key=0x07E5045F766CD9AC,
+        key=0x9CB861853964D983,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4265,12 +5148,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_3,
         scores=_scores_3, place=22,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x128',
-                key=0x07E5045F766CD9AC,
+                key=0x9CB861853964D983,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4281,15 +5170,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_64x128x128',
-        key=0xC322155934299908,
+        key=0x6CD4DA7B749838E2,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4304,12 +5193,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_3,
         scores=_scores_3, place=23,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_64x128x128',
-                key=0xC322155934299908,
+                key=0x6CD4DA7B749838E2,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4320,15 +5215,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_64_128x64x256',
-        key=0x8997FC133520BA34,
+        key=0x15F9E2BE2327DBDC,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 64, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4343,12 +5238,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_3,
         scores=_scores_3, place=24,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_64_128x64x256',
-                key=0x8997FC133520BA34,
+                key=0x15F9E2BE2327DBDC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4359,15 +5260,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x64x128_f32',
-        key=0x6BD3EDDD3D60CF01,
+        key=0x521A40D63022FA17,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f32', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4383,12 +5284,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_4,
         scores=_scores_2, place=22,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128_f32',
-                key=0x6BD3EDDD3D60CF01,
+                key=0x521A40D63022FA17,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4399,15 +5306,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x64x128',
-        key=0x0DBA612ADDB5CA7A,
+        key=0xE9A270314D8D832C,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4422,12 +5329,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_4,
         scores=_scores_3, place=25,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x64x128',
-                key=0x0DBA612ADDB5CA7A,
+                key=0xE9A270314D8D832C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4438,15 +5351,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x128',
-        key=0x8454B27322B12EA1,
+        key=0x471E3B810CB4FF7A,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4461,12 +5374,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_5,
         scores=_scores_3, place=26,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x128',
-                key=0x8454B27322B12EA1,
+                key=0x471E3B810CB4FF7A,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4477,15 +5396,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_64x128x128',
-        key=0x67BD3D63A424E592,
+        key=0x92860E96A0364B69,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 64, 'keys': 128, 'threads': 128}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4500,12 +5419,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_5,
         scores=_scores_3, place=27,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_64x128x128',
-                key=0x67BD3D63A424E592,
+                key=0x92860E96A0364B69,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4516,15 +5441,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_3, launch=_prefill_matrices_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='attention_prefill_matrices_f16_128_128x64x256',
-        key=0xFA6AE5934CF6393C,
+        key=0x65374F51AB6C9BBE,
         kernel='prefill_matrices',
         axes={'dtype': 'f16', 'head': 128, 'tile': {'rows': 128, 'keys': 64, 'threads': 256}, 'mask_dtype': 'f16', 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'mask': 'row_major', 'keep': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -4539,12 +5464,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _decode_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_5),
+            r.Strided('k', 1, _needs_6),
+            r.Strided('v', 1, _needs_7),
+            r.Strided('y', 1, _needs_8),
+        ),
         score=_prefill_matrices_score_5,
         scores=_scores_3, place=28,
         steps=(
             r.Step(
                 name='attention_prefill_matrices_f16_128_128x64x256',
-                key=0xFA6AE5934CF6393C,
+                key=0x65374F51AB6C9BBE,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -4555,8 +5486,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'y', 'f16', writable=True),
                     r.Binding(8, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2IIIIIIiiIIIfffIiII4x',
-                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I4I4I4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIiiIIIfffIIiIIIII12x',
+                workgroup=_workgroup_1, launch=_prefill_matrices_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),

@@ -35,12 +35,24 @@ def _scores_1(e: r.Env) -> list[float]:
     return scores
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     window = e.window
     t = window[0]
     H = e.H
@@ -50,6 +62,8 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = W if t_1 > W else t_1
     dilation = e.dilation
     dilated = max(dilation) > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     y = e.y
     t_2 = r.prod(y)
     t_3 = workgroup[0]
@@ -57,8 +71,8 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = workgroup[2]
     return r.Launch(
         (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, e.count_include_pad, e.divisor, t_2),
-        (rows, columns, int(dilated)),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, H, W, e.count_include_pad, e.divisor, t_2),
+        (rows, columns, int(dilated), x_view_runs, y_view_runs),
     )
 
 
@@ -124,12 +138,22 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = rows * columns // (4 if few else 16)
     t_4 = t_3 if threads > t_3 else threads
     lanes = r.power(2, r.log2(t_4 if 1 < t_4 else 1))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     dilation = e.dilation
     dilated = max(dilation) > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         (-(-t_2 // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, e.count_include_pad, e.divisor, t_2),
-        (lanes, 0, rows, columns, int(dilated)),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, H, W, e.count_include_pad, e.divisor, t_2),
+        (lanes, 0, rows, columns, int(dilated), x_view_runs, y_view_runs),
     )
 
 
@@ -154,13 +178,23 @@ def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_6 = 1024 * e.device.multiprocessors // (1 if windows < 1 else windows)
     t_7 = t_6 if t_5 > t_6 else t_5
     lanes = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     aligned = C % 4 == 0
     dilation = e.dilation
     dilated = max(dilation) > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         (-(-windows // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, e.count_include_pad, e.divisor, windows),
-        (int(aligned), lanes, 1, rows, columns, int(dilated)),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, H, OH, OW, W, e.count_include_pad, e.divisor, windows),
+        (int(aligned), lanes, 1, rows, columns, int(dilated), x_view_runs, y_view_runs),
     )
 
 
@@ -215,21 +249,25 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='avg_pool2d_direct_f32_row_major',
-        key=0x5F27A0A5B5D0EF2E,
+        key=0x24700FB83D4CD71C,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f32_row_major',
-                key=0x5F27A0A5B5D0EF2E,
+                key=0x24700FB83D4CD71C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), any_size=True,
             ),
         ),
     ),
@@ -254,22 +292,26 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_direct_f16_row_major',
-        key=0xEFC22FBC932051EE,
+        key=0x63924D9DE2B89D62,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f16_row_major',
-                key=0xEFC22FBC932051EE,
+                key=0x63924D9DE2B89D62,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), any_size=True,
             ),
         ),
     ),
@@ -294,64 +336,76 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_teams_f32',
-        key=0xC15D50ECF986260A,
+        key=0x11D8CCC1FC803431,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_teams_score_1,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='avg_pool2d_teams_f32',
-                key=0xC15D50ECF986260A,
+                key=0x11D8CCC1FC803431,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIII12x',
-                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_teams_f16',
-        key=0x8930357131090439,
+        key=0x4188EA5B7DBBE98A,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_teams_score_1,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='avg_pool2d_teams_f16',
-                key=0x8930357131090439,
+                key=0x4188EA5B7DBBE98A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIII12x',
-                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_channels_f32_channels_last',
-        key=0xEB5E47842A59BD91,
+        key=0xA69BD4084090DAD7,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f32_channels_last',
-                key=0xEB5E47842A59BD91,
+                key=0xA69BD4084090DAD7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIIIII',
-                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIIIII',
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
@@ -376,22 +430,26 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_channels_f16_channels_last',
-        key=0x7D47B1991E784B60,
+        key=0x9C2CA076A19D3B07,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f16_channels_last',
-                key=0x7D47B1991E784B60,
+                key=0x9C2CA076A19D3B07,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIIIII',
-                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIIIII',
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

@@ -17,6 +17,10 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.first[0:e.along] + (sum([t_[e.axis] for t_ in e.tensors]),) + e.first[e.along + 1:]
 
 
+def _joins_1(e: r.Env) -> int:
+    return int(e.along)
+
+
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
     inner = r.prod(e.first[e.along + 1:])
@@ -212,6 +216,7 @@ OP = r.Op(
         r.Attr('axis', 'i32', 0),
     ),
     derive=_derive_1,
+    joins=_joins_1,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (

@@ -931,7 +931,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_tiled_f32_novector_32x32x32',
-        key=0xB0F14797DD7E29E4,
+        key=0x1528BB154B888FF6,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -959,7 +959,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f32_novector_32x32x32_product',
-                key=0x3B1EBBF5640C97A3,
+                key=0x139E151052776C34,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1019,7 +1019,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_tiled_f16_novector_32x32x32',
-        key=0x7EC8E8061825F847,
+        key=0x794E811B36F7F525,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -1048,7 +1048,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f16_novector_32x32x32_product',
-                key=0x1C745C7941AA8511,
+                key=0xC17E6B07484AE492,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1063,7 +1063,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_split_f32_novector_32x32x32',
-        key=0xE84F4425BEE76161,
+        key=0xAC11F6E922BF5DF4,
         kernel='split',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1104,7 +1104,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_split_f32_novector_32x32x32_sum',
-                key=0x1F7739934BF2B6C0,
+                key=0x39AAF44D8F5DAFDB,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1118,7 +1118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_split_f16_novector_32x32x32',
-        key=0x67BBFE446FDEFCE0,
+        key=0xEA622B6593A8FD93,
         kernel='split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1160,7 +1160,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_split_f16_novector_32x32x32_sum',
-                key=0xFB4371C0D6651F06,
+                key=0xE1C7C4811BF7570B,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -1174,7 +1174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_fragments_f16_novector_64x64x32',
-        key=0x6EB874F90A8A2D0B,
+        key=0x174CE696F950C7D3,
         kernel='fragments',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -1205,7 +1205,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_fragments_f16_novector_64x64x32_product',
-                key=0x94D807F89AB0BF8C,
+                key=0x88B6FB9DB811918E,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1270,7 +1270,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_f16_novector_64x128x128',
-        key=0xEE2DB5E4F538BD11,
+        key=0xF63E7E19ACB632C7,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -1302,7 +1302,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_novector_64x128x128_product',
-                key=0x5BDBE8846A03189A,
+                key=0xB26C31725D790289,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1318,7 +1318,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_f16_novector_32x32x256',
-        key=0x479BA6688F29E41D,
+        key=0x42FDDB23AC215650,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -1350,7 +1350,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_novector_32x32x256_product',
-                key=0x1D6FF8DD6C48AD64,
+                key=0x25D8976E8537DB36,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1366,7 +1366,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_split_f16_novector_64x128x64',
-        key=0x5756C2E1A1995B80,
+        key=0x2A55DF9890621601,
         kernel='mma_split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1412,7 +1412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_split_f16_novector_64x128x64_sum',
-                key=0x08BDCA0893709A4E,
+                key=0x84A628EE77B0B992,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -854,6 +854,10 @@ def _scores_4(e: r.Env) -> list[float]:
     return scores
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _direct_score_1(e: r.Env) -> float:
     return float(-3.5 - e.I * e.KH * e.KW * (0.06 + r.prod(e.y) * 0.0003 / e.device.multiprocessors))
 
@@ -864,6 +868,21 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     y = e.y
     t = r.prod(y)
     t_1 = workgroup[0]
@@ -871,8 +890,8 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        (*e.dilation, *e.padding, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -933,6 +952,38 @@ def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channel_quads = (C + 3) // 4
     OW = e.OW
     strips = (OW + 3) // 4
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    stride = e.stride
+    stride_w = stride[1]
+    dilation = e.dilation
+    step_w = dilation[1]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    N = e.N
+    OH = e.OH
+    return r.Launch(
+        ((N * OH * strips * channel_quads + 127) // 128, 1, 1),
+        (*dilation, *e.padding, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *r.nchw(e.x), *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, strips),
+        (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), residual_view_runs, y_view_runs),
+    )
+
+
+def _depthwise_score_2(e: r.Env) -> float:
+    return float(1.0)
+
+
+def _depthwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    C = e.C
+    channel_quads = (C + 3) // 4
+    OW = e.OW
+    strips = (OW + 3) // 4
     stride = e.stride
     stride_w = stride[1]
     dilation = e.dilation
@@ -944,10 +995,6 @@ def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*dilation, *e.padding, *r.nchw(e.residual), *stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, strips),
         (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation)),
     )
-
-
-def _depthwise_score_2(e: r.Env) -> float:
-    return float(1.0)
 
 
 def _grouped_when_1(e: r.Env) -> bool:
@@ -986,14 +1033,24 @@ def _grouped_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     OH = e.OH
     _O = e.O
     workgroups = (N * OH * strips * (_O // 4) + 127) // 128
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     stride = e.stride
     stride_w = stride[1]
     dilation = e.dilation
     step_w = dilation[1]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         (workgroups, 1, 1),
-        (*dilation, *e.padding, *stride, e.C, e.H, e.I, e.KH, N, _O, OH, OW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, strips),
-        (e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation)),
+        (*dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.H, e.I, e.KH, N, _O, OH, OW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, strips),
+        (e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), residual_view_runs, y_view_runs),
     )
 
 
@@ -1018,6 +1075,10 @@ def _oihw_to_ohwi_1(e: r.Env) -> dict[str, object]:
     return {'multiple': 4}
 
 
+def _needs_2(e: r.Env) -> r.Shape:
+    return (e.C, 1, e.C, e.N * e.H * e.W)
+
+
 def _im2col_score_1(e: r.Env) -> float:
     channels = (e.I + 3) // 4 * 4
     depth = e.KH * e.KW * channels
@@ -1032,16 +1093,32 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _im2col_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1055,16 +1132,32 @@ def _im2col_score_2(e: r.Env) -> float:
 
 
 def _im2col_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 15) // 16, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1082,18 +1175,34 @@ def _im2col_score_3(e: r.Env) -> float:
 
 
 def _im2col_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     min_subgroup_size = e.device.min_subgroup_size
     span = 32 if min_subgroup_size > 32 else min_subgroup_size
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1107,18 +1216,34 @@ def _im2col_score_4(e: r.Env) -> float:
 
 
 def _im2col_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     min_subgroup_size = e.device.min_subgroup_size
     span = 16 if min_subgroup_size > 16 else min_subgroup_size
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 15) // 16, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1148,17 +1273,33 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1180,17 +1321,33 @@ def _tiled_score_2(e: r.Env) -> float:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1212,17 +1369,33 @@ def _tiled_score_3(e: r.Env) -> float:
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1241,17 +1414,33 @@ def _tiled_score_4(e: r.Env) -> float:
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1270,17 +1459,33 @@ def _tiled_score_5(e: r.Env) -> float:
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1384,17 +1589,33 @@ def _tiled_score_9(e: r.Env) -> float:
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1416,17 +1637,33 @@ def _tiled_score_10(e: r.Env) -> float:
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1445,17 +1682,33 @@ def _tiled_score_11(e: r.Env) -> float:
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1474,17 +1727,33 @@ def _tiled_score_12(e: r.Env) -> float:
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1592,17 +1861,33 @@ def _pointwise_score_1(e: r.Env) -> float:
 
 
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1624,17 +1909,33 @@ def _pointwise_score_2(e: r.Env) -> float:
 
 
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1653,17 +1954,33 @@ def _pointwise_score_3(e: r.Env) -> float:
 
 
 def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1682,17 +1999,33 @@ def _pointwise_score_4(e: r.Env) -> float:
 
 
 def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1775,17 +2108,33 @@ def _pointwise_score_7(e: r.Env) -> float:
 
 
 def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1807,17 +2156,33 @@ def _pointwise_score_8(e: r.Env) -> float:
 
 
 def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1836,17 +2201,33 @@ def _pointwise_score_9(e: r.Env) -> float:
 
 
 def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1865,17 +2246,33 @@ def _pointwise_score_10(e: r.Env) -> float:
 
 
 def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1955,17 +2352,33 @@ def _sliced_score_1(e: r.Env) -> float:
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 128 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1984,17 +2397,33 @@ def _sliced_score_2(e: r.Env) -> float:
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 64 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2013,17 +2442,33 @@ def _sliced_score_3(e: r.Env) -> float:
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 128 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2176,11 +2621,17 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
-        (0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch, 0),
+        (0, int(even), e.batched, e.on_cpu, x_view_runs),
     )
 
 
@@ -2198,11 +2649,21 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -2268,11 +2729,17 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
-        (0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch, 0),
+        (0, int(even), e.batched, e.on_cpu, x_view_runs),
     )
 
 
@@ -2290,11 +2757,21 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -2354,11 +2831,17 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, 0),
-        (0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch, 0),
+        (0, int(even), e.batched, e.on_cpu, x_view_runs),
     )
 
 
@@ -2376,11 +2859,21 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -2476,11 +2969,17 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 16 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
+        (0, int(even), e.batched, e.on_cpu, x_view_runs),
     )
 
 
@@ -2524,11 +3023,17 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
+        (0, int(even), e.batched, e.on_cpu, x_view_runs),
     )
 
 
@@ -2572,11 +3077,17 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (0, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, KW, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
+        (0, int(even), e.batched, e.on_cpu, x_view_runs),
     )
 
 
@@ -2684,12 +3195,29 @@ def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     OH = e.OH
     strips_down = (OH + 1) // 2
     strips = e.N * strips_down * strips_across
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     depth = (e.I + 7) // 8 * 8
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     _O = e.O
+    C = e.C
     return r.Launch(
         ((_O + 63) // 64, (4 * strips + 15) // 16, 1),
-        (*e.padding, e.C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, x_pitch, r.prod(e.x)),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2724,12 +3252,29 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     OH = e.OH
     strips_down = (OH + 1) // 2
     strips = e.N * strips_down * strips_across
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     depth = (e.I + 15) // 16 * 16
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     _O = e.O
+    C = e.C
     return r.Launch(
         ((_O + 31) // 32, (4 * strips + 15) // 16, 1),
-        (*e.padding, e.C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, r.prod(e.x)),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu),
+        (*e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, x_pitch, r.prod(e.x)),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2954,10 +3499,24 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
@@ -2966,12 +3525,14 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3009,10 +3570,24 @@ def _fragments_score_2(e: r.Env) -> float:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
@@ -3021,12 +3596,14 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3064,10 +3641,24 @@ def _fragments_score_3(e: r.Env) -> float:
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
@@ -3076,12 +3667,14 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 64 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3115,10 +3708,24 @@ def _workgroup_6(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
@@ -3127,12 +3734,14 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3161,10 +3770,24 @@ def _fragments_score_5(e: r.Env) -> float:
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     depth = e.KH * KW * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
@@ -3173,12 +3796,14 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 128 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3275,6 +3900,12 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
@@ -3285,8 +3916,8 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     even = depth % 32 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
+        (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
+        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs),
     )
 
 
@@ -3304,11 +3935,21 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3375,6 +4016,12 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
@@ -3385,8 +4032,8 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     even = depth % 64 == 0
     return r.Launch(
         (t, t_1, batches * splits),
-        (*e.dilation, *e.padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
+        (*e.dilation, *e.padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
+        (KW, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs),
     )
 
 
@@ -3404,11 +4051,21 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3469,20 +4126,36 @@ def _mma_score_1(e: r.Env) -> float:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
     depth = t * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     pointwise = t == 1 and max(e.padding) == 0
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3503,20 +4176,36 @@ def _mma_score_2(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
     depth = t * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     pointwise = t == 1 and max(e.padding) == 0
     even = depth % 64 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 95) // 96, e.batches),
-        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3537,20 +4226,36 @@ def _mma_score_3(e: r.Env) -> float:
 
 
 def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
     depth = t * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     pointwise = t == 1 and max(e.padding) == 0
     even = depth % 128 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3571,20 +4276,36 @@ def _mma_score_4(e: r.Env) -> float:
 
 
 def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
     depth = t * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     pointwise = t == 1 and max(e.padding) == 0
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3605,20 +4326,36 @@ def _mma_score_5(e: r.Env) -> float:
 
 
 def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     _I = e.I
     channels = (_I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
     depth = t * channels
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     pointwise = t == 1 and max(e.padding) == 0
     even = depth % 256 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3713,13 +4450,19 @@ def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_5 > 256 else t_5
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
+    x_pitch = x_view[4] if x_view_runs > 0 else e.C
     pointwise = t == 1 and max(e.padding) == 0
     even = depth % 64 == 0
     padding = e.padding
     return r.Launch(
         (t_1, t_2, batches * splits),
-        (*e.dilation, *padding, *e.stride, e.C, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows),
-        (KW, int(pointwise), int(even), e.batched),
+        (*e.dilation, *padding, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, e.H, _I, e.OH, e.OW, e.W, batches, channels, chunk, columns, depth, e.quads, rows, x_pitch),
+        (KW, int(pointwise), int(even), e.batched, x_view_runs),
     )
 
 
@@ -3737,11 +4480,21 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3778,27 +4531,43 @@ def _padded_mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     _I = e.I
     channels = (_I + 7) // 8 * 8
     padded_x = (e.N * e.H * e.W, e.groups * channels)
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
     t = (r.prod(padded_x) + 3) // 4
     return r.Launch(
         ((t + 255) // 256, 1, 1),
-        (_I, channels, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, _I, channels, t),
+        (x_view_runs,),
     )
 
 
 def _padded_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     channels = (e.I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
     depth = t * channels
     pointwise = t == 1 and max(e.padding) == 0
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3822,19 +4591,29 @@ def _padded_mma_score_2(e: r.Env) -> float:
 
 
 def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     channels = (e.I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
     depth = t * channels
     pointwise = t == 1 and max(e.padding) == 0
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3895,6 +4674,14 @@ def _padded_score_1(e: r.Env) -> float:
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     channels = (e.I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
@@ -3908,13 +4695,15 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 64 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3937,6 +4726,14 @@ def _padded_score_2(e: r.Env) -> float:
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     channels = (e.I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
@@ -3950,13 +4747,15 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 32 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3997,6 +4796,14 @@ def _padded_score_4(e: r.Env) -> float:
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     channels = (e.I + 7) // 8 * 8
     KW = e.KW
     t = e.KH * KW
@@ -4010,13 +4817,15 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 128 == 0
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *padding, *e.stride, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, residual_view_runs, y_view_runs),
     )
 
 
@@ -4095,11 +4904,21 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -4178,11 +4997,21 @@ def _padded_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -4260,15 +5089,20 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv2d_direct_f32_row_major',
-        key=0x0F4D91C5A130E77F,
+        key=0xFC24ED62A82DB0B8,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_direct_score_1,
         steps=(
             r.Step(
                 name='conv2d_direct_f32_row_major',
-                key=0x0F4D91C5A130E77F,
+                key=0xFC24ED62A82DB0B8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4276,23 +5110,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_direct_f32_channels_last',
-        key=0x335CCC4E1522037D,
+        key=0xAC229CA24CF290F3,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_direct_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='conv2d_direct_f32_channels_last',
-                key=0x335CCC4E1522037D,
+                key=0xAC229CA24CF290F3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4300,8 +5139,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
             ),
         ),
     ),
@@ -4354,16 +5193,21 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_direct_f16_row_major',
-        key=0xB8588A5A390FD450,
+        key=0x02F3986021EE34AB,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_direct_score_1,
         steps=(
             r.Step(
                 name='conv2d_direct_f16_row_major',
-                key=0xB8588A5A390FD450,
+                key=0x02F3986021EE34AB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4371,24 +5215,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_direct_f16_channels_last',
-        key=0xD8904F9642030DBF,
+        key=0x07A3FFF6B34C859E,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_direct_score_1,
         scores=_scores_3, place=0,
         steps=(
             r.Step(
                 name='conv2d_direct_f16_channels_last',
-                key=0xD8904F9642030DBF,
+                key=0x07A3FFF6B34C859E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4396,8 +5245,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
             ),
         ),
     ),
@@ -4452,7 +5301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_vector',
-        key=0x1025ECB919DC8068,
+        key=0xF333EFCA9DA48673,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4464,12 +5313,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'permute', _permute_1),
         ),
+        strided=(
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_depthwise_score_1,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
-                key=0x1025ECB919DC8068,
+                key=0xF333EFCA9DA48673,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4477,14 +5330,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_novector',
-        key=0x5B13A4F36A9B4280,
+        key=0x0B70998BA6F458C5,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4495,12 +5348,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'permute', _permute_1),
         ),
+        strided=(
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_depthwise_score_2,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
-                key=0x5B13A4F36A9B4280,
+                key=0x0B70998BA6F458C5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4508,8 +5365,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -4540,13 +5397,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_vector',
-        key=0xC7EFCE4027B236BB,
+        key=0x4C8D6FE12E8FEFBC,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4559,12 +5416,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'permute', _permute_1),
         ),
+        strided=(
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_depthwise_score_1,
         scores=_scores_3, place=1,
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
-                key=0xC7EFCE4027B236BB,
+                key=0x4C8D6FE12E8FEFBC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4572,14 +5433,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_novector',
-        key=0xB693F31DF2B4FD37,
+        key=0x385A70D107DDE8CD,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4591,12 +5452,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'permute', _permute_1),
         ),
+        strided=(
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_depthwise_score_2,
         scores=_scores_3, place=2,
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
-                key=0xB693F31DF2B4FD37,
+                key=0x385A70D107DDE8CD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4604,8 +5469,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
@@ -4637,13 +5502,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
                 params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_grouped_f32_channels_last',
-        key=0x879A79D155710049,
+        key=0xFD055E60602F8335,
         kernel='grouped',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4655,12 +5520,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'permute', _permute_1),
         ),
+        strided=(
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_grouped_score_1,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='conv2d_grouped_f32_channels_last',
-                key=0x879A79D155710049,
+                key=0xFD055E60602F8335,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4668,14 +5537,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_grouped_f16_channels_last',
-        key=0x34ABA443667E039A,
+        key=0xADC5940BF3D6F84D,
         kernel='grouped',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4688,12 +5557,16 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'permute', _permute_1),
         ),
+        strided=(
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_grouped_score_2,
         scores=_scores_3, place=3,
         steps=(
             r.Step(
                 name='conv2d_grouped_f16_channels_last',
-                key=0x34ABA443667E039A,
+                key=0xADC5940BF3D6F84D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4701,26 +5574,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_32x64',
-        key=0x9D9A6E057BE3DCDA,
+        key=0x2E8E2430698B716F,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_im2col_score_1,
         scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_32x64',
-                key=0x9D9A6E057BE3DCDA,
+                key=0x2E8E2430698B716F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4728,26 +5606,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_16x64',
-        key=0x78266963037BDCDE,
+        key=0xC2F5B88699695045,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_im2col_score_2,
         scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_16x64',
-                key=0x78266963037BDCDE,
+                key=0xC2F5B88699695045,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4755,14 +5638,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=1024,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=1024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-        key=0x6E18FCE7F5539592,
+        key=0xA48DAD01A89F6ED3,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4773,12 +5656,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_im2col_score_3,
         scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-                key=0x6E18FCE7F5539592,
+                key=0xA48DAD01A89F6ED3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4786,14 +5674,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-        key=0x438A51485A079595,
+        key=0x63BECFF490347FDF,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4804,12 +5692,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_im2col_score_4,
         scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-                key=0x438A51485A079595,
+                key=0x63BECFF490347FDF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4817,14 +5710,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_32x64',
-        key=0x4DDB732D99428A38,
+        key=0x70DBA198B68656E0,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4832,12 +5725,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_im2col_score_1,
         scores=_scores_3, place=4,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_32x64',
-                key=0x4DDB732D99428A38,
+                key=0x70DBA198B68656E0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4845,14 +5743,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_16x64',
-        key=0xA23B57484DA358BA,
+        key=0xB966B41DD133FBC3,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4860,12 +5758,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_im2col_score_2,
         scores=_scores_3, place=5,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_16x64',
-                key=0xA23B57484DA358BA,
+                key=0xB966B41DD133FBC3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4873,14 +5776,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=1024,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=1024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-        key=0x8C0D535C4318FAEC,
+        key=0x7645CD8AEC2ACC92,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4891,12 +5794,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_im2col_score_3,
         scores=_scores_3, place=6,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-                key=0x8C0D535C4318FAEC,
+                key=0x7645CD8AEC2ACC92,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4904,14 +5812,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-        key=0x17EB12B08C4C9729,
+        key=0xE8B052408802AEF3,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4922,12 +5830,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_im2col_score_4,
         scores=_scores_3, place=7,
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-                key=0x17EB12B08C4C9729,
+                key=0xE8B052408802AEF3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -4935,14 +5848,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-        key=0xA2298C4B046EF9C3,
+        key=0xC55BF5BA5FC1441B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4952,12 +5865,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_tiled_score_1,
         scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32_product',
-                key=0xB660B68C79D8DB3F,
+                key=0x6FA76966294D2EA8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4965,14 +5883,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=33024,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0x53437AFD04AED256,
+        key=0x636C8D726B347B7F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -4982,12 +5900,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_tiled_score_2,
         scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x16_product',
-                key=0xBD383F874F597217,
+                key=0x996F12B4B0013295,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -4995,14 +5918,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-        key=0x126F12D6FD09A416,
+        key=0x659BD387DA9E906D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5012,12 +5935,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_tiled_score_3,
         scores=_scores_1, place=10,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x16_product',
-                key=0x2CC0D9F3C3EC20F5,
+                key=0xF7492855C923C088,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5025,14 +5953,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0xE92EB019FA41FA0E,
+        key=0xB8F9740E8A97B03E,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5042,12 +5970,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_tiled_score_4,
         scores=_scores_1, place=11,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x32_product',
-                key=0x19D99A5335DBE10D,
+                key=0xA410EA1D5F104E6E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5055,14 +5988,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0x7C0ECBCCA67572FF,
+        key=0xA83E398E65771F99,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5072,12 +6005,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_tiled_score_5,
         scores=_scores_1, place=12,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_32x32x32_product',
-                key=0xADC21FCE12B5206E,
+                key=0x6A501C86E178D955,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5085,26 +6023,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-        key=0xFD0597C5C4294C1B,
+        key=0xBCAE207E7F0AB990,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_tiled_score_6,
         scores=_scores_1, place=13,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_128x128x16_product',
-                key=0x75C7504972C27033,
+                key=0xC31704156FD9FF39,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5112,26 +6055,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-        key=0x29BF0D332D7F6CBB,
+        key=0x0E9102DD0070E441,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_tiled_score_7,
         scores=_scores_1, place=14,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_64x64x16_product',
-                key=0x2138B2BF09984EC0,
+                key=0xFD72DB1C216AB007,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5139,26 +6087,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x27841290DEB698FF,
+        key=0x46A35B0E65CCAEBB,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_tiled_score_8,
         scores=_scores_1, place=15,
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0x2034F16D8293A276,
+                key=0x29A4BF95B319EAFF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5166,8 +6119,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -5233,7 +6186,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0xDBA07DD8DE6DE36A,
+        key=0xC3E4DE18DB6BA5E6,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5244,12 +6197,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_tiled_score_9,
         scores=_scores_3, place=8,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16_product',
-                key=0x7DFF34A8F2FB98DA,
+                key=0x9377D65B2454467A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5257,14 +6215,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0xC0DB110886D41695,
+        key=0x0B34B6E5E619B508,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5275,12 +6233,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_tiled_score_10,
         scores=_scores_3, place=9,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16_product',
-                key=0xE2E300DDB727E488,
+                key=0x9FA3D969D5A639F8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5288,14 +6251,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0x3DC33759A3525B1B,
+        key=0x517D8216BC57660A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5306,12 +6269,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_tiled_score_11,
         scores=_scores_3, place=10,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32_product',
-                key=0x4CCAA1F61A180A64,
+                key=0xEA30790B95B87AAA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5319,14 +6287,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0x79AD83AD718209A0,
+        key=0x7ED321F8440E00FE,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5337,12 +6305,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_tiled_score_12,
         scores=_scores_3, place=11,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32_product',
-                key=0x785B1F124DAC89AA,
+                key=0x3BA87DBF783AD643,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5350,14 +6323,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0xFBEBAAEA9EF32F75,
+        key=0x0F05E8F10DB67B5E,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5365,12 +6338,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_tiled_score_13,
         scores=_scores_3, place=12,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16_product',
-                key=0x6A5F63F85AAD9B4B,
+                key=0x869DCE17E31B8AE5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5378,14 +6356,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0x24F116967C7F47F5,
+        key=0x92BABF88DCE1C088,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5393,12 +6371,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_tiled_score_14,
         scores=_scores_3, place=13,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16_product',
-                key=0x1E4F00B3DC3B252F,
+                key=0x04001A7E39CCBB2B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5406,14 +6389,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0x0B247232A1E8C586,
+        key=0x8BC1DD0EF012022C,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5421,12 +6404,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_tiled_score_15,
         scores=_scores_3, place=14,
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0x02E68E7FF5EC67AF,
+                key=0x3E009DBF789583C2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5434,8 +6422,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -5503,7 +6491,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-        key=0x5FF036C15E695364,
+        key=0xC44FDB44913465DE,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5513,12 +6501,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_pointwise_score_1,
         scores=_scores_1, place=16,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16_product',
-                key=0x34845A43B68146A9,
+                key=0x6961BBB438409AF0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5526,14 +6519,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_4, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-        key=0x74CA3776B9AF7A33,
+        key=0xB48CEDCE1A35B9E9,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5543,12 +6536,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_pointwise_score_2,
         scores=_scores_1, place=17,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16_product',
-                key=0x591446603555B76A,
+                key=0x3D214948BC77AD04,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5556,14 +6554,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-        key=0xF4CD6926536D6BAC,
+        key=0x47F5F39EC9F181D6,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5573,12 +6571,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_pointwise_score_3,
         scores=_scores_1, place=18,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32_product',
-                key=0xB3DFBB9E9E42784D,
+                key=0x2C2C1A42D5D68FF6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5586,14 +6589,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_2, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_2, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-        key=0x7A8B935E526594FC,
+        key=0x7241D99C66570A37,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5603,12 +6606,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_pointwise_score_4,
         scores=_scores_1, place=19,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32_product',
-                key=0xED223F93638921B5,
+                key=0x34FBA026381ED4D1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5616,8 +6624,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -5683,7 +6691,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0xDC4BA190050F47F4,
+        key=0x80387F3D48933C87,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5694,12 +6702,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_pointwise_score_7,
         scores=_scores_3, place=15,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16_product',
-                key=0x2ECAA95A085A5EBC,
+                key=0xFDB1B07543C6FACD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5707,14 +6720,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_pointwise_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_pointwise_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0x237D7A0EB806C604,
+        key=0xAD861E68C5C8E1C0,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5725,12 +6738,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_pointwise_score_8,
         scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16_product',
-                key=0xC3DA616437F26859,
+                key=0x41BD1743BF972830,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5738,14 +6756,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_pointwise_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0x563F3C2B8C91D34A,
+        key=0xDED97B539DF194EF,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5756,12 +6774,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_pointwise_score_9,
         scores=_scores_3, place=17,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32_product',
-                key=0xA08C3BCC59C203FF,
+                key=0x8D7C9A301B8F9DAB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5769,14 +6792,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_pointwise_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_pointwise_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0x586E191191F04AEC,
+        key=0xA42ECDE7D4E2CFBC,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5787,12 +6810,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_pointwise_score_10,
         scores=_scores_3, place=18,
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32_product',
-                key=0x7DC8203D31315C5D,
+                key=0xE9070EAAF633BB5E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5800,8 +6828,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_pointwise_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -5869,7 +6897,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x128',
-        key=0x10EA5F6D21B89E4E,
+        key=0x822FFF0B997C2982,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5879,12 +6907,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_sliced_score_1,
         scores=_scores_1, place=20,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x128_product',
-                key=0x7BF4B3AE6490692E,
+                key=0x172329FCFEDF3D5C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5892,14 +6925,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=33792,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x64',
-        key=0x35C1C1C4AC1DEDC4,
+        key=0x980E675EC0D25ECA,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5909,12 +6942,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_sliced_score_2,
         scores=_scores_1, place=21,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x64_product',
-                key=0x0A837EFFA8834E03,
+                key=0x760BA186965171F9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5922,14 +6960,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16896,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_16x32x128',
-        key=0x4088322434470B2E,
+        key=0xD6298EADE7DB819C,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -5939,12 +6977,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_sliced_score_3,
         scores=_scores_1, place=22,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_16x32x128_product',
-                key=0xCBC571BB4435CEB8,
+                key=0x283DEB4F28B09D07,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5952,26 +6995,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=25600,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x128',
-        key=0x684E3312E19F581E,
+        key=0x4D8C9D2BB4066FD5,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_sliced_score_4,
         scores=_scores_1, place=23,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x128_product',
-                key=0x0F3FCBE6E4DDBEC9,
+                key=0x757FD6951337B7C0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5979,26 +7027,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=33792,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x64',
-        key=0x9B857AD7335D7747,
+        key=0x84E50360E230DBA3,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_sliced_score_5,
         scores=_scores_1, place=24,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x64_product',
-                key=0x8318FA9B2AB8B3A3,
+                key=0x8DCBA22890D72504,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -6006,26 +7059,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16896,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_16x32x128',
-        key=0xC5CAB4A65176F3F0,
+        key=0x9237A5D176620FDC,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_sliced_score_6,
         scores=_scores_1, place=25,
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_16x32x128_product',
-                key=0xCA8E3354A0978898,
+                key=0xCADD22247856689F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -6033,14 +7091,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=25600,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x128',
-        key=0x540EF29F08E761AE,
+        key=0xC351AA312390837C,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6051,12 +7109,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_sliced_score_7,
         scores=_scores_3, place=19,
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x128_product',
-                key=0x1599D6B878FCEDAF,
+                key=0x9A274B81B137ACF0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6064,14 +7127,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=33792,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x64',
-        key=0x57A8EAAF37912A76,
+        key=0x2A2263D8AC8E5EA8,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6082,12 +7145,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_sliced_score_8,
         scores=_scores_3, place=20,
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x64_product',
-                key=0xC8D24F3CD15E89FB,
+                key=0x1E84E2FEE61B9D5C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6095,14 +7163,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16896,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_16x32x128',
-        key=0x4F973C937ADD1975,
+        key=0xAF64224FE5E9B812,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6113,12 +7181,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_sliced_score_9,
         scores=_scores_3, place=21,
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_16x32x128_product',
-                key=0xE8B585C3D31C2DC6,
+                key=0xCA311CC189AE3610,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6126,14 +7199,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=25600,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
-        key=0x8CD72CA701E86C07,
+        key=0x66233DD48D75E974,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6147,37 +7220,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=26,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_product',
-                key=0x9062C41F9E09265E,
+                key=0x2A95EA94F7BB5ABB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_sum',
-                key=0x680E030F0F0A7F43,
+                key=0xBA19F4EA6B9340BF,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x32',
-        key=0x1402713A3AEB7C78,
+        key=0xAC9C0370B1BCCAA6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6191,37 +7269,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=27,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_product',
-                key=0x96A13E9BCB385EB8,
+                key=0x1B6D6F9000C1D774,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_4, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
+                workgroup=_workgroup_4, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_sum',
-                key=0xC2E3BC6B6153CE66,
+                key=0x9DA7989BB7C649FF,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_32x32x32',
-        key=0x6DDC99B9853EB714,
+        key=0x89F8D39C5B7A122D,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6235,37 +7318,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_3,
         scores=_scores_1, place=28,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_product',
-                key=0xAE29786100A401F8,
+                key=0x6EC881680A466196,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_sum',
-                key=0x2C79E4DAC01CC0E0,
+                key=0x353B5E4C2BD9B538,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_64x64x16',
-        key=0x2DFDB3CE17DAD135,
+        key=0x4D2AA6CA881A80B4,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6278,37 +7366,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_4,
         scores=_scores_1, place=29,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_product',
-                key=0x2D3C9BB4E004E418,
+                key=0x31D6601E9C8646DE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_sum',
-                key=0x88DD404B9452109E,
+                key=0x50995747E7D4DD5C,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_32x32x32',
-        key=0x2D1E33C529DC05DB,
+        key=0x6C9DDC9430C6E3CC,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6321,37 +7414,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_3),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_5,
         scores=_scores_1, place=30,
         steps=(
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_product',
-                key=0x0DC0B8B7D035D754,
+                key=0xFD075272A664CA21,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_sum',
-                key=0x6BA4841037C43473,
+                key=0x15BEFE856F24F94D,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0xD010F121E80269BE,
+        key=0x0B3798042432933A,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6366,37 +7464,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_6,
         scores=_scores_3, place=22,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_product',
-                key=0x01A384E964CB0303,
+                key=0x6F0FA2585B33E036,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_sum',
-                key=0x937753CBEEA59615,
+                key=0x54AF260D227DDDA8,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0xAFFC73FC7404511B,
+        key=0x9C6062FDCE649F93,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6411,37 +7514,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_7,
         scores=_scores_3, place=23,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_product',
-                key=0x6FB6B642D7DE6E83,
+                key=0x8C6FBCB8D9149D35,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_4, launch=_split_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_4, launch=_split_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_sum',
-                key=0x86FBD9434D83CB35,
+                key=0x3D5BF9F2723854A8,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0xA4CE8721C4F3FFCD,
+        key=0x21C8522FAE78C309,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6456,37 +7564,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_8,
         scores=_scores_3, place=24,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_product',
-                key=0x1767B1A8C622B6AC,
+                key=0xDA8B6AAF73179410,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_sum',
-                key=0x9ABC8413EF937C8B,
+                key=0xB32B79C71EAC247F,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0x802B60E55BB57BEB,
+        key=0xA994FFFC4ABC9E1E,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6500,37 +7613,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_9,
         scores=_scores_3, place=25,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_product',
-                key=0xC50DAC9B8A140DC4,
+                key=0x51F0466F8605ABF1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_sum',
-                key=0x9A54EBC3C66E775C,
+                key=0x0B4CFF91380EDE13,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0x140C03F71626DD46,
+        key=0xD407F50B45C3480E,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -6544,37 +7662,42 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_3),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_10,
         scores=_scores_3, place=26,
         steps=(
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_product',
-                key=0x106EBB279B6E9B2C,
+                key=0x99C659393FC2364D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIII',
-                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_sum',
-                key=0x30814F1F0C31B011,
+                key=0x279EB997D1E60DD1,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-        key=0x37E3EF5133930C2C,
+        key=0x8279FA3CCF1D15B0,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6589,12 +7712,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'winograd_weights', _winograd_weights_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_winograd_score_1,
         scores=_scores_1, place=31,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-                key=0x37E3EF5133930C2C,
+                key=0x8279FA3CCF1D15B0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -6602,14 +7730,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-        key=0x1A9CA9B30853CF79,
+        key=0x814A167720CF6222,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6624,12 +7752,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'winograd_weights', _winograd_weights_2),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_winograd_score_2,
         scores=_scores_1, place=32,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-                key=0x1A9CA9B30853CF79,
+                key=0x814A167720CF6222,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -6637,14 +7770,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-        key=0x63CB164AF30F60A6,
+        key=0x6BACA554E1685D15,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6658,12 +7791,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'winograd_weights', _winograd_weights_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_winograd_score_3,
         scores=_scores_1, place=33,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-                key=0x63CB164AF30F60A6,
+                key=0x6BACA554E1685D15,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -6671,14 +7809,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-        key=0x004BA1B3BB3E8F6A,
+        key=0x087D092B673845D7,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6692,12 +7830,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'winograd_weights', _winograd_weights_2),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_winograd_score_4,
         scores=_scores_1, place=34,
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-                key=0x004BA1B3BB3E8F6A,
+                key=0x087D092B673845D7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -6705,14 +7848,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8',
-        key=0xAB837100FE5F9337,
+        key=0x2CF54B1A6400EEDF,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
@@ -6727,6 +7870,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('filters', 'f32', _winograd_widened_filters_1),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_widened_score_1,
         scores=_scores_3, place=27,
@@ -6743,7 +7891,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_product',
-                key=0xAACA599C5A2B75DE,
+                key=0xEC15B690A6D8BF25,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6751,14 +7899,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'filters', 'f32'),
                 ),
-                params='<4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16',
-        key=0x4D7CBE99890AC327,
+        key=0xC9DAC4626528EC86,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
@@ -6773,6 +7921,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('filters', 'f32', _winograd_widened_filters_2),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_winograd_widened_score_2,
         scores=_scores_3, place=28,
@@ -6789,7 +7942,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_product',
-                key=0x432B74831EF83242,
+                key=0xF947C19736C99EE7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6797,14 +7950,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'filters', 'f32'),
                 ),
-                params='<4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8',
-        key=0x8CEFC4EDB5D4A4EB,
+        key=0x40BC132CE3F29007,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
@@ -6818,6 +7971,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('filters', 'f32', _winograd_widened_filters_1),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_widened_score_3,
         scores=_scores_3, place=29,
@@ -6834,7 +7992,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_product',
-                key=0x8A96C8AC81BE5080,
+                key=0x74101BEF75FD8B1C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6842,14 +8000,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'filters', 'f32'),
                 ),
-                params='<4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16384,
+                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16',
-        key=0xA7A53D06ED92D6BB,
+        key=0xFDB2469BFF3CBBD5,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
@@ -6863,6 +8021,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('filters', 'f32', _winograd_widened_filters_2),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
         ),
         score=_winograd_widened_score_4,
         scores=_scores_3, place=30,
@@ -6879,7 +8042,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_product',
-                key=0xE239CA4AB393B243,
+                key=0x55CCC5810FE24A79,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -6887,14 +8050,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'filters', 'f32'),
                 ),
-                params='<4I4IIIIIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=20480,
+                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-        key=0x532391C4A6D793C7,
+        key=0xB6E96CF375BF2218,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6908,12 +8071,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_fragments_score_1,
         scores=_scores_3, place=31,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32_product',
-                key=0x6C44DC5586DE2DF9,
+                key=0xE8D0501FB6152217,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6921,15 +8089,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-        key=0x2709CBAA4547A0BF,
+        key=0x9577D75F4A266DEF,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6943,12 +8111,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_fragments_score_2,
         scores=_scores_3, place=32,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32_product',
-                key=0x57F530261FF3719E,
+                key=0x62266AB9A8E45A8C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6956,15 +8129,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=15360,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-        key=0x5532CAC45EC42F87,
+        key=0x2C48AE90066C270D,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -6978,12 +8151,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_fragments_score_3,
         scores=_scores_3, place=33,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64_product',
-                key=0x38206B51AB3FCDB2,
+                key=0xE6EA4CBD1209C8A3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -6991,15 +8169,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x32',
-        key=0x8EEA17EC5F3D0025,
+        key=0x625131570CAE6695,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7012,12 +8190,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_fragments_score_4,
         scores=_scores_3, place=34,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x32_product',
-                key=0xE9B40AC6F0A06326,
+                key=0x520CC8652F39041B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7025,15 +8208,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=10240,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-        key=0xAF43D46AB121756F,
+        key=0xA640D2D8054589C9,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7046,12 +8229,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_fragments_score_5,
         scores=_scores_3, place=35,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128_product',
-                key=0xDDDDDD3DA128B80A,
+                key=0x395689B943B95BB9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7059,15 +8247,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=17408,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-        key=0x3AB40617393B4164,
+        key=0xB8E7376A13A2B3DE,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7080,12 +8268,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_fragments_score_6,
         scores=_scores_3, place=36,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64_product',
-                key=0x082D187A6FAB60D1,
+                key=0x0454B873314A2F4E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7093,15 +8286,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x32',
-        key=0x0EB8A10A38E15228,
+        key=0x438CE1DE23A2BE83,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7113,12 +8306,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_fragments_score_7,
         scores=_scores_3, place=37,
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x32_product',
-                key=0x15902DED4DE80429,
+                key=0xF126BF74630760AA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7126,15 +8324,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIIffII8x',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=10240,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
-        key=0x0EF2ADF73313A1FE,
+        key=0xA32981FD973E37EF,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -7152,38 +8350,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _fragments_split_partial_1),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_fragments_split_score_1,
         scores=_scores_3, place=38,
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_product',
-                key=0x2630761C30E8F1F4,
+                key=0x64A8060DCE3F2260,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_sum',
-                key=0x08D31CB8FA29A4DA,
+                key=0x2792F6F38E59010D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
-        key=0xA23884E484D2CAF7,
+        key=0x4E35C634C2E0C1D0,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -7201,38 +8404,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _fragments_split_partial_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_fragments_split_score_2,
         scores=_scores_3, place=39,
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_product',
-                key=0xF9E59DA9CE50B371,
+                key=0x1420E7A7E9D62571,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_sum',
-                key=0x262C11D193F676BA,
+                key=0x75A7B55A840374ED,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
-        key=0x81EF0910B468BFD0,
+        key=0x958B823F58CCADA0,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -7249,38 +8457,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _fragments_split_partial_2),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_fragments_split_score_3,
         scores=_scores_3, place=40,
         steps=(
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_product',
-                key=0xED4A8F543A2886C3,
+                key=0x2076AA218C1F8125,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_sum',
-                key=0xF28B18EF9C7FA188,
+                key=0xA982BC6EED6A0897,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_128x128x32',
-        key=0x476DADF81487FBCF,
+        key=0x1E2FCE7B774D5FD9,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7295,12 +8508,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_mma_score_1,
         scores=_scores_3, place=41,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0xD4C47066BDE61741,
+                key=0x377901805BA60AC2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7308,15 +8526,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_96x128x64',
-        key=0x85450F75A63E0521,
+        key=0xB92D1358C29913DD,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7331,12 +8549,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_mma_score_2,
         scores=_scores_3, place=42,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_96x128x64_product',
-                key=0x0DA9C419DAEE82A0,
+                key=0x417DE4F8917E0281,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7344,15 +8567,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=24832,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_64x128x128',
-        key=0x9E3F6FC16E72A0D9,
+        key=0xD970B4D6E73FC8FD,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7367,12 +8590,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_mma_score_3,
         scores=_scores_3, place=43,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_64x128x128_product',
-                key=0xD9A823273EB815C1,
+                key=0x483EF123B12C7800,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7380,15 +8608,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33280,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_128x32x32',
-        key=0xAE3F232F90383960,
+        key=0x041C12F44B70EF30,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7403,12 +8631,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_mma_score_4,
         scores=_scores_3, place=44,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x32x32_product',
-                key=0x4CF06C9BF25D8171,
+                key=0xCF83D72EE591D058,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7416,15 +8649,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_32x32x256',
-        key=0x74156BB67C14BCA4,
+        key=0x6E9F83190F4E0F19,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7439,12 +8672,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_mma_score_5,
         scores=_scores_3, place=45,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_32x32x256_product',
-                key=0x058F749C621C2D66,
+                key=0xE26E787DF95107D6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7452,15 +8690,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_novector_128x32x32',
-        key=0xEF490F52633C84B7,
+        key=0x8860BC519FC06600,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7474,12 +8712,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_mma_score_6,
         scores=_scores_3, place=46,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_128x32x32_product',
-                key=0x6FC86926E1001D25,
+                key=0x4CE51346C235B614,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7487,15 +8730,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_novector_32x32x256',
-        key=0xCAF525F4F32E60A0,
+        key=0x707FB7DDFAFCCF4E,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
@@ -7509,12 +8752,17 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_2),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_mma_score_7,
         scores=_scores_3, place=47,
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_32x32x256_product',
-                key=0x368DF75EE9E49B50,
+                key=0xE27E57DE767B60DD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -7522,15 +8770,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_split_f16_channels_last_vector_64x128x64',
-        key=0x52F6BFCB3EE45253,
+        key=0x311AA8E44B124268,
         kernel='mma_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
@@ -7549,38 +8797,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _mma_split_partial_1),
         ),
+        strided=(
+            r.Strided('x', 8, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_mma_split_score_1,
         scores=_scores_3, place=48,
         steps=(
             r.Step(
                 name='conv2d_mma_split_f16_channels_last_vector_64x128x64_product',
-                key=0x1092280B28CF4EC3,
+                key=0xC69072551587DFD3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIIIII4x',
-                workgroup=_workgroup_2, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                params='<4I2I8x4I2I2I4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
                 wgsl=False,
             ),
             r.Step(
                 name='conv2d_mma_split_f16_channels_last_vector_64x128x64_sum',
-                key=0x9F12C66E9C7DF4D1,
+                key=0x7C76CDF1DF2FF7C2,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_vector_128x128x32',
-        key=0x65BB6EA560C03270,
+        key=0x9CF552EA2E37F0C3,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
@@ -7598,22 +8851,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_padded_mma_score_1,
         scores=_scores_3, place=49,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_pad',
-                key=0x816922FDF9460CEE,
+                key=0x4A1D5624F80BD87A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_product',
-                key=0xAAB8D13A81555BE2,
+                key=0x9103E8EDA63F3546,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7621,15 +8879,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_vector_128x32x32',
-        key=0xA08414686B62D263,
+        key=0x37AE5AA7A62D2E8D,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
@@ -7647,22 +8905,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_padded_mma_score_2,
         scores=_scores_3, place=50,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_pad',
-                key=0x51D861E5322FC39A,
+                key=0xF46F8FE435F69B67,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_product',
-                key=0xBD37228A8CFFE7F1,
+                key=0x8A777975D1AC29BA,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7670,15 +8933,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_novector_128x128x32',
-        key=0xE8273FBF3940C4A9,
+        key=0x7680AB0665F8215F,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
@@ -7695,22 +8958,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_padded_mma_score_3,
         scores=_scores_3, place=51,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_pad',
-                key=0x5E1A0840664CEA7B,
+                key=0x28D1E5E7041CCB18,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_product',
-                key=0x014774DB6527EC38,
+                key=0xCC2F822B2740DF61,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7718,15 +8986,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_novector_128x32x32',
-        key=0xDAE69F1E42F38477,
+        key=0x839DC6B722836F7A,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
@@ -7743,22 +9011,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_padded_mma_score_4,
         scores=_scores_3, place=52,
         steps=(
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_pad',
-                key=0xF8F903AEED1F5F25,
+                key=0xBB3AD1374F8B5CE7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_product',
-                key=0x31D0F527F71FBADD,
+                key=0x19A921157446AC45,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7766,15 +9039,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_64x64x64',
-        key=0x0A474B6304D4199B,
+        key=0xFD02B51DB1626B89,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
@@ -7792,22 +9065,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_padded_score_1,
         scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_pad',
-                key=0xC11078EF4E630D15,
+                key=0xA8BDFA26789C0539,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_product',
-                key=0x2EA77A505B0BC053,
+                key=0xAB2242F6FE1A8D1C,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7815,15 +9093,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffI8x',
-                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_128x128x32',
-        key=0x1B86E591C1ED075F,
+        key=0x06C875077D4ABEFB,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
@@ -7840,22 +9118,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_padded_score_2,
         scores=_scores_3, place=54,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_pad',
-                key=0xF44D09940BC82168,
+                key=0xCD41C576D7AD4935,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_product',
-                key=0x3CCC53F5A296A758,
+                key=0xFCEB48C62C1EB5AC,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7863,15 +9146,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffI8x',
-                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=20480,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_64x64x64',
-        key=0x3D42E034DAF0D996,
+        key=0x7201189D241EC41F,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
@@ -7888,22 +9171,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_padded_score_3,
         scores=_scores_3, place=55,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_pad',
-                key=0x70A096A33D073903,
+                key=0xA78147355B21B84A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_product',
-                key=0x884B84FC1D8AAF91,
+                key=0xEF36352E0621B231,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7911,15 +9199,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffI8x',
-                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=18432,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
+                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_32x32x128',
-        key=0x3D21469FC7C93D93,
+        key=0x2D87605443888FC5,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
@@ -7935,22 +9223,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('padded_x', 'f16', _padded_mma_padded_x_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_padded_score_4,
         scores=_scores_3, place=56,
         steps=(
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_pad',
-                key=0x658C2118F0B49BCC,
+                key=0xCF220401F62BC60D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_product',
-                key=0x98F7AF7058898D2E,
+                key=0x5B15AD52C0311E32,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -7958,15 +9251,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2IIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=17408,
+                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
-        key=0xDE3B522FB9A0353B,
+        key=0xA6F4750E75A3BA08,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -7985,18 +9278,23 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('padded_x', 'f16', _padded_mma_padded_x_1),
             ('partial', 'f32', _fragments_split_partial_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_padded_split_score_1,
         scores=_scores_3, place=57,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_pad',
-                key=0xB66C1DD17EC11BC6,
+                key=0xF7733D13E3301135,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_product',
@@ -8012,21 +9310,21 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_sum',
-                key=0x89433505EE2C04E5,
+                key=0xA7C32361AFAC74C3,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_padded_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_padded_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
-        key=0x910716B09976C7A4,
+        key=0xC2965D3FEA0FD5B3,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -8045,18 +9343,23 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('padded_x', 'f16', _padded_mma_padded_x_1),
             ('partial', 'f32', _fragments_split_partial_2),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_2),
+            r.Strided('residual', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_padded_split_score_2,
         scores=_scores_3, place=58,
         steps=(
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_pad',
-                key=0xD4ED52C03A29C3D7,
+                key=0x5908C08B07D21EF8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'padded_x', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_4, launch=_padded_mma_launch_1,
+                params='<4I2I8x4I4IIII4x',
+                workgroup=_workgroup_4, launch=_padded_mma_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_product',
@@ -8072,15 +9375,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_sum',
-                key=0x43081F2D274AC2D5,
+                key=0xA1FE97B2A0B0E84D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_padded_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_padded_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

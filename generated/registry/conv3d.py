@@ -937,7 +937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f32_novector_32x32x32',
-        key=0xA5C913ABC6A1EE30,
+        key=0x30A9248B3B187713,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -965,7 +965,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f32_novector_32x32x32_product',
-                key=0x2818F787276FA916,
+                key=0xD6C6540CDB42DCEC,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1025,7 +1025,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f16_novector_32x32x32',
-        key=0x6B2AE17B02FD7937,
+        key=0xEE19CE07BD4CD78D,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -1054,7 +1054,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f16_novector_32x32x32_product',
-                key=0x91C3F823ABC43118,
+                key=0x54D8943257FA56A8,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1069,7 +1069,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_split_f32_novector_32x32x32',
-        key=0x06206C664457D31D,
+        key=0xD22A69DF3FA98C40,
         kernel='split',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1110,7 +1110,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f32_novector_32x32x32_sum',
-                key=0x63A0FE56E146345C,
+                key=0x113E1E7EE16DD616,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1124,7 +1124,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_split_f16_novector_32x32x32',
-        key=0x934E1BBD42B58D96,
+        key=0x83505E7505B864E2,
         kernel='split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1166,7 +1166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f16_novector_32x32x32_sum',
-                key=0xA0D320CAB5BAD3D2,
+                key=0xCE68015E85C58532,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -1180,7 +1180,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_fragments_f16_novector_64x64x32',
-        key=0xF7657D8660CF8B2C,
+        key=0x5DC9901A16A14CBE,
         kernel='fragments',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -1211,7 +1211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_fragments_f16_novector_64x64x32_product',
-                key=0x6167AE712C41D0C0,
+                key=0xD5FD0EC8ADB621ED,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1276,7 +1276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_f16_novector_64x128x128',
-        key=0x84FD5711392DC269,
+        key=0x8BAC07CE1B6BF145,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -1308,7 +1308,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_novector_64x128x128_product',
-                key=0xF85E9D58A28E5CA7,
+                key=0xA1EB51567BE2868A,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1324,7 +1324,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_f16_novector_32x32x256',
-        key=0x43E64116DC6016B9,
+        key=0x9464C2E20D4BE0C3,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
@@ -1356,7 +1356,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_novector_32x32x256_product',
-                key=0xF77772194844F6CF,
+                key=0x9FB9C3017F65AD65,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1372,7 +1372,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_split_f16_novector_64x128x64',
-        key=0x2AB20F715AA0EB7E,
+        key=0x3DEBB8F0ED967033,
         kernel='mma_split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1418,7 +1418,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_split_f16_novector_64x128x64_sum',
-                key=0x6095E49DEC0D7BF4,
+                key=0x484ABAE772FB1AFD,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

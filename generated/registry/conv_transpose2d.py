@@ -1054,7 +1054,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x14314DDF521A946F,
+        key=0x4A205A8F32291A24,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1069,7 +1069,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0x46F615A3DC67D8AE,
+                key=0xC79848EE5BF6835C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1176,7 +1176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0xD6CD9A905BA94554,
+        key=0xF1E9FFE1278FEA6A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1192,7 +1192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0xBA69B5E5839960F5,
+                key=0xEB8538ED503E76D3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1240,7 +1240,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32',
-        key=0xC285F10AA1284792,
+        key=0x88140D2AFAA7B87E,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1258,7 +1258,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32_product',
-                key=0x5E2783F0ABEBCAAA,
+                key=0xD4447BF6BD166160,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1417,7 +1417,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32',
-        key=0xAAF2D7AEC2AE2871,
+        key=0xFA65E6172ABEB3ED,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1437,7 +1437,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32_product',
-                key=0xFC1BEBA475B2FCC3,
+                key=0xAEB64DB10A5C7503,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),

@@ -21,6 +21,10 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.sizes
 
 
+def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
+    return 0, e.jumps
+
+
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 3
     scores[0] = 0.0
@@ -100,6 +104,7 @@ OP = r.Op(
         r.Attr('shape', 'u32', None, max_length=6),
     ),
     derive=_derive_1,
+    moves=_moves_1,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (

@@ -76,6 +76,10 @@ def _registers_when_2(e: r.Env) -> bool:
     return bool(items <= 16)
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _registers_score_1(e: r.Env) -> float:
     return float(4.0)
 
@@ -107,13 +111,23 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = (2 * quads - 1) // wanted
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     rows = e.rows
     t_5 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_5 // lanes)), 1, 1),
-        (e.C, e.epsilon, e.grain, length, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, length, rows),
+        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
     )
 
 
@@ -167,13 +181,23 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (2 * quads - 1) // wanted
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     rows = e.rows
     t_4 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_4 // lanes)), 1, 1),
-        (e.C, e.epsilon, e.grain, length, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, length, rows),
+        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
     )
 
 
@@ -206,10 +230,15 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (e.length, parts, quads, rows),
-        (threads, 0),
+        (*x_view_ends, *x_view_moves, *x_view_spans, e.length, parts, quads, rows),
+        (threads, 0, x_view_runs),
     )
 
 
@@ -221,10 +250,20 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (e.C, e.epsilon, e.grain, e.length, parts, quads, rows),
-        (threads, 0, e.has_scale, e.has_bias),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, e.length, parts, quads, rows),
+        (threads, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
     )
 
 
@@ -252,34 +291,38 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='group_norm_registers_f32_4',
-        key=0xE34FB845CCE8E642,
+        key=0x866C1535092F2B1D,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_registers_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='group_norm_registers_f32_4',
-                key=0xE34FB845CCE8E642,
+                key=0x866C1535092F2B1D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IIfIII12x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_registers_f32_1',
-        key=0x12D99D0AC4EC40CB,
+        key=0x8F79440E1D6C30BB,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -287,26 +330,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_registers_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='group_norm_registers_f32_1',
-                key=0x12D99D0AC4EC40CB,
+                key=0x8F79440E1D6C30BB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IIfIII12x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_registers_f16_4',
-        key=0xDA943C4DB1CFD77F,
+        key=0xA13D51FBBE725B86,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -315,26 +362,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_registers_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='group_norm_registers_f16_4',
-                key=0xDA943C4DB1CFD77F,
+                key=0xA13D51FBBE725B86,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IIfIII12x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_registers_f16_1',
-        key=0x8B86A8922739A586,
+        key=0x614CB079C545F36B,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -343,26 +394,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_registers_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='group_norm_registers_f16_1',
-                key=0x8B86A8922739A586,
+                key=0x614CB079C545F36B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IIfIII12x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f32_4',
-        key=0x185C2F3C7015D3D1,
+        key=0xDE890EEDCFDDB6DE,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -372,22 +427,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='group_norm_split_f32_4_summarise',
-                key=0xE61791BA3CE15BEA,
+                key=0x5B7F617C3F819AAD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f32_4_apply',
-                key=0x8E7F410EE5A572F6,
+                key=0xDCCAED170504B754,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -395,14 +454,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f32_1',
-        key=0x1614D6578F6DD3BE,
+        key=0x2B1DBD0BB6015942,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -412,22 +471,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='group_norm_split_f32_1_summarise',
-                key=0x61A282EB0AAE235F,
+                key=0x2A7B01B525E778BD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f32_1_apply',
-                key=0xF8C1A942DC44E6AD,
+                key=0xF7B86A16F167207E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -435,14 +498,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f16_4',
-        key=0xF9A7F2D21ADA3482,
+        key=0x6A311872D259A89B,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -453,22 +516,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='group_norm_split_f16_4_summarise',
-                key=0x75C7C0F237D149C4,
+                key=0x640D04A66BCF0346,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f16_4_apply',
-                key=0x15E7DA18A7942EBF,
+                key=0x4ABD0636843C5819,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -476,14 +543,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='group_norm_split_f16_1',
-        key=0x69F4BBFF4BDDCEB3,
+        key=0xDDE1357DD35FA1A2,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -494,22 +561,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='group_norm_split_f16_1_summarise',
-                key=0x58187A0C61321598,
+                key=0x323CACCAE1CD8A8A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='group_norm_split_f16_1_apply',
-                key=0x919ED43CC457A7B1,
+                key=0xAE3739A0A43539B7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -517,8 +588,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

@@ -74,6 +74,10 @@ def _registers_when_2(e: r.Env) -> bool:
     return bool(items <= 16)
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _registers_score_1(e: r.Env) -> float:
     return float(4.0)
 
@@ -105,13 +109,23 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = (2 * quads - 1) // wanted
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     rows = e.rows
     t_5 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_5 // lanes)), 1, 1),
-        (e.C, e.epsilon, e.grain, length, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, length, rows),
+        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
     )
 
 
@@ -165,13 +179,23 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (2 * quads - 1) // wanted
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     rows = e.rows
     t_4 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_4 // lanes)), 1, 1),
-        (e.C, e.epsilon, e.grain, length, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, length, rows),
+        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
     )
 
 
@@ -204,10 +228,15 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (e.length, parts, quads, rows),
-        (threads, 0),
+        (*x_view_ends, *x_view_moves, *x_view_spans, e.length, parts, quads, rows),
+        (threads, 0, x_view_runs),
     )
 
 
@@ -219,10 +248,20 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (e.C, e.epsilon, e.grain, e.length, parts, quads, rows),
-        (threads, 0, e.has_scale, e.has_bias),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.epsilon, e.grain, e.length, parts, quads, rows),
+        (threads, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
     )
 
 
@@ -249,34 +288,38 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='instance_norm_registers_f32_4',
-        key=0x7D7DA3635FB012CC,
+        key=0x3522D985CD4A0AFD,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_registers_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_4',
-                key=0x7D7DA3635FB012CC,
+                key=0x3522D985CD4A0AFD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IIfIII12x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_registers_f32_1',
-        key=0x0A549C7A2F3F8F2D,
+        key=0x8D4DB4F388B3F24F,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -284,26 +327,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_registers_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_1',
-                key=0x0A549C7A2F3F8F2D,
+                key=0x8D4DB4F388B3F24F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IIfIII12x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_registers_f16_4',
-        key=0xFCFD03CB2FAC6AE7,
+        key=0xE6E599A171808809,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -312,26 +359,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_registers_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_4',
-                key=0xFCFD03CB2FAC6AE7,
+                key=0xE6E599A171808809,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IIfIII12x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_registers_f16_1',
-        key=0x67F5FC124EB55A35,
+        key=0x0D7DA0CE43ECF55F,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -340,26 +391,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_registers_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_1',
-                key=0x67F5FC124EB55A35,
+                key=0x0D7DA0CE43ECF55F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IIfIII12x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f32_4',
-        key=0x09A5D80F2718A232,
+        key=0xE8F5A0A9271C1D69,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -369,22 +424,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='instance_norm_split_f32_4_summarise',
-                key=0x212E696E31301BE9,
+                key=0x82223B7971AB2932,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='instance_norm_split_f32_4_apply',
-                key=0x222413CFA4EE3927,
+                key=0xFD213B418587FD62,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -392,14 +451,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f32_1',
-        key=0x2B85273112DF2C5B,
+        key=0xB118AE5B5ADAA733,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -409,22 +468,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='instance_norm_split_f32_1_summarise',
-                key=0xB701EAFAB2F95A53,
+                key=0x27B7D9494E5A677D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='instance_norm_split_f32_1_apply',
-                key=0xE6321FB02CA8E2BE,
+                key=0x06E4B99FEAE95FBB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -432,14 +495,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f16_4',
-        key=0x2C8DE770AF10E6C4,
+        key=0xCDE6130CBBEE068C,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -450,22 +513,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='instance_norm_split_f16_4_summarise',
-                key=0x91CECD169A1A4F20,
+                key=0x434EFDB96925FEC0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='instance_norm_split_f16_4_apply',
-                key=0x026EA867994BC71C,
+                key=0x49F57BB52E7F623A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -473,14 +540,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='instance_norm_split_f16_1',
-        key=0x17C5638DBE5D6292,
+        key=0xC476EF4910D27E73,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -491,22 +558,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='instance_norm_split_f16_1_summarise',
-                key=0x0066806C14E9F885,
+                key=0x222BAA631F8B1ABB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='instance_norm_split_f16_1_apply',
-                key=0x954309AF74F48094,
+                key=0xA5F2C448CD2DF4A2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -514,8 +585,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IIfIIIII4x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

@@ -70,6 +70,10 @@ def _registers_when_2(e: r.Env) -> bool:
     return bool(items <= 16)
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _registers_score_1(e: r.Env) -> float:
     return float(4.0)
 
@@ -101,14 +105,24 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (2 * quads - 1) // wanted
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     rows = e.rows
     t_4 = workgroup[0]
     length = e.length
     return r.Launch(
         (-(-rows // (t_4 // lanes)), 1, 1),
-        (length, rows),
-        (lanes, items, int(across)),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, length, rows),
+        (lanes, items, int(across), x_view_runs, y_view_runs),
     )
 
 
@@ -163,14 +177,24 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (2 * quads - 1) // wanted
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     rows = e.rows
     t_4 = workgroup[0]
     length = e.length
     return r.Launch(
         (-(-rows // (t_4 // lanes)), 1, 1),
-        (inner, length, rows),
-        (lanes, items, int(across)),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, inner, length, rows),
+        (lanes, items, int(across), x_view_runs, y_view_runs),
     )
 
 
@@ -210,19 +234,17 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_2 if 1 < t_2 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
     across = inner > 1
+    x_view_runs = x_view[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (e.length, parts, quads, rows),
-        (lanes, int(across)),
+        (*x_view_ends, *x_view_moves, *x_view_spans, e.length, parts, quads, rows),
+        (lanes, int(across), x_view_runs),
     )
-
-
-def _split_score_2(e: r.Env) -> float:
-    across = e.inner > 1
-    length = e.length
-    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0)
-    return float(float(11 if wanted else -9))
 
 
 def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -236,11 +258,81 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_2 if 1 < t_2 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     across = inner > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (inner, e.length, parts, quads, rows),
-        (lanes, int(across)),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.length, parts, quads, rows),
+        (lanes, int(across), x_view_runs, y_view_runs),
+    )
+
+
+def _split_score_2(e: r.Env) -> float:
+    across = e.inner > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0)
+    return float(float(11 if wanted else -9))
+
+
+def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
+    inner = e.inner
+    t = 16 if inner > 16 else inner
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    t_1 = 4 * lanes
+    quads = e.quads
+    t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_2 if 1 < t_2 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    across = inner > 1
+    x_view_runs = x_view[0]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*x_view_ends, *x_view_moves, *x_view_spans, inner, e.length, parts, quads, rows),
+        (lanes, int(across), x_view_runs),
+    )
+
+
+def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    threads = e.threads
+    inner = e.inner
+    t = 16 if inner > 16 else inner
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    t_1 = 4 * lanes
+    quads = e.quads
+    t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_2 if 1 < t_2 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    across = inner > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, inner, e.length, parts, quads, rows),
+        (lanes, int(across), x_view_runs, y_view_runs),
     )
 
 
@@ -259,32 +351,36 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='log_softmax_registers_f32_4',
-        key=0xA6A0639D23ABFEE6,
+        key=0x36B1E49CA2B9434F,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_registers_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_4',
-                key=0xA6A0639D23ABFEE6,
+                key=0x36B1E49CA2B9434F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=32,
+                params='<4I2I8x4I4I2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_registers_f32_1',
-        key=0xC3844C80043196B7,
+        key=0xE5D335D9AF7AB137,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -292,24 +388,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_registers_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='log_softmax_registers_f32_1',
-                key=0xC3844C80043196B7,
+                key=0xE5D335D9AF7AB137,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=32,
+                params='<4I2I8x4I4I2I8x4I4IIII4x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_registers_f16_4',
-        key=0x773DACCF8F2513DE,
+        key=0xC1CF687546460C4C,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -318,24 +418,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_registers_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_4',
-                key=0x773DACCF8F2513DE,
+                key=0xC1CF687546460C4C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=32,
+                params='<4I2I8x4I4I2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_registers_f16_1',
-        key=0x402BE0E0EC800C04,
+        key=0x3B1A610F8AE6DC3F,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -344,24 +448,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_registers_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='log_softmax_registers_f16_1',
-                key=0x402BE0E0EC800C04,
+                key=0x3B1A610F8AE6DC3F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=32,
+                params='<4I2I8x4I4I2I8x4I4IIII4x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=32,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f32_4',
-        key=0x250A40EB227C7B01,
+        key=0x407B3ED5887CE3D0,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -371,35 +479,39 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='log_softmax_split_f32_4_summarise',
-                key=0x0876F613D5403C68,
+                key=0xC91893009CEB2DF3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f32_4_apply',
-                key=0x186956B6C1714EE9,
+                key=0x1FBA5907ACA07CF2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f32_1',
-        key=0x4E90FC358EA4B88C,
+        key=0xF547CBAB26260EE8,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -409,35 +521,39 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='log_softmax_split_f32_1_summarise',
-                key=0x729023CABA6BF60F,
+                key=0x5E3AA48758E1112F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f32_1_apply',
-                key=0x8B5A54765F1BD1FA,
+                key=0x549DE1FAE7A9B635,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f16_4',
-        key=0x4AFA7D25295453BA,
+        key=0x55FA4DB9C0983553,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -448,35 +564,39 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='log_softmax_split_f16_4_summarise',
-                key=0x43B77C3DFC3DD9C2,
+                key=0x2CFADEC67971F9BB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f16_4_apply',
-                key=0xB1C0DE085F8154A0,
+                key=0xCDCD2BEA7BDF3E1C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='log_softmax_split_f16_1',
-        key=0x49FA6D50720EE6E5,
+        key=0x2C763A73C45D13D8,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -487,29 +607,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='log_softmax_split_f16_1_summarise',
-                key=0x2ECC1018EF781D4A,
+                key=0x010135480A59D713,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='log_softmax_split_f16_1_apply',
-                key=0x9FD257965AAF1F37,
+                key=0x43CBA3655EB144E1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                     r.Binding(3, 'summaries', 'f32'),
                 ),
-                params='<4IIIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

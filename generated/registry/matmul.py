@@ -895,6 +895,18 @@ def _tiled_when_2(e: r.Env) -> bool:
     return bool(e.N % 4 == 0)
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (e.K, 4, 1, 1)
+
+
+def _needs_2(e: r.Env) -> r.Shape:
+    return (e.N if e.across else e.K, 4, e.N, e.K if e.across else 1)
+
+
+def _needs_3(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _tiled_score_1(e: r.Env) -> float:
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
@@ -919,17 +931,39 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -953,17 +987,39 @@ def _tiled_score_2(e: r.Env) -> float:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 16 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -991,17 +1047,39 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 16 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1026,17 +1104,39 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1057,18 +1157,48 @@ def _tiled_score_5(e: r.Env) -> float:
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
+
+
+def _needs_4(e: r.Env) -> r.Shape:
+    return (e.K, 1, 1, 1)
+
+
+def _needs_5(e: r.Env) -> r.Shape:
+    return (e.N if e.across else e.K, 1, e.N, e.K if e.across else 1)
 
 
 def _tiled_score_6(e: r.Env) -> float:
@@ -1191,17 +1321,39 @@ def _tiled_score_10(e: r.Env) -> float:
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1225,17 +1377,39 @@ def _tiled_score_11(e: r.Env) -> float:
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 16 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1259,17 +1433,39 @@ def _tiled_score_12(e: r.Env) -> float:
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 16 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1290,17 +1486,39 @@ def _tiled_score_13(e: r.Env) -> float:
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1321,17 +1539,39 @@ def _tiled_score_14(e: r.Env) -> float:
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1455,17 +1695,39 @@ def _sliced_score_1(e: r.Env) -> float:
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 47) // 48, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1486,17 +1748,39 @@ def _sliced_score_2(e: r.Env) -> float:
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1517,17 +1801,39 @@ def _sliced_score_3(e: r.Env) -> float:
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 128 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -1694,14 +2000,26 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 16 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
     )
 
 
@@ -1717,11 +2035,21 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -1783,14 +2111,26 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
     )
 
 
@@ -1806,11 +2146,21 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -1868,14 +2218,26 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
     )
 
 
@@ -1891,11 +2253,21 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -1994,14 +2366,26 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 16 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
     )
 
 
@@ -2044,14 +2428,26 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
     )
 
 
@@ -2094,14 +2490,26 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
     )
 
 
@@ -2163,6 +2571,14 @@ def _matvec_when_1(e: r.Env) -> bool:
     return bool(aligned)
 
 
+def _needs_6(e: r.Env) -> r.Shape:
+    return (e.K, 8, 1, 1)
+
+
+def _needs_7(e: r.Env) -> r.Shape:
+    return (e.N if e.across else e.K, 8, e.N, e.K if e.across else 1)
+
+
 def _matvec_score_1(e: r.Env) -> float:
     depth = e.depth
     rows = e.rows
@@ -2205,14 +2621,36 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = filling if across else max(busy, filling // 2) * 256 // 256
     t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_1 if t > t_1 else t
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 8 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
     t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2262,14 +2700,36 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
     t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_1 if t > t_1 else t
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 16 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
     t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2317,14 +2777,36 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = filling if across else max(busy, filling // 2) * 256 // 256
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 8 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     lead = e._lead
     t_3 = r.broadcast_runs(e.a[0:-2], lead)
     t_4 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (-(-quads // width), t, batches),
-        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *t_4[0:3], *t_4[3:6], *t_4[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
+        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_4[0:3], *t_4[3:6], *t_4[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2370,14 +2852,36 @@ def _matvec_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = filling if across else max(busy, filling // 2) * 256 // 256
     t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_1 if t > t_1 else t
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 4 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
     t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2425,14 +2929,36 @@ def _matvec_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = filling if across else max(busy, filling // 2) * 256 // 256
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 4 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     lead = e._lead
     t_3 = r.broadcast_runs(e.a[0:-2], lead)
     t_4 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (-(-quads // width), t, batches),
-        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *t_4[0:3], *t_4[3:6], *t_4[6:9], e.K, e.M, e.N, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched),
+        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_4[0:3], *t_4[3:6], *t_4[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2669,14 +3195,26 @@ def _matvec_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     aim = 256 if t_6 > 256 else t_6
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 8 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_7 = r.broadcast_runs(e.a[0:-2], lead)
     t_8 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t_3, t, batches * splits),
-        (*t_7[0:3], *t_7[3:6], *t_7[6:9], *t_8[0:3], *t_8[3:6], *t_8[6:9], e.K, e.M, e.N, batches, chunk, e.columns, depth, quads, rows),
-        (e.transpose_b, width, int(even), int(across), e.batched),
+        (*t_7[0:3], *t_7[3:6], *t_7[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_8[0:3], *t_8[3:6], *t_8[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, e.columns, depth, quads, rows),
+        (e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
@@ -2702,10 +3240,20 @@ def _matvec_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -2771,14 +3319,26 @@ def _matvec_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     aim = 256 if t_6 > 256 else t_6
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 4 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_7 = r.broadcast_runs(e.a[0:-2], lead)
     t_8 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t_3, t, batches * splits),
-        (*t_7[0:3], *t_7[3:6], *t_7[6:9], *t_8[0:3], *t_8[3:6], *t_8[6:9], e.K, e.M, e.N, batches, chunk, e.columns, depth, quads, rows),
-        (e.transpose_b, width, int(even), int(across), e.batched),
+        (*t_7[0:3], *t_7[3:6], *t_7[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_8[0:3], *t_8[3:6], *t_8[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, e.columns, depth, quads, rows),
+        (e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
@@ -2881,15 +3441,37 @@ def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     quads = e.quads
     workgroups = (batches * rows * quads + 127) // 128
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 4 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (workgroups, 1, 1),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, batches, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, quads, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, batches, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, quads, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -2997,6 +3579,24 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
@@ -3006,15 +3606,19 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_k = fragment[2]
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3054,6 +3658,24 @@ def _fragments_score_2(e: r.Env) -> float:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
@@ -3063,15 +3685,19 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_k = fragment[2]
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3111,6 +3737,24 @@ def _fragments_score_3(e: r.Env) -> float:
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
@@ -3120,15 +3764,19 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_k = fragment[2]
     depth = e.depth
     even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3164,6 +3812,24 @@ def _workgroup_6(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
@@ -3173,15 +3839,19 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_k = fragment[2]
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3212,6 +3882,24 @@ def _fragments_score_5(e: r.Env) -> float:
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 16 % e.device.matrix_shapes[3 * i_ + 1] + 128 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
@@ -3221,15 +3909,19 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_k = fragment[2]
     depth = e.depth
     even = depth % 128 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3339,6 +4031,16 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 64 % e.device.matrix_shapes[3 * i_] + 64 % e.device.matrix_shapes[3 * i_ + 1] + 32 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
@@ -3347,13 +4049,15 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs),
     )
 
 
@@ -3369,11 +4073,21 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3436,6 +4150,16 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 32 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
@@ -3444,13 +4168,15 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 64 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs),
     )
 
 
@@ -3466,11 +4192,21 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3538,6 +4274,16 @@ def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
@@ -3546,13 +4292,15 @@ def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 64 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
     )
 
 
@@ -3568,11 +4316,21 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -3633,17 +4391,39 @@ def _mma_score_1(e: r.Env) -> float:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 255) // 256, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3666,17 +4446,39 @@ def _mma_score_2(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3699,17 +4501,39 @@ def _mma_score_3(e: r.Env) -> float:
 
 
 def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 95) // 96, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3732,17 +4556,39 @@ def _mma_score_4(e: r.Env) -> float:
 
 
 def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 128 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3765,17 +4611,39 @@ def _mma_score_5(e: r.Env) -> float:
 
 
 def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3798,17 +4666,39 @@ def _mma_score_6(e: r.Env) -> float:
 
 
 def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 256 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3831,17 +4721,39 @@ def _mma_score_7(e: r.Env) -> float:
 
 
 def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 256 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -3864,17 +4776,39 @@ def _mma_score_8(e: r.Env) -> float:
 
 
 def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 512 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     columns = e.columns
     rows = e.rows
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -4024,14 +4958,26 @@ def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 64 == 0
+    a_view_runs = a_view[0]
     lead = e._lead
     t_5 = r.broadcast_runs(e.a[0:-2], lead)
     t_6 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         (t, t_1, batches * splits),
-        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *t_6[0:3], *t_6[3:6], *t_6[6:9], e.K, e.M, e.N, batches, chunk, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched),
+        (*t_5[0:3], *t_5[3:6], *t_5[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_6[0:3], *t_6[3:6], *t_6[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, chunk, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched, a_view_runs, b_view_runs),
     )
 
 
@@ -4047,11 +4993,21 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, batches, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.high, e.low, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -4131,7 +5087,18 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
     t = r.prod(left_copy)
     t_1 = r.prod(right_copy)
     lead = e._lead
@@ -4140,12 +5107,20 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, t, t_1, rows),
-        (e.transpose_b, int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
     rows = e.rows
     t = (rows + 127) // 128
     padded_rows = t * 128
@@ -4154,13 +5129,26 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     batches = e.batches
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
@@ -4168,8 +5156,8 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -4245,7 +5233,18 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 128 == 0
+    a_view_runs = a_view[0]
     t = r.prod(left_copy)
     t_1 = r.prod(right_copy)
     lead = e._lead
@@ -4254,12 +5253,20 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, t, t_1, rows),
-        (e.transpose_b, int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
     rows = e.rows
     t = (rows + 63) // 64
     padded_rows = t * 64
@@ -4268,13 +5275,26 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 128 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     batches = e.batches
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
@@ -4282,8 +5302,8 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -4388,7 +5408,18 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 64 == 0
+    a_view_runs = a_view[0]
     t = r.prod(left_copy)
     t_1 = r.prod(right_copy)
     lead = e._lead
@@ -4397,12 +5428,20 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, t, t_1, rows),
-        (e.transpose_b, int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
 def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
     rows = e.rows
     t = (rows + 95) // 96
     padded_rows = t * 96
@@ -4411,13 +5450,26 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 64 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     batches = e.batches
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
@@ -4425,8 +5477,8 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -4531,7 +5583,18 @@ def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 31) // 32 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 256 == 0
+    a_view_runs = a_view[0]
     t = r.prod(left_copy)
     t_1 = r.prod(right_copy)
     lead = e._lead
@@ -4540,12 +5603,20 @@ def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((t // 8 + t_1 // (4 if across else 8) + 255) // 256, 1, 1),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, t, t_1, rows),
-        (e.transpose_b, int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, b_pitch, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
 def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
     rows = e.rows
     t = (rows + 31) // 32
     padded_rows = t * 32
@@ -4554,13 +5625,26 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
     across = e.across
     copies_right = e.N % 4 != 0 if across else copies_left
     columns = e.columns
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 256 == 0
+    a_view_runs = a_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     batches = e.batches
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
@@ -4568,8 +5652,8 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), K, e.M, N, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
     )
 
 
@@ -4737,16 +5821,28 @@ def _copied_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     padded_columns = (columns + 255) // 256 * 256
     across = e.across
     right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
     t = r.prod(left_copy)
     t_1 = r.prod(right_copy)
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
     t_3 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((t // 8 + t_1 // 8 + 255) // 256, 1, 1),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *t_3[0:3], *t_3[3:6], *t_3[6:9], *r.nchw(left_copy), *r.nchw(right_copy), e.K, e.M, e.N, columns, depth, t, t_1, rows),
-        (e.transpose_b, int(even), int(across), e.batched),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *r.nchw(right_copy), e.K, e.M, N, b_pitch, columns, depth, t, t_1, rows),
+        (e.transpose_b, int(even), int(across), e.batched, a_view_runs, b_view_runs),
     )
 
 
@@ -4765,13 +5861,23 @@ def _copied_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
 
 
 def _copied_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
     batches = e.batches
     rows = e.rows
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
-        (e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, 1, 1),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, 1, 1),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
     )
 
 
@@ -4780,34 +5886,58 @@ def _staged_score_1(e: r.Env) -> float:
 
 
 def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
     columns = e.columns
     rows = e.rows
     batches = e.batches
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, batches, depth, columns, depth, e.quads, rows, 0),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, depth, columns, depth, e.quads, rows, 0),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
     )
 
 
 def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    b_view_runs = b_view[0]
+    b_pitch = b_view[4] if b_view_runs > 0 else e.N
     depth = e.depth
     even = depth % 32 == 0
+    a_view_runs = a_view[0]
     columns = e.columns
     rows = e.rows
     batches = e.batches
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
+    N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], e.K, e.M, e.N, batches, depth, columns, depth, e.quads, rows),
-        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, e.K, e.M, N, b_pitch, batches, depth, columns, depth, e.quads, rows),
+        (e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs),
     )
 
 
@@ -4847,7 +5977,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0x3563E086F181F609,
+        key=0x26F7145F5555EFE9,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4855,13 +5985,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0x97C393F7FFF0650E,
+        basis=0x585D24F6D1C7CA5B,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32_product',
-                key=0x3632B54DDEACC384,
+                key=0x943B939DC2E3D1BC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4869,14 +6005,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=33024,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0xF47889E06ADB058D,
+        key=0x5D26E3132E5F389B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4884,13 +6020,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0x8F17AD5D417F6DF1,
+        basis=0xABB38CFCB9E15542,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16_product',
-                key=0xED98007A74F1A849,
+                key=0xFFBC7610D96F205D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4898,14 +6040,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x3B65C646E217C3C9,
+        key=0x12B5EE3BFF576216,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4913,13 +6055,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0x9ABB994B640D273C,
+        basis=0x5A5B631173652431,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16_product',
-                key=0x349C1DC5791F2948,
+                key=0x2E908198D9219764,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4927,14 +6075,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0x5A938AEF54A62618,
+        key=0x61F6D09A31CA6D63,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4942,13 +6090,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0x6DF76EF5327CA539,
+        basis=0x676444F1C602AB08,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32_product',
-                key=0x517DAF99EB15A135,
+                key=0xD47B8419535ECD11,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4956,14 +6110,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0x5898BF3EF0713F0F,
+        key=0x4E0E141EA9AB6BF5,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -4971,13 +6125,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0xC9E4D2192C30DEB1,
+        basis=0x610A1F8DCBB3CC0A,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32_product',
-                key=0x354B03598AEC29FF,
+                key=0xA688184486D60339,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -4985,24 +6145,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0xEBD7E64B562F475D,
+        key=0x794D5A75CF9DCED3,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0xD5B548193182C0B8,
+        basis=0xE8F2CB1A20A2AA5F,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16_product',
-                key=0xB8682E53EA126BB5,
+                key=0x12905FD707DFB068,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5010,24 +6176,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0xF8670EA574150246,
+        key=0x69F25870ED5679EC,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0xFA2A7D6AAAE7391B,
+        basis=0xC4DA6308DFD781B5,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16_product',
-                key=0xDFA147004AB94817,
+                key=0x8F5CEB48D71D97A7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5035,24 +6207,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x32',
-        key=0xB4DA0A752074D448,
+        key=0x752EB7FCE487AD8E,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0x9BBE7B3E62630250,
+        basis=0xDB366E342195B461,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32_product',
-                key=0x365219F2B08B3A6A,
+                key=0x662C3D75E2993462,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5060,24 +6238,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0x4D011AF01856CE23,
+        key=0x840BC2C9FB98531E,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0x0111BB2BDFA9D48A,
+        basis=0x6739419DBC7C869C,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32_product',
-                key=0x617F6ACFFF1018C7,
+                key=0x79AEE0F774CAF69B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5085,8 +6269,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -5098,7 +6282,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0xB255159B6C6D56FC,
+        basis=0xBE0336B03B57BD74,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
@@ -5123,7 +6307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0xC43B956772BBCC4F,
+        basis=0x405B53BEA27859A7,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
@@ -5142,7 +6326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x32',
-        key=0xAA0005CBA9D38211,
+        key=0x684AF3AD3344386A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5151,13 +6335,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0xBE9ADF4BCE6ECF55,
+        basis=0x12DF61452C74D2AC,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x32_product',
-                key=0x230B65C93F8EC612,
+                key=0xA539138D5E7DDDB8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5165,14 +6355,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=33024,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0x59C6459EDE296829,
+        key=0x80EA44645B4B1BBB,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5181,13 +6371,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0xF762F9606D7AC635,
+        basis=0x5FD08DFE03BFC189,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16_product',
-                key=0xBE03F5B4DAA32872,
+                key=0x0DDC8F26F06964F8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5195,14 +6391,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0x46FAF88121E9C969,
+        key=0x303F2238FB0E4D86,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5211,13 +6407,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0x88894A43888D0C46,
+        basis=0x1C41F0132B5C621F,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16_product',
-                key=0xC5F5B4BD16564049,
+                key=0x3D5E538FBEB7871F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5225,14 +6427,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0xE2D198A3ECE9DFE2,
+        key=0x73EC9AF33AA5573A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5241,13 +6443,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0xAC4296051B7BE6F1,
+        basis=0x5D9269676ED929C1,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32_product',
-                key=0xFB7D4B42B25B6D30,
+                key=0x7C651FA612D4EFD4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5255,14 +6463,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0x97D1E9EBCA3DA217,
+        key=0x0C5CE6280823B97A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5271,13 +6479,19 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0xBFC25243BEF80994,
+        basis=0x9ACC482F03E4B2B5,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32_product',
-                key=0x028F161607F42793,
+                key=0x9A03937ACD6B2EBE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5285,25 +6499,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0xE3DD584B44193176,
+        key=0x0745D2F8BBF9740A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0x74AF14C2B7672D4E,
+        basis=0xF56EC8EE1893A5AB,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16_product',
-                key=0xE1CCF45D2C16AC3E,
+                key=0x4BD65D7AB5025F76,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5311,25 +6531,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0xF6B650B91DA7362D,
+        key=0xBF97AB5C5E06AE61,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0x173EE2CD2E785159,
+        basis=0xEF8676B543534AE9,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16_product',
-                key=0x810528D57E064E0B,
+                key=0x3674A580DF16C024,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5337,25 +6563,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0x8F3EA9B049FD3DC4,
+        key=0xC90B793442C11623,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0x42922FE902890D8C,
+        basis=0x95A741F79E17CDFC,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32_product',
-                key=0x9A7753B61E8239C1,
+                key=0xD1B7B853F4C20FA4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5363,25 +6595,31 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0x0F22A8F8D60B152B,
+        key=0x5D9F4E9097D5A078,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_tiled_score_18,
         scores=_scores_3, place=8,
-        basis=0x3AE70BAAEE740C92,
+        basis=0x8D3A5CBC128F6E7E,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32_product',
-                key=0x45E15B2F93FEA70F,
+                key=0x376B3FBADDD5B42B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5389,8 +6627,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
@@ -5403,7 +6641,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_16,
         scores=_scores_4, place=0,
-        basis=0x2E07FBA1D324A677,
+        basis=0x1854E10415F50B36,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
@@ -5429,7 +6667,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         score=_tiled_score_18,
         scores=_scores_4, place=1,
-        basis=0xB99A7F627C3018AA,
+        basis=0xC9A65D0ECA0DABCD,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32_product',
@@ -5448,7 +6686,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_48x64x32',
-        key=0xE10F112B9E2FAF4D,
+        key=0x8AD76029C2DEFCC7,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5456,12 +6694,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_sliced_score_1,
         scores=_scores_1, place=9,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_48x64x32_product',
-                key=0xB03EF3A79E87C56F,
+                key=0x31EF559958705D1F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5469,14 +6713,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=14592,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_32x32x64',
-        key=0x3D0615E3CCCDBD96,
+        key=0xE8255238D2F8990D,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5484,12 +6728,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_sliced_score_2,
         scores=_scores_1, place=10,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_32x32x64_product',
-                key=0x4A1C97653B4D3005,
+                key=0xE12697C3E5C0F8D0,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5497,14 +6747,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16896,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_16x32x128',
-        key=0xD9B2DF4058F0C6A3,
+        key=0xE0F8D02EF5732B38,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5512,12 +6762,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_sliced_score_3,
         scores=_scores_1, place=11,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_16x32x128_product',
-                key=0x2A6AF44B33676442,
+                key=0xD4836B2BFE304A3A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5525,23 +6781,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=25600,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_48x64x32',
-        key=0x9029FF12A7ED44B2,
+        key=0xFC148CB1B9979C2F,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_sliced_score_4,
         scores=_scores_1, place=12,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_48x64x32_product',
-                key=0x9D6993B222889D2C,
+                key=0x0B593219A00DC08A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5549,23 +6811,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=14592,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_32x32x64',
-        key=0xFD0C8898AA3AEEC7,
+        key=0xD7CA9A3E85AED125,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_sliced_score_5,
         scores=_scores_1, place=13,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_32x32x64_product',
-                key=0x4E9366BF4272D8F7,
+                key=0x931023119DE19D06,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5573,23 +6841,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16896,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_16x32x128',
-        key=0x468EA3731B3B7627,
+        key=0x53516251E843EAC8,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_sliced_score_6,
         scores=_scores_1, place=14,
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_16x32x128_product',
-                key=0x8D1906C488B60BE2,
+                key=0xC0B96F7C53E63F36,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -5597,14 +6871,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=25600,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_48x64x32',
-        key=0x4D20162309970415,
+        key=0x83BFD1A7CC5975A6,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5613,12 +6887,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_sliced_score_7,
         scores=_scores_3, place=9,
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_48x64x32_product',
-                key=0x6BF6548422DEDB9F,
+                key=0xDFB1038C8553DF34,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5626,14 +6906,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=14592,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_32x32x64',
-        key=0x90186DC73903A68C,
+        key=0xF44F89EE0EE875C2,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5642,12 +6922,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_sliced_score_8,
         scores=_scores_3, place=10,
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_32x32x64_product',
-                key=0x53A49CEE789C24C6,
+                key=0xB962C0C7C156F6A8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5655,14 +6941,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16896,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_16x32x128',
-        key=0xE36DA390B55B86E9,
+        key=0x13C58F7F147B9C9F,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -5671,12 +6957,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_sliced_score_9,
         scores=_scores_3, place=11,
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_16x32x128_product',
-                key=0x7391C68378835466,
+                key=0xD45C944B88C0516F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -5684,14 +6976,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=25600,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0xAF0867F3AF1F13B8,
+        key=0xFDA62BF0C5F8F611,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5703,37 +6995,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=15,
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_product',
-                key=0x487A9B9C188EA28F,
+                key=0x14D9CEE2135B7241,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
-                key=0x975C32520F58E34F,
+                key=0xBD63560DC9D32DC2,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x4D887A5CE93A2869,
+        key=0x13D6259833C47B44,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5745,37 +7043,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=16,
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_product',
-                key=0x868C7CF1CBC45321,
+                key=0x24C49A1A24580A42,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
-                key=0x69557BB3150E43D3,
+                key=0x3B3F7747E5EBDAE1,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0x6DF896F240A0EBCA,
+        key=0xF41F96C304DE7BF8,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5787,37 +7091,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_3),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_split_score_3,
         scores=_scores_1, place=17,
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_product',
-                key=0x7182A253993A1E0F,
+                key=0xF01D17E37FD3C006,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
-                key=0x3CDD41FD7376A4BF,
+                key=0x63867B4422DEE170,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0xF0B4FD8053E9BAAA,
+        key=0x14C16FB4CC283AA9,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5827,37 +7137,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_split_score_4,
         scores=_scores_1, place=18,
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_product',
-                key=0xEEC2E07388310AF4,
+                key=0x347CB30B6DE4140D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
-                key=0x1AC5F49FFFE15BDD,
+                key=0x1146CAB09ABAA9BA,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0xEF37EDF473A900B3,
+        key=0xAD139C49C135991B,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5867,37 +7183,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_3),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_split_score_5,
         scores=_scores_1, place=19,
         steps=(
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_product',
-                key=0x504D725D87DA03EE,
+                key=0x091E540B5F83D7FC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
+                workgroup=_workgroup_2, launch=_split_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
-                key=0x1C2CF2BFDDE48C2F,
+                key=0x2E6E01E3DA723A05,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x8F236DAA55A7636D,
+        key=0x55A6CB7384084CAA,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5910,37 +7232,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_split_score_6,
         scores=_scores_3, place=12,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_product',
-                key=0x6EA4CB6E77CFEE2C,
+                key=0x9A6BFAC149064F4F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
-                key=0x1300E05BD05588B0,
+                key=0xC029021C89E8303C,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x9EAD8192EBE0DFB5,
+        key=0x64035CC084BE99EB,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5953,37 +7281,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_split_score_7,
         scores=_scores_3, place=13,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_product',
-                key=0xCDCDA2FA2B9A6583,
+                key=0x6832EAC2281BF2CE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_1, launch=_split_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_split_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
-                key=0xE0A742D654ADF230,
+                key=0xFE631FD71A6396CE,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0xAA89EB0C08BB0437,
+        key=0x075EFF91241B1585,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -5996,37 +7330,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_3),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_split_score_8,
         scores=_scores_3, place=14,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_product',
-                key=0x20F7E1CB1689595B,
+                key=0xC9380A2F88066B3D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
-                key=0x5EEF82186F4B99EE,
+                key=0xB24C8087D93F9439,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x36EA286F4C5AD78B,
+        key=0xAF1C30250F43B0F6,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6037,37 +7377,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_split_score_9,
         scores=_scores_3, place=15,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_product',
-                key=0xC4D2DB7548118022,
+                key=0xDA1EDCFBC30BEBC3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
-                key=0x01032597896167FA,
+                key=0xA896F2CCF9913ECE,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0xCA962A9FB8B0D207,
+        key=0x8FA6C16079ED3FCD,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6078,49 +7424,61 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _split_partial_3),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_split_score_10,
         scores=_scores_3, place=16,
         steps=(
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_product',
-                key=0x215C6BDE03D84C0B,
+                key=0xDB2F324452FFADA4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_2, launch=_split_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
-                key=0x608C22F201993456,
+                key=0xB54C2F9056CC8EB6,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0x0F597C6C983D2F5F,
+        key=0xC4DB1F0115E3753D,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_6),
+            r.Strided('b', 4, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_1,
         scores=_scores_1, place=20,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256_product',
-                key=0x31BD3AA0FADD5674,
+                key=0x3634D9832B436861,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -6128,26 +7486,32 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0xFE6F1E40D162A0E9,
+        key=0x09E727EA20341F41,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_6),
+            r.Strided('b', 4, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_2,
         scores=_scores_1, place=21,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024_product',
-                key=0x4A2059BD48BA07A5,
+                key=0x7D820596697348C7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -6155,26 +7519,32 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0xA012CF12CAE9FDBB,
+        key=0x64E2488F2369DC16,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_6),
+            r.Strided('b', 4, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_3,
         scores=_scores_1, place=22,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256_product',
-                key=0x62CC1C0F3F57A260,
+                key=0xD9CB29C91E84B12B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -6182,23 +7552,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0x84631DDBC15845DB,
+        key=0x390BF3ACD1659552,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_4,
         scores=_scores_1, place=23,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256_product',
-                key=0xE739B3247456B521,
+                key=0xD45DDC88FAF61FB8,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -6206,23 +7582,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0x4B03FBE1C006B2C9,
+        key=0x9C98573E60165D8A,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_5,
         scores=_scores_1, place=24,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256_product',
-                key=0x612844E51B0F200B,
+                key=0xA223903523A9835B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -6230,14 +7612,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0x3AA7CC481136836F,
+        key=0x97AF94597D636568,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6245,12 +7627,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_6,
         scores=_scores_3, place=17,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256_product',
-                key=0x0E472A59DD55EAB7,
+                key=0x66A039DFDDD516BF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6259,14 +7647,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0x368E02B3ACA5930A,
+        key=0xBEF06F452A3B9620,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6274,12 +7662,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_7,
         scores=_scores_3, place=18,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024_product',
-                key=0x8238601F3FBDCF79,
+                key=0x2B1A344544865624,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6288,14 +7682,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0x0BBC56CDE5D8ECB4,
+        key=0x9F4A515D4B4C7E33,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6303,12 +7697,18 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_8,
         scores=_scores_3, place=19,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256_product',
-                key=0x0ED63AD615397D67,
+                key=0xE6F29C50A1F0BF52,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6317,24 +7717,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0x313E4A4ACA9D58D6,
+        key=0x182EBC8AF691BB16,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_9,
         scores=_scores_3, place=20,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256_product',
-                key=0xDE37713D568E9BF3,
+                key=0xCF534923D17F7655,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6342,24 +7748,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x5499D4185F3EBA7D,
+        key=0x0F9EBD5FFF7D751C,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_score_10,
         scores=_scores_3, place=21,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256_product',
-                key=0x6E6DF6DD4D37E9AF,
+                key=0xC15254DB1D7D9505,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6367,14 +7779,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_vector_4x256',
-        key=0xA765962EC5D73A02,
+        key=0x6015B05929D83EE3,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6385,37 +7797,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _matvec_split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_6),
+            r.Strided('b', 4, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_split_score_1,
         scores=_scores_1, place=25,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f32_row_major_vector_4x256_product',
-                key=0x92296B7BC82379C2,
+                key=0xB076613A24317676,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_1, launch=_matvec_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matvec_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
             ),
             r.Step(
                 name='matmul_matvec_split_f32_row_major_vector_4x256_sum',
-                key=0x246AC075FC2E7683,
+                key=0x38D708B3CC5D4AB2,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_novector_4x256',
-        key=0x6560B8F8A19686FF,
+        key=0xDD3847F12C070306,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6425,37 +7843,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _matvec_split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_split_score_2,
         scores=_scores_1, place=26,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f32_row_major_novector_4x256_product',
-                key=0xE8ACFE731F302C03,
+                key=0x7EF74C82E371C42C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_1, launch=_matvec_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matvec_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
             ),
             r.Step(
                 name='matmul_matvec_split_f32_row_major_novector_4x256_sum',
-                key=0x4323274EEB16ABD7,
+                key=0x38B6D23067C2E5EB,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_vector_4x256',
-        key=0xC760694CBEE98820,
+        key=0xE746655FF3C4A9F6,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6467,38 +7891,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _matvec_split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_split_score_3,
         scores=_scores_3, place=22,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f16_row_major_vector_4x256_product',
-                key=0x9C035896BED914FB,
+                key=0x6F98498F735B8956,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'b', 'f16'),
                     r.Binding(4, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_1, launch=_matvec_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matvec_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
             ),
             r.Step(
                 name='matmul_matvec_split_f16_row_major_vector_4x256_sum',
-                key=0x2C117C0C2AD90BB2,
+                key=0x342C9F282374D54E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_novector_4x256',
-        key=0x19597F7FCA24ED83,
+        key=0xBE0353A5DC4052D9,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6509,37 +7939,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _matvec_split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_matvec_split_score_4,
         scores=_scores_3, place=23,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f16_row_major_novector_4x256_product',
-                key=0x0AFE235C2D4BEE5C,
+                key=0xC2BD1097142367E0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_1, launch=_matvec_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_matvec_split_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
             ),
             r.Step(
                 name='matmul_matvec_split_f16_row_major_novector_4x256_sum',
-                key=0xA8218AB6EC3E3D37,
+                key=0xCF7B422963C8DC17,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_small_f32_row_major_vector',
-        key=0x0FB9458CA95A7F69,
+        key=0x22AA4E7E152B8CD4,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6547,12 +7983,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_small_score_1,
         scores=_scores_1, place=27,
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_vector_product',
-                key=0x8A396A5AD9333A6E,
+                key=0x0FFF28112087966B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -6560,23 +8002,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='matmul_small_f32_row_major_novector',
-        key=0x09ABCE3D6259E772,
+        key=0xD8F978316F74E2E1,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_small_score_2,
         scores=_scores_1, place=28,
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_novector_product',
-                key=0x59014385D22B534D,
+                key=0x3F6BEB127E6D8F2A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -6584,14 +8032,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='matmul_small_f16_row_major_vector',
-        key=0x480A0CFCB6885E7E,
+        key=0x31D0FF08C973DF01,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6600,12 +8048,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
         ),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_2),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_small_score_3,
         scores=_scores_3, place=24,
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_vector_product',
-                key=0x2DC751F483FFF44B,
+                key=0x29DFD3ADC94CB4FA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6613,24 +8067,30 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='matmul_small_f16_row_major_novector',
-        key=0x7E45B519572816A6,
+        key=0x9E13F58AE119A21B,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_small_score_4,
         scores=_scores_3, place=25,
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_novector_product',
-                key=0x64F7D8C7B6FFB4B8,
+                key=0x5043F5502A876639,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6638,14 +8098,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0x55BF1953BDED1C1A,
+        key=0x808F1AA4B8451EA2,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6657,12 +8117,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_3),
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_4),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_fragments_score_1,
         scores=_scores_3, place=26,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32_product',
-                key=0x6EDDBC218F94F602,
+                key=0xE55D62F588B49870,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6670,15 +8136,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20480,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0xEC2A0A56F83E6F6D,
+        key=0x2789576E1E1402A1,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6690,12 +8156,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_5),
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_6),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_fragments_score_2,
         scores=_scores_3, place=27,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32_product',
-                key=0xB790D186317586FB,
+                key=0xFB28C5ACF2B1FE41,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6703,15 +8175,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=15360,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0x59DB1DEF345A4D81,
+        key=0x7C9741E578ED2026,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6723,12 +8195,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_7),
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_fragments_score_3,
         scores=_scores_3, place=28,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64_product',
-                key=0x4F9AC690B37C4BBC,
+                key=0x43B8A620B48B351F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6736,15 +8214,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x32',
-        key=0xCA30F83254D15E05,
+        key=0xEF0960BEE3D5B23C,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6755,12 +8233,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_9),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_fragments_score_4,
         scores=_scores_3, place=29,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x32_product',
-                key=0x4C0226FAFD12A338,
+                key=0x0C6FB87530FB773B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6768,15 +8252,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=10240,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0x68BBC48F678DED92,
+        key=0x7FA282576B3B99B6,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6787,12 +8271,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_10),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_fragments_score_5,
         scores=_scores_3, place=30,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128_product',
-                key=0xE86E0A067515F9D6,
+                key=0x404E54F587B11D0C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6800,15 +8290,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18944,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0x12313D962B9EE340,
+        key=0xE69C2160965896EE,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6818,12 +8308,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('fragment_m > 0', _fragments_when_7),
             ('fragment_m >= 16 or tile.tm * tile.tn <= 512', _fragments_when_8),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_fragments_score_6,
         scores=_scores_3, place=31,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64_product',
-                key=0xB17C47C75925F3B3,
+                key=0xA1EDF8CC90619BB8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6831,15 +8327,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffI12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x32',
-        key=0x26585DFBA77C800B,
+        key=0x27D55B52A4C94CDF,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6848,12 +8344,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_9),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_fragments_score_7,
         scores=_scores_3, place=32,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x32_product',
-                key=0x092E3D2A2564DF7D,
+                key=0xABC68747EB73E7C0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6861,15 +8363,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=10240,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0xA81FDEEE6F8B6C6C,
+        key=0xAC6C9257D0F6F08E,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -6878,12 +8380,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_10),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_fragments_score_8,
         scores=_scores_3, place=33,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128_product',
-                key=0x78BBDF03A8CD40AC,
+                key=0x85830D996E1ACF6F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -6891,15 +8399,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18944,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0xAF1E9BFF9BAF8752,
+        key=0xD818A0BC9E09E6D8,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6915,38 +8423,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _fragments_split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_fragments_split_score_1,
         scores=_scores_3, place=34,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_product',
-                key=0x2BAC3CF75F0EB14B,
+                key=0xB50C8EDE5212801B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=20480,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
-                key=0x37F802F51079580B,
+                key=0x200DD7EA934CF04D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0x8ED7808DFE90BB3F,
+        key=0x548EA79CC1B7DD87,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -6962,38 +8476,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _fragments_split_partial_2),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_fragments_split_score_2,
         scores=_scores_3, place=35,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_product',
-                key=0x472DEF2A466650F1,
+                key=0xCCFE462F109C2363,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
-                key=0x7996AB91B67A0314,
+                key=0xC056C1F8E756D944,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0x70CAB868EF6150B6,
+        key=0x8551164BB62F2574,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -7008,38 +8528,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _fragments_split_partial_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_fragments_split_score_3,
         scores=_scores_3, place=36,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_product',
-                key=0x3DDE238617175799,
+                key=0x1548E385665A5340,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=20736,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=20736,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
-                key=0x61C0E10C0C492FF3,
+                key=0x18E363A6C44848A4,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_6, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0x0DE1C5F48973F455,
+        key=0x01D83FEE7C18C864,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -7053,38 +8579,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _fragments_split_partial_2),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_fragments_split_score_4,
         scores=_scores_3, place=37,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_product',
-                key=0x92FBACE8EFD966A8,
+                key=0xA8206813AF3412D8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
-                key=0x6A8B96B33A731B51,
+                key=0x47A4C345BE80E287,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_64x256x32',
-        key=0x6A96EC065AA8006D,
+        key=0xCE2084AB8A4007E7,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x256x32', 'm': 64, 'n': 256, 'k': 32, 'tm': 64, 'tn': 64, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7096,12 +8628,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_mma_score_1,
         scores=_scores_3, place=38,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_64x256x32_product',
-                key=0x2B7E92A2E1E2415A,
+                key=0xB58EAB16B9FB970D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7109,15 +8647,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=4160,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=4160,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x128x32',
-        key=0x7DAB6766F0239BDE,
+        key=0x81BF89E4244A23D3,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7129,12 +8667,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_mma_score_2,
         scores=_scores_3, place=39,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x128x32_product',
-                key=0x62E1C60FEA95D37C,
+                key=0xF83B7EFB07AE444F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7143,15 +8687,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_96x128x64',
-        key=0xD9F3A46605FB7759,
+        key=0xB77D4C41EB8DCD86,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7163,12 +8707,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_mma_score_3,
         scores=_scores_3, place=40,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_96x128x64_product',
-                key=0x640BBEAF09FC29B4,
+                key=0xF993C63BAABDB989,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7177,15 +8727,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=24832,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_64x128x128',
-        key=0x8ACE7E6BB3271CF9,
+        key=0xA0F41B6D080D2E81,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7197,12 +8747,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_mma_score_4,
         scores=_scores_3, place=41,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_64x128x128_product',
-                key=0x08A66B558F49158D,
+                key=0x91AD1C93E1A2DB6E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7211,15 +8767,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x32x32',
-        key=0xDE56476CE7F6F63B,
+        key=0x11CE83FFD5586F62,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7231,12 +8787,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_mma_score_5,
         scores=_scores_3, place=42,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x32x32_product',
-                key=0x964F4593BE225359,
+                key=0xEF2E570371428392,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7245,15 +8807,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_32x64x256',
-        key=0xB6D2703F04EC4DA0,
+        key=0xA7F9800B4F0030BA,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7265,12 +8827,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_mma_score_6,
         scores=_scores_3, place=43,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x64x256_product',
-                key=0xB06805586B5BE6AA,
+                key=0x76C26DBF72E6375D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7279,15 +8847,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33792,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=33792,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_32x32x256',
-        key=0xE7DED5C970266CF4,
+        key=0x849837ADBAA07204,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7299,12 +8867,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_mma_score_7,
         scores=_scores_3, place=44,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x32x256_product',
-                key=0xC72DFF95EEA623A8,
+                key=0xE09D88F23A9D845C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7313,15 +8887,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_16x32x512',
-        key=0xAB62E0AE2D890ADB,
+        key=0xD0D8C644A174E5AE,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7333,12 +8907,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_mma_score_8,
         scores=_scores_3, place=45,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_16x32x512_product',
-                key=0xFEFF27846E0B93DB,
+                key=0x1C5CEF00F199E0E6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7347,15 +8927,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x128x32',
-        key=0xDA9EDA5682319F6B,
+        key=0xDEC0FE8E9175F01E,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7366,12 +8946,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_mma_score_9,
         scores=_scores_3, place=46,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x128x32_product',
-                key=0x7B794BB5900B2CCD,
+                key=0xE60F7E23D5790A1C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7380,15 +8966,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_64x128x128',
-        key=0x9372F2581E1DA8BF,
+        key=0x535F38733428AD33,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7399,12 +8985,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_mma_score_10,
         scores=_scores_3, place=47,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_64x128x128_product',
-                key=0x0A7D2684A9214F72,
+                key=0xBD3F2B572D020BD0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7413,15 +9005,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x32x32',
-        key=0x835C430243B333BD,
+        key=0x7469FD8CC6F9EFA2,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7432,12 +9024,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_mma_score_11,
         scores=_scores_3, place=48,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x32x32_product',
-                key=0x2BC0DF3A10FE018B,
+                key=0xC08A9B3954278484,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7446,15 +9044,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_32x32x256',
-        key=0x494EB6749E1EA639,
+        key=0x81138C82C031D40B,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7465,12 +9063,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_mma_score_12,
         scores=_scores_3, place=49,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_32x32x256_product',
-                key=0x5A5C1FC5DF00455B,
+                key=0x5F0CD5E7A83CC304,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7479,15 +9083,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_16x32x512',
-        key=0xDE26887501A0B5A5,
+        key=0x096967EC93C1BF34,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -7498,12 +9102,18 @@ VARIANTS: tuple[r.Variant, ...] = (
             ("'cooperative_matrix2' in device.features", _mma_when_2),
             ('device.subgroup_size == 32', _mma_when_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_mma_score_13,
         scores=_scores_3, place=50,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_16x32x512_product',
-                key=0x99F2104A9519AAD2,
+                key=0x57F59AFA3D59C90E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7512,15 +9122,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_split_f16_row_major_vector_64x128x64',
-        key=0x98B75F9CBB6A5087,
+        key=0x16DDA57008CAFA92,
         kernel='mma_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -7536,39 +9146,45 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _mma_split_partial_1),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_mma_split_score_1,
         scores=_scores_3, place=51,
         steps=(
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_product',
-                key=0xCA8AEA9AE88BB0DD,
+                key=0xAD2A7F177D4719ED,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'b', 'f16'),
                     r.Binding(4, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_3, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_3, launch=_mma_split_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16640,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_sum',
-                key=0x75C58DFCACF34E1B,
+                key=0x1DAAAA20280F6AE7,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIffIIII',
+                workgroup=_workgroup_3, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_128x128x32',
-        key=0x07B6BF8B59B0545F,
+        key=0x692FA1769EEED222,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -7585,24 +9201,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('left_copy', 'f16', _padded_left_copy_1),
             ('right_copy', 'f16', _padded_right_copy_1),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_padded_score_1,
         scores=_scores_3, place=52,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_128x128x32_copy',
-                key=0x883A7C3669A0860F,
+                key=0x1FE0B6DFA4E6708C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'left_copy', 'f16', writable=True),
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_128x128x32_product',
-                key=0xFFFE12B2EEA8EFF4,
+                key=0x283A77A4254C66EB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7614,15 +9236,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'right_copy', 'f16'),
                     r.Binding(9, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
-                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_64x128x128',
-        key=0xA237A4762CE43DBF,
+        key=0x9D3D6B2016ACF9F5,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -7639,24 +9261,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('left_copy', 'f16', _padded_left_copy_2),
             ('right_copy', 'f16', _padded_right_copy_2),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 4, _needs_3),
+            r.Strided('y', 4, _needs_3),
+        ),
         score=_padded_score_2,
         scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_64x128x128_copy',
-                key=0x70893FBFE3BA31D8,
+                key=0x037161598E644953,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'left_copy', 'f16', writable=True),
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_64x128x128_product',
-                key=0xA7562962284DBE45,
+                key=0xC2F5FC61CD239431,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7668,15 +9296,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'right_copy', 'f16'),
                     r.Binding(9, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
-                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_128x128x32',
-        key=0xE8A43884E4D9286C,
+        key=0x9BDF895BDB609A84,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -7692,24 +9320,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('left_copy', 'f16', _padded_left_copy_1),
             ('right_copy', 'f16', _padded_right_copy_1),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_padded_score_3,
         scores=_scores_3, place=54,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_128x128x32_copy',
-                key=0x1DFE1951FD6A1D55,
+                key=0x8A1776653B63BB53,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'left_copy', 'f16', writable=True),
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_padded_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_128x128x32_product',
-                key=0x9E3DBB239F50EEF7,
+                key=0x2C2FC87A43E9A80F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7721,15 +9355,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'right_copy', 'f16'),
                     r.Binding(9, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
-                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_96x128x64',
-        key=0xCBEDF925FB808E04,
+        key=0x63DDD0DAE76BFECE,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -7745,24 +9379,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('left_copy', 'f16', _padded_left_copy_3),
             ('right_copy', 'f16', _padded_right_copy_3),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_padded_score_4,
         scores=_scores_3, place=55,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_96x128x64_copy',
-                key=0xAF27CCD9287453CA,
+                key=0x3385BDE748712BBC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'left_copy', 'f16', writable=True),
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_padded_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_96x128x64_product',
-                key=0x369A943BF8912466,
+                key=0x069F17516032E717,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7774,15 +9414,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'right_copy', 'f16'),
                     r.Binding(9, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
-                workgroup=_workgroup_3, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=24832,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_64x128x128',
-        key=0x2DD409471AE7E0B9,
+        key=0x7548079D793B8A37,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -7798,24 +9438,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('left_copy', 'f16', _padded_left_copy_2),
             ('right_copy', 'f16', _padded_right_copy_2),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_padded_score_5,
         scores=_scores_3, place=56,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_64x128x128_copy',
-                key=0xF6F011C4DDE7DC0C,
+                key=0xE70F22E4A25524D7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'left_copy', 'f16', writable=True),
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_padded_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_64x128x128_product',
-                key=0xA6104F5370464115,
+                key=0xABF894BCCDD18669,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7827,15 +9473,15 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'right_copy', 'f16'),
                     r.Binding(9, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
-                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_32x32x256',
-        key=0xB5F73E4118AC9068,
+        key=0x8FC8974D06F7BA35,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -7851,24 +9497,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('left_copy', 'f16', _padded_left_copy_4),
             ('right_copy', 'f16', _padded_right_copy_4),
         ),
+        strided=(
+            r.Strided('a', 8, _needs_6),
+            r.Strided('b', 8, _needs_7),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_padded_score_6,
         scores=_scores_3, place=57,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_copy',
-                key=0x48E202461B6364B8,
+                key=0x04C688BA1668C8D1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'left_copy', 'f16', writable=True),
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_padded_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_padded_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_product',
-                key=0x8CDFDB91F73B6BFE,
+                key=0x76B617C4FEE04725,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7880,8 +9532,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'right_copy', 'f16'),
                     r.Binding(9, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffI',
-                workgroup=_workgroup_3, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
+                workgroup=_workgroup_3, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
@@ -7958,7 +9610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_copied_matrix_f16_row_major_128x256x32',
-        key=0x64A55902305FF081,
+        key=0x740C4ED8533F0A32,
         kernel='copied_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
@@ -7973,20 +9625,26 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('right_copy', 'f16', _copied_matrix_right_copy_1),
             ('partial', 'f32', _copied_matrix_partial_1),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_copied_matrix_score_1,
         scores=_scores_3, place=60,
         steps=(
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_copy',
-                key=0x4103F4F70DEB6359,
+                key=0x939111F121B89580,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'left_copy', 'f16', writable=True),
                     r.Binding(4, 'right_copy', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIIII',
-                workgroup=_workgroup_1, launch=_copied_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_copied_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
             ),
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_product',
@@ -8002,58 +9660,64 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_sum',
-                key=0x6D443A680F683A64,
+                key=0x7382E496A16042BE,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_staged_f32_32x32x32',
-        key=0xDD26E4F575CE5F00,
+        key=0xBE67B736617BCA44,
         kernel='staged',
         axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         scratch=(
             ('partial', 'f32', _copied_matrix_partial_1),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_staged_score_1,
         scores=_scores_1, place=29,
         steps=(
             r.Step(
                 name='matmul_staged_f32_32x32x32_product',
-                key=0x027D7FEF26B17E50,
+                key=0x2B5C2F8BCF3F1ACD,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIIII12x',
-                workgroup=_workgroup_2, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
+                workgroup=_workgroup_2, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_staged_f32_32x32x32_sum',
-                key=0x86972B8B9F5E33CE,
+                key=0x168C062735902AF0,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_staged_f16_32x32x32',
-        key=0x26DACA12E4DF50A6,
+        key=0x150247D28723DE5C,
         kernel='staged',
         axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -8061,31 +9725,37 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('partial', 'f32', _copied_matrix_partial_1),
         ),
+        strided=(
+            r.Strided('a', 1, _needs_4),
+            r.Strided('b', 1, _needs_5),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
         score=_staged_score_1,
         scores=_scores_3, place=61,
         steps=(
             r.Step(
                 name='matmul_staged_f16_32x32x32_product',
-                key=0xFC79013FC521F36B,
+                key=0xCE069FD7F5CA0C30,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIII',
-                workgroup=_workgroup_2, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
+                workgroup=_workgroup_2, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_staged_f16_32x32x32_sum',
-                key=0xAAF638E8E794BC7F,
+                key=0xE1402F6D0BFB8D90,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

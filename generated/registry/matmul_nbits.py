@@ -745,7 +745,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_tiled_64x64x32_f32',
-        key=0x2FE23EF037FC50ED,
+        key=0x655DC939F434C529,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -754,7 +754,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_tiled_64x64x32_f32_product',
-                key=0x6D2C865D7B32D9F7,
+                key=0xDD41F23D630B16F9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -772,7 +772,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_tiled_64x64x32_f16',
-        key=0xEA23AFA3BC39CE97,
+        key=0x0DF3E68026193BAE,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -782,7 +782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_tiled_64x64x32_f16_product',
-                key=0x5DCB26CF5C5E3F60,
+                key=0x88B8C4AACC32EC5A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -800,7 +800,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_fragments_64x64x64_f16',
-        key=0xFF61B653511C603D,
+        key=0xB36678209AB50A35,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -814,7 +814,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_fragments_64x64x64_f16_product',
-                key=0xEAA4024CEB2B44B1,
+                key=0x9E0FCFE3735AB92C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -868,7 +868,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_mma_16x32x512_f16',
-        key=0xE4394057DC9ECE56,
+        key=0x884BB9E78E989D03,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -883,7 +883,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_16x32x512_f16_product',
-                key=0x0A396974D164BA5C,
+                key=0x15A667D7D25F62DA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -902,7 +902,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_mma_split_64x128x128_f16',
-        key=0x1C0E69B1949C67C3,
+        key=0x387AA1DEEBC1A4B0,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -936,7 +936,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_nbits_mma_split_64x128x128_f16_sum',
-                key=0x38322B9B4140BEE3,
+                key=0xB2B124E819EB5B66,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -733,7 +733,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_0_tiled_64x64x32_f32',
-        key=0x380635C826D86B6C,
+        key=0xAE88F28A60767069,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -745,7 +745,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_tiled_64x64x32_f32_product',
-                key=0xEA5E072237055D45,
+                key=0x90783A4D958CC609,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -760,7 +760,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_0_tiled_64x64x32_f16',
-        key=0x6877FEA30244E764,
+        key=0x89AE7D0E81F3D44B,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -773,7 +773,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_tiled_64x64x32_f16_product',
-                key=0x09E6892F4BB8E853,
+                key=0xF7E8FA6D9B5A336D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_0_fragments_64x64x64_f16',
-        key=0x736CC91EE7D78CCD,
+        key=0xCEDA6CAFA4012C54,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -805,7 +805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_fragments_64x64x64_f16_product',
-                key=0xBF4DAEDA3E7250EF,
+                key=0xC0FF72E6D80827AE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -856,7 +856,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_0_mma_16x32x512_f16',
-        key=0x802045D8E4D4B27E,
+        key=0x61BCCEB59F6055ED,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -874,7 +874,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_mma_16x32x512_f16_product',
-                key=0x33B300CB2069C881,
+                key=0x919227120CFFF350,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -890,7 +890,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_0_mma_split_64x128x128_f16',
-        key=0x0BBE8C18358B1CEB,
+        key=0x2CC5DB94C3F0367D,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -924,7 +924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_q4_0_mma_split_64x128x128_f16_sum',
-                key=0xAEBE2A195562EBC7,
+                key=0x459A3B6B20E1F24C,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -733,7 +733,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_tiled_64x64x32_f32',
-        key=0xEA4BFA0440FDBE73,
+        key=0x0CB040FF7B65B3E2,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -745,7 +745,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_tiled_64x64x32_f32_product',
-                key=0x7A2C27BF941FA74E,
+                key=0xE2BD55904426D97B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -760,7 +760,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_tiled_64x64x32_f16',
-        key=0x2EC55339554669D8,
+        key=0xACCA08475BC1737C,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -773,7 +773,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_tiled_64x64x32_f16_product',
-                key=0x3AE3371486DEF5C1,
+                key=0x9EA6428D57C502F9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_fragments_64x64x64_f16',
-        key=0x6B5B065E77803135,
+        key=0xA612F548F3259600,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -805,7 +805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_fragments_64x64x64_f16_product',
-                key=0x7AE9DF3691F50D04,
+                key=0x9D277C730A00F497,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -856,7 +856,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_mma_16x32x512_f16',
-        key=0x23782DC4B8DE3A4E,
+        key=0xA4F829BF84E9E332,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -874,7 +874,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_mma_16x32x512_f16_product',
-                key=0xEC33C62843E38095,
+                key=0xDCDBAA595B774D86,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -890,7 +890,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_mma_split_64x128x128_f16',
-        key=0xF27426226F15E434,
+        key=0x791F3F4F47AD22FC,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -924,7 +924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_q5_0_mma_split_64x128x128_f16_sum',
-                key=0x001D91B04AC7F127,
+                key=0xDCB66DE10F5A031C,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

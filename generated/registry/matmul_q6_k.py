@@ -733,7 +733,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_tiled_64x64x32_f32',
-        key=0x8655558734BACC52,
+        key=0x84E3BDBD5E96518F,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -745,7 +745,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_tiled_64x64x32_f32_product',
-                key=0xE6422595C167C569,
+                key=0x7236B60EC5BC1A6E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -760,7 +760,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_tiled_64x64x32_f16',
-        key=0x0DCCF79A3C787DD8,
+        key=0xCB22D35D30A30F40,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -773,7 +773,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_tiled_64x64x32_f16_product',
-                key=0xCBEB1578C40B2F4D,
+                key=0x196A181D56A15366,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_fragments_64x64x64_f16',
-        key=0xFBEBD386FCD87BB2,
+        key=0x82FBD8038708447F,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -805,7 +805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_fragments_64x64x64_f16_product',
-                key=0x557116D8AED0BD1D,
+                key=0x22AE78D423BB511D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -856,7 +856,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_mma_16x32x512_f16',
-        key=0xF2C632095E964EA0,
+        key=0x129E834645C1C993,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -874,7 +874,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q6_k_mma_16x32x512_f16_product',
-                key=0x0D897703248A97D6,
+                key=0xF4BA2C642152E96B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -890,7 +890,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q6_k_mma_split_64x128x128_f16',
-        key=0x3776091AF663CA87,
+        key=0xB696979CA2C37D39,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -924,7 +924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_q6_k_mma_split_64x128x128_f16_sum',
-                key=0x58C01D4ABEC2C5A5,
+                key=0x93CA226F2595EAC3,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -733,7 +733,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_tiled_64x64x32_f32',
-        key=0xAEB98A7471BE4436,
+        key=0xFAD0225F11CCE436,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -745,7 +745,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_tiled_64x64x32_f32_product',
-                key=0xB2F03B8B01A3FCEB,
+                key=0xB102F53DB644AE74,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -760,7 +760,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_tiled_64x64x32_f16',
-        key=0xD417C6FA4E0F6DA2,
+        key=0xDF2E5648E3879B72,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -773,7 +773,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_tiled_64x64x32_f16_product',
-                key=0x69837FB61C73CF50,
+                key=0xAFDE8781EE0F4ABB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_fragments_64x64x64_f16',
-        key=0x290428F08C11D8DA,
+        key=0x251EF28E729BDCF4,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -805,7 +805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_fragments_64x64x64_f16_product',
-                key=0x4F953A1981BB69CD,
+                key=0x5B72184FFE44D40F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -856,7 +856,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_mma_16x32x512_f16',
-        key=0xA634D159641AED06,
+        key=0xABF4CE087F0AB2FB,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -874,7 +874,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q8_0_mma_16x32x512_f16_product',
-                key=0xBAE5EA4539A7EA50,
+                key=0x7BD98E196CD4D66A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -890,7 +890,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q8_0_mma_split_64x128x128_f16',
-        key=0x6B0A693228B30B5D,
+        key=0xF124D8E8EF0D1D6D,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -924,7 +924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_q8_0_mma_split_64x128x128_f16_sum',
-                key=0xF9B301C237A50A99,
+                key=0xDB248E72DE4735ED,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

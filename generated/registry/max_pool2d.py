@@ -35,12 +35,24 @@ def _scores_1(e: r.Env) -> list[float]:
     return scores
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     window = e.window
     t = window[0]
     H = e.H
@@ -50,6 +62,8 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = W if t_1 > W else t_1
     dilation = e.dilation
     dilated = max(dilation) > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     y = e.y
     t_2 = r.prod(y)
     t_3 = workgroup[0]
@@ -57,8 +71,8 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = workgroup[2]
     return r.Launch(
         (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, t_2),
-        (rows, columns, int(dilated)),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, H, W, t_2),
+        (rows, columns, int(dilated), x_view_runs, y_view_runs),
     )
 
 
@@ -124,12 +138,22 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = rows * columns // (4 if few else 16)
     t_4 = t_3 if threads > t_3 else threads
     lanes = r.power(2, r.log2(t_4 if 1 < t_4 else 1))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     dilation = e.dilation
     dilated = max(dilation) > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         (-(-t_2 // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), H, W, t_2),
-        (lanes, 0, rows, columns, int(dilated)),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, H, W, t_2),
+        (lanes, 0, rows, columns, int(dilated), x_view_runs, y_view_runs),
     )
 
 
@@ -154,13 +178,23 @@ def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_6 = 1024 * e.device.multiprocessors // (1 if windows < 1 else windows)
     t_7 = t_6 if t_5 > t_6 else t_5
     lanes = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     aligned = C % 4 == 0
     dilation = e.dilation
     dilated = max(dilation) > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         (-(-windows // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, windows),
-        (int(aligned), lanes, 1, rows, columns, int(dilated)),
+        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, H, OH, OW, W, windows),
+        (int(aligned), lanes, 1, rows, columns, int(dilated), x_view_runs, y_view_runs),
     )
 
 
@@ -213,21 +247,25 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_pool2d_direct_f32_row_major',
-        key=0xDA77481D4C66023C,
+        key=0x4042F73B93050631,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_row_major',
-                key=0xDA77481D4C66023C,
+                key=0x4042F73B93050631,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), any_size=True,
             ),
         ),
     ),
@@ -252,22 +290,26 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f16_row_major',
-        key=0x9652419BACCEEE22,
+        key=0x94374D31DAB2E7AB,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_row_major',
-                key=0x9652419BACCEEE22,
+                key=0x94374D31DAB2E7AB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), any_size=True,
             ),
         ),
     ),
@@ -292,64 +334,76 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_teams_f32',
-        key=0x51AD907DC812679B,
+        key=0x7724022832A366FD,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_teams_score_1,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='max_pool2d_teams_f32',
-                key=0x51AD907DC812679B,
+                key=0x7724022832A366FD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIII4x',
-                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIII4x',
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='max_pool2d_teams_f16',
-        key=0xC9FA14B357AA7FBB,
+        key=0x73B7145B0C0EB008,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_teams_score_1,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='max_pool2d_teams_f16',
-                key=0xC9FA14B357AA7FBB,
+                key=0x73B7145B0C0EB008,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIII4x',
-                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIII4x',
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='max_pool2d_channels_f32_channels_last',
-        key=0x872FA81516F28F30,
+        key=0xEEE79BB82F2A72C0,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_channels_last',
-                key=0x872FA81516F28F30,
+                key=0xEEE79BB82F2A72C0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIII8x',
-                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
@@ -374,22 +428,26 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f16_channels_last',
-        key=0xE2752D13D0F2571F,
+        key=0xA368B4F943B8BA61,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_channels_last',
-                key=0xE2752D13D0F2571F,
+                key=0xA368B4F943B8BA61,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIII8x',
-                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

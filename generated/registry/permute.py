@@ -21,6 +21,10 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.sizes
 
 
+def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
+    return 0, e.jumps
+
+
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 5
     t = r.prod(e.y)
@@ -29,19 +33,24 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[2] = 0.0
     if t > 1:
         moves = e.moves
-        if moves[-1] != 1:
-            t_1 = r.span(e.depth)
-            extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
-            rows = extents[-1]
-            inner = max([i_ for i_ in t_1 if moves[i_] == 1])
-            columns = extents[inner]
-            t_2 = columns if rows > columns else rows
-            if rows % 4 == 0:
-                if columns % 4 == 0:
-                    scores[3] = float(4 if t_2 >= 16 else -1)
-            if rows % 1 == 0:
-                if columns % 1 == 0:
-                    scores[4] = float(1 if t_2 >= 8 else -1)
+        row_step = moves[-1]
+        if row_step > 1:
+            depth = e.depth
+            t_1 = r.span(depth)
+            inner = max((0,) + tuple([i_ for i_ in t_1 if moves[i_] == 1]))
+            if moves[inner] == 1:
+                if min(moves) >= 0:
+                    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+                    batch_x = tuple([moves[i_] for i_ in others])
+                    extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
+                    rows = extents[-1]
+                    columns = extents[inner]
+                    t_2 = (rows, columns, 0, row_step) + batch_x
+                    t_3 = columns if rows > columns else rows
+                    if all([n_ % 4 == 0 for n_ in t_2]):
+                        scores[3] = float(4 if t_3 >= 16 else -1)
+                    if all([n_ % 1 == 0 for n_ in t_2]):
+                        scores[4] = float(1 if t_3 >= 8 else -1)
     return scores
 
 
@@ -53,19 +62,24 @@ def _scores_2(e: r.Env) -> list[float]:
         scores[0] = 0.0
         if t > 1:
             moves = e.moves
-            if moves[-1] != 1:
-                t_1 = r.span(e.depth)
-                extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
-                rows = extents[-1]
-                inner = max([i_ for i_ in t_1 if moves[i_] == 1])
-                columns = extents[inner]
-                t_2 = columns if rows > columns else rows
-                if rows % 4 == 0:
-                    if columns % 4 == 0:
-                        scores[2] = float(4 if t_2 >= 16 else -1)
-                if rows % 1 == 0:
-                    if columns % 1 == 0:
-                        scores[3] = float(1 if t_2 >= 8 else -1)
+            row_step = moves[-1]
+            if row_step > 1:
+                depth = e.depth
+                t_1 = r.span(depth)
+                inner = max((0,) + tuple([i_ for i_ in t_1 if moves[i_] == 1]))
+                if moves[inner] == 1:
+                    if min(moves) >= 0:
+                        others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+                        batch_x = tuple([moves[i_] for i_ in others])
+                        extents = tuple([(t if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t_1])
+                        rows = extents[-1]
+                        columns = extents[inner]
+                        t_2 = (rows, columns, 0, row_step) + batch_x
+                        t_3 = columns if rows > columns else rows
+                        if all([n_ % 4 == 0 for n_ in t_2]):
+                            scores[2] = float(4 if t_3 >= 16 else -1)
+                        if all([n_ % 1 == 0 for n_ in t_2]):
+                            scores[3] = float(1 if t_3 >= 8 else -1)
     return scores
 
 
@@ -127,28 +141,38 @@ def _tiled_when_1(e: r.Env) -> bool:
 
 
 def _tiled_when_2(e: r.Env) -> bool:
-    return bool(e.moves[-1] != 1)
+    return bool(e.moves[-1] > 1)
 
 
 def _tiled_when_3(e: r.Env) -> bool:
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    rows = extents[-1]
-    return bool(rows % 4 == 0)
+    inner = max((0,) + tuple([i_ for i_ in r.span(e.depth) if e.moves[i_] == 1]))
+    moves = e.moves
+    return bool(moves[inner] == 1)
 
 
 def _tiled_when_4(e: r.Env) -> bool:
-    t = r.span(e.depth)
+    return bool(min(e.moves) >= 0)
+
+
+def _tiled_when_5(e: r.Env) -> bool:
+    depth = e.depth
+    t = r.span(depth)
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    batch_x = tuple([e.moves[i_] for i_ in others])
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    inner = max([i_ for i_ in t if e.moves[i_] == 1])
+    rows = extents[-1]
     columns = extents[inner]
-    return bool(columns % 4 == 0)
+    moves = e.moves
+    row_step = moves[-1]
+    return bool(all([n_ % 4 == 0 for n_ in (rows, columns, 0, row_step) + batch_x]))
 
 
 def _tiled_score_1(e: r.Env) -> float:
     t = r.span(e.depth)
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
     rows = extents[-1]
-    inner = max([i_ for i_ in t if e.moves[i_] == 1])
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
     return float(float(4 if (columns if rows > columns else rows) >= 16 else -1))
 
@@ -157,7 +181,7 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t = r.span(depth)
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    inner = max([i_ for i_ in t if e.moves[i_] == 1])
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
     rows = extents[-1]
     others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
@@ -172,29 +196,29 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.prod(e.y)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, t_1 // (rows * columns)),
-        (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, row_step, rows),
+        (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, 0, row_step, rows),
     )
 
 
-def _tiled_when_5(e: r.Env) -> bool:
-    extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in r.span(e.depth)])
-    rows = extents[-1]
-    return bool(rows % 1 == 0)
-
-
 def _tiled_when_6(e: r.Env) -> bool:
-    t = r.span(e.depth)
+    depth = e.depth
+    t = r.span(depth)
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
+    others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
+    batch_x = tuple([e.moves[i_] for i_ in others])
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    inner = max([i_ for i_ in t if e.moves[i_] == 1])
+    rows = extents[-1]
     columns = extents[inner]
-    return bool(columns % 1 == 0)
+    moves = e.moves
+    row_step = moves[-1]
+    return bool(all([n_ % 1 == 0 for n_ in (rows, columns, 0, row_step) + batch_x]))
 
 
 def _tiled_score_2(e: r.Env) -> float:
     t = r.span(e.depth)
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
     rows = extents[-1]
-    inner = max([i_ for i_ in t if e.moves[i_] == 1])
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
     return float(float(1 if (columns if rows > columns else rows) >= 8 else -1))
 
@@ -203,7 +227,7 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     depth = e.depth
     t = r.span(depth)
     extents = tuple([(r.prod(e.y) if i_ == 0 else e.spans[i_ - 1]) // e.spans[i_] for i_ in t])
-    inner = max([i_ for i_ in t if e.moves[i_] == 1])
+    inner = max((0,) + tuple([i_ for i_ in t if e.moves[i_] == 1]))
     columns = extents[inner]
     rows = extents[-1]
     others = tuple([i_ for i_ in r.span(depth - 1) if i_ != inner])
@@ -218,7 +242,7 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.prod(e.y)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, t_1 // (rows * columns)),
-        (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, row_step, rows),
+        (*r.padded(batch_shape, 4), *r.padded(batch_x, 4), *r.padded(batch_y, 4), batch_rank, column_step, columns, 0, row_step, rows),
     )
 
 
@@ -232,6 +256,7 @@ OP = r.Op(
         r.Attr('axes', 'i32', (), max_length=6),
     ),
     derive=_derive_1,
+    moves=_moves_1,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
@@ -364,110 +389,114 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='permute_tiled_f32_4',
-        key=0xB34B28D1B6FD8E8F,
+        key=0xBFEC1123852E206B,
         kernel='tiled',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('y.size > 1', _tiled_when_1),
-            ('moves[-1] != 1', _tiled_when_2),
-            ('rows % width == 0', _tiled_when_3),
-            ('columns % width == 0', _tiled_when_4),
+            ('moves[-1] > 1', _tiled_when_2),
+            ('moves[inner] == 1', _tiled_when_3),
+            ('min(moves) >= 0', _tiled_when_4),
+            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_5),
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='permute_tiled_f32_4',
-                key=0xB34B28D1B6FD8E8F,
+                key=0xBFEC1123852E206B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_1, launch=_tiled_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='permute_tiled_f32_1',
-        key=0xF224362F9BAF2687,
+        key=0x633EC0814BB557FB,
         kernel='tiled',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ('y.size > 1', _tiled_when_1),
-            ('moves[-1] != 1', _tiled_when_2),
-            ('rows % width == 0', _tiled_when_5),
-            ('columns % width == 0', _tiled_when_6),
+            ('moves[-1] > 1', _tiled_when_2),
+            ('moves[inner] == 1', _tiled_when_3),
+            ('min(moves) >= 0', _tiled_when_4),
+            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_6),
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=4,
         steps=(
             r.Step(
                 name='permute_tiled_f32_1',
-                key=0xF224362F9BAF2687,
+                key=0x633EC0814BB557FB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_2, launch=_tiled_launch_2, workgroup_bytes=4224,
             ),
         ),
     ),
     r.Variant(
         name='permute_tiled_f16_4',
-        key=0x2329ABA3E821C410,
+        key=0x63FAF42B90DE1730,
         kernel='tiled',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('y.size > 1', _tiled_when_1),
-            ('moves[-1] != 1', _tiled_when_2),
-            ('rows % width == 0', _tiled_when_3),
-            ('columns % width == 0', _tiled_when_4),
+            ('moves[-1] > 1', _tiled_when_2),
+            ('moves[inner] == 1', _tiled_when_3),
+            ('min(moves) >= 0', _tiled_when_4),
+            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_5),
         ),
         score=_tiled_score_1,
         scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='permute_tiled_f16_4',
-                key=0x2329ABA3E821C410,
+                key=0x63FAF42B90DE1730,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_1, launch=_tiled_launch_1, workgroup_bytes=8192,
             ),
         ),
     ),
     r.Variant(
         name='permute_tiled_f16_1',
-        key=0x30E9E11C6050435D,
+        key=0xA5E98D8D55D9DDF3,
         kernel='tiled',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('y.size > 1', _tiled_when_1),
-            ('moves[-1] != 1', _tiled_when_2),
-            ('rows % width == 0', _tiled_when_5),
-            ('columns % width == 0', _tiled_when_6),
+            ('moves[-1] > 1', _tiled_when_2),
+            ('moves[inner] == 1', _tiled_when_3),
+            ('min(moves) >= 0', _tiled_when_4),
+            ('all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])', _tiled_when_6),
         ),
         score=_tiled_score_2,
         scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='permute_tiled_f16_1',
-                key=0x30E9E11C6050435D,
+                key=0xA5E98D8D55D9DDF3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_2, launch=_tiled_launch_2, workgroup_bytes=4224,
             ),
         ),

@@ -715,7 +715,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_32x64x256_f16',
-        key=0xAC57D4F18689EEB2,
+        key=0xAAAF2BF9328A999D,
         kernel='mma',
         axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 2, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -730,7 +730,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_32x64x256_f16_product',
-                key=0x4A6E36D00FED8347,
+                key=0x0E3AB2F9F6A76A3D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -748,7 +748,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_16x32x512_f16',
-        key=0x78D6E0D8EBC79938,
+        key=0x4F3A76229CBDE30F,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -763,7 +763,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_16x32x512_f16_product',
-                key=0xCEB1FB947DEF3983,
+                key=0xF5C9923DE5493C96,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -781,7 +781,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_8x32x1024_f16',
-        key=0xCC032C439254BBDD,
+        key=0xD93B580463556B9E,
         kernel='mma',
         axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'tm': 8, 'tn': 32, 'slices': 8, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -796,7 +796,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_8x32x1024_f16_product',
-                key=0x59F03ED53B5F1195,
+                key=0xA517C3974BFCBFF8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1074,7 +1074,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f32',
-        key=0xDE4DF147D4D8A78D,
+        key=0xE528D2659A170ABC,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1083,7 +1083,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f32_product',
-                key=0xA9306E191EC82F55,
+                key=0x9AC3457ECC41873D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1100,7 +1100,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f16',
-        key=0xCB8FE3276214DDD1,
+        key=0x7904ADC82702B8DE,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1110,7 +1110,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
-                key=0xCAF6D8F7D7689EF9,
+                key=0x7AD798B14A9032F5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1127,7 +1127,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_64x64x64_f16',
-        key=0xE0CAF5B9D7464CC3,
+        key=0xEBD762744EDB2978,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1141,7 +1141,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_64x64x64_f16_product',
-                key=0x7526BF945B3840D7,
+                key=0xC398F1CE7D302E22,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1159,7 +1159,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_split_64x128x128_f16',
-        key=0x941DAF8E5B5B0702,
+        key=0x7EDCD054DD5D7137,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1192,7 +1192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_mma_split_64x128x128_f16_sum',
-                key=0xEA58F3F85E16647F,
+                key=0x024154FCE2D53453,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

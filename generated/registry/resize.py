@@ -14,6 +14,10 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('an empty image cannot grow', H=e.H, W=e.W, y=e.y)
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
@@ -48,16 +52,21 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     slack = (0.1 if t_8 > 0.1 else t_8, 0.1 if t_9 > 0.1 else t_9)
     start = tuple([int(v_) % 4294967296 for v_ in fixed[2:]])
     stride = tuple([int(v_) % 4294967296 for v_ in t_7])
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     sizes = e.sizes
     t_10 = sizes[0]
     t_11 = sizes[1]
     pixels = t_10 * t_11
+    y_view_runs = y_view[0]
     old = e.old
     mode = e.mode
     return r.Launch(
         ((jobs + 127) // 128, 1, 1),
-        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *dims, e.H, e.W, e.cubic_a, e.exclude_outside, e.fill, jobs, pixels, planes, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding)),
-        (('nearest', 'linear', 'cubic').index(mode), int(crop), int(antialias), turns),
+        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *dims, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.W, e.cubic_a, e.exclude_outside, e.fill, jobs, pixels, planes, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding)),
+        (('nearest', 'linear', 'cubic').index(mode), int(crop), int(antialias), turns, y_view_runs),
     )
 
 
@@ -91,16 +100,21 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     slack = (0.1 if t_8 > 0.1 else t_8, 0.1 if t_9 > 0.1 else t_9)
     start = tuple([int(v_) % 4294967296 for v_ in fixed[2:]])
     stride = tuple([int(v_) % 4294967296 for v_ in t_7])
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     sizes = e.sizes
     t_10 = sizes[0]
     t_11 = sizes[1]
     pixels = t_10 * t_11
+    y_view_runs = y_view[0]
     old = e.old
     mode = e.mode
     return r.Launch(
         ((jobs + 127) // 128, 1, 1),
-        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *dims, e.H, e.W, e.cubic_a, e.exclude_outside, e.fill, jobs, pixels, planes, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), slices),
-        (('nearest', 'linear', 'cubic').index(mode), int(crop), int(antialias), turns),
+        (*drift, *offset, *old, *shrink, *slack, *slope, *start, *stride, *dims, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.W, e.cubic_a, e.exclude_outside, e.fill, jobs, pixels, planes, ('round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil').index(e.rounding), slices),
+        (('nearest', 'linear', 'cubic').index(mode), int(crop), int(antialias), turns, y_view_runs),
     )
 
 
@@ -128,79 +142,91 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='resize_direct_f32_row_major',
-        key=0xBD88C1A08EDE2765,
+        key=0x73172872E353E507,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='resize_direct_f32_row_major',
-                key=0xBD88C1A08EDE2765,
+                key=0x73172872E353E507,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2f2f2I2f2f2f2I2I4IIIfIfIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2f2f2I2f2f2f2I2I4I2I8x4I4IIIfIfIIII12x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='resize_direct_f32_channels_last',
-        key=0xDB407D7E9562942E,
+        key=0xC54F331CA205D8F1,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='resize_direct_f32_channels_last',
-                key=0xDB407D7E9562942E,
+                key=0xC54F331CA205D8F1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2f2f2I2f2f2f2I2I4IIIfIfIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2f2f2I2f2f2f2I2I4I2I8x4I4IIIfIfIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='resize_direct_f16_row_major',
-        key=0x89235A2AB836F1A2,
+        key=0x09653CAA1966226A,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='resize_direct_f16_row_major',
-                key=0x89235A2AB836F1A2,
+                key=0x09653CAA1966226A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2f2f2I2f2f2f2I2I4IIIfIfIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2f2f2I2f2f2f2I2I4I2I8x4I4IIIfIfIIII12x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='resize_direct_f16_channels_last',
-        key=0x31BE385F5F9E9FC1,
+        key=0x529654CC612C3933,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='resize_direct_f16_channels_last',
-                key=0x31BE385F5F9E9FC1,
+                key=0x529654CC612C3933,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2f2f2I2f2f2f2I2I4IIIfIfIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4I2f2f2I2f2f2f2I2I4I2I8x4I4IIIfIfIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),

@@ -74,6 +74,10 @@ def _registers_when_2(e: r.Env) -> bool:
     return bool(items <= 16)
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _registers_score_1(e: r.Env) -> float:
     return float(4.0)
 
@@ -105,13 +109,23 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = (2 * quads - 1) // wanted
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     rows = e.rows
     t_5 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_5 // lanes)), 1, 1),
-        (e.epsilon, length, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, length, rows),
+        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
     )
 
 
@@ -165,13 +179,23 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (2 * quads - 1) // wanted
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     rows = e.rows
     t_4 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_4 // lanes)), 1, 1),
-        (e.epsilon, length, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, length, rows),
+        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
     )
 
 
@@ -204,10 +228,15 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    x_view_runs = x_view[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (e.length, parts, quads, rows),
-        (threads, 0),
+        (*x_view_ends, *x_view_moves, *x_view_spans, e.length, parts, quads, rows),
+        (threads, 0, x_view_runs),
     )
 
 
@@ -219,10 +248,20 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (e.epsilon, e.length, parts, quads, rows),
-        (threads, 0, e.has_scale, e.has_bias),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, e.length, parts, quads, rows),
+        (threads, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
     )
 
 
@@ -250,34 +289,38 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rms_norm_registers_f32_4',
-        key=0xE8845B8E707BD897,
+        key=0x9B8E1C4572026E49,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         when=(
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_registers_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_4',
-                key=0xE8845B8E707BD897,
+                key=0x9B8E1C4572026E49,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IfII4x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IfII4x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_registers_f32_1',
-        key=0xD9F245A6505E1D27,
+        key=0x416B67B4A77589FA,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -285,26 +328,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_registers_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_1',
-                key=0xD9F245A6505E1D27,
+                key=0x416B67B4A77589FA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IfII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IfII4x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_registers_f16_4',
-        key=0x45631E274C9BB5BC,
+        key=0xE7AF61030FE894E7,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -313,26 +360,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_registers_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_4',
-                key=0x45631E274C9BB5BC,
+                key=0xE7AF61030FE894E7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IfII4x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IfII4x',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_registers_f16_1',
-        key=0xB4A9DA65439B1318,
+        key=0xB1B32DC28971FBFD,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -341,26 +392,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_registers_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_1',
-                key=0xB4A9DA65439B1318,
+                key=0xB1B32DC28971FBFD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IfII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IfII4x',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f32_4',
-        key=0x09FA04455A0A7367,
+        key=0x78B5A1DA05B669AA,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -370,22 +425,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='rms_norm_split_f32_4_summarise',
-                key=0xE8CAD2B1F40F621E,
+                key=0x0CBE7349C8195FA3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f32_4_apply',
-                key=0x71EE95F6D5B2223A,
+                key=0x2710478FE524214B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -393,14 +452,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IfIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f32_1',
-        key=0xD3AC81E382D584C6,
+        key=0x2CADB1217BEFA42B,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -410,22 +469,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='rms_norm_split_f32_1_summarise',
-                key=0xCE7277C43A28445E,
+                key=0xA03329BD2C2A5D73,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f32_1_apply',
-                key=0xB346B50E3C33BA1F,
+                key=0xDBAD2FD6466C5A40,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -433,14 +496,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IfIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f16_4',
-        key=0x450E29479D4E0C5B,
+        key=0x6B931CB066891D16,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -451,22 +514,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_split_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='rms_norm_split_f16_4_summarise',
-                key=0xC940F7A0455BD638,
+                key=0x076D83295F36AF9D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f16_4_apply',
-                key=0xF0BC4160585316E0,
+                key=0xB093489D46B835D2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -474,14 +541,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IfIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='rms_norm_split_f16_1',
-        key=0x98E750B786FD2113,
+        key=0xD0388E575621367E,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -492,22 +559,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_split_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='rms_norm_split_f16_1_summarise',
-                key=0x248342DB28DE4BA0,
+                key=0x43721B060D55838D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'summaries', 'f32', writable=True),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4IIIII',
+                workgroup=_workgroup_3, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='rms_norm_split_f16_1_apply',
-                key=0x53100EAFD9031C09,
+                key=0xE9814C79F8805800,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -515,8 +586,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4IfIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I8x4I4IfIIII12x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

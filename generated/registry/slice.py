@@ -31,6 +31,10 @@ def _derive_1(e: r.Env) -> None:
     e.y = e.sizes
 
 
+def _moves_1(e: r.Env) -> tuple[int, r.Shape]:
+    return e.origin, e.jumps
+
+
 def _scores_1(e: r.Env) -> list[float]:
     scores = [-r.inf] * 3
     scores[0] = 0.0
@@ -116,6 +120,7 @@ OP = r.Op(
         r.Attr('steps', 'i32', (), max_length=6),
     ),
     derive=_derive_1,
+    moves=_moves_1,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (

@@ -235,7 +235,7 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     batch_x = (rows * columns,)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, t),
-        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, 0, columns, rows),
     )
 
 
@@ -267,7 +267,7 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     batch_x = (rows * columns,)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, t),
-        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, 0, columns, rows),
     )
 
 
@@ -299,7 +299,7 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     batch_x = (rows * columns,)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, t),
-        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, 0, columns, rows),
     )
 
 
@@ -331,7 +331,7 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     batch_x = (rows * columns,)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, t),
-        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, columns, rows),
+        (*r.padded(batch_shape, 1), *r.padded(batch_x, 1), *r.padded(batch_x, 1), 1, rows, columns, 0, columns, rows),
     )
 
 
@@ -2179,7 +2179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='to_layout_tiled_4_f32_row_major_channels_last',
-        key=0x2DB3F7AC2DC8E12A,
+        key=0x0C84586B2FBD53A7,
         kernel='tiled',
         axes={'width': 4, 'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -2193,19 +2193,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_4_f32_row_major_channels_last',
-                key=0x2DB3F7AC2DC8E12A,
+                key=0x0C84586B2FBD53A7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_3, launch=_tiled_launch_1, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_tiled_4_f32_channels_last_row_major',
-        key=0xC47BF4360AE4E8C0,
+        key=0x4A2E37C0D265A0F5,
         kernel='tiled',
         axes={'width': 4, 'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -2219,19 +2219,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_4_f32_channels_last_row_major',
-                key=0xC47BF4360AE4E8C0,
+                key=0x4A2E37C0D265A0F5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_3, launch=_tiled_launch_2, workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_tiled_4_f16_row_major_channels_last',
-        key=0x196FB7F2D3E4834A,
+        key=0x55AA7FA1917C394C,
         kernel='tiled',
         axes={'width': 4, 'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -2246,19 +2246,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_4_f16_row_major_channels_last',
-                key=0x196FB7F2D3E4834A,
+                key=0x55AA7FA1917C394C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_3, launch=_tiled_launch_1, workgroup_bytes=8192,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_tiled_4_f16_channels_last_row_major',
-        key=0x7BE0491640565F9F,
+        key=0xD05C6B5F76A7A071,
         kernel='tiled',
         axes={'width': 4, 'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -2273,19 +2273,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_4_f16_channels_last_row_major',
-                key=0x7BE0491640565F9F,
+                key=0xD05C6B5F76A7A071,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_3, launch=_tiled_launch_2, workgroup_bytes=8192,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_tiled_1_f32_row_major_channels_last',
-        key=0xAD4D654A9ACE09D4,
+        key=0xEA82914423D0EB47,
         kernel='tiled',
         axes={'width': 1, 'dtype': 'f32', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -2299,19 +2299,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_1_f32_row_major_channels_last',
-                key=0xAD4D654A9ACE09D4,
+                key=0xEA82914423D0EB47,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_2, launch=_tiled_launch_3, workgroup_bytes=4224,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_tiled_1_f32_channels_last_row_major',
-        key=0x8755E47EA8C77E82,
+        key=0x687DE11504C08AB5,
         kernel='tiled',
         axes={'width': 1, 'dtype': 'f32', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -2325,19 +2325,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_1_f32_channels_last_row_major',
-                key=0x8755E47EA8C77E82,
+                key=0x687DE11504C08AB5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_2, launch=_tiled_launch_4, workgroup_bytes=4224,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_tiled_1_f16_row_major_channels_last',
-        key=0x2DC9ACE438445494,
+        key=0x8532254DD6FC0181,
         kernel='tiled',
         axes={'width': 1, 'dtype': 'f16', 'layout': 'row_major', 'to': 'channels_last'},
         layouts={'x': 'row_major', 'y': 'channels_last'},
@@ -2352,19 +2352,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_1_f16_row_major_channels_last',
-                key=0x2DC9ACE438445494,
+                key=0x8532254DD6FC0181,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_2, launch=_tiled_launch_3, workgroup_bytes=4224,
             ),
         ),
     ),
     r.Variant(
         name='to_layout_tiled_1_f16_channels_last_row_major',
-        key=0x282A933995A798B5,
+        key=0xCF02E8C0BA4CD57E,
         kernel='tiled',
         axes={'width': 1, 'dtype': 'f16', 'layout': 'channels_last', 'to': 'row_major'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -2379,12 +2379,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='to_layout_tiled_1_f16_channels_last_row_major',
-                key=0x282A933995A798B5,
+                key=0xCF02E8C0BA4CD57E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xIIIII12x',
+                params='<4II12xI12xI12xIIIIII8x',
                 workgroup=_workgroup_2, launch=_tiled_launch_4, workgroup_bytes=4224,
             ),
         ),

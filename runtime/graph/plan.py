@@ -6,15 +6,15 @@ from typing import Any
 
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.dispatch.launches import Choice, Dispatch
-from shaderloom.runtime.dispatch.operands import bound_to, flat
+from shaderloom.runtime.dispatch.operands import flat
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
 from shaderloom.runtime.tensors.memory import fits
 from shaderloom.runtime.weights import ConstantTensor
 
-from . import programs
+from . import programs, schedule
 from .symbols import Symbol, Values, freeze, symbols_in
-from .tasks import ArenaSlot, Block, Group, Guard, Lowered, Place, Task
+from .tasks import ArenaSlot, Block, Group, Guard, Lowered, Task
 
 
 class Plan:
@@ -23,6 +23,7 @@ class Plan:
         self.tasks, self.values = lowered.tasks, values
         self.inputs, self.uploads, self.outputs = lowered.inputs, lowered.uploads, lowered.outputs
         self.barriers: list[bool] = []
+        self._order: list[tuple[Task, int]] = []  # each dispatch, by its place in its task
         blocks = self._schedule()
         self.constants = [block.home for block in blocks if isinstance(block.home, ConstantTensor)]
         self.blocks = [block for block in blocks if block.home is None]  # the arena's to house
@@ -48,7 +49,7 @@ class Plan:
         return self._programs
 
     def dispatches(self) -> Iterator[tuple[Task, Dispatch]]:
-        return ((task, each) for task in self.tasks for each in task.group.choice.dispatches)
+        return ((task, task.group.choice.dispatches[step]) for task, step in self._order)
 
     def start(self) -> None:
         """Once the blocks have their slots: note what each must fit, and record."""
@@ -85,8 +86,7 @@ class Plan:
             hurried |= command.pipeline.source.constants != dispatch.constants
         del built  # held until now, as a large plan may need more than are cached
         self._hurried = ended if hurried else None
-        groups = (task.group for task in self.tasks)
-        roles = [(group, step) for group in groups for step in range(len(group.choice.dispatches))]
+        roles = [(task.group, step) for task, step in self._order]
         self._programs = programs.Programs(self._context, commands, roles, self._budget)
 
     def review(self, values: Values, *, insist: bool = False) -> "Change | None":
@@ -107,7 +107,7 @@ class Plan:
                     request = group.request
                     if insist:
                         request = request._replace(forced=group.choice.variant.key)
-                    choice = request.choose(dispatcher, values)
+                    choice = request.choose(dispatcher, values, group.views)
                     if not self._houses(group, choice):
                         return None
                     choices.append((group, choice))
@@ -158,41 +158,29 @@ class Plan:
         return True
 
     def _schedule(self) -> list[Block]:
-        """Put a barrier before each dispatch that depends on one since the last barrier.
+        """Order the dispatches in waves, with a barrier before each wave but the first.
 
-        The dispatches between two barriers are a wave. Lives are counted in waves, so blocks that
-        share a slot already have a barrier between them.
+        Lives are counted in waves, so blocks that share a slot already have a barrier between them.
         """
         blocks: dict[Block, None] = {}
-        read: set[Block] = set()
-        written: set[Block] = set()
-        wave = 0
 
-        def use(place: Place, at: int) -> None:
-            block = place.block
+        def use(block: Block, at: int) -> None:
             if block not in blocks:
                 blocks[block], block.first = None, at
             block.last = max(block.last, at)
 
+        kept = [place.block for place in (*self.uploads.values(), *self.outputs.values())]
+        waves = schedule.waves(self.tasks, kept, lambda b: self.values.resolve(b.form).nbytes)
         for place in (*self.inputs.values(), *self.uploads.values()):
-            use(place, 0)
-        for task in self.tasks:
-            for dispatch in task.group.choice.dispatches:
-                reads: list[Place] = []
-                writes: list[Place] = []
-                for binding in dispatch.step.bindings:
-                    if operand := bound_to(dispatch, task.bound.get(binding.operand)):
-                        (writes if binding.writable else reads).append(operand)
-                barrier = any(place.block in written for place in (*reads, *writes))
-                if barrier := barrier or any(place.block in read for place in writes):
-                    wave, read, written = wave + 1, set(), set()
-                self.barriers.append(barrier)
-                read.update(place.block for place in reads)
-                written.update(place.block for place in writes)
-                for place in (*reads, *writes):
-                    use(place, wave)
-        for place in (*self.uploads.values(), *self.outputs.values()):
-            use(place, wave + 1)
+            use(place.block, 0)
+        for number, wave in enumerate(waves):
+            self.barriers += [number > 0, *[False] * (len(wave) - 1)]
+            for work in wave:
+                self._order.append((work.task, work.step))
+                for block in (*work.reads, *work.writes):
+                    use(block, number)
+        for block in kept:
+            use(block, max(len(waves), 1))
         return list(blocks)
 
 

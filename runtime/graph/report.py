@@ -31,10 +31,12 @@ class Record:
     dtype: str
     layout: str
     seconds: float | None = None  # on the GPU, in a profile
+    absorbed: tuple[str, ...] = ()  # the ops that only move, which its loads and stores do
 
     @property
     def _label(self) -> str:
-        return " + ".join((self.op, *self.fused))
+        label = " + ".join((self.op, *self.fused))
+        return f"{label} [{', '.join(dict.fromkeys(self.absorbed))}]" if self.absorbed else label
 
 
 class Records(list[Record]):
@@ -82,11 +84,15 @@ def records(plan: Plan, seconds: Sequence[float] = ()) -> list[Record]:
     found = []
     for index, (task, dispatch) in enumerate(plan.dispatches()):
         choice = task.group.choice
-        form = flat([*choice.outputs, *choice.call.inputs])[0]
+        results = [task.bound[name] for name, _ in choice.call.op.outputs]
+        form = (
+            plan.values.resolve(flat(results)[0].form) if results else flat(choice.call.inputs)[0]
+        )
         found.append(
             Record(
                 op=choice.call.op.name,
                 fused=task.fused,
+                absorbed=task.absorbed,
                 variant=choice.variant.name,
                 key=choice.variant.key,
                 grid=dispatch.grid,

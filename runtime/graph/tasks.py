@@ -7,14 +7,20 @@ from typing import Any, NamedTuple
 from shaderloom.runtime.dispatch.calls import Given
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher, Forced
 from shaderloom.runtime.dispatch.launches import Choice
+from shaderloom.runtime.dispatch.views import View, through_views
 from shaderloom.runtime.formats import Form
 from shaderloom.runtime.registry_v1 import Library
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tensors.memory import Storage
 from shaderloom.runtime.weights import ConstantTensor
 
-from .nodes import Value
+from .nodes import Node, Value
 from .symbols import Symbol, Values
+
+#: A view, or a symbol for one. It is None, or stands for None, where no view will do.
+AnyView = View | Symbol | None
+#: Those of some operands, by name, each in the order in which the variant walks that operand.
+Views = tuple[tuple[str, AnyView], ...]
 
 
 @dataclass(eq=False, slots=True)
@@ -42,6 +48,10 @@ class Place:
 
     block: Block
     form: Form
+    # Where in the block each element is, by its row-major index, unless `form` says so.
+    view: AnyView = None
+    trail: tuple[Node, ...] = ()  # the nodes that moved it with no dispatch
+    source: "Place | None" = None  # what the trail's one node reads, if that fills its block
 
     @property
     def storage(self) -> Storage:
@@ -67,8 +77,12 @@ class Request(NamedTuple):
         forms, attrs = values.resolve(self.forms), values.resolve(self.attrs)
         return Request(self.library, self.op, forms, attrs, self.forced, self.layout)
 
-    def choose(self, dispatcher: Dispatcher, values: Values) -> Choice:
-        return dispatcher.choose(*self.at(values))
+    def choose(self, dispatcher: Dispatcher, values: Values, views: Views = ()) -> Choice:
+        """Views never bear on which variant runs. It is an error if that one refuses them."""
+        choice = dispatcher.choose(*self.at(values))
+        if views:
+            return through_views(choice, dict(values.resolve(views)), dispatcher.device)
+        return choice
 
 
 @dataclass(eq=False, slots=True)
@@ -78,6 +92,7 @@ class Group:
     request: Request
     reads: frozenset[Symbol]
     choice: Choice
+    views: Views = ()
     runs: bool = False  # it has tasks, and was not only asked about or folded
 
 
@@ -87,6 +102,7 @@ class Task:
     bound: Mapping[str, Bound]  # every operand and scratch tensor, by name
     outputs: tuple[Value, ...]
     fused: tuple[str, ...] = ()
+    absorbed: tuple[str, ...] = ()  # the ops that only move, which its loads and stores do
 
 
 class Guard(NamedTuple):

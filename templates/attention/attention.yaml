@@ -118,6 +118,13 @@ check:
     - {q: [1, 1, 18, 264], k: [1, 1, 70, 264], v: [1, 1, 70, 272]}
     - {q: [1, 1, 20, 128], k: [1, 1, 330, 128], v: [1, 1, 330, 128], offset: 300, window: [280, 3]}
 
+each_kernel:
+  strided:  # In a graph, heads may be slices of one projection, and in any order.
+    q: {run: D}
+    k: {run: D, pitch: "k_steps[1] * D", lines: S}
+    v: {run: E, pitch: "k_steps[1] * E", lines: S}
+    y:
+
 parts:
   # A mask is f32, or has the dtype of `q`. With no mask, only one of those variants is needed.
   masked:
@@ -382,6 +389,11 @@ kernels:
       packs: S >= 256 and 2 * ceil_div(rows, 64) <= sharing * ceil_div(T, 64)
       room: 2 * device.multiprocessors // max(B * G * ceil_div(rows, 64), 1)
       starved: room >= 2 and S >= 1024 and room * S >= 8192
+    strided:
+      q: {run: D, align: 8, pitch: "q_steps[1] * D", lines: T}
+      k: {run: D, align: 8, pitch: "k_steps[1] * D", lines: S}
+      v: {run: E, align: 8, pitch: "k_steps[1] * E", lines: S}
+      y: {run: E, align: 8, pitch: "q_steps[1] * E", lines: T}
     specialize: [D, E, capped, has_mask, has_keep, guarded]
     workgroup: tile.threads
     grid: together, ceil_div(T, tile.rows), ceil_div(heads, together)

@@ -62,6 +62,10 @@ parts:
       pointwise: false
       narrow: not vector
     specialize: pointwise
+    strided:  # `x` may be some of the channels of a wider image
+      x: {run: C, pitch: C, lines: N * H * W}
+      residual:
+      y:
   # A `vector` variant loads and stores several channels at once. A texture's are always in fours.
   gathered:
     include: patches
@@ -119,6 +123,7 @@ kernels:
   direct:
     doc: One thread for each result. It serves every shape and layout.
     template: direct.wgsl.j2
+    strided: [x, residual, y]
     axes:
       dtype: [f32, f16]
       layout: [row_major, channels_last, texture_width, texture_channels]
@@ -132,6 +137,7 @@ kernels:
   depthwise:
     doc: For a filter of its own on each channel, where there is no product to tile.
     template: depthwise.wgsl.j2
+    strided: [residual, y]
     axes:
       dtype: [f32, f16]
       layout: [channels_last, texture_channels]
@@ -155,6 +161,7 @@ kernels:
     doc: For groups of a few channels, which would leave most of any tile empty.
     include: common/product/estimates.yaml:rounds
     template: grouped.wgsl.j2
+    strided: [residual, y]
     axes:
       dtype: [f32, f16]
       layout: [channels_last]

@@ -54,6 +54,7 @@ kernels:
     axes:
       width: [4, 1]
     params:
+      origin: 0
       row_step: columns
       column_step: rows
       batch_rank: 1

@@ -65,6 +65,15 @@ parts:
       wide_loads: vector
       wide_stores: vector
       narrow: not vector
+    strided:  # In a graph these may be parts of larger buffers, as long as each row is in one piece.
+      a: {run: K, align: left_run if wide_loads else 1}
+      b:
+        run: N if across else K
+        align: max(across_run, right_run) if wide_loads else 1
+        pitch: N
+        lines: K if across else 1
+      residual:
+      y:
   narrow_stores:
     include: vectors
     params: {wide_stores: false}

@@ -15,6 +15,7 @@ assert:
   - {that: "all([t.rank == rank for t in tensors])", else: the tensors must have one rank}
   - that: all([all([i == along or t.shape[i] == first[i] for i in range(rank)]) for t in tensors])
     else: the tensors must have the same size on every other axis
+joins: {input: tensors, axis: along}
 reference: reference.py:concat
 check:
   cases:

@@ -20,6 +20,11 @@ def expand(x: np.ndarray, *, shape: Ints) -> np.ndarray:
     return np.broadcast_to(x, np.broadcast_shapes(x.shape, shape))
 
 
+def as_strided(x: np.ndarray, *, shape: Ints, steps: Ints, offset: int) -> np.ndarray:
+    places = offset + np.tensordot(np.array(steps, np.int64), np.indices(shape, np.int64), 1)
+    return np.asarray(x.ravel()[places])
+
+
 def gather(x: np.ndarray, indices: np.ndarray, *, axis: int) -> np.ndarray:
     length = x.shape[axis]
     zeros = np.zeros_like(x, shape=[1 if i == axis % x.ndim else n for i, n in enumerate(x.shape)])

@@ -26,30 +26,7 @@ family:
         - {x: [2, 5, 3, 8], axes: [0, -2, 1, -1]}
         - {x: [2, 3, 4, 1, 5, 4], axes: [4, 0, 5, 3, 1, 2]}
     kernels:
-      tiled:
-        doc: Where the innermost axis changes, each matrix of a batch is transposed.
-        template: transpose.wgsl.j2
-        axes:
-          dtype: [f32, f16]
-          width: [4, 1]
-        params:
-          # Of the runs, the last is innermost in y and `inner` is innermost in x.
-          inner: max([i for i in range(depth) if moves[i] == 1])
-          extents: "[(y.size if i == 0 else spans[i - 1]) // spans[i] for i in range(depth)]"
-          rows: extents[-1]
-          columns: extents[inner]
-          row_step: moves[-1]
-          column_step: spans[inner]
-          others: "[i for i in range(depth - 1) if i != inner]"
-          batch_rank: len(others)
-          batch_shape: {value: "[extents[i] for i in others]", max_length: 4}
-          batch_x: {value: "[moves[i] for i in others]", max_length: 4}
-          batch_y: {value: "[spans[i] for i in others]", max_length: 4}
-          side: 64 if width == 4 else 32
-        when: y.size > 1 and moves[-1] != 1 and rows % width == 0 and columns % width == 0
-        score: width if min(rows, columns) >= side // 4 else -1
-        workgroup: 256 if width == 4 else 128
-        grid: ceil_div(columns, side), ceil_div(rows, side), y.size // (rows * columns)
+      tiled: {include: tiled}
   slice:
     doc: y = x[start:end:step] on each of some axes. Bounds count from the end and clamp, as in Python.
     reference: reference.py:sliced
@@ -108,11 +85,42 @@ family:
         - {x: [3, 1], shape: [2, 1, 8]}
         - {x: [2, 1, 4], shape: [5, 4]}
         - {x: [], shape: [3, 7]}
+  as_strided:
+    doc: |
+      y[i, j, ...] = the element of x at `offset + i * steps[0] + j * steps[1] + ...`, in row-major
+      order. A graph runs a chain of slices, permutes and expands as one of these.
+    reference: reference.py:as_strided
+    attrs:
+      shape: {type: u32, max_length: 6, doc: The result's.}
+      steps: {type: i32, max_length: 6, doc: "For each axis of y, how far a step goes in x."}
+      offset: {type: u32, default: 0, doc: The place in x of the first element.}
+    values:
+      sizes: shape
+      jumps: steps
+      origin: offset
+      reaches: "[(shape[i] - 1) * steps[i] for i in range(len(shape))]"
+    assert:
+      - {that: len(steps) == len(shape), else: "`shape` and `steps` must have one length"}
+      - that: >-
+          prod(shape) == 0 or offset + sum([min(n, 0) for n in reaches]) >= 0
+          and offset + sum([max(n, 0) for n in reaches]) < x.size
+        else: the result would reach outside `x`
+    check:
+      ranges: {steps: [-3, 9], offset: [0, 12]}
+      cases:
+        - {x: [80, 140], shape: [132, 68], steps: [1, 140], offset: 284}
+        - {x: [3, 40, 37], shape: [2, 33, 35], steps: [1480, 1, 37], offset: 1}
+        - {x: [6, 24], shape: [2, 3, 8], steps: [8, 48, 1], offset: 4}
+        - {x: [9], shape: [2, 3, 4], steps: [0, -2, 1], offset: 5}
+    kernels:
+      tiled: {include: tiled}
+      strided: {include: strided, strided: [y]}  # so that it can fill a part of a concat
 
 inputs:
   x: ...
 outputs:
   y: ...sizes
+moves: {input: x, offset: origin, strides: jumps}
 values:
   # Neighbouring axes that move evenly merge into a run. `tails` has the last axis of each.
   y_strides: strides(sizes)
@@ -125,7 +133,33 @@ values:
   spans: "[y_strides[i] for i in tails] if len(tails) > 0 else [1]"
   moves: {value: "[jumps[i] for i in tails] if len(tails) > 0 else [1]", type: i32}
 
-kernels:
+parts:
+  tiled:
+    doc: Where the innermost axis changes, each matrix of a batch is transposed.
+    template: transpose.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+      width: [4, 1]
+    params:
+      # Of the runs, the last is innermost in y and `inner` is innermost in x.
+      inner: max([0] + [i for i in range(depth) if moves[i] == 1])
+      extents: "[(y.size if i == 0 else spans[i - 1]) // spans[i] for i in range(depth)]"
+      rows: extents[-1]
+      columns: extents[inner]
+      row_step: moves[-1]
+      column_step: spans[inner]
+      others: "[i for i in range(depth - 1) if i != inner]"
+      batch_rank: len(others)
+      batch_shape: {value: "[extents[i] for i in others]", max_length: 4}
+      batch_x: {value: "[moves[i] for i in others]", max_length: 4}
+      batch_y: {value: "[spans[i] for i in others]", max_length: 4}
+      side: 64 if width == 4 else 32
+    when:
+      - y.size > 1 and moves[-1] > 1 and moves[inner] == 1 and min(moves) >= 0
+      - all([n % width == 0 for n in [rows, columns, origin, row_step] + batch_x])
+    score: width if min(rows, columns) >= side // 4 else -1
+    workgroup: 256 if width == 4 else 128
+    grid: ceil_div(columns, side), ceil_div(rows, side), y.size // (rows * columns)
   strided:
     template: strided.wgsl.j2
     axes:
@@ -139,3 +173,6 @@ kernels:
     specialize: [depth, even, aligned]
     workgroup: threads
     grid: ceil_div(y.vectors, threads * items)
+
+kernels:
+  strided: {include: strided}

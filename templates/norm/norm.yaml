@@ -111,6 +111,9 @@ values:
   quads: ceil_div(length, 4)
   threads: 256 if device.max_workgroup_threads >= 256 else 128
 
+each_kernel:
+  strided: [x, y]
+
 kernels:
   registers:
     doc: A team of threads holds a row in registers, so that it is read once.

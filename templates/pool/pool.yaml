@@ -47,6 +47,7 @@ parts:
       dilated: max(dilation) > 1
       threads: min(128, device.max_workgroup_threads)
     specialize: [rows, columns, dilated]
+    strided: [x, y]
 
 kernels:
   direct:

@@ -95,6 +95,7 @@ kernels:
         else max(1, min(3, planes // 4, y.size // (8192 * device.multiprocessors)))
       slices: ceil_div(planes, 4 * turns)
       jobs: y.size // max(planes, 1) * slices
+    strided: [y]
     specialize: [mode, crop, antialias, turns]
     workgroup: 128
     grid: ceil_div(jobs, 128)

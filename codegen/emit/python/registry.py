@@ -10,6 +10,7 @@ from shaderloom.codegen.files import MARK, shown
 
 from . import costs
 from .spelling import Speller, literal, local, tuple_of
+from .views import with_views
 
 IMPORT = "from shaderloom.runtime import registry_v1 as r"
 
@@ -45,7 +46,7 @@ def index_module(
 
 def op_module(op: model.OpInfo, *, variants_only: bool = False) -> str:
     """An extension, or a candidate of tuning, has `variants_only`: its `OP` is elsewhere."""
-    module = _Module(shared(costs.with_usual_costs(op)))
+    module = _Module(shared(with_views(costs.with_usual_costs(op))))
     tables = [] if variants_only else [module.signature()]
     tables.append(module.variants())
     if costs.usual(op):
@@ -160,6 +161,14 @@ class _Module:
             *_keywords(prefer=op.prefer, view=op.view),
             *_listed("fuse", (_call("Fuse", **vars(rule)) for rule in op.fuse)),
         ]
+        if (movement := op.movement) and movement.axis is not None:
+            fields.append(
+                f"joins={self._rule('joins', model.Rule((), movement.axis), 'int', 'int')}"
+            )
+        elif movement:
+            result = f"return {self.spell(movement.offset)}, {self.spell(movement.strides)}"
+            head = "(e: r.Env) -> tuple[int, r.Shape]"
+            fields.append(f"moves={self._function('moves', head, [result])}")
         return _block("OP = r.Op(", fields, ")")
 
     def _derive(self) -> str:
@@ -240,6 +249,7 @@ class _Module:
             *_listed("when", when),
             *_listed("prepack", map(self._prepack, variant.prepack)),
             *_listed("scratch", (self._scratch(kernel, item) for item in variant.scratch)),
+            *_listed("strided", map(self._strided, variant.strided)),
         ]
         if variant.score.value != ("real", "0.0"):
             fields.append(f"score={self._rule(f'{kernel}_score', variant.score, 'float', 'float')}")
@@ -251,6 +261,10 @@ class _Module:
             fields.append(f"basis=0x{variant.basis.upper()}")
         fields.append(_block("steps=(", (self._step(kernel, step) for step in variant.steps), ")"))
         return _block("r.Variant(", fields, ")")
+
+    def _strided(self, strided: model.Strided) -> str:
+        needs = self._rule("needs", strided.needs, "r.Shape")
+        return f"r.Strided({strided.operand!r}, {strided.width}, {needs})"
 
     def _scratch(self, kernel: str, scratch: model.Scratch) -> str:
         shape = self._rule(f"{kernel}_{scratch.name}", scratch.shape, "r.Shape", "tuple")

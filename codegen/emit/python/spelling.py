@@ -118,6 +118,8 @@ class Speller:
                 return f"e.device.{field}"
             case ("cost", place):
                 return f"_costs[{place}]"
+            case ("view", operand):
+                return f"e._views.get({operand!r}, r.DENSE)"
             case ("word", word):
                 return repr(word)
             case ("index" | "workgroup" as name,):
