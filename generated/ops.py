@@ -66,6 +66,7 @@ __all__ = [
     'det',
     'dft',
     'div',
+    'dynamic_quantize',
     'equal',
     'erf',
     'exp',
@@ -1686,6 +1687,30 @@ def div(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'div', (a, b), (), variant, out)[0]
+
+
+def dynamic_quantize(
+    x: _r.T,
+    *,
+    variant: str | int | None = None,
+    out: Sequence[_r.T | None] | None = None,
+) -> tuple[_r.T, _r.T, _r.T]:
+    """Codes from 0 to 255 for x, as ONNX's DynamicQuantizeLinear gives them: x is about (y - zero)
+    * scale. They span x's range, widened to take in 0. If all of x is 0, the scale is 1.
+
+    Args:
+        x: Shape [...].
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: For each result, a tensor of its shape and dtype to write it into, or None.
+
+    Returns:
+        y: Shape [...], u8.
+        scale: Shape [], f32.
+        zero: Shape [], u8.
+    """
+    _outputs = _r.call(_LIBRARY, 'dynamic_quantize', (x,), (), variant, out)
+    return _outputs[0], _outputs[1], _outputs[2]
 
 
 def equal(

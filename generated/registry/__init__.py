@@ -64,6 +64,7 @@ LIBRARY = r.Library(
         'det',
         'dft',
         'div',
+        'dynamic_quantize',
         'equal',
         'erf',
         'exp',

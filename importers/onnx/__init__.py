@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shaderloom.runtime.device import Device
+from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import check_choice
 from shaderloom.runtime.graph.graph import Graph
@@ -27,6 +27,7 @@ def load_onnx(
     *,
     precision: str = "f32",
     ops: Mapping[str, Callable[..., Any]] | None = None,
+    state: Mapping[str, Tensor] | None = None,
 ) -> Graph:
     """An ONNX model as a graph. Its named and unnamed dimensions stay dynamic.
 
@@ -38,6 +39,8 @@ def load_onnx(
             inputs and outputs keep their dtypes.
         ops: Your own functions for ops, by names such as "Relu" or "my.domain.Op". Each takes a
             node's inputs as values and its attributes by keyword, and returns its outputs.
+        state: Device tensors for the past keys and values of GroupQueryAttention, by the inputs'
+            names. Each run updates them in place, so they are neither fed nor returned.
 
     Raises:
         Error: The file cannot be read, or the model has unsupported parts, which are all listed.
@@ -53,7 +56,8 @@ def load_onnx(
     graph = Graph(device)
     try:
         with comparing_expressions():
-            build(read(*open_model(model), mappings), graph, half=precision == "f16")
+            parsed = read(*open_model(model), mappings)
+            build(parsed, graph, precision == "f16", {} if state is None else state)
     except BaseException:
         graph.close()
         raise

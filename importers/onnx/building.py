@@ -13,6 +13,7 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.graph import Graph
 
 from . import host, table
+from .caches import bind_state
 from .model import Model, Port
 from .recording import declare, fault_of, prepare, record
 from .terms import INT64, Blocked, Context, Term
@@ -28,12 +29,13 @@ for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f".{_module.name}", __package__)
 
 
-def build(model: Model, graph: Graph, half: bool) -> None:
+def build(model: Model, graph: Graph, half: bool, state: object) -> None:
     context = Context(graph, None, host.read_back)
     model = prepare(context, model)
     if half:
         context.uses = find_uses(model)
-    inputs = {port.name: _input(context, port) for port in model.inputs}
+    bound = bind_state(context, model, state)
+    inputs = {port.name: bound.get(port.name) or _input(context, port) for port in model.inputs}
     results = zip(model.outputs, record(context, model, inputs), strict=True)
     widened = [port.name for (port, _), term in results if _output(context, port, term) == INT64]
     if context.faults:
@@ -53,6 +55,8 @@ def _input(context: Context, port: Port) -> Term:
 
 def _output(context: Context, port: Port, term: Term) -> np.dtype[Any]:
     dtype = port.dtype or term.dtype
+    if term.device is not None and term.device._state:
+        return dtype  # the user holds it already
     try:
         stored = context.stored(dtype)
         if not term.fault and dtype.kind != term.dtype.kind:

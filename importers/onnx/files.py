@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -27,6 +28,7 @@ class Deferred:
 
     shape: tuple[int, ...]
     read: Callable[[], Array]
+    dtype: np.dtype[Any] | None = None  # if that is known without reading it
 
 
 def contents(constant: Array | Deferred) -> Array:

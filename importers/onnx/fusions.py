@@ -80,9 +80,8 @@ def _gelu(term: Term) -> Value | None:
 
 def _under_silu(term: Term) -> Term | None:
     """x, if the term is x * sigmoid(x)."""
-    if term.op in ("Swish", "com.microsoft.QuickGelu") and term.node:
-        alpha = term.node.attrs.get("alpha", 1 if term.op == "Swish" else None)
-        return term.inputs[0] if alpha == 1 else None
+    if term.op == "Swish" and term.node:
+        return term.inputs[0] if term.node.attrs.get("alpha", 1) == 1 else None
     pairs = either(term, "Mul")
     return next((x for x, gate in pairs if gate.op == "Sigmoid" and x in gate.inputs), None)
 
@@ -221,6 +220,27 @@ def _alone(term: Term) -> Value | None:
     return result
 
 
+def _look_up(term: Term) -> Value | None:
+    """Rows of a quantized table, of which no others are decoded."""
+    table, indices = term.inputs
+    context = term.context
+    if table.device not in context.tables or not term.node:
+        return None
+    if table.axis(term.node.attrs.get("axis", 0)) or indices.known_rank is None:
+        return None
+    assign(term, "Gather", term.inputs)
+    return context.cast(context.tables[table.device](indices.value), context.stored(term.dtype))
+
+
+def _unpadded(term: Term) -> Value | None:
+    x, pads = term.inputs[:2]
+    if pads.constant is None or pads.constant.any():
+        return None
+    assign(term, "Pad", term.inputs)
+    result: Value = x.value
+    return result
+
+
 def _times_one(term: Term) -> Value | None:
     x, factor = scaling(term) or (term, 0)
     if factor != 1:
@@ -234,8 +254,10 @@ _PATTERNS = {
     "Cast": (_narrowed_norm,),
     "Concat": (_alone, fuse_rotary_halves, fuse_partial_rotary),
     "Div": (_times_one, _gelu, _norm),
+    "Gather": (_look_up,),
     "MatMul": (fuse_attention,),
     "Mul": (_times_one, _gelu, _silu, _swiglu, _norm, _affine),
+    "Pad": (_unpadded,),
     "Reshape": (_swapped, _group_norm),
     "Sub": (_log_softmax,),
 }

@@ -70,7 +70,7 @@ def piece(term: Term) -> tuple[Term, range] | None:
             slice(sum(sizes[:index]), sum(sizes[: index + 1])),
         )
     else:
-        lists = [each.listed if each else [] for each in [*settings, None, None]]
+        lists: list[list[int]] = [each.listed if each else [] for each in [*settings, None, None]]
         starts, ends, axes, steps = lists[0], lists[1], lists[2] or [0], lists[3] or [1]
         if len(starts) != 1 or steps[0] < 1:
             return None

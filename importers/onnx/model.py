@@ -139,7 +139,9 @@ class _Reader:
     def _initializer(self, proto: onnx.TensorProto) -> Array | Deferred:
         if prod(proto.dims) <= SHORT:
             return self.tensor(proto)
-        return Deferred(tuple(proto.dims), partial(self.tensor, proto))
+        return Deferred(
+            tuple(proto.dims), partial(self.tensor, proto), numpy_dtype(proto.data_type)
+        )
 
     def _node(self, proto: onnx.NodeProto, constants: Mapping[str, Array | Deferred]) -> Node:
         op = _op(proto.domain, proto.op_type)

@@ -53,8 +53,13 @@ def _heads(x: Term, count: int | None, name: str) -> Value:
         return x.value
     if x.rank != 3 or not count:
         raise Error(f"`{x.name}` must have rank 4, or rank 3 with `{name}`")
+    return split_heads(x.context, x.value, count)
+
+
+def split_heads(context: Context, x: Value, count: Any) -> Value:
+    """[B, H, T, D], from [B, T, H * D]."""
     batch, tokens, width = x.shape
-    return x.context.permute(ops.reshape(x.value, [batch, tokens, count, width // count]), SWAP)
+    return context.permute(ops.reshape(x, [batch, tokens, count, width // count]), SWAP)
 
 
 def _as_given(x: Term, y: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import prod
+from typing import Literal
 
 from shaderloom.generated import ops
 from shaderloom.runtime.errors import Error
@@ -94,6 +95,14 @@ def _rms_norm(
 ) -> Value:
     axis = x.axis(axis) - x.rank
     return _affine(normalize(x.context, Norm(ops.rms_norm, x.value, axis, epsilon)), scale)
+
+
+@maps("LpNormalization")
+def _lp_norm(x: Term, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    wide = x.stored_as("f32")
+    total = ops.sum(ops.abs(wide) if p == 1 else ops.mul(wide, wide), axes=[axis], keepdims=True)
+    quotient = ops.div(wide, total if p == 1 else ops.sqrt(total))
+    return cast(ops.where(ops.equal(total, 0.0), 0.0, quotient), x.value.dtype)
 
 
 @maps("GroupNormalization")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .terms import Need, Term
-from .uses import BOUNDED, MOVES, NORMS, PRODUCTS, Uses
+from .uses import ATTENTION, BOUNDED, MOVES, NORMS, PRODUCTS, Uses
 
 _F16 = np.finfo(np.float16)
 # f16 holds no fraction of a value beyond this, so adding such a constant erases the other operand.
@@ -67,8 +67,8 @@ def _cast(term: Term, source: Term | None, uses: Uses) -> Need:
 
 def _operands(term: Term, op: str, inputs: Sequence[Term | None]) -> list[Term]:
     """The floats whose elements the result is made of."""
-    if op == "Attention":  # the kernel reads a mask in either dtype
-        inputs = [*inputs[:3], *inputs[4:]]
+    if op in ATTENTION:  # the kernel reads a mask in either dtype
+        inputs = [each for index, each in enumerate(inputs) if index != ATTENTION[op]]
     elif op == "Resize":
         inputs = inputs[:1]
     attrs = term.node.attrs if term.node else {}

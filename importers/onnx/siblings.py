@@ -62,17 +62,18 @@ def merge_products(model: Model, most_bytes: int) -> Model:
     constants = dict(model.constants)
     rewritten: dict[Node | None, list[Node]] = {}
     for family in families.values():
-        size = sum(prod(constants[each.product.inputs[1]].shape) for each in family)
-        parts = _gated(family, readers) or _attended(family, readers)
-        if parts and size * (1 if parts[0].product.op == NBITS else 4) <= most_bytes:
-            rewritten |= {node: [] for each in parts for node in (each.product, each.add)}
-            rewritten[family[0].product] = _merged(parts, constants)
+        heads = _attended(family, readers)
+        for parts in heads, _gated([each for each in family if each not in heads], readers):
+            size = sum(prod(constants[each.product.inputs[1]].shape) for each in parts)
+            if parts and size * (1 if parts[0].product.op == NBITS else 4) <= most_bytes:
+                rewritten |= {node: [] for each in parts for node in (each.product, each.add)}
+                rewritten[min(parts, key=family.index).product] = _merged(parts, constants)
     nodes = [new for node in model.nodes for new in rewritten.get(node, [node])]
     return replace(model, constants=constants, nodes=nodes)
 
 
 def _linear(node: Node, constants: Constants, readers: Readers) -> _Linear | None:
-    if node.faults or node.op not in ("MatMul", NBITS) or len(node.inputs) < 2:
+    if node.faults or node.mapping or node.op not in ("MatMul", NBITS) or len(node.inputs) < 2:
         return None
     shapes = [constants[name].shape if name in constants else None for name in node.inputs[1:]]
     if node.op == "MatMul":
@@ -85,7 +86,7 @@ def _linear(node: Node, constants: Constants, readers: Readers) -> _Linear | Non
         if not width or any(node.inputs[4:5]) or any(not s or prod(s) % width for s in given):
             return None
     add, *others = readers[node.outputs[0]] or [None]
-    if add and add.op == "Add" and not (add.faults or others or bias):
+    if add and add.op == "Add" and not (add.faults or add.mapping or others or bias):
         for name in add.inputs:
             if name in constants and constants[name].shape == (width,):
                 return _Linear(node, width, add, name)
@@ -111,11 +112,9 @@ def _gated(family: Sequence[_Linear], readers: Readers) -> Sequence[_Linear]:
 
 
 def _attended(family: Sequence[_Linear], readers: Readers) -> Sequence[_Linear]:
-    """All three, if each is split into heads."""
-    ops = ("Reshape", *_ATTENTION)
-    if len(family) == 3 and all(any(_reading(each.output, readers, *ops)) for each in family):
-        return family if any(_turned(each.output, readers) for each in family) else ()
-    return ()
+    """Those that are split into heads, if they are three."""
+    heads = [each for each in family if any(_reading(each.output, readers, "Reshape", *_ATTENTION))]
+    return heads if len(heads) == 3 and any(_turned(each.output, readers) for each in heads) else ()
 
 
 def _turned(name: str, readers: Readers) -> bool:

@@ -79,6 +79,9 @@ class Context:
     permuted: dict[Value, tuple[Value, tuple[int, ...]]] = field(default_factory=dict)
     norms: dict[Value, Norm] = field(default_factory=dict)
     rotations: dict[Value, Rotation] = field(default_factory=dict)
+    codes: dict[Value, Value] = field(default_factory=dict)  # the f32 value behind quantized codes
+    #: For a weight that is dequantized, the function that gives only some of its rows.
+    tables: dict[Value, Callable[[Value], Value]] = field(default_factory=dict)
     widened: dict[Value, Value] = field(default_factory=dict)  # the f16 value behind an f32 one
     _calls: dict[Hashable, tuple[Value, Any]] = field(default_factory=dict)
 

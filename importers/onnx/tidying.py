@@ -13,13 +13,21 @@ from shaderloom.runtime.graph.symbols import freeze
 from .files import Deferred, contents
 from .model import SHORT, Model, Node
 from .ordering import schedule, sort_topologically
+from .packing import pack_products
 
 #: Two of these differ, although they read the same.
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 
 
 def tidy(model: Model) -> Model:
-    for rewrite in (sort_topologically, _merge_repeats, _fold_batch_norms, _prune, schedule):
+    for rewrite in (
+        sort_topologically,
+        _merge_repeats,
+        _fold_batch_norms,
+        pack_products,
+        _prune,
+        schedule,
+    ):
         model = rewrite(model)
     return model
 

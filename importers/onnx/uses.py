@@ -7,7 +7,16 @@ from onnx import TensorProto
 
 from .model import Model, Node
 
-PRODUCTS = {"Attention", "Conv", "ConvTranspose", "Gemm", "MatMul"}
+#: The ops of attention, and where each takes the mask that it adds to its scores.
+ATTENTION = {
+    "Attention": 3,
+    "com.microsoft.Attention": 5,
+    "com.microsoft.GroupQueryAttention": 10,
+    "com.microsoft.MultiHeadAttention": 5,
+}
+PRODUCTS = {*ATTENTION, "Conv", "ConvTranspose", "Gemm", "MatMul"} | {
+    f"com.microsoft.{op}" for op in ("FusedMatMul", "MatMulNBits")
+}
 #: These give the elements of their operands, or blends of them, in other places.
 MOVES = {
     *("Concat", "ConstantOfShape", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
@@ -103,8 +112,8 @@ def _masks(model: Model, activations: set[str]) -> set[str]:
     for node in reversed(model.nodes):
         if node.op in ("LogSoftmax", "Softmax"):
             wanted.update(node.inputs)
-        elif node.op == "Attention":
-            wanted.update(node.inputs[3:4])
+        elif node.op in ATTENTION:
+            wanted.update(node.inputs[ATTENTION[node.op] :][:1])
         elif not wanted.isdisjoint(node.outputs) and (
             node.op in _MASKING or activations.isdisjoint(node.outputs)
         ):

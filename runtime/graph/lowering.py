@@ -357,7 +357,8 @@ class _Lowering:
         choice = group.choice
         op = choice.call.op
         bound = {operand.name: given for operand, given in zip(op.inputs, inputs, strict=True)}
-        if not group.reads and all(map(_is_constant, flat(inputs))):
+        fixed = not group.reads and all(value._constant for value in values)
+        if fixed and all(map(_is_constant, flat(inputs))):
             return [self._fold(group, bound, index) for index in range(len(shapes))]
         views: dict[str, AnyView] = {}
         if choice.dispatches:

@@ -9,7 +9,7 @@ import shaderloom as sl
 
 def model_of(text, opset=18, **weights):
     """`text` is a graph in ONNX's own syntax, without its name."""
-    header = f'<ir_version: 10, opset_import: ["" : {opset}, "custom" : 1]>'
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "custom" : 1, "com.microsoft" : 1]>'
     model = onnx.parser.parse_model(f"{header} test {text}")
     for name, array in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))

@@ -141,9 +141,15 @@ def test_the_docs_list_every_op():
     page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text("utf-8")
     rows = page.partition("| kind | ops |")[2].partition("\n\n")[0]
     assert set(" ".join(re.findall(r"\| ([\w ]+) \|$", rows, re.M)).split()) == {
-        *table.MAPPINGS,
+        *(op for op in table.MAPPINGS if "." not in op),
         "Constant",
     }
+
+
+def test_the_docs_name_every_op_of_onnx_runtime():
+    page = (Path(__file__).parents[3] / "docs" / "onnx-transformers.md").read_text("utf-8")
+    names = {op.rpartition(".")[2] for op in table.MAPPINGS if "." in op}
+    assert names <= set(re.findall(r"\w+", page))
 
 
 def test_run_takes_files_and_shapes(path, capsys, monkeypatch):

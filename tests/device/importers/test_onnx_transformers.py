@@ -5,7 +5,7 @@ import pytest
 from onnx_fixtures import model_of, oracle
 
 import shaderloom as sl
-from shaderloom.importers.onnx import building, fusions
+from shaderloom.importers.onnx import fusions, recording
 
 SPECIAL = [np.nan, np.inf, -np.inf]
 INTEGERS = {f"i{n}".replace("-", "_"): [n] for n in (-1, 0, 1, 2, 3, 4, 8, 16)}
@@ -20,7 +20,7 @@ def fused_ops(device, monkeypatch, model, *feeds):
     """
     with monkeypatch.context() as patch:
         patch.setattr(fusions, "fuse", lambda term: None)
-        patch.setattr(building, "merge_products", lambda model, most_bytes: model)
+        patch.setattr(recording, "merge_products", lambda model, most_bytes: model)
         with sl.load_onnx(model, device) as graph:
             stepwise = [graph.run(each) for each in feeds]
     with sl.load_onnx(model, device) as graph:
