@@ -8,6 +8,7 @@ what exporters decompose, and `precision` decides which values are f16.
 import os
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,7 @@ def load_onnx(
     precision: str = "f32",
     ops: Mapping[str, Callable[..., Any]] | None = None,
     state: Mapping[str, Tensor] | None = None,
+    seed: int | None = None,
 ) -> Graph:
     """An ONNX model as a graph. Its named and unnamed dimensions stay dynamic.
 
@@ -41,6 +43,8 @@ def load_onnx(
             node's inputs as values and its attributes by keyword, and returns its outputs.
         state: Device tensors for the past keys and values of GroupQueryAttention, by the inputs'
             names. Each run updates them in place, so they are neither fed nor returned.
+        seed: Fixes the numbers that random ops give in the first run, the second and so on.
+            Without it, they differ at each load.
 
     Raises:
         Error: The file cannot be read, or the model has unsupported parts, which are all listed.
@@ -52,12 +56,14 @@ def load_onnx(
     from .model import read
 
     check_choice("precision", precision, ("f32", "f16"))
+    if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+        raise Error(f"`seed` must be a whole number from 0 up, or None, and not {seed!r}")
     mappings = checked({} if ops is None else ops)
     graph = Graph(device)
     try:
         with comparing_expressions():
             parsed = read(*open_model(model), mappings)
-            build(parsed, graph, precision == "f16", {} if state is None else state)
+            build(parsed, graph, precision == "f16", {} if state is None else state, seed)
     except BaseException:
         graph.close()
         raise

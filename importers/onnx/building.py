@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from . import host, table
 from .caches import bind_state
 from .model import Model, Port
 from .recording import declare, fault_of, prepare, record
-from .terms import INT64, Blocked, Context, Term
+from .terms import INT64, Blocked, Context, Dtype, Term
 from .uses import find_uses
 
 __all__ = ["build", "table"]
@@ -29,15 +29,16 @@ for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f".{_module.name}", __package__)
 
 
-def build(model: Model, graph: Graph, half: bool, state: object) -> None:
-    context = Context(graph, None, host.read_back)
+def build(model: Model, graph: Graph, half: bool, state: object, seed: int | None) -> None:
+    context = Context(graph, None, host.read_back, seeds=np.random.SeedSequence(seed))
     model = prepare(context, model)
     if half:
         context.uses = find_uses(model)
     bound = bind_state(context, model, state)
     inputs = {port.name: bound.get(port.name) or _input(context, port) for port in model.inputs}
     results = zip(model.outputs, record(context, model, inputs), strict=True)
-    widened = [port.name for (port, _), term in results if _output(context, port, term) == INT64]
+    dtypes = {port.name: _output(context, port, term) for (port, _), term in results}
+    widened = {name: dtype for name, dtype in dtypes.items() if dtype.itemsize == 8}
     if context.faults:
         lines = (_line(fault, list(places)) for fault, places in context.faults.items())
         raise Error("\n  ".join([f"{model.label} cannot be loaded:", *lines]))
@@ -73,8 +74,8 @@ def _line(fault: str, places: Sequence[str]) -> str:
     return f"{fault} (at {named}{more})"
 
 
-def _widen(widened: Sequence[str], results: dict[str, Any]) -> None:
-    """Give a run's int64 outputs as int64."""
-    for name in widened:
+def _widen(widened: Mapping[str, Dtype], results: dict[str, Any]) -> None:
+    """Give a run's 64-bit outputs in their own dtypes."""
+    for name, dtype in widened.items():
         if isinstance(results[name], np.ndarray):
-            results[name] = results[name].astype(INT64)
+            results[name] = results[name].astype(dtype)

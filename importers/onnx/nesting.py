@@ -80,7 +80,9 @@ class Body:
 
     def __init__(self, outer: Context) -> None:
         self.graph = Graph(outer.graph.device)
-        self.context = Context(self.graph, outer.uses, outer.read_back, outer.faults, outer.within)
+        self.context = Context(
+            self.graph, outer.uses, outer.read_back, outer.faults, outer.within, outer.seeds
+        )
         self.captured: list[Any] = []  # values and symbols of the outer graph
         self._names: dict[Symbol, str] = {}  # of the outer graph's sizes
         self._outer: dict[Symbol, Symbol] = {}

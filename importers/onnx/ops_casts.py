@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from shaderloom.generated import ops
+from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import DTYPES
 from shaderloom.runtime.graph.nodes import Value
 
@@ -20,12 +21,14 @@ Rounding = Literal["up", "down", "nearest"]
 def _cast(
     x: Term,
     *,
-    # f32, u8, i8, i32, i64, bool, f16, f64 for the host alone, u32 and bf16
+    # f32, u8, i8, i32, i64, bool, f16, f64, u32 and bf16
     to: Literal[1, 2, 3, 6, 7, 9, 10, 11, 12, 16],
     saturate: Flag = 1,  # these two apply only to 8-bit floats
     round_mode: Rounding = "up",
 ) -> Value:
     dtype = np.dtype(numpy_dtype(to))
+    if dtype == np.float64 and x.dtype.kind in "iu":
+        raise Error("float64 tensors are not supported, except those made from narrower floats")
     stored, value = x.context.stored(dtype), x.unrounded
     if dtype == INT64 and value.dtype == "u32":
         return ops.require(signed := cast(value, "i32"), ops.greater_equal(signed, 0))

@@ -1,9 +1,7 @@
-"""Convolution, pooling and resizing. Ranks that have no kernel are made of 2D ones."""
+"""Convolution and resizing. Ranks that have no kernel are made of 2D ones."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
-from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -13,66 +11,9 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
 from shaderloom.runtime.graph.symbols import Symbol
 
-from .model import Node
 from .table import Flag, maps
 from .terms import Term, value_of
-
-AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
-Ints = Sequence[int]
-
-
-@dataclass(frozen=True)
-class _Axis:
-    """How a window moves along one spatial axis."""
-
-    window: Any = 1
-    stride: int = 1
-    dilation: int = 1
-    before: Any = 0
-    after: Any = 0
-
-    @property
-    def span(self) -> Any:
-        return (self.window - 1) * self.dilation + 1
-
-    def padded(self, total: Any, upper: bool) -> "_Axis":
-        less, more = total // 2, total - total // 2
-        sides = (less, more) if upper else (more, less)
-        return _Axis(self.window, self.stride, self.dilation, *sides)
-
-
-def _axes(
-    x: Term, window: Sequence[Any], strides: Ints, dilations: Ints, pads: Ints, auto_pad: str
-) -> list[_Axis]:
-    count = x.rank - 2
-    lists = window, strides or [1] * count, dilations or [1] * count
-    pads = pads or [0] * 2 * count
-    if count < 1 or any(len(each) != count for each in lists) or len(pads) != 2 * count:
-        raise Error(f"its window, strides, dilations or pads do not suit an input of rank {x.rank}")
-    if auto_pad != "NOTSET" and any(pads):
-        raise Error("`pads` and `auto_pad` exclude each other")
-    return [_Axis(*each) for each in zip(*lists, pads[:count], pads[count:], strict=True)]
-
-
-def _same(x: Term, axes: list[_Axis], auto_pad: str) -> list[_Axis]:
-    if not auto_pad.startswith("SAME"):
-        return axes
-    padded = []
-    for axis, size in zip(axes, x.shape[2:], strict=True):
-        total = axis.span - 1
-        if axis.stride > 1:
-            total = x.context.graph.host(max, 0, total - (size - 1) % axis.stride)
-        padded.append(axis.padded(total, auto_pad == "SAME_UPPER"))
-    return padded
-
-
-def _settings(axes: Sequence[_Axis]) -> dict[str, Any]:
-    down, across = [_Axis(), *axes][-2:]
-    return {
-        "stride": (down.stride, across.stride),
-        "dilation": (down.dilation, across.dilation),
-        "padding": (down.before, across.before, down.after, across.after),
-    }
+from .windows import AutoPad, Axis, Ints, axes_of, planar, same
 
 
 def _filter(weight: Term, kernel_shape: Ints) -> Sequence[Any]:
@@ -104,7 +45,7 @@ def _volume(parts: Sequence[Value], bias: Term | None) -> Value:
     return ops.permute(total, axes=(0, 2, 1, 3, 4))
 
 
-def _depth(axes: Sequence[_Axis]) -> _Axis:
+def _depth(axes: Sequence[Axis]) -> Axis:
     if len(axes) > 3 or isinstance(axes[0].window, Symbol):
         raise Error("only 1D, 2D and 3D filters are supported, the last with a fixed depth")
     return axes[0]
@@ -123,8 +64,8 @@ def _conv(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    axes = _axes(x, _filter(weight, kernel_shape), strides, dilations, pads, auto_pad)
-    axes = _same(x, axes, auto_pad)
+    axes = axes_of(x, _filter(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    axes = same(x, axes, auto_pad)
     if len(axes) > 3:
         raise Error("only 1D, 2D and 3D filters are supported")
     tensors = x.value, weight.value, value_of(bias)
@@ -153,7 +94,7 @@ def _conv_transpose(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    axes = _axes(x, _filter(weight, kernel_shape), strides, dilations, pads, auto_pad)
+    axes = axes_of(x, _filter(weight, kernel_shape), strides, dilations, pads, auto_pad)
     extra = list(output_padding or [0] * len(axes))
     for i, (axis, size, more) in enumerate(zip(axes, x.shape[2:], extra, strict=True)):
         if output_shape or auto_pad.startswith("SAME"):
@@ -166,7 +107,7 @@ def _conv_transpose(
                 more + cropped - total,
             )
     grown = [0, *extra][-2:]
-    op = partial(ops.conv_transpose2d, groups=group, output_padding=grown, **_settings(axes))
+    op = partial(ops.conv_transpose2d, groups=group, output_padding=grown, **planar(axes))
     if len(axes) < 3:
         return _planar(partial(op, bias=value_of(bias)), x.value, weight.value)
     depth, parts = _depth(axes), []
@@ -178,47 +119,6 @@ def _conv_transpose(
         end = y.shape[1] - (depth.stride - 1) - depth.after
         parts.append(ops.slice(y, [depth.before], [end], axes=[1]))
     return _volume(parts, bias)
-
-
-@maps("MaxPool", "AveragePool")
-def _pool(
-    x: Term,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: Flag = 0,
-    count_include_pad: Flag = 0,
-    dilations: Ints = (),
-    kernel_shape: Ints,
-    pads: Ints = (),
-    storage_order: Flag = 0,  # it orders the indices, which are refused
-    strides: Ints = (),
-    node: Node,
-) -> Value:
-    if ceil_mode and count_include_pad and max(dilations, default=1) > 1:
-        raise Error(
-            "`ceil_mode` with `count_include_pad` and `dilations` is not supported: "
-            "ONNX's reference and ONNX Runtime disagree on the last window"
-        )
-    axes = _same(x, _axes(x, kernel_shape, strides, dilations, pads, auto_pad), auto_pad)
-    op: Callable[..., Value] = ops.max_pool2d
-    if node.op == "AveragePool":
-        op = partial(ops.avg_pool2d, count_include_pad=bool(count_include_pad))
-    op = partial(op, ceil_mode=bool(ceil_mode) and not auto_pad.startswith("SAME"))
-    if len(axes) == 2:
-        return op(x.value, kernel_shape, **_settings(axes))
-    # A box's maximum or mean can be taken one axis at a time.
-    y = x.value
-    for index, axis in enumerate(axes, 2):
-        outer, inner = y.shape[:index], y.shape[index + 1 :]
-        lines = ops.reshape(y, [1, prod(outer), y.shape[index], prod(inner)])
-        lines = op(lines, (axis.window, 1), **_settings([axis, _Axis()]))
-        y = ops.reshape(lines, [*outer, lines.shape[2], *inner])
-    return y
-
-
-@maps("GlobalAveragePool")
-def _global_average_pool(x: Term) -> Value:
-    return ops.mean(x.value, axes=range(2, x.rank), keepdims=True) if x.rank > 2 else x.value
 
 
 @maps("Resize")

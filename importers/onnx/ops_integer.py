@@ -12,12 +12,13 @@ from shaderloom.runtime.formats import Array
 from shaderloom.runtime.graph.nodes import Value
 
 from .model import Node
-from .ops_images import AutoPad, Ints, _axes, _filter, _same
+from .ops_images import _filter
 from .ops_quantized import F32, dequantize, dynamic_quantize, floats, nonzero, quantize, saturate
 from .packing import Scaling
 from .recording import apply, converted
 from .table import Flag, maps
 from .terms import INT64, Context, Term, cast, value_of
+from .windows import AutoPad, Ints, axes_of, same
 
 _I32 = np.dtype(np.int32)
 
@@ -147,7 +148,7 @@ def _conv_integer(
 ) -> Term:
     """Each group's filters, times a matrix with a column for the patch under each result."""
     context, window = x.context, _filter(weight, kernel_shape)
-    axes = _same(x, _axes(x, window, strides, dilations, pads, auto_pad), auto_pad)
+    axes = same(x, axes_of(x, window, strides, dilations, pads, auto_pad), auto_pad)
     (batch, channels, *sizes), filters = x.shape, weight.shape[0]
     moves = [(axis.window, axis.stride, axis.dilation, axis.before) for axis in axes]
     counts = [

@@ -1,20 +1,17 @@
-"""Elementwise ops, products and reductions."""
+"""The common elementwise ops, and products."""
 
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from math import prod
-from typing import Any, Literal
+from collections.abc import Callable
+from functools import reduce
+from typing import Literal
 
 import numpy as np
 
 from shaderloom.generated import ops
-from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
-from shaderloom.runtime.graph.symbols import symbols_in
 
 from .model import Node
 from .table import Flag, maps
-from .terms import INT64, Dtype, Term, cast, last_two_swapped, ranked
+from .terms import INT64, Dtype, Term, cast, last_two_swapped
 
 Function = Callable[..., Value]
 
@@ -53,17 +50,6 @@ _GROWING: dict[str, tuple[Function, Function]] = {
     "Mul": (ops.mul, ops.checked_mul),
     "Neg": (ops.neg, ops.checked_neg),
     "Sub": (ops.sub, ops.checked_sub),
-}
-_REDUCTIONS: dict[str, Function] = {
-    "ReduceMax": ops.max,
-    "ReduceMean": ops.mean,
-    "ReduceMin": ops.min,
-    "ReduceProd": ops.prod,
-    "ReduceSum": ops.sum,
-}
-_CHECKED_REDUCTIONS: dict[str, Function] = {
-    "ReduceProd": ops.checked_prod,
-    "ReduceSum": ops.checked_sum,
 }
 _EXACT_IN_F32 = 2**24
 _NO_BOUND = 3.4e38  # from here on, `clip` takes a bound for none
@@ -185,58 +171,6 @@ def _gemm(
     return ops.add(result, c.value if beta == 1 else ops.mul(c.value, beta))
 
 
-@maps(*_REDUCTIONS)
-def _reduce(
-    x: Term,
-    axes: Term | None = None,
-    *,
-    keepdims: Flag = 1,
-    noop_with_empty_axes: Flag = 0,
-    node: Node,
-) -> Value:
-    chosen = axes.listed if axes else []
-    if not chosen and noop_with_empty_axes:
-        return x.value
-    context, value, rank = x.context, x.value, x.value.rank
-    op = partial(_REDUCTIONS[node.op], axes=chosen, keepdims=bool(keepdims))
-    if value.dtype == "bool":
-        result = ops.greater(op(cast(value, "i32")), 0)
-    elif value.dtype == "i32" and node.op == "ReduceMean":
-        total = ops.checked_sum(value, **op.keywords)
-        result = ops.checked_div(total, context.graph.host(_count, x.shape, chosen))
-    elif x.dtype != INT64:
-        result = op(value)
-    elif node.op in _CHECKED_REDUCTIONS:
-        result = _CHECKED_REDUCTIONS[node.op](value, **op.keywords)
-    else:
-        result = op(value)
-        if symbols_in(x.shape) or not all(x.shape):
-            result = ops.add(result, context.graph.host(_zero_unless_empty, x.shape, chosen))
-    return ranked(result, rank if keepdims or rank is None else rank - (len(chosen) or rank))
-
-
-def _count(shape: Sequence[int], axes: Sequence[int]) -> int:
-    return prod([shape[axis] for axis in axes] or shape)
-
-
-def _zero_unless_empty(shape: Sequence[int], axes: Sequence[int]) -> int:
-    if not _count(shape, axes):
-        raise Error("the int64 maximum or minimum of no values does not fit in the device's i32")
-    return 0
-
-
-@maps("ArgMax", "ArgMin")
-def _arg(
-    x: Term, *, axis: int = 0, keepdims: Flag = 1, select_last_index: Flag = 0, node: Node
-) -> Value:
-    op: Any = ops.argmax if node.op == "ArgMax" else ops.argmin
-    last = bool(select_last_index)
-    result: Value = op(x.value, axis=axis, keepdims=bool(keepdims), select_last_index=last)
-    return result
-
-
-@maps("CumSum")
-def _cumsum(x: Term, axis: Term, *, exclusive: Flag = 0, reverse: Flag = 0) -> Value:
-    op = ops.checked_cumsum if x.dtype == INT64 else ops.cumsum
-    result = op(x.value, axis=axis.item, exclusive=bool(exclusive), reverse=bool(reverse))
-    return ranked(result, x.known_rank)
+@maps("Det")
+def _det(x: Term) -> Value:
+    return cast(ops.det(cast(x.unrounded, "f32")), x.context.stored(x.dtype))

@@ -1,7 +1,6 @@
 """Ops that make, view and move tensors."""
 
 from collections.abc import Sequence
-from functools import reduce
 from itertools import accumulate
 from math import prod
 from typing import Any, Literal
@@ -177,56 +176,6 @@ def _concat(*parts: Term, axis: int) -> Value:
 @maps("Gather")
 def _gather(x: Term, indices: Term, *, axis: int = 0) -> Value:
     return ops.checked_gather(x.value, indices.value, axis=axis)
-
-
-@maps("GatherElements")
-def _gather_elements(x: Term, indices: Term, *, axis: int = 0) -> Value:
-    axis, context = x.axis(axis), x.context
-    starts = context.graph.host(_line_starts, x.shape, indices.shape, axis)
-    steps = _steps(context, indices.value, x.shape[axis], prod(x.shape[axis + 1 :]))
-    places = ops.add(context.upload(starts, INT64, indices.shape), steps)
-    return ops.gather(ops.flatten(x.value), places)
-
-
-def _steps(context: Context, indices: Value, size: Any, stride: Any) -> Value:
-    """How far each index moves along an axis. Looking that up also checks the index."""
-    table = context.upload(context.graph.host(_multiples, size, stride), INT64, (size,))
-    return ops.checked_gather(table, indices)
-
-
-def _multiples(count: int, stride: int) -> Array:
-    return np.arange(count) * stride
-
-
-def _line_starts(shape: Sequence[int], picked: Sequence[int], axis: int) -> Array:
-    """For each index, the flat place in the data at which its line along `axis` starts."""
-    at = list(np.indices(picked))
-    at[axis] *= 0
-    return np.asarray(np.ravel_multi_index(at, shape))
-
-
-@maps("GatherND")
-def _gather_nd(x: Term, indices: Term, *, batch_dims: Literal[0] = 0) -> Value:
-    context, depth = x.context, indices.shape[-1]
-    if isinstance(depth, Symbol) or not 0 < depth <= x.rank:
-        raise Error(f"the last axis of `{indices.name}` must have a fixed size from 1 to {x.rank}")
-    sizes, rows = x.shape[:depth], ops.flatten(x.value, end=depth - 1)
-    if indices.host is not None and not indices.fed:
-        places = context.graph.host(_flat_places, indices.array, sizes)
-        return ops.gather(rows, context.upload(places, INT64, indices.shape[:-1]))
-    columns = (ops.slice(indices.value, [axis], [axis + 1], axes=[-1]) for axis in range(depth))
-    steps = (
-        _steps(context, column, sizes[axis], prod(sizes[axis + 1 :]))
-        for axis, column in enumerate(columns)
-    )
-    return ops.gather(rows, ops.reshape(reduce(ops.add, steps), indices.shape[:-1]))
-
-
-def _flat_places(indices: Array, sizes: Sequence[int]) -> Array:
-    limits = np.array(sizes)
-    if np.any((indices < -limits) | (indices >= limits)):
-        raise Error(f"an index of GatherND is out of range for the sizes {list(sizes)}")
-    return np.asarray(np.ravel_multi_index(tuple(np.moveaxis(indices, -1, 0)), sizes, "wrap"))
 
 
 @maps("Split")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .terms import Need, Term
-from .uses import ATTENTION, BOUNDED, MOVES, NORMS, PRODUCTS, Uses
+from .uses import ATTENTION, BOUNDED, MOVES, NORMS, PLACES, PRODUCTS, Uses
 
 _F16 = np.finfo(np.float16)
 # f16 holds no fraction of a value beyond this, so adding such a constant erases the other operand.
@@ -20,7 +20,18 @@ _LARGEST_ADDEND = 1024
 _LARGEST_FACTOR = 128
 
 #: From ordinary operands, these can give results that f16 has no range for.
-_GROWING = {"CumSum", "Exp", "Reciprocal", "ReduceProd", "ReduceSum"}
+_GROWING = {"CumSum", "Exp", "Reciprocal", "ReduceProd", "ReduceSum"} | {
+    "Cosh",
+    "CumProd",
+    "Det",
+    "DFT",
+    "Expm1",
+    "ReduceL1",
+    "ReduceSumSquare",
+    "Sinh",
+    "STFT",
+    "Tan",
+}
 #: The attributes that become elements of a result, or multiply them in its dtype.
 _OPERAND_ATTRS = {
     "ConstantOfShape": ["value"],
@@ -69,6 +80,8 @@ def _operands(term: Term, op: str, inputs: Sequence[Term | None]) -> list[Term]:
     """The floats whose elements the result is made of."""
     if op in ATTENTION:  # the kernel reads a mask in either dtype
         inputs = [each for index, each in enumerate(inputs) if index != ATTENTION[op]]
+    elif op in PLACES:
+        inputs = [each for index, each in enumerate(inputs) if index != PLACES[op]]
     elif op == "Resize":
         inputs = inputs[:1]
     attrs = term.node.attrs if term.node else {}

@@ -45,8 +45,6 @@ def faults(node: Node) -> Iterator[str]:
         yield from node.faults or ([] if has_body(node) else ["the op is not supported"])
         return
     yield from node.faults
-    if node.op == "MaxPool" and len(node.outputs) > 1:
-        yield "the output `Indices` is not supported"
     for name, value in node.attrs.items():
         if node.op == "Constant" or any(f"`{name}`" in fault for fault in node.faults):
             continue

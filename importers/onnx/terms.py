@@ -23,7 +23,10 @@ Dtype = np.dtype[Any]
 INT64 = np.dtype(np.int64)
 BF16 = DTYPES["bf16"].numpy
 #: For each ONNX dtype that the device holds, by NumPy's name for it, ours.
-STORED = {record.numpy.name: name for name, record in DTYPES.items()} | {"int64": "i32"}
+STORED = {record.numpy.name: name for name, record in DTYPES.items()} | {
+    "int64": "i32",
+    "float64": "f32",
+}
 
 
 class Blocked(Exception):
@@ -75,6 +78,7 @@ class Context:
     read_back: Callable[["Term"], None]  # has the host know a term that the device computes
     faults: dict[str, dict[str, None]] = field(default_factory=dict)  # each with its places
     within: str = ""  # what an error says of the function body that is being recorded
+    seeds: np.random.SeedSequence = field(default_factory=np.random.SeedSequence)  # of random ops
     floats: str | None = None  # the dtype in which the current node computes, if not the model's
     permuted: dict[Value, tuple[Value, tuple[int, ...]]] = field(default_factory=dict)
     norms: dict[Value, Norm] = field(default_factory=dict)
@@ -103,7 +107,8 @@ class Context:
         """The dtype in which the current node reads and writes an ONNX dtype."""
         if dtype.name not in STORED:
             raise Error(f"{dtype} tensors are not supported")
-        stored = self.floats if self.floats and dtype.kind == "f" else STORED[dtype.name]
+        follows = dtype.kind == "f" and dtype != np.float64
+        stored = self.floats if self.floats and follows else STORED[dtype.name]
         if stored == "f16" and "f16" not in self.graph.device.info.features:
             raise Error("this device has no f16")
         return stored
@@ -219,6 +224,8 @@ class Term:
             raise Error(f"`{self.name}` is not computed")
         if self.device is not None:
             return self.context.cast(self.device, dtype)
+        if self.dtype == np.float64 and self.constant is not None and _past_f32(self.constant):
+            raise Error(f"`{self.name}` does not fit in f32, the widest float on the device")
         if dtype not in self.uploads:
             shape = self.host.shape if isinstance(self.host, np.ndarray) else None
             self.uploads[dtype] = self.context.graph.tensor(self.array, dtype, shape)
@@ -337,6 +344,10 @@ def last_two_swapped(rank: int) -> list[int]:
 
 def value_of(term: Term | None) -> Value | None:
     return term.value if term else None
+
+
+def _past_f32(array: Array) -> bool:
+    return bool((np.abs(array[np.isfinite(array)]) > np.finfo(np.float32).max).any())
 
 
 def _pack(items: list[Any], shape: tuple[int, ...], dtype: str) -> Array:

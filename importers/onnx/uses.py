@@ -14,7 +14,7 @@ ATTENTION = {
     "com.microsoft.GroupQueryAttention": 10,
     "com.microsoft.MultiHeadAttention": 5,
 }
-PRODUCTS = {*ATTENTION, "Conv", "ConvTranspose", "Gemm", "MatMul"} | {
+PRODUCTS = {*ATTENTION, "Conv", "ConvTranspose", "DeformConv", "Einsum", "Gemm", "MatMul"} | {
     f"com.microsoft.{op}" for op in ("FusedMatMul", "MatMulNBits")
 }
 #: These give the elements of their operands, or blends of them, in other places.
@@ -23,8 +23,11 @@ MOVES = {
     *("DepthToSpace", "SpaceToDepth", "Tile"),
     *("Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze", "Transpose", "Trilu", "Unsqueeze"),
 }
-COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "IsNaN", "Less", "LessOrEqual"}
-COUNTS = {"ArgMax", "ArgMin", "Shape", "Size"}
+COMPARISONS = {"Equal", "Greater", "GreaterOrEqual", "IsInf", "IsNaN", "Less", "LessOrEqual"}
+COUNTS = {"ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size"}
+
+#: These sample their first input at the places that this other one gives, which they read in f32.
+PLACES = {"DeformConv": 2, "GridSample": 1, "MaxRoiPool": 1, "RoiAlign": 1}
 
 #: These keep their statistics in f32, whichever dtype they read.
 NORMS = {"LogSoftmax", "Softmax"} | {
@@ -34,7 +37,7 @@ NORMS = {"LogSoftmax", "Softmax"} | {
 BOUNDED = (NORMS - {"LogSoftmax"}) | {"Cos", "Erf", "HardSigmoid", "Sigmoid", "Sin", "Tanh"}
 
 #: A small relative error in what these read can change their results altogether.
-_SENSITIVE = {"Ceil", "Cos", "Floor", "Mod", "Sin"}
+_SENSITIVE = {"Ceil", "Cos", "Floor", "Mod", "NonMaxSuppression", "Round", "Sin", "Tan"}
 #: The ops by which masks reach scores.
 _MASKING = MOVES | {"Add", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Sub", "Where"}
 
@@ -84,6 +87,8 @@ def _sources(node: Node) -> list[str]:
         return []
     if node.bodies or node.mapping:  # what these read it for is unknown, so nothing is narrowed
         return []
+    if node.op in PLACES:
+        return [name for i, name in enumerate(node.inputs) if name and i != PLACES[node.op]]
     return node.inputs[:1] if node.op in MOVES - {"Concat", "Pad"} else _elements_read(node)
 
 
@@ -92,6 +97,8 @@ def _angles(model: Model, activations: set[str]) -> set[str]:
     wanted: set[str] = set()
     exact = {port.name for port in model.inputs}
     for node in reversed(model.nodes):
+        if node.op in PLACES:
+            wanted.update(node.inputs[PLACES[node.op] :][:1])
         if node.op in _SENSITIVE or _truncates(node):
             wanted.update(node.inputs)
         elif not wanted.isdisjoint(node.outputs) and not node.op.startswith("Conv"):

@@ -2,7 +2,7 @@ import numpy as np
 
 
 def _complex(x: np.ndarray) -> np.ndarray:
-    return x[..., 0] + (1j * x[..., 1] if x.shape[-1] == 2 else 0j)
+    return np.asarray(x[..., 0] + (1j * x[..., 1] if x.shape[-1] == 2 else 0j))
 
 
 def _parts(spectrum: np.ndarray, onesided: bool) -> np.ndarray:

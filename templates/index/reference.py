@@ -6,7 +6,7 @@ _JOINS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimu
 
 
 def _places(indices: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
-    places = list(np.indices(indices.shape))
+    places: list[Any] = list(np.indices(indices.shape))
     places[axis] = indices
     return tuple(places)
 

@@ -67,5 +67,6 @@ def max_pool_indices(x: np.ndarray, **attrs: Any) -> np.ndarray:
 def col2im(x: np.ndarray, *, size: Sizes, **attrs: Any) -> np.ndarray:
     windows = _volume_windows(size, attrs | {"ceil_mode": False})
     y = np.zeros((*x.shape[:2], np.prod(size) + 1))
-    np.add.at(y, (..., windows.reshape(-1, x.shape[2]).T), x)
+    places: Any = ..., windows.reshape(-1, x.shape[2]).T
+    np.add.at(y, places, x)
     return y[..., :-1].reshape(*x.shape[:2], *size)

@@ -22,7 +22,7 @@ def threefry(seed: np.ndarray, counters: np.ndarray) -> np.ndarray:
 def _pairs(state: np.ndarray, shape: Shape) -> np.ndarray:
     indices = np.arange((prod(shape) + 1) // 2)
     counters = np.stack([indices, np.full_like(indices, state[2])], -1)
-    return (threefry(state[:2], counters) >> 8) / 2**24
+    return np.asarray((threefry(state[:2], counters) >> 8) / 2**24)
 
 
 def _drawn(pairs: np.ndarray, state: np.ndarray, shape: Shape) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,5 @@
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -8,12 +9,12 @@ Taps = list[tuple[np.ndarray, np.ndarray]]
 
 def coarse(places: np.ndarray) -> np.ndarray:
     """Places that f32 scales exactly, so that `nearest` picks the same pixel."""
-    return np.round(64 * places) / 64
+    return np.asarray(np.round(64 * places) / 64)
 
 
 def off_the_grid(boxes: np.ndarray) -> np.ndarray:
     """No side then lies where a rounding error would change the number of samples."""
-    return boxes + np.array([0.0137, 0.0291, 0.0713, 0.0559])
+    return np.asarray(boxes + np.array([0.0137, 0.0291, 0.0713, 0.0559]))
 
 
 def _filter_taps(place: np.ndarray, mode: str) -> Taps:
@@ -43,7 +44,8 @@ def _terms(image: np.ndarray, axes: list[Taps]) -> np.ndarray:
     """Each tap's weighted pixels, in every plane of an image."""
     terms = []
     for taps in product(*axes):
-        term = image[(slice(None), *(pixel for pixel, _ in taps))]
+        at: Any = slice(None), *(pixel for pixel, _ in taps)
+        term = image[at]
         for _, weight in taps:
             term = term * weight
         terms.append(term)

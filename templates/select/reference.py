@@ -2,7 +2,7 @@ import numpy as np
 
 
 def sparse(x: np.ndarray) -> np.ndarray:
-    return x * (x > 0)
+    return np.asarray(x * (x > 0))
 
 
 def nonzero(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -16,7 +16,7 @@ def whole_boxes(boxes: np.ndarray) -> np.ndarray:
 
 
 def falling(scores: np.ndarray) -> np.ndarray:
-    return -np.sort(-scores, -1)
+    return np.asarray(-np.sort(-scores, -1))
 
 
 def suppress_boxes(

@@ -1,0 +1,66 @@
+"""The less common elementwise ops. Those made of several steps are fused again in the graph."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from shaderloom.generated import ops
+from shaderloom.runtime.graph.nodes import Value
+
+from .model import Node
+from .table import Flag, maps
+from .terms import Term, cast
+
+_PLAIN: dict[str, Callable[..., Value]] = {
+    "Acos": ops.acos,
+    "Acosh": ops.acosh,
+    "Asin": ops.asin,
+    "Asinh": ops.asinh,
+    "Atan": ops.atan,
+    "Atanh": ops.atanh,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseNot": ops.bitwise_not,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+    "Cosh": ops.cosh,
+    "Expm1": ops.expm1,
+    "Log1p": ops.log1p,
+    "PRelu": lambda x, slope: ops.where(ops.less(x, 0), ops.mul(x, slope), x),
+    "Round": ops.round,
+    "Sinh": ops.sinh,
+    "Softplus": ops.softplus,
+    "Tan": ops.tan,
+    "Xor": ops.not_equal,
+}
+
+
+@maps(*_PLAIN)
+def _plain(*inputs: Term, node: Node) -> Value:
+    return _PLAIN[node.op](*(term.value for term in inputs))
+
+
+@maps("Sum", "Mean")
+def _sum(*inputs: Term, node: Node) -> Value:
+    values = [term.value for term in inputs]
+    if len(values) == 1 or (len(values) == 2 and node.op == "Sum"):
+        return reduce(ops.add, values)
+    total = reduce(ops.add, (cast(value, "f32") for value in values))
+    return cast(total if node.op == "Sum" else ops.div(total, len(values)), values[0].dtype)
+
+
+@maps("Sign")
+def _sign(x: Term) -> Value:
+    if x.dtype.kind != "f":
+        return ops.clip(x.value, low=-1.0 if x.dtype.kind == "i" else 0.0, high=1.0)
+    return ops.where(ops.greater(x.value, 0), 1, ops.where(ops.less(x.value, 0), -1, x.value))
+
+
+@maps("IsInf")
+def _is_inf(x: Term, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Value:
+    value = cast(x.unrounded, "f32")
+    if not detect_negative and not detect_positive:
+        return ops.less(value, value)
+    if detect_negative:
+        value = ops.abs(value) if detect_positive else ops.neg(value)
+    return ops.greater(value, float(np.finfo(np.float32).max))
