@@ -134,6 +134,7 @@ def models(session: nox.Session) -> None:
         tools=True,
         validation=True,
     )
+    env.add_program("llama-debug", "llama.cpp=*=cpu*")
     env.run("pytest", "-m", "models", *session.posargs)
 
 

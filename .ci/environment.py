@@ -50,6 +50,14 @@ class Environment:
     def add_to_path(self, folder: Path) -> None:
         self._variables["PATH"] += f"{os.pathsep}{folder}"
 
+    def add_program(self, program: str, package: str) -> None:
+        """Take a program that is not on the path from conda-forge, if micromamba is there."""
+        prefix = ROOT / ".nox" / "tools" / program
+        self.add_to_path(prefix / "bin")
+        if self._which(program) == program and shutil.which("micromamba"):
+            options = ["-qy", "-p", str(prefix), "--override-channels", "-c", "conda-forge"]
+            self._session.run_install("micromamba", "create", *options, package, external=True)
+
     def separate(self, folder: Path) -> "Environment":
         """An empty virtual environment with the same tools."""
         self._session.run(sys.executable, "-m", "venv", str(folder))

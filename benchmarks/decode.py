@@ -87,7 +87,9 @@ def _random_parameters(config: llama.Config, precision: str, most_bytes: int) ->
             return sl.quantize(few, bits=bits) if precision == "int4" else (few,)
 
         parts = repeated_rows(rows, depth, pack, next(seeds))
-        return llama.Matrix(parts, bits if precision == "int4" else None, most_bytes)
+        return llama.Matrix(
+            [llama.Rows(f"int{bits}" if precision == "int4" else "float", parts)], most_bytes
+        )
 
     ones = np.ones(config.width, dtype)
     queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size

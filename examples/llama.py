@@ -1,10 +1,11 @@
 """A Llama-style decoder as two graphs, prefill and decode, that share weights and a cache."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,7 +16,8 @@ PRECISIONS = ("f32", "f16", "int4")
 EMBEDDING = "model.embed_tokens.weight"
 
 # A few channels of the residual stream come near the end of f16's range. The stream is only ever
-# added to and normalised, so it is kept this many times smaller, which changes no result.
+# added to and normalised, so it is kept this many times smaller, which changes no result. A packed
+# weight cannot be scaled, so what goes into the two products that add to the stream is smaller.
 HEADROOM = 8
 
 
@@ -79,6 +81,7 @@ class Config:
     rope_theta: float = 100_000.0
     epsilon: float = 1e-5
     rope_scaling: RopeScaling | None = None
+    interleaved: bool = False  # a rotated pair is two neighbours, not one from each half of a head
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -131,72 +134,107 @@ def read_weights(folder: Path) -> dict[str, np.ndarray]:
     return weights
 
 
+def weight_shapes(config: Config, *, optional: bool = False) -> dict[str, tuple[int, ...]]:
+    """The weights that a model must have and, with `optional`, those that it may have too."""
+    width, size = config.width, config.head_size
+    rows = {"q": config.heads * size, "k": config.kv_heads * size, "v": config.kv_heads * size}
+    layer: dict[str, tuple[int, ...]] = {
+        "input_layernorm.weight": (width,),
+        **{f"self_attn.{name}_proj.weight": (count, width) for name, count in rows.items()},
+        "self_attn.o_proj.weight": (width, rows["q"]),
+        "post_attention_layernorm.weight": (width,),
+        "mlp.gate_proj.weight": (config.hidden, width),
+        "mlp.up_proj.weight": (config.hidden, width),
+        "mlp.down_proj.weight": (width, config.hidden),
+    }
+    shapes = {EMBEDDING: (config.vocabulary, width), "model.norm.weight": (width,)}
+    if optional:  # Qwen 2 has the biases, and Qwen 3 the norms
+        layer |= {f"self_attn.{name}_proj.bias": (count,) for name, count in rows.items()}
+        layer |= {f"self_attn.{name}_norm.weight": (size,) for name in "qk"}
+        shapes |= {"lm_head.weight": shapes[EMBEDDING], "rope_freqs.weight": (size // 2,)}
+    for index in range(config.layers):
+        shapes |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
+    return shapes
+
+
 def random_weights(config: Config, seed: int = 0) -> dict[str, np.ndarray]:
     """Weights of the right names and shapes, for tests and benchmarks."""
     rng = np.random.default_rng(seed)
-    width, queries = config.width, config.heads * config.head_size
-    layer = {
-        "input_layernorm": (width,),
-        "self_attn.q_proj": (queries, width),
-        "self_attn.k_proj": (config.kv_heads * config.head_size, width),
-        "self_attn.v_proj": (config.kv_heads * config.head_size, width),
-        "self_attn.o_proj": (width, queries),
-        "post_attention_layernorm": (width,),
-        "mlp.gate_proj": (config.hidden, width),
-        "mlp.up_proj": (config.hidden, width),
-        "mlp.down_proj": (width, config.hidden),
-    }
-    shapes = {EMBEDDING: (config.vocabulary, width), "model.norm.weight": (width,)}
-    for index in range(config.layers):
-        shapes |= {f"model.layers.{index}.{name}.weight": shape for name, shape in layer.items()}
 
     def draw(shape: tuple[int, ...]) -> np.ndarray:
         uniform = rng.random(shape, np.float32)
-        return uniform + 0.5 if len(shape) == 1 else (uniform - 0.5) * float(5 / width**0.5)
+        return uniform + 0.5 if len(shape) == 1 else (uniform - 0.5) * float(5 / config.width**0.5)
 
-    return {name: draw(shape) for name, shape in shapes.items()}
+    return {name: draw(shape) for name, shape in weight_shapes(config).items()}
+
+
+class Rows(NamedTuple):
+    """Rows of a weight in one format: "float", "int4" or "int8", or one of GGUF's, as "q4_k"."""
+
+    format: str
+    parts: Sequence[np.ndarray]  # the floats, what `sl.quantize` gives, or the bytes of the blocks
+
+    def multiply(self, graph: sl.Graph, x: sl.Value, bias: sl.Value | None) -> sl.Value:
+        parts = [graph.weight(part, dtype=self._dtype) for part in self.parts]
+        if self.format == "float":
+            return ops.matmul(x, parts[0], bias, transpose_b=True)
+        if self.format.startswith("int"):
+            return ops.quantized_matmul(x, *parts, bias=bias, bits=self._bits)
+        product: sl.Value = getattr(ops, f"matmul_{self.format}")(x, parts[0], bias)
+        return product
+
+    def look_up(self, graph: sl.Graph, rows: sl.Value, dtype: str) -> sl.Value:
+        parts = [graph.weight(part, dtype=self._dtype) for part in self.parts]
+        if self.format == "float":
+            return ops.gather(parts[0], rows)
+        if self.format.startswith("int"):
+            return ops.dequantize(*parts, indices=rows, bits=self._bits)
+        found: sl.Value = getattr(ops, f"dequantize_{self.format}")(parts[0], rows, dtype=dtype)
+        return found
+
+    @property
+    def _bits(self) -> int:
+        return int(self.format.removeprefix("int"))
+
+    @property
+    def _dtype(self) -> str | None:
+        return "u8" if self.format.startswith("q") else None
 
 
 class Matrix:
-    """A weight [N, K], as floats or packed. One that is too large to bind is cut between rows."""
+    """A weight [N, K]. It is cut between rows where its format changes, or to fit a binding."""
 
-    def __init__(self, parts: Sequence[np.ndarray], bits: int | None, most_bytes: int) -> None:
-        """`parts` is the weight alone or, with `bits`, what `sl.quantize` gives."""
-        self._bits = bits
-        self._rows = max((most_bytes - 16) // parts[0][0].nbytes, 1)
-        self._shards = [
-            [part[first : first + self._rows] for part in parts]
-            for first in range(0, len(parts[0]), self._rows)
-        ]
+    def __init__(self, stacked: Sequence[Rows], most_bytes: int) -> None:
+        self._shards = []
+        for name, alike in groupby(stacked, lambda rows: rows.format):
+            columns = zip(*(rows.parts for rows in alike), strict=True)
+            parts = [np.concatenate(each) if len(each) > 1 else each[0] for each in columns]
+            count = max((most_bytes - 128) // parts[0][0].nbytes, 1)
+            for first in range(0, len(parts[0]), count):
+                self._shards.append(Rows(name, [part[first : first + count] for part in parts]))
 
-    def apply(self, graph: sl.Graph, x: sl.Value) -> sl.Value:
-        """x @ weight.T"""
-        products = []
+    def apply(self, graph: sl.Graph, x: sl.Value, bias: np.ndarray | None = None) -> sl.Value:
+        """x @ weight.T + bias"""
+        products, first = [], 0
         for shard in self._shards:
-            parts = [graph.weight(part) for part in shard]
-            if self._bits:
-                products.append(ops.quantized_matmul(x, *parts, bits=self._bits))
-            else:
-                products.append(ops.matmul(x, parts[0], transpose_b=True))
+            last = first + len(shard.parts[0])
+            added = None if bias is None else graph.weight(bias[first:last])
+            products.append(shard.multiply(graph, x, added))
+            first = last
         return ops.concat(products, axis=-1) if len(products) > 1 else products[0]
 
-    def look_up(self, graph: sl.Graph, rows: sl.Value) -> sl.Value:
+    def look_up(self, graph: sl.Graph, rows: sl.Value, dtype: str) -> sl.Value:
         """weight[rows]"""
-
-        def from_shard(shard: list[np.ndarray], within: sl.Value) -> sl.Value:
-            parts = [graph.weight(part) for part in shard]
-            if not self._bits:
-                return ops.gather(parts[0], within)
-            if len(self._shards) > 1:  # a row of another shard would be out of range
-                within = ops.mod(within, len(shard[0]))
-            return ops.dequantize(*parts, indices=within, bits=self._bits)
-
-        found = from_shard(self._shards[0], rows)
-        for shard in self._shards[1:]:
-            rows = ops.sub(rows, self._rows)
-            found = ops.where(
-                ops.unsqueeze(ops.less(rows, 0), [-1]), found, from_shard(shard, rows)
-            )
+        if len(self._shards) == 1:
+            return self._shards[0].look_up(graph, rows, dtype)
+        found = None
+        for shard in self._shards:
+            count = len(shard.parts[0])  # a row of another shard would be out of range
+            here = shard.look_up(graph, ops.mod(rows, count), dtype)
+            earlier = ops.unsqueeze(ops.less(rows, 0), [-1])
+            found = here if found is None else ops.where(earlier, found, here)
+            rows = ops.sub(rows, count)
+        assert found is not None
         return found
 
 
@@ -208,6 +246,8 @@ class Layer:
     mlp_norm: np.ndarray
     gate_up: Matrix
     down: Matrix
+    qkv_bias: np.ndarray | None = None
+    head_norms: np.ndarray | None = None  # [heads, head size], of which the values' are not used
 
 
 @dataclass(frozen=True)
@@ -218,47 +258,63 @@ class Parameters:
     layers: list[Layer]
     norm: np.ndarray
     head: Matrix
+    slowing: np.ndarray | float = 1.0  # what divides the frequency of each rotated pair
 
 
 def _prepare(
-    config: Config, weights: Mapping[str, np.ndarray], precision: str, most_bytes: int
+    config: Config, weights: Mapping[str, Any], precision: str, most_bytes: int
 ) -> Parameters:
+    if missing := [name for name in weight_shapes(config) if name not in weights]:
+        raise sl.Error(f"the model has no {missing[0]}: check its files and its config")
     dtype = np.float32 if precision == "f32" else np.float16
 
-    def array(*names: str, by: float = 1) -> np.ndarray:
-        if missing := [name for name in names if f"{name}.weight" not in weights]:
-            raise sl.Error(f"the model has no {missing[0]}.weight: check its files and its config")
-        return (np.concatenate([weights[f"{name}.weight"] for name in names]) * by).astype(dtype)
-
-    def matrix(*names: str, by: float = 1, bits: int = 4) -> Matrix:
-        weight = array(*names, by=by)
+    def rows(weight: np.ndarray | Rows, bits: int) -> Rows:
+        if isinstance(weight, Rows):
+            return weight
+        floats = weight.astype(dtype, copy=False)
         if precision == "int4":
-            return Matrix(sl.quantize(weight, bits=bits), bits, most_bytes)
-        return Matrix([weight], None, most_bytes)
+            return Rows(f"int{bits}", sl.quantize(floats, bits=bits))
+        return Rows("float", [floats])
 
-    layers = [
-        Layer(
-            array(f"{at}.input_layernorm"),
-            matrix(*(f"{at}.self_attn.{name}_proj" for name in "qkv")),
-            matrix(f"{at}.self_attn.o_proj", by=1 / HEADROOM),
-            array(f"{at}.post_attention_layernorm"),
-            matrix(f"{at}.mlp.gate_proj", f"{at}.mlp.up_proj"),
-            matrix(f"{at}.mlp.down_proj", by=1 / HEADROOM),
+    def matrix(*names: str, bits: int = 4) -> Matrix:
+        return Matrix([rows(weights[f"{name}.weight"], bits) for name in names], most_bytes)
+
+    def smaller(*names: str) -> np.ndarray | None:
+        if missing := [name for name in names if name not in weights]:
+            if len(missing) < len(names):
+                raise sl.Error(f"the model has no {missing[0]}: check its files")
+            return None
+        return (np.concatenate([weights[name] for name in names]) / HEADROOM).astype(dtype)
+
+    def layer(at: str) -> Layer:
+        projections = [f"{at}.self_attn.{name}_proj" for name in "qkv"]
+        q_norm, k_norm = (f"{at}.self_attn.{name}_norm.weight" for name in "qk")
+        norms = smaller(*[q_norm] * config.heads, *[k_norm] * 2 * config.kv_heads)
+        return Layer(
+            attention_norm=(weights[f"{at}.input_layernorm.weight"] / HEADROOM).astype(dtype),
+            qkv=matrix(*projections),
+            out=matrix(f"{at}.self_attn.o_proj"),
+            mlp_norm=weights[f"{at}.post_attention_layernorm.weight"].astype(dtype),
+            gate_up=matrix(f"{at}.mlp.gate_proj", f"{at}.mlp.up_proj"),
+            down=matrix(f"{at}.mlp.down_proj"),
+            qkv_bias=smaller(*(f"{name}.bias" for name in projections)),
+            head_norms=None if norms is None else norms.reshape(-1, config.head_size),
         )
-        for at in (f"model.layers.{index}" for index in range(config.layers))
-    ]
+
+    layers = [layer(f"model.layers.{index}") for index in range(config.layers)]
     # Errors in these two reach the logits directly, so they keep 8 bits.
     embedding = matrix("model.embed_tokens", bits=8)
     head = matrix("lm_head", bits=8) if "lm_head.weight" in weights else embedding
-    return Parameters(embedding, layers, array("model.norm"), head)
+    norm = weights["model.norm.weight"].astype(dtype)
+    return Parameters(embedding, layers, norm, head, weights.get("rope_freqs.weight", 1.0))
 
 
 class Llama:
-    """One sequence, continued greedily.
+    """One sequence of tokens, and the model that continues it.
 
     Args:
-        weights: By their Hugging Face names. Without `lm_head.weight`, the embedding serves for it.
-            Or `Parameters` that are already in this precision.
+        weights: Arrays or packed `Rows`, named as in `weight_shapes`. Without `lm_head.weight`, the
+            embedding serves for it. Or `Parameters` that are already in this precision.
         precision: "f32", "f16", or "int4" for packed weights with f16 activations.
         capacity: The most tokens that the cache holds.
         binding_bytes: The size past which a matrix is cut up. By default, the device's limit.
@@ -268,7 +324,7 @@ class Llama:
         self,
         device: sl.Device,
         config: Config,
-        weights: Mapping[str, np.ndarray] | Parameters,
+        weights: Mapping[str, np.ndarray | Rows] | Parameters,
         *,
         precision: str = "f16",
         capacity: int = 2048,
@@ -280,6 +336,9 @@ class Llama:
             raise sl.Error(f"the capacity must be 1 or more, not {capacity}")
         self.config, self.capacity = config, capacity
         self.length = 0  # the tokens in the cache; lower it to forget the latest
+        most_bytes = binding_bytes or device.info.max_binding_bytes
+        if not isinstance(weights, Parameters):
+            weights = _prepare(config, weights, precision, most_bytes)
         dtype = np.float32 if precision == "f32" else np.float16
         empty = np.zeros((1, capacity, config.kv_heads, config.head_size), dtype)
         self._caches = [(device.tensor(empty), device.tensor(empty)) for _ in range(config.layers)]
@@ -287,32 +346,46 @@ class Llama:
         frequencies = config.rope_theta ** (-np.arange(pairs) / pairs)
         if config.rope_scaling:
             frequencies = config.rope_scaling.apply(frequencies)
-        angles = np.outer(np.arange(capacity), frequencies)
+        angles = np.outer(np.arange(capacity), frequencies / weights.slowing)
         self._tables = np.cos(angles).astype(dtype), np.sin(angles).astype(dtype)
-
-        most_bytes = binding_bytes or device.info.max_binding_bytes
-        if not isinstance(weights, Parameters):
-            weights = _prepare(config, weights, precision, most_bytes)
+        self._logits: dict[sl.Graph, sl.Value] = {}
         self.prefill = self._build(sl.Graph(device), weights, "T")
         self.decode = self._build(sl.Graph(device), weights, 1)
 
     def step(self, tokens: Sequence[int]) -> int:
         """Add tokens to the sequence, and give the likeliest one to follow."""
+        return int(self._run(tokens, with_logits=False)["token"].item())
+
+    def logits(self, tokens: Sequence[int]) -> np.ndarray:
+        """Add tokens to the sequence, and give the logit of each one that could follow."""
+        return self._run(tokens, with_logits=True)["logits"].reshape(-1).astype(np.float32)
+
+    def generate(
+        self, tokens: Sequence[int], choose: Callable[[np.ndarray], int] | None = None
+    ) -> Iterator[int]:
+        """What follows these tokens, until the cache is full. The latest is not yet in it.
+
+        `choose` picks each token by the logits. Without it, the device picks the likeliest.
+        """
+        while True:
+            yield (token := choose(self.logits(tokens)) if choose else self.step(tokens))
+            if self.length == self.capacity:
+                return
+            tokens = [token]
+
+    def _run(self, tokens: Sequence[int], *, with_logits: bool) -> dict[str, np.ndarray]:
         if not 0 < len(tokens) <= (room := self.capacity - self.length):
             raise sl.Error(f"the cache has room for {room} more tokens, not {len(tokens)}")
         if min(tokens) < 0 or max(tokens) >= self.config.vocabulary:
             raise sl.Error(f"tokens must be from 0 to {self.config.vocabulary - 1}")
         graph = self.decode if len(tokens) == 1 else self.prefill
-        feeds = {"tokens": [tokens], "position": [self.length]}
-        following = graph.run({name: np.array(each, np.int32) for name, each in feeds.items()})
+        feeds = {
+            "tokens": np.array([tokens], np.int32),
+            "position": np.array([self.length], np.int32),
+        }
+        results = graph.run(feeds, read={"logits": self._logits[graph]} if with_logits else None)
         self.length += len(tokens)
-        return int(following["token"].item())
-
-    def generate(self, tokens: Sequence[int]) -> Iterator[int]:
-        """What follows these tokens, until the cache is full. The latest is not yet in it."""
-        yield (token := self.step(tokens))
-        while self.length < self.capacity:
-            yield (token := self.step([token]))
+        return results
 
     def _build(self, graph: sl.Graph, parameters: Parameters, count: int | str) -> sl.Graph:
         config = self.config
@@ -321,22 +394,31 @@ class Llama:
         position = graph.input("position", (1,), "i32")
         length = tokens.shape[1]
         cos, sin = map(graph.weight, self._tables)
+        # The stream, and with it the queries, keys and values, are smaller by HEADROOM.
+        epsilon, scale = config.epsilon / HEADROOM**2, HEADROOM**2 / config.head_size**0.5
 
-        def norm(x: sl.Value, scale: np.ndarray) -> sl.Value:
-            return ops.rms_norm(x, graph.weight(scale), epsilon=config.epsilon / HEADROOM**2)
+        def norm(x: sl.Value, weight: np.ndarray) -> sl.Value:
+            return ops.rms_norm(x, graph.weight(weight), epsilon=epsilon)
 
-        x = ops.mul(parameters.embedding.look_up(graph, tokens), 1 / HEADROOM)
+        x = ops.mul(parameters.embedding.look_up(graph, tokens, cos.dtype), 1 / HEADROOM)
         for layer, cache in zip(parameters.layers, self._caches, strict=True):
             k, v = map(graph.state, cache)
-            qkv = layer.qkv.apply(graph, norm(x, layer.attention_norm))
+            qkv = layer.qkv.apply(graph, norm(x, layer.attention_norm), layer.qkv_bias)
             qkv = ops.reshape(qkv, (1, length, -1, config.head_size))
-            q = ops.rotary_qkv(qkv, cos, sin, k, v, position)
-            mixed = ops.attention(q, k, v, position=position, heads_first=False, causal=True)
+            if layer.head_norms is not None:
+                is_value = np.arange(len(layer.head_norms)) >= config.heads + config.kv_heads
+                normed = ops.mul(ops.rms_norm(qkv, epsilon=epsilon), graph.weight(layer.head_norms))
+                qkv = ops.where(graph.weight(is_value[:, None]), qkv, normed)
+            q = ops.rotary_qkv(qkv, cos, sin, k, v, position, interleaved=config.interleaved)
+            mixed = ops.attention(
+                q, k, v, position=position, heads_first=False, causal=True, scale=scale
+            )
             # The graph fuses each of these sums into its product.
             x = ops.add(layer.out.apply(graph, ops.reshape(mixed, (1, length, -1))), x)
-            gated = ops.swiglu(layer.gate_up.apply(graph, norm(x, layer.mlp_norm)))
-            x = ops.add(layer.down.apply(graph, gated), x)
+            gate_up = layer.gate_up.apply(graph, norm(x, layer.mlp_norm))
+            x = ops.add(layer.down.apply(graph, ops.swiglu(gate_up, scale=1 / HEADROOM)), x)
         if count != 1:
             x = ops.slice(x, [length - 1], [length], axes=[1])
-        graph.output("token", ops.argmax(parameters.head.apply(graph, norm(x, parameters.norm))))
+        self._logits[graph] = parameters.head.apply(graph, norm(x, parameters.norm))
+        graph.output("token", ops.argmax(self._logits[graph]))
         return graph

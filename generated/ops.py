@@ -3130,6 +3130,7 @@ def normed_matmul(
     *,
     epsilon: float = 1e-05,
     gated: bool = False,
+    gate_scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -3144,6 +3145,7 @@ def normed_matmul(
         bias: Shape [N].
         epsilon: That of the norm.
         gated: Apply `swiglu`, which halves the result.
+        gate_scale: The `scale` of that `swiglu`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -3152,7 +3154,7 @@ def normed_matmul(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'normed_matmul', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+    return _r.call(_LIBRARY, 'normed_matmul', (a, norm_scale, weight, bias), (epsilon, gated, gate_scale), variant, out)[0]
 
 
 def normed_matmul_nbits(
@@ -3167,6 +3169,7 @@ def normed_matmul_nbits(
     bits: int = 4,
     epsilon: float = 1e-05,
     gated: bool = False,
+    gate_scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -3183,6 +3186,7 @@ def normed_matmul_nbits(
         bits: 2, 4 or 8.
         epsilon: That of the norm.
         gated: Apply `swiglu`, which halves the result.
+        gate_scale: The `scale` of that `swiglu`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -3191,7 +3195,7 @@ def normed_matmul_nbits(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'normed_matmul_nbits', (a, norm_scale, weight, scales, zero_points, zeros, bias), (bits, epsilon, gated), variant, out)[0]
+    return _r.call(_LIBRARY, 'normed_matmul_nbits', (a, norm_scale, weight, scales, zero_points, zeros, bias), (bits, epsilon, gated, gate_scale), variant, out)[0]
 
 
 def normed_matmul_q4_0(
@@ -3202,6 +3206,7 @@ def normed_matmul_q4_0(
     *,
     epsilon: float = 1e-05,
     gated: bool = False,
+    gate_scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -3214,6 +3219,7 @@ def normed_matmul_q4_0(
         bias: Shape [N].
         epsilon: That of the norm.
         gated: Apply `swiglu`, which halves the result.
+        gate_scale: The `scale` of that `swiglu`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -3222,7 +3228,7 @@ def normed_matmul_q4_0(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'normed_matmul_q4_0', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+    return _r.call(_LIBRARY, 'normed_matmul_q4_0', (a, norm_scale, weight, bias), (epsilon, gated, gate_scale), variant, out)[0]
 
 
 def normed_matmul_q4_k(
@@ -3233,6 +3239,7 @@ def normed_matmul_q4_k(
     *,
     epsilon: float = 1e-05,
     gated: bool = False,
+    gate_scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -3245,6 +3252,7 @@ def normed_matmul_q4_k(
         bias: Shape [N].
         epsilon: That of the norm.
         gated: Apply `swiglu`, which halves the result.
+        gate_scale: The `scale` of that `swiglu`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -3253,7 +3261,7 @@ def normed_matmul_q4_k(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'normed_matmul_q4_k', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+    return _r.call(_LIBRARY, 'normed_matmul_q4_k', (a, norm_scale, weight, bias), (epsilon, gated, gate_scale), variant, out)[0]
 
 
 def normed_matmul_q5_0(
@@ -3264,6 +3272,7 @@ def normed_matmul_q5_0(
     *,
     epsilon: float = 1e-05,
     gated: bool = False,
+    gate_scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -3276,6 +3285,7 @@ def normed_matmul_q5_0(
         bias: Shape [N].
         epsilon: That of the norm.
         gated: Apply `swiglu`, which halves the result.
+        gate_scale: The `scale` of that `swiglu`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -3284,7 +3294,7 @@ def normed_matmul_q5_0(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'normed_matmul_q5_0', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+    return _r.call(_LIBRARY, 'normed_matmul_q5_0', (a, norm_scale, weight, bias), (epsilon, gated, gate_scale), variant, out)[0]
 
 
 def normed_matmul_q5_k(
@@ -3295,6 +3305,7 @@ def normed_matmul_q5_k(
     *,
     epsilon: float = 1e-05,
     gated: bool = False,
+    gate_scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -3307,6 +3318,7 @@ def normed_matmul_q5_k(
         bias: Shape [N].
         epsilon: That of the norm.
         gated: Apply `swiglu`, which halves the result.
+        gate_scale: The `scale` of that `swiglu`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -3315,7 +3327,7 @@ def normed_matmul_q5_k(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'normed_matmul_q5_k', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+    return _r.call(_LIBRARY, 'normed_matmul_q5_k', (a, norm_scale, weight, bias), (epsilon, gated, gate_scale), variant, out)[0]
 
 
 def normed_matmul_q6_k(
@@ -3326,6 +3338,7 @@ def normed_matmul_q6_k(
     *,
     epsilon: float = 1e-05,
     gated: bool = False,
+    gate_scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -3338,6 +3351,7 @@ def normed_matmul_q6_k(
         bias: Shape [N].
         epsilon: That of the norm.
         gated: Apply `swiglu`, which halves the result.
+        gate_scale: The `scale` of that `swiglu`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -3346,7 +3360,7 @@ def normed_matmul_q6_k(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'normed_matmul_q6_k', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+    return _r.call(_LIBRARY, 'normed_matmul_q6_k', (a, norm_scale, weight, bias), (epsilon, gated, gate_scale), variant, out)[0]
 
 
 def normed_matmul_q8_0(
@@ -3357,6 +3371,7 @@ def normed_matmul_q8_0(
     *,
     epsilon: float = 1e-05,
     gated: bool = False,
+    gate_scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -3369,6 +3384,7 @@ def normed_matmul_q8_0(
         bias: Shape [N].
         epsilon: That of the norm.
         gated: Apply `swiglu`, which halves the result.
+        gate_scale: The `scale` of that `swiglu`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -3377,7 +3393,7 @@ def normed_matmul_q8_0(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'normed_matmul_q8_0', (a, norm_scale, weight, bias), (epsilon, gated), variant, out)[0]
+    return _r.call(_LIBRARY, 'normed_matmul_q8_0', (a, norm_scale, weight, bias), (epsilon, gated, gate_scale), variant, out)[0]
 
 
 def normed_quantized_matmul(
@@ -3391,6 +3407,7 @@ def normed_quantized_matmul(
     bits: int = 4,
     epsilon: float = 1e-05,
     gated: bool = False,
+    gate_scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
@@ -3406,6 +3423,7 @@ def normed_quantized_matmul(
         bits: 4 or 8.
         epsilon: That of the norm.
         gated: Apply `swiglu`, which halves the result.
+        gate_scale: The `scale` of that `swiglu`.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -3414,7 +3432,7 @@ def normed_quantized_matmul(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'normed_quantized_matmul', (a, norm_scale, weight, scales, zeros, bias), (bits, epsilon, gated), variant, out)[0]
+    return _r.call(_LIBRARY, 'normed_quantized_matmul', (a, norm_scale, weight, scales, zeros, bias), (bits, epsilon, gated, gate_scale), variant, out)[0]
 
 
 def not_equal(
@@ -4611,14 +4629,16 @@ def suppress_boxes(
 def swiglu(
     x: _r.T,
     *,
+    scale: float = 1.0,
     variant: str | int | None = None,
     out: _r.T | None = None,
 ) -> _r.T:
-    """y = silu(gate) * up, where x holds gate and then up along its last axis, as one product
-    gives them.
+    """y = silu(gate) * up * scale, where x holds gate and then up along its last axis, as one
+    product gives them.
 
     Args:
         x: Shape [..., both].
+        scale: Applied before the result is rounded, so it can keep that within f16.
         variant: A variant to force: its name, its key, or a pattern with `*`. The best by
             default.
         out: A tensor of the result's shape and dtype to write it into. It may be one of the
@@ -4627,7 +4647,7 @@ def swiglu(
     Returns:
         y: Shape [..., F].
     """
-    return _r.call(_LIBRARY, 'swiglu', (x,), (), variant, out)[0]
+    return _r.call(_LIBRARY, 'swiglu', (x,), (scale,), variant, out)[0]
 
 
 def tan(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,12 +51,10 @@ class BlockFormat:
         norm_scale: np.ndarray,
         weight: np.ndarray,
         bias: np.ndarray | None = None,
-        *,
-        epsilon: float,
-        gated: bool,
+        **attrs: Any,
     ) -> np.ndarray:
         matrix = self.dequantize(weight)
-        return normed_matmul(a, norm_scale, matrix, bias, epsilon=epsilon, gated=gated)
+        return normed_matmul(a, norm_scale, matrix, bias, **attrs)
 
     def valid(self, weight: np.ndarray) -> np.ndarray:
         """Random bytes, with each scale's exponent set so that it is from 2**-12 to 2**-10."""

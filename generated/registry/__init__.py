@@ -202,7 +202,7 @@ LIBRARY = r.Library(
             (
                 r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
                 r.PatternCall('product', 'matmul', (('a', 'normed'), ('b', 'weight'), ('bias', 'bias')), (('transpose_b', True),)),
-                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'), ('scale', 'gate_scale')), ()),
             ),
             (('gated', True),),
         ),
@@ -219,7 +219,7 @@ LIBRARY = r.Library(
             (
                 r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
                 r.PatternCall('product', 'matmul_nbits', (('a', 'normed'), ('weight', 'weight'), ('scales', 'scales'), ('zero_points', 'zero_points'), ('zeros', 'zeros'), ('bias', 'bias'), ('bits', 'bits')), ()),
-                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'), ('scale', 'gate_scale')), ()),
             ),
             (('gated', True),),
         ),
@@ -236,7 +236,7 @@ LIBRARY = r.Library(
             (
                 r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
                 r.PatternCall('product', 'matmul_q4_0', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
-                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'), ('scale', 'gate_scale')), ()),
             ),
             (('gated', True),),
         ),
@@ -253,7 +253,7 @@ LIBRARY = r.Library(
             (
                 r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
                 r.PatternCall('product', 'matmul_q4_k', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
-                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'), ('scale', 'gate_scale')), ()),
             ),
             (('gated', True),),
         ),
@@ -270,7 +270,7 @@ LIBRARY = r.Library(
             (
                 r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
                 r.PatternCall('product', 'matmul_q5_0', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
-                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'), ('scale', 'gate_scale')), ()),
             ),
             (('gated', True),),
         ),
@@ -287,7 +287,7 @@ LIBRARY = r.Library(
             (
                 r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
                 r.PatternCall('product', 'matmul_q5_k', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
-                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'), ('scale', 'gate_scale')), ()),
             ),
             (('gated', True),),
         ),
@@ -304,7 +304,7 @@ LIBRARY = r.Library(
             (
                 r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
                 r.PatternCall('product', 'matmul_q6_k', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
-                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'), ('scale', 'gate_scale')), ()),
             ),
             (('gated', True),),
         ),
@@ -321,7 +321,7 @@ LIBRARY = r.Library(
             (
                 r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
                 r.PatternCall('product', 'matmul_q8_0', (('a', 'normed'), ('weight', 'weight'), ('bias', 'bias')), ()),
-                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'), ('scale', 'gate_scale')), ()),
             ),
             (('gated', True),),
         ),
@@ -338,7 +338,7 @@ LIBRARY = r.Library(
             (
                 r.PatternCall('normed', 'rms_norm', (('x', 'a'), ('scale', 'norm_scale'), ('epsilon', 'epsilon')), ()),
                 r.PatternCall('product', 'quantized_matmul', (('a', 'normed'), ('weight', 'weight'), ('scales', 'scales'), ('zeros', 'zeros'), ('bias', 'bias'), ('bits', 'bits')), ()),
-                r.PatternCall('y', 'swiglu', (('x', 'product'),), ()),
+                r.PatternCall('y', 'swiglu', (('x', 'product'), ('scale', 'gate_scale')), ()),
             ),
             (('gated', True),),
         ),

@@ -76,7 +76,7 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.epsilon, runs),
+        (F, e.K, e.epsilon, e.gate_scale, runs),
         (int(gated), e.has_bias),
     )
 
@@ -116,7 +116,7 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.epsilon, runs),
+        (F, e.K, e.epsilon, e.gate_scale, runs),
         (int(gated), e.has_bias),
     )
 
@@ -133,6 +133,7 @@ OP = r.Op(
     attrs=(
         r.Attr('epsilon', 'f32', 1e-05, min=0.0),
         r.Attr('gated', 'bool', False),
+        r.Attr('gate_scale', 'f32', 1.0),
     ),
     derive=_derive_1,
 )
@@ -140,7 +141,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_vector_f32_2x256',
-        key=0x25D75DC042C69B60,
+        key=0x1D97A390814EE37D,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -149,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_vector_f32_2x256',
-                key=0x25D75DC042C69B60,
+                key=0x1D97A390814EE37D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -157,14 +158,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIfI',
+                params='<4IIIffI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_vector_f32_4x128',
-        key=0xEB0672ACAB42552D,
+        key=0xB33EB5E7083FA104,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -173,7 +174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_vector_f32_4x128',
-                key=0xEB0672ACAB42552D,
+                key=0xB33EB5E7083FA104,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -181,14 +182,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIfI',
+                params='<4IIIffI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2720,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_vector_f16_2x256',
-        key=0x8BBBF42C7D9904F0,
+        key=0xC1DC6448B3F687BC,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -198,7 +199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_vector_f16_2x256',
-                key=0x8BBBF42C7D9904F0,
+                key=0xC1DC6448B3F687BC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -206,14 +207,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIfI',
+                params='<4IIIffI12x',
                 workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_vector_f16_4x128',
-        key=0xA57BC944DC765CBB,
+        key=0x368834F34FC9C3DF,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -223,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_vector_f16_4x128',
-                key=0xA57BC944DC765CBB,
+                key=0x368834F34FC9C3DF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -231,7 +232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIfI',
+                params='<4IIIffI12x',
                 workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2720,
             ),
         ),

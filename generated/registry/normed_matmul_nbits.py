@@ -95,7 +95,7 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.epsilon, e.groups, runs, e.words, 0, e.zero_bytes),
+        (F, e.K, e.epsilon, e.gate_scale, e.groups, runs, e.words, 0, e.zero_bytes),
         (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(gated), e.has_bias),
     )
 
@@ -135,7 +135,7 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.epsilon, e.groups, runs, e.words, 0, e.zero_bytes),
+        (F, e.K, e.epsilon, e.gate_scale, e.groups, runs, e.words, 0, e.zero_bytes),
         (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(gated), e.has_bias),
     )
 
@@ -156,6 +156,7 @@ OP = r.Op(
         r.Attr('bits', 'u32', 4),
         r.Attr('epsilon', 'f32', 1e-05, min=0.0),
         r.Attr('gated', 'bool', False),
+        r.Attr('gate_scale', 'f32', 1.0),
     ),
     derive=_derive_1,
 )
@@ -163,7 +164,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_nbits_vector_f32_2x256',
-        key=0x5584A8C6FC1C1E6C,
+        key=0x35273BA501003279,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -172,7 +173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_nbits_vector_f32_2x256',
-                key=0x5584A8C6FC1C1E6C,
+                key=0x35273BA501003279,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -183,14 +184,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'bias', 'f32'),
                     r.Binding(8, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIfIIIII',
+                params='<4IIIffIIIII12x',
                 workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_nbits_vector_f32_4x128',
-        key=0xC18E34DBF3C15B36,
+        key=0x03200846FA36189D,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -199,7 +200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_nbits_vector_f32_4x128',
-                key=0xC18E34DBF3C15B36,
+                key=0x03200846FA36189D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -210,14 +211,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'bias', 'f32'),
                     r.Binding(8, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIfIIIII',
+                params='<4IIIffIIIII12x',
                 workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2720,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_nbits_vector_f16_2x256',
-        key=0x41D6F20EA18EB8AF,
+        key=0xB77A05B4ACAA0D35,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -227,7 +228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_nbits_vector_f16_2x256',
-                key=0x41D6F20EA18EB8AF,
+                key=0xB77A05B4ACAA0D35,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -238,14 +239,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'bias', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIfIIIII',
+                params='<4IIIffIIIII12x',
                 workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_nbits_vector_f16_4x128',
-        key=0x638C4508E43930FF,
+        key=0xF9950A6C50C4289C,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -255,7 +256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_nbits_vector_f16_4x128',
-                key=0x638C4508E43930FF,
+                key=0xF9950A6C50C4289C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -266,7 +267,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'bias', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIfIIIII',
+                params='<4IIIffIIIII12x',
                 workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2720,
             ),
         ),

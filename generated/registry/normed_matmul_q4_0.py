@@ -87,7 +87,7 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.block_count, e.epsilon, e.row_blocks, runs, 0),
+        (F, e.K, e.block_count, e.epsilon, e.gate_scale, e.row_blocks, runs, 0),
         (e.depth_step, 32, 0, int(gated), e.has_bias),
     )
 
@@ -127,7 +127,7 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.block_count, e.epsilon, e.row_blocks, runs, 0),
+        (F, e.K, e.block_count, e.epsilon, e.gate_scale, e.row_blocks, runs, 0),
         (e.depth_step, 32, 0, int(gated), e.has_bias),
     )
 
@@ -144,6 +144,7 @@ OP = r.Op(
     attrs=(
         r.Attr('epsilon', 'f32', 1e-05, min=0.0),
         r.Attr('gated', 'bool', False),
+        r.Attr('gate_scale', 'f32', 1.0),
     ),
     derive=_derive_1,
 )
@@ -151,7 +152,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_q4_0_vector_f32_2x256',
-        key=0xFC981B7438984AF7,
+        key=0x83512C60C6577D82,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -163,7 +164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_0_vector_f32_2x256',
-                key=0xFC981B7438984AF7,
+                key=0x83512C60C6577D82,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -171,14 +172,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIfIII4x',
+                params='<4IIIIffIII',
                 workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_q4_0_vector_f32_4x128',
-        key=0x80E5B43CE7B08776,
+        key=0x9DF875A5A505BEF2,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -190,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_0_vector_f32_4x128',
-                key=0x80E5B43CE7B08776,
+                key=0x9DF875A5A505BEF2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -198,14 +199,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIfIII4x',
+                params='<4IIIIffIII',
                 workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2720,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_q4_0_vector_f16_2x256',
-        key=0x186AB7BD307CDA96,
+        key=0xBD9DD61E1B378B59,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -218,7 +219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_0_vector_f16_2x256',
-                key=0x186AB7BD307CDA96,
+                key=0xBD9DD61E1B378B59,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -226,14 +227,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIfIII4x',
+                params='<4IIIIffIII',
                 workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_q4_0_vector_f16_4x128',
-        key=0x0F5C8FF1A98A13C9,
+        key=0xB434EBDF4B0CA224,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -246,7 +247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_0_vector_f16_4x128',
-                key=0x0F5C8FF1A98A13C9,
+                key=0xB434EBDF4B0CA224,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -254,7 +255,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIfIII4x',
+                params='<4IIIIffIII',
                 workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2720,
             ),
         ),

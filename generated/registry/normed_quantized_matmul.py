@@ -88,7 +88,7 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.epsilon, e.groups, runs, e.words, 0),
+        (F, e.K, e.epsilon, e.gate_scale, e.groups, runs, e.words, 0),
         (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(gated), e.has_bias),
     )
 
@@ -128,7 +128,7 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.epsilon, e.groups, runs, e.words, 0),
+        (F, e.K, e.epsilon, e.gate_scale, e.groups, runs, e.words, 0),
         (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(gated), e.has_bias),
     )
 
@@ -148,6 +148,7 @@ OP = r.Op(
         r.Attr('bits', 'u32', 4),
         r.Attr('epsilon', 'f32', 1e-05, min=0.0),
         r.Attr('gated', 'bool', False),
+        r.Attr('gate_scale', 'f32', 1.0),
     ),
     derive=_derive_1,
 )
@@ -155,7 +156,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_quantized_matmul_vector_f32_2x256',
-        key=0xB4C2E4121BC8D881,
+        key=0x57933357C5F4277B,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -164,7 +165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_quantized_matmul_vector_f32_2x256',
-                key=0xB4C2E4121BC8D881,
+                key=0x57933357C5F4277B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -174,14 +175,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'bias', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIfIIII4x',
+                params='<4IIIffIIII',
                 workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_quantized_matmul_vector_f32_4x128',
-        key=0x199A4982AADADDD3,
+        key=0x3174FA613C4EC2A2,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -190,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_quantized_matmul_vector_f32_4x128',
-                key=0x199A4982AADADDD3,
+                key=0x3174FA613C4EC2A2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -200,14 +201,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'bias', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIfIIII4x',
+                params='<4IIIffIIII',
                 workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2720,
             ),
         ),
     ),
     r.Variant(
         name='normed_quantized_matmul_vector_f16_2x256',
-        key=0x101B6D61B370F5DC,
+        key=0x66634DD1D971DA4A,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -217,7 +218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_quantized_matmul_vector_f16_2x256',
-                key=0x101B6D61B370F5DC,
+                key=0x66634DD1D971DA4A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -227,14 +228,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'bias', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIfIIII4x',
+                params='<4IIIffIIII',
                 workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_quantized_matmul_vector_f16_4x128',
-        key=0x4CEFBA8CB37AF4D3,
+        key=0x316C4B3C21A4213A,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -244,7 +245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_quantized_matmul_vector_f16_4x128',
-                key=0x4CEFBA8CB37AF4D3,
+                key=0x316C4B3C21A4213A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -254,7 +255,7 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'bias', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIfIIII4x',
+                params='<4IIIffIIII',
                 workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2720,
             ),
         ),

@@ -23,7 +23,7 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (e.F, t),
+        (e.F, e.scale, t),
     )
 
 
@@ -33,33 +33,35 @@ OP = r.Op(
         r.Input('x', '..., both', ('both',), lead=True),
     ),
     outputs=(('y', 'dtype'),),
-    attrs=(),
+    attrs=(
+        r.Attr('scale', 'f32', 1.0),
+    ),
     derive=_derive_1,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='swiglu_direct_f32',
-        key=0x8287F4024CAF1BF7,
+        key=0x98168ADBA1631983,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='swiglu_direct_f32',
-                key=0x8287F4024CAF1BF7,
+                key=0x98168ADBA1631983,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4III8x',
+                params='<4IIfI4x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='swiglu_direct_f16',
-        key=0xC779318FB1F54575,
+        key=0x3E7C998C5A93955E,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -67,12 +69,12 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='swiglu_direct_f16',
-                key=0xC779318FB1F54575,
+                key=0x3E7C998C5A93955E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4III8x',
+                params='<4IIfI4x',
                 workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, any_size=True,
             ),
         ),

@@ -1,10 +1,13 @@
 op: swiglu
 doc: |
-  y = silu(gate) * up, where x holds gate and then up along its last axis, as one product gives them.
+  y = silu(gate) * up * scale, where x holds gate and then up along its last axis, as one product
+  gives them.
 inputs:
   x: ..., both
 outputs:
   y: ..., F
+attrs:
+  scale: {type: f32, default: 1.0, doc: "Applied before the result is rounded, so it can keep that within f16."}
 values:
   F: both // 2
 assert:

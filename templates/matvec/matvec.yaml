@@ -30,9 +30,10 @@ parts:
     attrs:
       epsilon: {type: f32, default: 1.0e-5, min: 0, doc: That of the norm.}
       gated: {type: bool, default: false, doc: "Apply `swiglu`, which halves the result."}
+      gate_scale: {type: f32, default: 1.0, doc: The `scale` of that `swiglu`.}
     replaces:
       normed: rms_norm(a, norm_scale, epsilon=epsilon)
-      y: swiglu(product) if gated else product
+      y: swiglu(product, scale=gate_scale) if gated else product
     vars: {normed: true, ragged: false}
     values:
       M: prod(...)

@@ -11,7 +11,8 @@ def normed_matmul(
     *,
     epsilon: float,
     gated: bool,
+    gate_scale: float,
 ) -> np.ndarray:
     normed = a / np.sqrt(np.mean(a * a, axis=-1, keepdims=True) + epsilon) * norm_scale
     product: np.ndarray = normed @ weight.T + (0 if bias is None else bias)
-    return swiglu(product) if gated else product
+    return swiglu(product, scale=gate_scale) if gated else product

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from shaderloom.templates.epilogue import finish
@@ -46,11 +48,10 @@ def normed_quantized_matmul(
     bias: np.ndarray | None = None,
     *,
     bits: int,
-    epsilon: float,
-    gated: bool,
+    **attrs: Any,
 ) -> np.ndarray:
     matrix = dequantize(weight, scales, zeros, bits=bits)
-    return normed_matmul(a, norm_scale, matrix, bias, epsilon=epsilon, gated=gated)
+    return normed_matmul(a, norm_scale, matrix, bias, **attrs)
 
 
 def _unpacked(data: np.ndarray, bits: int) -> np.ndarray:
@@ -102,11 +103,10 @@ def normed_matmul_nbits(
     bias: np.ndarray | None = None,
     *,
     bits: int,
-    epsilon: float,
-    gated: bool,
+    **attrs: Any,
 ) -> np.ndarray:
     matrix = dequantize_nbits(weight, scales, zero_points, zeros, bits=bits)[:, : a.shape[-1]]
-    return normed_matmul(a, norm_scale, matrix, bias, epsilon=epsilon, gated=gated)
+    return normed_matmul(a, norm_scale, matrix, bias, **attrs)
 
 
 def split_fields(blocks: np.ndarray, *, sizes: tuple[int, ...]) -> np.ndarray:

@@ -17,7 +17,7 @@ def llama3_frequency(frequency, scaling):
 def logits(config, weights, tokens):
     """The logits after each token, with no cache. `config` is a Hugging Face config.json."""
     count, heads = len(tokens), config["num_attention_heads"]
-    size = config["hidden_size"] // heads
+    size = config.get("head_dim") or config["hidden_size"] // heads
     frequencies = 1 / config["rope_theta"] ** (np.arange(0, size, 2) / size)
     if scaling := config.get("rope_scaling"):
         frequencies = np.array([llama3_frequency(each, scaling) for each in frequencies])
@@ -25,7 +25,7 @@ def logits(config, weights, tokens):
     future = np.triu(np.full((count, count), -np.inf), 1)
 
     def linear(name, x):
-        return x @ weights[f"{name}.weight"].astype(float).T
+        return x @ weights[f"{name}.weight"].astype(float).T + weights.get(f"{name}.bias", 0)
 
     def normed(name, x):
         spread = np.sqrt(np.mean(x**2, axis=-1, keepdims=True) + config["rms_norm_eps"])
@@ -42,6 +42,8 @@ def logits(config, weights, tokens):
         layer = f"model.layers.{index}"
         h = normed(f"{layer}.input_layernorm", x)
         q, k, v = (split(linear(f"{layer}.self_attn.{name}_proj", h)) for name in "qkv")
+        if f"{layer}.self_attn.q_norm.weight" in weights:
+            q, k = normed(f"{layer}.self_attn.q_norm", q), normed(f"{layer}.self_attn.k_norm", k)
         mixed = []
         for head in range(heads):
             shared = head * len(k) // heads

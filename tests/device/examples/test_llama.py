@@ -171,7 +171,8 @@ def test_smollm2_gives_the_greedy_tokens_of_the_reference(device):
     wanted = ["config.json", "tokenizer.json", "*.safetensors"]
     folder = Path(snapshot_download(SMOL, allow_patterns=wanted))
     text = "<|im_start|>user\nExplain gravity.<|im_end|>\n<|im_start|>assistant\n"
-    prompt = Tokenizer.from_file(str(folder / "tokenizer.json")).compile().encode(text).ids
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    prompt = (tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer).encode(text).ids
     config, weights = llama.Config.read(folder / "config.json"), llama.read_weights(folder)
     tokens = reply(llama.Llama(device, config, weights, precision="f32", capacity=64), prompt, 32)
 
