@@ -1848,7 +1848,7 @@ def extend_kv(
         q: Shape [B, T, H, D].
         k: Shape [B, T, G, D].
         v: Shape [B, T, G, E].
-        past_k: Shape [B, G, P, D].
+        past_k: Shape [B, G, P, D]. In f32 or the dtype of `k`.
         past_v: Shape [B, G, P, E].
         cos: Shape [table_batches, table_tokens, R]. Without tables, nothing turns.
         sin: Shape [table_batches, table_tokens, R].

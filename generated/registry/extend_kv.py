@@ -40,6 +40,25 @@ def _scores_1(e: r.Env) -> list[float]:
     return scores
 
 
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 4
+    E = e.E
+    has_past_k = e.has_past_k
+    D = e.D
+    if E % 4 == 0:
+        if has_past_k:
+            if D % 4 == 0:
+                if not e.turns or e.R % (4 if e.interleaved else 8) == 0:
+                    scores[0] = 4.0
+                    scores[2] = -6.0
+    if E % 1 == 0:
+        if has_past_k:
+            if D % 1 == 0:
+                scores[1] = 1.0
+                scores[3] = -9.0
+    return scores
+
+
 def _whole_when_1(e: r.Env) -> bool:
     return bool(e.E % 4 == 0)
 
@@ -54,6 +73,10 @@ def _whole_when_3(e: r.Env) -> bool:
 
 def _whole_faults_1(e: r.Env) -> r.Shape:
     return tuple((1,))
+
+
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
 
 
 def _whole_score_1(e: r.Env) -> float:
@@ -73,10 +96,35 @@ def _whole_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     query_count = r.prod(e.q) // 4
     D = e.D
     key_count = t * D // 4
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    past_k_view = e._views.get('past_k', r.DENSE)[0:]
+    past_k_view_ends = past_k_view[1:3]
+    past_k_view_moves = past_k_view[9:13]
+    past_k_view_spans = past_k_view[5:9]
+    past_v_view = e._views.get('past_v', r.DENSE)[0:]
+    past_v_view_ends = past_v_view[1:3]
+    past_v_view_moves = past_v_view[9:13]
+    past_v_view_spans = past_v_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    past_k_view_runs = past_k_view[0]
+    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((query_count + key_count + value_count + 127) // 128, 1, 1),
-        (G, e.H, e.R, S, e.T, e.cached, e.has_position, key_count, query_count, e.table_batches, e.table_tokens, e.turns, value_count),
-        (D, E, e.interleaved),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, G, e.H, e.R, S, e.T, e.cached, e.has_position, key_count, query_count, e.table_batches, e.table_tokens, e.turns, value_count),
+        (D, E, e.interleaved, q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
     )
 
 
@@ -101,11 +149,40 @@ def _whole_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     query_count = r.prod(e.q)
     D = e.D
     key_count = t * D
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    past_k_view = e._views.get('past_k', r.DENSE)[0:]
+    past_k_view_ends = past_k_view[1:3]
+    past_k_view_moves = past_k_view[9:13]
+    past_k_view_spans = past_k_view[5:9]
+    past_v_view = e._views.get('past_v', r.DENSE)[0:]
+    past_v_view_ends = past_v_view[1:3]
+    past_v_view_moves = past_v_view[9:13]
+    past_v_view_spans = past_v_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    past_k_view_runs = past_k_view[0]
+    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((query_count + key_count + value_count + 127) // 128, 1, 1),
-        (G, e.H, e.R, S, e.T, e.cached, e.has_position, key_count, query_count, e.table_batches, e.table_tokens, e.turns, value_count),
-        (D, E, e.interleaved),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, G, e.H, e.R, S, e.T, e.cached, e.has_position, key_count, query_count, e.table_batches, e.table_tokens, e.turns, value_count),
+        (D, E, e.interleaved, q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
     )
+
+
+def _whole_when_6(e: r.Env) -> bool:
+    return bool(e.has_past_k)
 
 
 def _staged_score_1(e: r.Env) -> float:
@@ -114,9 +191,35 @@ def _staged_score_1(e: r.Env) -> float:
 
 def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     query_count = r.prod(e.q) // 4
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    past_k_view = e._views.get('past_k', r.DENSE)[0:]
+    past_k_view_ends = past_k_view[1:3]
+    past_k_view_moves = past_k_view[9:13]
+    past_k_view_spans = past_k_view[5:9]
+    past_v_view = e._views.get('past_v', r.DENSE)[0:]
+    past_v_view_ends = past_v_view[1:3]
+    past_v_view_moves = past_v_view[9:13]
+    past_v_view_spans = past_v_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    past_k_view_runs = past_k_view[0]
+    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((query_count + 127) // 128, 1, 1),
-        (e.D, e.E, e.G, e.H, e.R, e.S, e.T, e.cached, e.has_position, e.interleaved, query_count, e.table_batches, e.table_tokens, e.turns),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, e.E, e.G, e.H, e.R, e.S, e.T, e.cached, e.has_position, e.interleaved, query_count, e.table_batches, e.table_tokens, e.turns),
+        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
     )
 
 
@@ -125,9 +228,35 @@ def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     S = e.S
     D = e.D
     key_count = e.B * G * S * D // 4
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    past_k_view = e._views.get('past_k', r.DENSE)[0:]
+    past_k_view_ends = past_k_view[1:3]
+    past_k_view_moves = past_k_view[9:13]
+    past_k_view_spans = past_k_view[5:9]
+    past_v_view = e._views.get('past_v', r.DENSE)[0:]
+    past_v_view_ends = past_v_view[1:3]
+    past_v_view_moves = past_v_view[9:13]
+    past_v_view_spans = past_v_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    past_k_view_runs = past_k_view[0]
+    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((key_count + 127) // 128, 1, 1),
-        (D, e.E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, key_count, e.table_batches, e.table_tokens, e.turns),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, D, e.E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, key_count, e.table_batches, e.table_tokens, e.turns),
+        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
     )
 
 
@@ -136,9 +265,35 @@ def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     S = e.S
     E = e.E
     value_count = e.B * G * S * E // 4
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    past_k_view = e._views.get('past_k', r.DENSE)[0:]
+    past_k_view_ends = past_k_view[1:3]
+    past_k_view_moves = past_k_view[9:13]
+    past_k_view_spans = past_k_view[5:9]
+    past_v_view = e._views.get('past_v', r.DENSE)[0:]
+    past_v_view_ends = past_v_view[1:3]
+    past_v_view_moves = past_v_view[9:13]
+    past_v_view_spans = past_v_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    past_k_view_runs = past_k_view[0]
+    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((value_count + 127) // 128, 1, 1),
-        (e.D, E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, e.table_batches, e.table_tokens, e.turns, value_count),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, e.table_batches, e.table_tokens, e.turns, value_count),
+        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
     )
 
 
@@ -148,9 +303,35 @@ def _staged_score_2(e: r.Env) -> float:
 
 def _staged_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     query_count = r.prod(e.q)
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    past_k_view = e._views.get('past_k', r.DENSE)[0:]
+    past_k_view_ends = past_k_view[1:3]
+    past_k_view_moves = past_k_view[9:13]
+    past_k_view_spans = past_k_view[5:9]
+    past_v_view = e._views.get('past_v', r.DENSE)[0:]
+    past_v_view_ends = past_v_view[1:3]
+    past_v_view_moves = past_v_view[9:13]
+    past_v_view_spans = past_v_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    past_k_view_runs = past_k_view[0]
+    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((query_count + 127) // 128, 1, 1),
-        (e.D, e.E, e.G, e.H, e.R, e.S, e.T, e.cached, e.has_position, e.interleaved, query_count, e.table_batches, e.table_tokens, e.turns),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, e.E, e.G, e.H, e.R, e.S, e.T, e.cached, e.has_position, e.interleaved, query_count, e.table_batches, e.table_tokens, e.turns),
+        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
     )
 
 
@@ -159,9 +340,35 @@ def _staged_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     S = e.S
     D = e.D
     key_count = e.B * G * S * D
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    past_k_view = e._views.get('past_k', r.DENSE)[0:]
+    past_k_view_ends = past_k_view[1:3]
+    past_k_view_moves = past_k_view[9:13]
+    past_k_view_spans = past_k_view[5:9]
+    past_v_view = e._views.get('past_v', r.DENSE)[0:]
+    past_v_view_ends = past_v_view[1:3]
+    past_v_view_moves = past_v_view[9:13]
+    past_v_view_spans = past_v_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    past_k_view_runs = past_k_view[0]
+    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((key_count + 127) // 128, 1, 1),
-        (D, e.E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, key_count, e.table_batches, e.table_tokens, e.turns),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, D, e.E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, key_count, e.table_batches, e.table_tokens, e.turns),
+        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
     )
 
 
@@ -170,9 +377,35 @@ def _staged_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     S = e.S
     E = e.E
     value_count = e.B * G * S * E
+    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view_ends = k_view[1:3]
+    k_view_moves = k_view[9:13]
+    k_view_spans = k_view[5:9]
+    past_k_view = e._views.get('past_k', r.DENSE)[0:]
+    past_k_view_ends = past_k_view[1:3]
+    past_k_view_moves = past_k_view[9:13]
+    past_k_view_spans = past_k_view[5:9]
+    past_v_view = e._views.get('past_v', r.DENSE)[0:]
+    past_v_view_ends = past_v_view[1:3]
+    past_v_view_moves = past_v_view[9:13]
+    past_v_view_spans = past_v_view[5:9]
+    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view_ends = q_view[1:3]
+    q_view_moves = q_view[9:13]
+    q_view_spans = q_view[5:9]
+    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view_ends = v_view[1:3]
+    v_view_moves = v_view[9:13]
+    v_view_spans = v_view[5:9]
+    q_view_runs = q_view[0]
+    k_view_runs = k_view[0]
+    v_view_runs = v_view[0]
+    past_k_view_runs = past_k_view[0]
+    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((value_count + 127) // 128, 1, 1),
-        (e.D, E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, e.table_batches, e.table_tokens, e.turns, value_count),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, e.table_batches, e.table_tokens, e.turns, value_count),
+        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
     )
 
 
@@ -182,8 +415,8 @@ OP = r.Op(
         r.Input('q', 'B, T, H, D', ('B', 'T', 'H', 'D')),
         r.Input('k', 'B, T, G, D', ('B', 'T', 'G', 'D')),
         r.Input('v', 'B, T, G, E', ('B', 'T', 'G', 'E')),
-        r.Input('past_k', 'B, G, P, D', ('B', 'G', 'P', 'D'), optional=True),
-        r.Input('past_v', 'B, G, P, E', ('B', 'G', 'P', 'E'), optional=True),
+        r.Input('past_k', 'B, G, P, D', ('B', 'G', 'P', 'D'), dtype='past_dtype', optional=True),
+        r.Input('past_v', 'B, G, P, E', ('B', 'G', 'P', 'E'), dtype='past_dtype', optional=True),
         r.Input('cos', 'table_batches, table_tokens, R', ('table_batches', 'table_tokens', 'R'), optional=True),
         r.Input('sin', 'table_batches, table_tokens, R', ('table_batches', 'table_tokens', 'R'), optional=True),
         r.Input('position', 'B', ('B',), dtype='i32', optional=True),
@@ -199,9 +432,9 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='extend_kv_whole_f32_4',
-        key=0x6E1163C63498A838,
+        key=0xBA9B2C4C9B7C65D3,
         kernel='whole',
-        axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
+        axes={'past_dtype': 'f32', 'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
         faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
         when=(
@@ -211,13 +444,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('faults', 'i32', _whole_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_1),
+            r.Strided('v', 4, _needs_1),
+            r.Strided('past_k', 4, _needs_1),
+            r.Strided('past_v', 4, _needs_1),
         ),
         score=_whole_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='extend_kv_whole_f32_4',
-                key=0x6E1163C63498A838,
+                key=0xBA9B2C4C9B7C65D3,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -232,16 +472,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f32', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_whole_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_whole_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_whole_f32_1',
-        key=0xD969CE7FAC0FB57E,
+        key=0x91C030509CB07A08,
         kernel='whole',
-        axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
+        axes={'past_dtype': 'f32', 'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
         faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
         when=(
@@ -250,13 +490,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('faults', 'i32', _whole_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_1),
+            r.Strided('v', 1, _needs_1),
+            r.Strided('past_k', 1, _needs_1),
+            r.Strided('past_v', 1, _needs_1),
         ),
         score=_whole_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='extend_kv_whole_f32_1',
-                key=0xD969CE7FAC0FB57E,
+                key=0x91C030509CB07A08,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -271,16 +518,113 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f32', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_whole_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_whole_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='extend_kv_whole_f32_f16_4',
+        key=0x4D8A5DEEFCE339F9,
+        kernel='whole',
+        axes={'past_dtype': 'f32', 'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
+        when=(
+            ('E % width == 0', _whole_when_1),
+            ('has_past_k or past_dtype == dtype', _whole_when_6),
+            ('D % width == 0', _whole_when_2),
+            ('width == 1 or not turns or R % (4 if interleaved else 8) == 0', _whole_when_3),
+        ),
+        scratch=(
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_1),
+            r.Strided('v', 4, _needs_1),
+            r.Strided('past_k', 4, _needs_1),
+            r.Strided('past_v', 4, _needs_1),
+        ),
+        score=_whole_score_1,
+        scores=_scores_2, place=0,
+        steps=(
+            r.Step(
+                name='extend_kv_whole_f32_f16_4',
+                key=0x4D8A5DEEFCE339F9,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'past_k', 'f32'),
+                    r.Binding(5, 'past_v', 'f32'),
+                    r.Binding(6, 'cos', 'f16'),
+                    r.Binding(7, 'sin', 'f16'),
+                    r.Binding(8, 'position', 'i32'),
+                    r.Binding(9, 'queries', 'f16', writable=True),
+                    r.Binding(10, 'keys', 'f16', writable=True),
+                    r.Binding(11, 'values', 'f16', writable=True),
+                    r.Binding(12, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_whole_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='extend_kv_whole_f32_f16_1',
+        key=0xA36123E0F559B6A2,
+        kernel='whole',
+        axes={'past_dtype': 'f32', 'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
+        when=(
+            ('E % width == 0', _whole_when_4),
+            ('has_past_k or past_dtype == dtype', _whole_when_6),
+            ('D % width == 0', _whole_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_1),
+            r.Strided('v', 1, _needs_1),
+            r.Strided('past_k', 1, _needs_1),
+            r.Strided('past_v', 1, _needs_1),
+        ),
+        score=_whole_score_2,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='extend_kv_whole_f32_f16_1',
+                key=0xA36123E0F559B6A2,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'past_k', 'f32'),
+                    r.Binding(5, 'past_v', 'f32'),
+                    r.Binding(6, 'cos', 'f16'),
+                    r.Binding(7, 'sin', 'f16'),
+                    r.Binding(8, 'position', 'i32'),
+                    r.Binding(9, 'queries', 'f16', writable=True),
+                    r.Binding(10, 'keys', 'f16', writable=True),
+                    r.Binding(11, 'values', 'f16', writable=True),
+                    r.Binding(12, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_whole_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_whole_f16_4',
-        key=0x55D87808CE39E88C,
+        key=0x174993AE656DF535,
         kernel='whole',
-        axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
+        axes={'past_dtype': 'f16', 'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
@@ -291,13 +635,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('faults', 'i32', _whole_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_1),
+            r.Strided('v', 4, _needs_1),
+            r.Strided('past_k', 4, _needs_1),
+            r.Strided('past_v', 4, _needs_1),
         ),
         score=_whole_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='extend_kv_whole_f16_4',
-                key=0x55D87808CE39E88C,
+                key=0x174993AE656DF535,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -312,16 +663,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f16', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_whole_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_whole_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_whole_f16_1',
-        key=0x339B7F8584CE69C6,
+        key=0xCD8EBEB29FAAD5B3,
         kernel='whole',
-        axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
+        axes={'past_dtype': 'f16', 'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
@@ -331,13 +682,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('faults', 'i32', _whole_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_1),
+            r.Strided('v', 1, _needs_1),
+            r.Strided('past_k', 1, _needs_1),
+            r.Strided('past_v', 1, _needs_1),
         ),
         score=_whole_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='extend_kv_whole_f16_1',
-                key=0x339B7F8584CE69C6,
+                key=0xCD8EBEB29FAAD5B3,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -352,16 +710,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f16', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIII12x',
-                workgroup=_workgroup_1, launch=_whole_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_whole_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_staged_f32_4',
-        key=0x82F4B663CCF74C12,
+        key=0x7499C9079FBB18D4,
         kernel='staged',
-        axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
+        axes={'past_dtype': 'f32', 'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
         faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
         when=(
@@ -371,13 +729,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         scratch=(
             ('faults', 'i32', _whole_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_1),
+            r.Strided('v', 4, _needs_1),
+            r.Strided('past_k', 4, _needs_1),
+            r.Strided('past_v', 4, _needs_1),
         ),
         score=_staged_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='extend_kv_staged_f32_4_queries',
-                key=0x4B0352FA4D79F8DB,
+                key=0xEB0395F33A71347C,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -392,12 +757,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f32', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_1,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f32_4_keys',
-                key=0x6A0FF08320151AF1,
+                key=0xF54E582B3E2AB087,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -412,12 +777,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f32', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_2,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f32_4_values',
-                key=0xBFD8D00FD8FD6190,
+                key=0x9767DCE77C31D0ED,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -432,16 +797,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f32', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_3,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_staged_f32_1',
-        key=0xD08E37F214FECB5E,
+        key=0xE9C0E6F21046210B,
         kernel='staged',
-        axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
+        axes={'past_dtype': 'f32', 'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
         faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
         when=(
@@ -451,12 +816,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _whole_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_1),
+            r.Strided('v', 1, _needs_1),
+            r.Strided('past_k', 1, _needs_1),
+            r.Strided('past_v', 1, _needs_1),
+        ),
         score=_staged_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='extend_kv_staged_f32_1_queries',
-                key=0x67E713AE9B4BE46B,
+                key=0x2933727261D0B997,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -471,12 +843,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f32', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_4,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f32_1_keys',
-                key=0x840770CCB4CC014F,
+                key=0xDF0DA13E8E120A16,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -491,12 +863,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f32', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_5,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f32_1_values',
-                key=0x6F9DEE02756EA6E8,
+                key=0x0E6EE81793348CE3,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -511,16 +883,193 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f32', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_6,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='extend_kv_staged_f32_f16_4',
+        key=0xD5F6D98B0D8CCFCA,
+        kernel='staged',
+        axes={'past_dtype': 'f32', 'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
+        when=(
+            ('E % width == 0', _whole_when_1),
+            ('has_past_k or past_dtype == dtype', _whole_when_6),
+            ('D % width == 0', _whole_when_2),
+            ('width == 1 or not turns or R % (4 if interleaved else 8) == 0', _whole_when_3),
+        ),
+        scratch=(
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_1),
+            r.Strided('v', 4, _needs_1),
+            r.Strided('past_k', 4, _needs_1),
+            r.Strided('past_v', 4, _needs_1),
+        ),
+        score=_staged_score_1,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='extend_kv_staged_f32_f16_4_queries',
+                key=0x909764F25AE38B2A,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'past_k', 'f32'),
+                    r.Binding(5, 'past_v', 'f32'),
+                    r.Binding(6, 'cos', 'f16'),
+                    r.Binding(7, 'sin', 'f16'),
+                    r.Binding(8, 'position', 'i32'),
+                    r.Binding(9, 'queries', 'f16', writable=True),
+                    r.Binding(10, 'keys', 'f16', writable=True),
+                    r.Binding(11, 'values', 'f16', writable=True),
+                    r.Binding(12, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+            r.Step(
+                name='extend_kv_staged_f32_f16_4_keys',
+                key=0x654A779DC64C1473,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'past_k', 'f32'),
+                    r.Binding(5, 'past_v', 'f32'),
+                    r.Binding(6, 'cos', 'f16'),
+                    r.Binding(7, 'sin', 'f16'),
+                    r.Binding(8, 'position', 'i32'),
+                    r.Binding(9, 'queries', 'f16', writable=True),
+                    r.Binding(10, 'keys', 'f16', writable=True),
+                    r.Binding(11, 'values', 'f16', writable=True),
+                    r.Binding(12, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+            r.Step(
+                name='extend_kv_staged_f32_f16_4_values',
+                key=0x4EC303384422AA31,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'past_k', 'f32'),
+                    r.Binding(5, 'past_v', 'f32'),
+                    r.Binding(6, 'cos', 'f16'),
+                    r.Binding(7, 'sin', 'f16'),
+                    r.Binding(8, 'position', 'i32'),
+                    r.Binding(9, 'queries', 'f16', writable=True),
+                    r.Binding(10, 'keys', 'f16', writable=True),
+                    r.Binding(11, 'values', 'f16', writable=True),
+                    r.Binding(12, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='extend_kv_staged_f32_f16_1',
+        key=0x62F97167E5636948,
+        kernel='staged',
+        axes={'past_dtype': 'f32', 'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
+        layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
+        when=(
+            ('E % width == 0', _whole_when_4),
+            ('has_past_k or past_dtype == dtype', _whole_when_6),
+            ('D % width == 0', _whole_when_5),
+        ),
+        scratch=(
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_1),
+            r.Strided('v', 1, _needs_1),
+            r.Strided('past_k', 1, _needs_1),
+            r.Strided('past_v', 1, _needs_1),
+        ),
+        score=_staged_score_2,
+        scores=_scores_2, place=3,
+        steps=(
+            r.Step(
+                name='extend_kv_staged_f32_f16_1_queries',
+                key=0xD497692DC3CF6799,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'past_k', 'f32'),
+                    r.Binding(5, 'past_v', 'f32'),
+                    r.Binding(6, 'cos', 'f16'),
+                    r.Binding(7, 'sin', 'f16'),
+                    r.Binding(8, 'position', 'i32'),
+                    r.Binding(9, 'queries', 'f16', writable=True),
+                    r.Binding(10, 'keys', 'f16', writable=True),
+                    r.Binding(11, 'values', 'f16', writable=True),
+                    r.Binding(12, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+            r.Step(
+                name='extend_kv_staged_f32_f16_1_keys',
+                key=0xEA903E4093430C8A,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'past_k', 'f32'),
+                    r.Binding(5, 'past_v', 'f32'),
+                    r.Binding(6, 'cos', 'f16'),
+                    r.Binding(7, 'sin', 'f16'),
+                    r.Binding(8, 'position', 'i32'),
+                    r.Binding(9, 'queries', 'f16', writable=True),
+                    r.Binding(10, 'keys', 'f16', writable=True),
+                    r.Binding(11, 'values', 'f16', writable=True),
+                    r.Binding(12, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+            ),
+            r.Step(
+                name='extend_kv_staged_f32_f16_1_values',
+                key=0xB1E593C27E6E1E06,
+                bindings=(
+                    r.Binding(1, 'q', 'f16'),
+                    r.Binding(2, 'k', 'f16'),
+                    r.Binding(3, 'v', 'f16'),
+                    r.Binding(4, 'past_k', 'f32'),
+                    r.Binding(5, 'past_v', 'f32'),
+                    r.Binding(6, 'cos', 'f16'),
+                    r.Binding(7, 'sin', 'f16'),
+                    r.Binding(8, 'position', 'i32'),
+                    r.Binding(9, 'queries', 'f16', writable=True),
+                    r.Binding(10, 'keys', 'f16', writable=True),
+                    r.Binding(11, 'values', 'f16', writable=True),
+                    r.Binding(12, 'faults', 'i32', writable=True),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_staged_f16_4',
-        key=0x8549536FF3446FDE,
+        key=0x5BFBB65D2E1B372A,
         kernel='staged',
-        axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
+        axes={'past_dtype': 'f16', 'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
@@ -532,12 +1081,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _whole_faults_1),
         ),
+        strided=(
+            r.Strided('q', 4, _needs_1),
+            r.Strided('k', 4, _needs_1),
+            r.Strided('v', 4, _needs_1),
+            r.Strided('past_k', 4, _needs_1),
+            r.Strided('past_v', 4, _needs_1),
+        ),
         score=_staged_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='extend_kv_staged_f16_4_queries',
-                key=0x32E4C71A2C1BD511,
+                key=0xDA5E88D1129A0158,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -552,12 +1108,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f16', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_1,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f16_4_keys',
-                key=0x3941E786DFC6C8F0,
+                key=0xD808EC874EDFEE3D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -572,12 +1128,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f16', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_2,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f16_4_values',
-                key=0x33FB800C389DED5D,
+                key=0x6CC24898020FE85D,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -592,16 +1148,16 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f16', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_3,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_staged_f16_1',
-        key=0xA08E0C045512AD6C,
+        key=0x5BF36F3F60C6C58F,
         kernel='staged',
-        axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
+        axes={'past_dtype': 'f16', 'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
         requires=('f16',),
         faults=('`position` must be from 0 to the number of past tokens, and leave room in `length` for the new ones.',),
@@ -612,12 +1168,19 @@ VARIANTS: tuple[r.Variant, ...] = (
         scratch=(
             ('faults', 'i32', _whole_faults_1),
         ),
+        strided=(
+            r.Strided('q', 1, _needs_1),
+            r.Strided('k', 1, _needs_1),
+            r.Strided('v', 1, _needs_1),
+            r.Strided('past_k', 1, _needs_1),
+            r.Strided('past_v', 1, _needs_1),
+        ),
         score=_staged_score_2,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='extend_kv_staged_f16_1_queries',
-                key=0x3E0F5439F74871D9,
+                key=0x53B30FA795DDD585,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -632,12 +1195,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f16', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_4,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f16_1_keys',
-                key=0xBC5DB28F5B7C6FBF,
+                key=0x5090AF0E65638F43,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -652,12 +1215,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f16', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_5,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f16_1_values',
-                key=0x9E41706446447BB1,
+                key=0x6B82086DE3899DF0,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -672,8 +1235,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(11, 'values', 'f16', writable=True),
                     r.Binding(12, 'faults', 'i32', writable=True),
                 ),
-                params='<4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_6,
+                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
+                workgroup=_workgroup_1, launch=_staged_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),

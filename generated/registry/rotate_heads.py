@@ -32,6 +32,10 @@ def _direct_when_2(e: r.Env) -> bool:
     return bool(e.R % (4 if e.interleaved else 8) == 0)
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _direct_score_1(e: r.Env) -> float:
     return float(4.0)
 
@@ -41,11 +45,21 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = r.prod(e.x)
     return r.Launch(
         ((t // 4 + 127) // 128, 1, 1),
-        (e.H, e.T, e.table_batches, e.table_tokens, 1, t),
-        (e.D, e.R, e.interleaved),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.T, e.table_batches, e.table_tokens, 1, t),
+        (e.D, e.R, e.interleaved, x_view_runs, y_view_runs),
     )
 
 
@@ -58,11 +72,21 @@ def _direct_score_2(e: r.Env) -> float:
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = r.prod(e.x)
     return r.Launch(
         ((t + 127) // 128, 1, 1),
-        (e.H, e.T, e.table_batches, e.table_tokens, 1, t),
-        (e.D, e.R, e.interleaved),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.T, e.table_batches, e.table_tokens, 1, t),
+        (e.D, e.R, e.interleaved, x_view_runs, y_view_runs),
     )
 
 
@@ -83,7 +107,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rotate_heads_direct_f32_4',
-        key=0x4125A11DD643F374,
+        key=0x3E757A46FF8E103B,
         kernel='direct',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'y': 'row_major'},
@@ -91,52 +115,60 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('D % width == 0', _direct_when_1),
             ('width == 1 or not turns or R % (4 if interleaved else 8) == 0', _direct_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_direct_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='rotate_heads_direct_f32_4',
-                key=0x4125A11DD643F374,
+                key=0x3E757A46FF8E103B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
                     r.Binding(3, 'sin', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='rotate_heads_direct_f32_1',
-        key=0x3CEBF6BA2685A147,
+        key=0xC645B45EE1405D3D,
         kernel='direct',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'y': 'row_major'},
         when=(
             ('D % width == 0', _direct_when_3),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_direct_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='rotate_heads_direct_f32_1',
-                key=0x3CEBF6BA2685A147,
+                key=0xC645B45EE1405D3D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
                     r.Binding(3, 'sin', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='rotate_heads_direct_f16_4',
-        key=0xC43782DF30105FEF,
+        key=0x96EA4EF314670929,
         kernel='direct',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'y': 'row_major'},
@@ -145,26 +177,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('D % width == 0', _direct_when_1),
             ('width == 1 or not turns or R % (4 if interleaved else 8) == 0', _direct_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_direct_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='rotate_heads_direct_f16_4',
-                key=0xC43782DF30105FEF,
+                key=0x96EA4EF314670929,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
                     r.Binding(3, 'sin', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='rotate_heads_direct_f16_1',
-        key=0xAC1D0118D1098E34,
+        key=0x62C461BBE973454A,
         kernel='direct',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'y': 'row_major'},
@@ -172,20 +208,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ('D % width == 0', _direct_when_3),
         ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_direct_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='rotate_heads_direct_f16_1',
-                key=0xAC1D0118D1098E34,
+                key=0x62C461BBE973454A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
                     r.Binding(3, 'sin', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIII8x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
             ),
         ),
     ),

@@ -56,8 +56,11 @@ def extend(
         settings |= {"cos": first.cos, "sin": first.sin, "interleaved": first.interleaved}
     # The op takes as many queries as new keys, and broadcasts no batch.
     alike = len({(x.shape[:2], x.dtype) for x in sources}) == 1
-    if past and "position" not in settings and not (alike and past[0].dtype == q.dtype):
-        return [q, *(ops.concat(parts, axis=2) for parts in zip(past, (k, v), strict=True))]
+    if len({x.dtype for x in past}) > 1:
+        past = [context.cast(x, k.dtype) for x in past]
+    if past and "position" not in settings and not alike:
+        pairs = zip(past, (k, v), strict=True)
+        return [q, *(ops.concat([context.cast(old, new.dtype), new], axis=2) for old, new in pairs)]
     return list(ops.extend_kv(sources[0], sources[1], sources[2], *past, **settings))
 
 
@@ -97,7 +100,12 @@ def _cached(term: Term, order: Sequence[int]) -> list[Value] | None:
     parts = joined(term, 2)
     if not parts or tuple(order) != (0, 1, 2, 3) or term.value is not term.device:
         return None
-    return [part.value for part in parts]
+    return [as_past(parts[0]), parts[1].value]
+
+
+def as_past(term: Term) -> Value:
+    """`extend` narrows an f32 past as it copies it, which saves a cast."""
+    return term.unrounded if term.unrounded.dtype == "f32" else term.value
 
 
 def _unrepeated(term: Term, order: Sequence[int]) -> Operand | None:

@@ -10,7 +10,7 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
 from shaderloom.runtime.graph.symbols import Symbol
 
-from .heads import SWAP, each_element, extend, operands
+from .heads import SWAP, as_past, each_element, extend, operands
 from .matching import peeled
 from .model import Node
 from .table import Flag, Precision, maps
@@ -95,7 +95,7 @@ def _attention(
     window = left_window_size, right_window_size
     settings: dict[str, Any] = {"causal": bool(is_causal), "window": window}
     if past_key and past_value and not lengths:
-        q, k, v = extend(context, q, k, v, [past_key.value, past_value.value])
+        q, k, v = extend(context, q, k, v, [as_past(past_key), as_past(past_value)])
         settings["offset"] = past_key.shape[2]
     elif past_key or past_value:
         raise Error("`past_key` and `past_value` go together, and without `nonpad_kv_seqlen`")

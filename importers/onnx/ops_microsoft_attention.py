@@ -10,7 +10,7 @@ from shaderloom.generated import ops
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
 
-from .heads import SWAP, each_element, extend
+from .heads import SWAP, as_past, each_element, extend
 from .model import Node
 from .ops_attention import additive, attend, split_heads, turn
 from .table import Flag, maps
@@ -124,7 +124,7 @@ def _group_query_attention(
     else:
         length = context.size(max, total.item, past[0].shape[2] if past else 0)
         settings |= {"position": position, "length": length}
-        q, k, v = extend(context, q, k, v, [term.value for term in past], **settings)
+        q, k, v = extend(context, q, k, v, [*map(as_past, past)], **settings)
     mask = additive(context, attention_bias.unrounded, q) if attention_bias else None
     window = local_window_size - 1 if local_window_size > 0 else -1, -1
     scoring: dict[str, Any] = {"scale": scale, "softcap": softcap, "window": window}
@@ -178,7 +178,7 @@ def _multi_head_attention(
         # Keys and values that are split into heads already have had their bias.
         parts = [x if x.rank == 4 else ops.add(x, b) for x, b in zip(parts, biases, strict=True)]
     heads = [x if x.rank == 4 else split_heads(context, x, num_heads) for x in parts]
-    past = [term.value for term in (past_key, past_value) if term]
+    past = [as_past(term) for term in (past_key, past_value) if term]
     masks = padding, attention_bias
     return _attend(context, heads, past, masks, mask_filter_value, scale, unidirectional)
 

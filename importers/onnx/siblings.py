@@ -19,11 +19,10 @@ from .files import Deferred, contents
 from .model import Model, Node
 
 NBITS = "com.microsoft.MatMulNBits"
-#: The ops that take whole queries, keys or values, and those that lead there.
+#: The ops that take whole queries, keys or values.
 _ATTENTION = {"Attention", "RotaryEmbedding"} | {
     f"com.microsoft.{op}" for op in ("GroupQueryAttention", "MultiHeadAttention", "RotaryEmbedding")
 }
-_ON_THE_WAY = {"Reshape", "Transpose"}
 _BAND = 64  # the rows that are transposed at a time, so that they stay in the cache
 
 Constants = Mapping[str, Array | Deferred]
@@ -113,14 +112,13 @@ def _gated(family: Sequence[_Linear], readers: Readers) -> Sequence[_Linear]:
 
 def _attended(family: Sequence[_Linear], readers: Readers) -> Sequence[_Linear]:
     """Those that are split into heads, if they are three."""
-    heads = [each for each in family if any(_reading(each.output, readers, "Reshape", *_ATTENTION))]
-    return heads if len(heads) == 3 and any(_turned(each.output, readers) for each in heads) else ()
+    heads = [each for each in family if _is_split(each.output, readers)]
+    return heads if len(heads) == 3 else ()
 
 
-def _turned(name: str, readers: Readers) -> bool:
-    onward = (node.outputs[0] for node in _reading(name, readers, *_ON_THE_WAY))
-    found = any(_reading(name, readers, "Slice", "Concat", *_ATTENTION - {"Attention"}))
-    return found or any(_turned(each, readers) for each in onward)
+def _is_split(name: str, readers: Readers) -> bool:
+    scaled = (node.outputs[0] for node in _reading(name, readers, "Div", "Mul"))
+    return any(any(_reading(each, readers, "Reshape", *_ATTENTION)) for each in (name, *scaled))
 
 
 def _merged(parts: Sequence[_Linear], constants: dict[str, Array | Deferred]) -> list[Node]:

@@ -45,6 +45,7 @@ kernels:
   direct:
     include: [streaming, step]
     template: rotate_heads.wgsl.j2
+    strided: [x, y]
     specialize: [D, R, interleaved]
     grid: ceil_div(x.size // width, workgroup.x)
 ---
@@ -61,8 +62,8 @@ inputs:
   q: B, T, H, D
   k: B, T, G, D
   v: B, T, G, E
-  past_k: {shape: "B, G, P, D", optional: true}
-  past_v: {shape: "B, G, P, E", optional: true}
+  past_k: {shape: "B, G, P, D", dtype: past_dtype, optional: true, doc: In f32 or the dtype of `k`.}
+  past_v: {shape: "B, G, P, E", dtype: past_dtype, optional: true}
   cos: {shape: "table_batches, table_tokens, R", optional: true, doc: "Without tables, nothing turns."}
   sin: {shape: "table_batches, table_tokens, R", optional: true}
   position: {shape: B, dtype: i32, optional: true, doc: The place of each batch's first new token.}
@@ -94,7 +95,11 @@ check:
 parts:
   extending:
     include: streaming
-    when: E % width == 0
+    axes:
+      past_dtype: [f32, f16]
+    exclude: {dtype: f32, past_dtype: f16}
+    when: E % width == 0 and (has_past_k or past_dtype == dtype)
+    strided: [q, k, v, past_k, past_v]
     params:
       query_count: q.size // width
       key_count: B * G * S * D // width

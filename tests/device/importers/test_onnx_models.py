@@ -23,7 +23,7 @@ def calls(plan):
 def assert_bert_is_fused(plan, layers):
     found = calls(plan)
     assert found.pop("attention") == found.pop("matmul + add + gelu") == layers
-    assert found.pop("matmul + add") == 3 * layers
+    assert found.pop("matmul + add") == layers
     assert found.pop("matmul + add + add") == found.pop("layer_norm") - 1 == 2 * layers
     assert set(found) <= {"checked_gather", "add", "cast", "sub", "mul"}, found
     assert found.total() <= 10  # the embeddings and the mask

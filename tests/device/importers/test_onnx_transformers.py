@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_fixtures import model_of, oracle
+from onnx_fixtures import compare, model_of, oracle
 
 import shaderloom as sl
 from shaderloom.importers.onnx import fusions, recording
@@ -105,12 +105,19 @@ def test_attention_with_a_cache_and_grouped_heads(device, rng, monkeypatch, how,
     feeds = [decoder_feeds(rng, *sizes) for sizes in ((2, 3, 0), (6, 3, 2), (2, 1, 5))]
     feeds[1] = spoiled(feeds[1], "x", "past_k", "past_v", "cos", "x", "x")
     found = fused_ops(device, monkeypatch, decoder(rng, how, batches), *feeds)
-    assert sorted(op for op in found if op != "slice") == [
+    assert sorted(found) == [
         "attention",
         "extend_kv",
         "matmul",
         "where",
     ]
+
+
+def test_a_cache_is_narrowed_as_it_is_copied(device, rng):
+    model, feeds = decoder(rng, "expand"), decoder_feeds(rng, 2, 3, 4)
+    plan = compare(device, model, feeds, precision="f16", tolerance=2e-2)
+    assert {record.dtype for record in plan if record.op in ("attention", "extend_kv")} == {"f16"}
+    assert not [record for record in plan if record.shape == feeds["past_k"].shape]
 
 
 def test_a_long_prompt_stores_no_scores(device, rng):
