@@ -231,6 +231,7 @@ class VariantInfo:
     faults: tuple[str, ...] = ()  # a message for each word of the scratch `faults`
     costs: Costs | None = None
     strided: tuple[Strided, ...] = ()
+    runs_program: bool = False
 
     def serves(self, name: str, dtype: str) -> bool:
         """Whether one of the op's dtype names may stand for this dtype."""
@@ -289,6 +290,31 @@ class Pattern:
 
 
 @dataclass(frozen=True)
+class Opcode:
+    """How a program computes an op, at one choice of its dtypes and enums."""
+
+    op: str
+    words: tuple[tuple[str, str], ...]
+    codes: tuple[int, ...]  # the formula's, then any that narrows its result
+    scalars: tuple[tuple[str, str], ...]  # the name and type of each argument after the inputs
+    own: bool  # the op is this library's, and not a built-in one
+
+
+@dataclass(frozen=True)
+class Program:
+    """What an op's kernels can apply to their results. Only Python's graphs give them any."""
+
+    steps: int
+    full_steps: tuple[int, ...]  # the others can have only the opcodes up to `cheap`
+    cheap: int
+    input: str | None
+    scalars: int
+    operands: tuple[str, ...]
+    opcodes: tuple[Opcode, ...]
+    alone: bool
+
+
+@dataclass(frozen=True)
 class Timed:
     input: str
     dtype: str
@@ -325,6 +351,8 @@ class OpInfo:
     movement: Movement | None = None
     tuning: tuple[Tuned, ...] = ()
     score_groups: tuple[ScoreGroup, ...] = ()  # emit/sharing.py finds them
+    elementwise: bool = False  # it has a formula
+    program: Program | None = None
 
     def tuning_family(self, entry: Tuned) -> str | None:
         """What a call must share with an entry to be near it, as the dispatchers spell it.

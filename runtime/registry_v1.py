@@ -5,7 +5,8 @@ function changes its meaning.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import InitVar, dataclass
+from dataclasses import InitVar, dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
 from math import inf, prod, sqrt
 from pathlib import Path
@@ -152,6 +153,7 @@ class Variant:
     faults: tuple[str, ...] = ()
     # The dtype names for which it serves every dtype that is as wide as the one in `axes`.
     by_width: tuple[str, ...] = ()
+    runs_program: bool = False  # it applies its op's `program`, on those operands that it binds
 
     def serves(self, name: str, dtype: str) -> bool:
         """Whether one of the op's dtype names may stand for this dtype."""
@@ -205,6 +207,38 @@ class Fuse:
     take: tuple[str, ...] = ()  # attrs to copy from the consumer
 
 
+class Opcode(NamedTuple):
+    """How a program computes an op, at one choice of its dtypes and enums."""
+
+    op: str
+    words: tuple[tuple[str, str], ...]  # that choice, sorted by name
+    codes: tuple[int, ...]  # the formula's, then any that narrows its result
+    scalars: tuple[tuple[str, str], ...] = ()  # the name and type of each argument after the inputs
+    own: bool = False  # the op is this library's, and not a built-in one
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """What an op's kernels can apply to their results.
+
+    A step is a word: an opcode in the low 8 bits, then 6 bits for each argument's slot. The slots
+    hold the op's own result, the operands, the scalars, and then each step's result.
+    """
+
+    steps: int
+    scalars: int
+    full_steps: tuple[int, ...] = ()  # the others can have only the opcodes up to `cheap`
+    cheap: int = 0
+    input: str | None = None  # it may work on this input as that is loaded, and not on the results
+    operands: tuple[str, ...] = ()
+    opcodes: tuple[Opcode, ...] = ()
+    alone: bool = False  # the op does nothing else, and its tensors may have any dtypes
+
+    @cached_property
+    def table(self) -> Mapping[tuple[str, bool, tuple[tuple[str, str], ...]], Opcode]:
+        return {(each.op, each.own, each.words): each for each in self.opcodes}
+
+
 @dataclass(frozen=True)
 class Op:
     name: str
@@ -218,6 +252,41 @@ class Op:
     # Its output is its input's elements from an offset, by a stride for each of the output's axes.
     moves: Callable[[Env], tuple[int, Shape]] | None = None
     joins: Callable[[Env], int] | None = None  # its output is its inputs, end to end on this axis
+    elementwise: bool = False  # it has a formula, so a program may compute it
+    program: Program | None = None
+    plain: "Op | None" = field(default=None, compare=False)  # whose `with_program` this is
+
+    @cached_property
+    def with_program(self) -> "Op":
+        """The same op, with its program's operands, steps and scalars after its own arguments."""
+        program, ((_, dtype),) = self.program, self.outputs
+        assert program
+        inputs = tuple(
+            Input(
+                name,
+                "...",
+                (),
+                lead=True,
+                dtype=f"{name}_dtype" if program.alone else dtype,
+                optional=True,
+                broadcast=program.alone,
+                independent=not program.alone,
+            )
+            for name in program.operands
+        )
+        lengths = {"program": program.steps, "program_scalars": program.scalars}
+        attrs = tuple(Attr(name, "u32", (0,) * n, length=n) for name, n in lengths.items())
+        attrs += (Attr("program_on_input", "bool", False),)
+        names = [each.name for each in attrs]
+        names += [*program.operands, *(f"has_{name}" for name in program.operands)]
+
+        def derive(env: Env) -> None:
+            given = {name: getattr(env, name) for name in names}
+            self.derive(env)  # which gives the call an empty program
+            vars(env).update(given)
+
+        inputs, attrs = self.inputs + inputs, self.attrs + attrs
+        return replace(self, inputs=inputs, attrs=attrs, derive=derive, plain=self)
 
 
 @dataclass(frozen=True)
@@ -250,6 +319,7 @@ class Library:
     without_spirv: tuple[str, ...] = ()  # the shaders that were generated with no shaderc
     prefers_wgpu: bool = False  # some of those have WGSL, so only wgpu can run them
     patterns: tuple[Pattern, ...] = ()
+    chain: str | None = None  # its op that only runs a program, which is not among `ops`
 
     def __post_init__(self) -> None:
         if self.prefers_wgpu:

@@ -12,7 +12,7 @@ from shaderloom.runtime.dispatch.calls import bind_shapes, check_attr
 from shaderloom.runtime.dispatch.operands import mapped
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
-from shaderloom.runtime.graph.fusion import fuse
+from shaderloom.runtime.graph.fusion import fuse_by_rules
 from shaderloom.runtime.graph.graph import Graph
 from shaderloom.runtime.graph.nodes import Node
 from shaderloom.runtime.graph.symbols import symbols_in
@@ -52,7 +52,8 @@ def needs_of(graph: Graph, sources: Sequence[Path] = ()) -> Needs:
     with context.session():
         outlines = list(graph._outlines())
     for each in outlines:
-        fused = fuse(each.nodes, each.outputs.values(), context.dispatcher.builtin, _holds_now)
+        outputs, builtin = each.outputs.values(), context.dispatcher.builtin
+        fused = fuse_by_rules(each.nodes, outputs, builtin, _holds_now)
         nodes += [*each.nodes, *fused]
     needs = Needs(sources)
     for node in dict.fromkeys(nodes):

@@ -41,7 +41,8 @@ def package(
         for spec in library.loaded
         if any(kernel.costs.micros or kernel.costs.counts for kernel in spec.kernels.values())
     }
-    public = [ops.get(name) or describe(analyse(own[name], []), ()) for name in sorted(own)]
+    callable_ops = sorted(name for name, spec in own.items() if spec.public)
+    public = [ops.get(name) or describe(analyse(own[name], []), ()) for name in callable_ops]
     texts = {
         "__init__.py": functions.package_module(),
         "py.typed": registry.banner(),
@@ -66,10 +67,11 @@ def package(
     names = [index, *files, *(name for name in folder.ours if output.op_of(name) in kept)]
     missing = left_out.find(names, records) if partial else left_out.LeftOut()
     files[index] = registry.index_module(
-        sorted(own),
+        callable_ops,
         sorted(extended),
         sorted(costed),
         patterns=[pattern for name in sorted(own) for pattern in own[name].patterns],
+        chain=next((name for name, spec in own.items() if not spec.public), None),
         bundled=bundled,
         without_spirv=missing.shaders,
         prefers_wgpu=bool(missing.wgsl),

@@ -10,12 +10,13 @@ from typing import Any
 from shaderloom.codegen import model
 from shaderloom.codegen.compilers.binaries import Binary
 from shaderloom.codegen.expressions import BOOL, FLOAT, INT, INTS, Expr
-from shaderloom.codegen.shader import params
+from shaderloom.codegen.shader import formulas, params
 from shaderloom.codegen.shader.source import Shader
-from shaderloom.codegen.spec import schema
+from shaderloom.codegen.spec import programs, schema
 from shaderloom.codegen.spec.cost_names import KernelCosts
 from shaderloom.codegen.spec.scopes import Scope, Symbol
 from shaderloom.codegen.spec.signatures import Signature, has_lead
+from shaderloom.codegen.spec.specs import Spec
 from shaderloom.codegen.spec.variants import Variant
 
 from .built import Built, key_of
@@ -47,9 +48,11 @@ def describe(signature: Signature, built: Sequence[Built]) -> model.OpInfo:
             for symbol in sorted(symbols, key=lambda symbol: symbol.name)
             if symbol.name != "device" and not symbol.use.static
         },
-        derive=tuple(_stages(signature, lowering)),
+        derive=(*_no_program(signature.spec), *_stages(signature, lowering)),
         variants=tuple(_variant(item, signature, lowering) for item in built),
         movement=_movement(signature.movement, lowering),
+        elementwise=bool(op.formula),
+        program=_program(signature.spec),
     )
 
 
@@ -64,6 +67,32 @@ def _strided(built: Built, lowering: Lowering) -> Iterator[model.Strided]:
     for needs in built.variant.views:
         width = max((b.width for b in bindings if b.operand.source == needs.operand), default=1)
         yield model.Strided(needs.operand, width, lowering.rule(needs.rule, INTS))
+
+
+def _program(spec: Spec) -> model.Program | None:
+    if not (program := programs.of(spec)) or not spec.formulas:
+        return None
+    table = formulas.table(spec.formulas)
+    return model.Program(
+        steps=program.steps,
+        full_steps=tuple(programs.full_steps(program)),
+        cheap=table.cheap,
+        input=program.input,
+        scalars=program.scalars,
+        operands=tuple(programs.operands(spec)),
+        opcodes=table.opcodes,
+        alone=program.alone,
+    )
+
+
+def _no_program(spec: Spec) -> Iterator[model.Stage]:
+    """The program of a call that has none."""
+    if program := programs.of(spec):
+        lengths = {programs.STEPS: program.steps, programs.SCALARS: program.scalars}
+        lengths |= dict.fromkeys(programs.operands(spec), 1)
+        empty = [(name, ("list", INT, *[0] * length)) for name, length in lengths.items()]
+        flags = [programs.ON_INPUT, *(f"has_{name}" for name in programs.operands(spec))]
+        yield model.Stage((*empty, *((name, False) for name in flags)))
 
 
 def _input(name: str, signature: Signature) -> model.InputInfo:
@@ -168,6 +197,7 @@ def _variant(built: Built, home: Signature, outer: Lowering) -> model.VariantInf
         ),
         faults=tuple(variant.model.faults.values()),
         strided=tuple(_strided(built, lowering)),
+        runs_program=any(p.name == programs.GIVEN for s in built.shaders for p in s.constants),
     )
     return replace(info, costs=_costs(built, info, lowering))
 

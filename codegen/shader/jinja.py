@@ -25,6 +25,8 @@ from .sections import functions_in
 MAX_OUTPUT = 2 << 20
 #: Where a context holds the op's enums, under a key that no template can spell.
 ENUMS = "<enums>"
+#: Likewise, what the functions `program` and `activation_formula` give.
+FORMULAS = "<formulas>"
 # Built-in files that users' templates also know by another path.
 _ALIASES = {
     "shaderloom/macros/epilogue.wgsl.j2": "shaderloom/common/epilogue.wgsl.j2",
@@ -126,7 +128,10 @@ class _Environment(Sandbox):
         self.filters["<refuse>"] = _refuse
         self.globals |= {"load_yaml": self._load_yaml, "enum_values": self._enum_values}
         self.globals["functions_in"] = lambda text: wrap(functions_in(_MARK.sub("", str(text))))
-        self.enums = Record({})
+        self.enums, self.formulas = Record({}), Record({})
+        self.globals["has_enum"] = lambda attr: attr in self.enums
+        self.globals["program"] = lambda: self.formulas["program"]
+        self.globals["activation_formula"] = lambda *names: self.formulas["activation"](*names)
         self.named: set[str] = set()  # the files that specs name, which were found from there
         self.root, self.builtin = root, builtin
         self.found: dict[tuple[str, str], str] = {}
@@ -210,6 +215,7 @@ class Renderer:
 def _run(environment: _Environment, path: Path, context: Mapping[str, Any]) -> str:
     environment.refill()
     environment.enums = context.get(ENUMS, Record({}))
+    environment.formulas = context.get(FORMULAS, Record({}))
     pieces, size = [], 0
     try:
         for piece in environment.get_template(str(path)).generate(context):

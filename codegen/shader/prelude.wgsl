@@ -15,6 +15,29 @@ fn safe_tanh(x: f32) -> f32 {
   return select(tanh(clamp(x, -15.0, 15.0)), near_zero, abs(x) < 0.02 || is_nan(x));
 }
 
+// NaN if either is. Both are tested, since a driver may turn a comparison into the built-in, which
+// drops NaN. Named values make no branch, and SwiftShader takes minutes over a chain of branches.
+fn safe_min(a: f32, b: f32) -> f32 {
+  let nan = max(bitcast<u32>(a) << 1u, bitcast<u32>(b) << 1u) > 0xff000000u;
+  let extreme = min(a, b);
+  let sum = a + b;
+  return select(extreme, sum, nan);
+}
+
+// NaN if either is, as in safe_min.
+fn safe_max(a: f32, b: f32) -> f32 {
+  let nan = max(bitcast<u32>(a) << 1u, bitcast<u32>(b) << 1u) > 0xff000000u;
+  let extreme = max(a, b);
+  let sum = a + b;
+  return select(extreme, sum, nan);
+}
+
+// The exponent is never positive, so nothing overflows.
+fn safe_sigmoid(x: f32) -> f32 {
+  let small = exp(-abs(x));
+  return select(select(1.0, small, x < 0.0) / (1.0 + small), x, is_nan(x));
+}
+
 // The f32 nearest to a / b, from a guess within a few units of it. The residual is found on the
 // significands, as integers that wrap, so that neither fast math nor an unfused fma can spoil it.
 fn nearest_quotient(a: f32, b: f32, guess: f32) -> f32 {

@@ -7,14 +7,17 @@ from functools import partial
 from typing import Any
 
 from shaderloom.codegen.errors import BuildError, fail
+from shaderloom.codegen.spec import programs
 from shaderloom.codegen.spec.documents import read_text
 from shaderloom.codegen.spec.formats import facts
+from shaderloom.codegen.spec.specs import Spec
 from shaderloom.codegen.spec.variants import Variant, VariantStep
 from shaderloom.codegen.spirv import capabilities
 from shaderloom.codegen.spirv.module import Module
+from shaderloom.runtime.formats import DTYPES
 
-from . import bounds
-from .jinja import ENUMS, Renderer, wrap
+from . import bounds, formulas
+from .jinja import ENUMS, FORMULAS, Renderer, wrap
 from .raw import adoption, spirv_interface, text
 from .raw.interface import Unsupported
 from .sections import read_template
@@ -132,7 +135,41 @@ def _context(variant: Variant, step: VariantStep) -> dict[str, Any]:
         for name, attr in variant.signature.spec.op.attrs.items()
         if attr.values
     }
+    spec = variant.signature.spec
+    if spec.op.formula:
+        own = {name: step.operands[name] for name in spec.op.inputs | spec.op.outputs}
+        dtypes = {name: operand.dtype for name, operand in own.items()}
+        types = {name: operand.element.computed for name, operand in own.items()}
+        context["formula"] = formulas.function(spec, dtypes, types).text("apply")
+        context["formula_inputs"] = [context[name] for name in spec.op.inputs]
+        context["formula_output"] = context[next(iter(spec.op.outputs))]
+    context[FORMULAS] = {"program": _program(spec), "activation": partial(_activation, spec)}
     return {name: wrap(value) for name, value in context.items()}
+
+
+def _program(spec: Spec) -> dict[str, Any] | None:
+    if not (program := programs.of(spec)) or not spec.formulas:
+        return None
+    narrow = [dtype for dtype in DTYPES.values() if dtype.nbytes < 4]
+    return {
+        "steps": program.steps,
+        "full_steps": programs.full_steps(program),
+        "input": program.input,
+        "scalars": program.scalars,
+        "operands": programs.operands(spec),
+        "formulas": formulas.table(spec.formulas).for_templates(),
+        "narrow_dtypes": [
+            {"number": [*DTYPES].index(d.name), "bytes": d.nbytes, "decode": d.decode}
+            for d in narrow
+        ],
+    }
+
+
+def _activation(spec: Spec, op: str, name: str) -> str:
+    if not spec.formulas or op not in spec.formulas.builtin:
+        raise fail(None, f"there is no built-in formula for `{op}`", "give the word a `formula`")
+    in_program = programs.of(spec) is not None
+    return formulas.activation(spec.formulas, op, in_program=in_program).text(name)
 
 
 def _check_outputs(variant: Variant, shaders: Sequence[Shader]) -> None:

@@ -9,7 +9,7 @@ from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
 from shaderloom.codegen.model import view_name
-from shaderloom.codegen.spec import faults
+from shaderloom.codegen.spec import faults, programs
 from shaderloom.codegen.spec.operands import Operand
 from shaderloom.codegen.spec.scopes import Scope
 from shaderloom.codegen.spec.variants import Variant, VariantStep, workgroup_symbol
@@ -312,6 +312,7 @@ class _Wrapper:
                 raise fail(self.at(field), f"`{name}` is a list", "name its items in `params`")
         if field == "specialize":
             specialized += [f"{view_name(needs.operand)}_runs" for needs in self.variant.views]
+            specialized += programs.specialized(self.variant.signature.spec)
         names = () if self.by_naga else specialized
         return {name: read[name] for name in names if name in read}
 

@@ -23,7 +23,7 @@ _NAMED_SECTIONS = {
     "member": {"kernels": "kernel"},
     "kernel": {"steps": "step"},
 }
-_SUBSECTIONS = ("check", "costs")
+_SUBSECTIONS = ("check", "costs", "program")
 _JOINED_LISTS = (
     *("assert", "cases", "exclude", "fuse", "requires", "when"),
     *("specialize", "specialize_later"),
@@ -70,6 +70,10 @@ class Parts:
             for document in self._documents(path)
             if not (isinstance(document.data, dict) and document.data.keys() == {"parts"})
         ]
+
+    def merged(self, document: Document) -> Document:
+        """The same for a document that is in no file."""
+        return _Merger(self).merge(document)
 
     def layers(self, section: _Source, chain: tuple[_Source, ...] = ()) -> list[_Source]:
         """A section and every part that it includes, each before the parts that it overrides."""

@@ -22,6 +22,8 @@ _HELP = {
     "attrs": "Settings given at each call. A shader reads them as params.NAME.",
     "assert": "Conditions that every call must meet.",
     "faults": "Preconditions that only the kernel can test, each with its error message.",
+    "formula": "The WGSL for one element, with which a graph can fuse the op into other kernels.",
+    "program": "How many formulas the kernels can apply to their results, and those of which ops.",
     "reference": "FILE.py:FUNCTION, the NumPy function that `shaderloom check` compares with.",
     "check": "Input ranges, tolerances and cases for `shaderloom check`.",
     "prepare": "For an input, a function in the reference's file that makes random data valid.",

@@ -10,7 +10,7 @@ from shaderloom.codegen.errors import fail, suggest
 from shaderloom.codegen.expressions import Expr
 from shaderloom.runtime import formats
 
-from . import faults, schema
+from . import faults, programs, schema
 from .formats import ALL_WIDTHS, GROUPS, constant
 from .scopes import Scope, Symbol
 from .signatures import has_lead, shaped
@@ -51,12 +51,13 @@ class KernelOperands:
     def __init__(self, spec: Spec, kernel: str) -> None:
         self.name, self.op, self.model = kernel, spec.op, faults.kernel_of(spec, kernel)
         self.at = partial(spec.document.place, "kernels", kernel)
+        self.spec = spec
 
     def define(self, scope: Scope, axes: dict[str, Any]) -> dict[str, Operand]:
         """Give a variant's scope its operands and scratch tensors."""
         operands = {}
         for name, model in (self.op.inputs | self.op.outputs).items():
-            dtype = self._resolve(model.dtype, axes, schema.DTYPES, "dtype")
+            dtype = self._dtype(model, axes)
             stated = self.model.layouts.get(name, model.layout)
             layout = self._resolve(stated, axes, schema.LAYOUTS, "layout")
             fixed_rank = not any(dim.startswith("...") for dim in model.shape)
@@ -72,6 +73,10 @@ class KernelOperands:
             symbol = scope.symbol(name)
             if symbol.use.type == x.OPERAND:
                 scope.add(described(symbol, operand), shadow=True)
+        for name in programs.operands(self.spec):
+            like = operands[next(iter(self.op.outputs if self.spec.public else self.op.inputs))]
+            operands[name] = operand = Operand(name, like.dtype, like.layout, "input", name)
+            scope.add(described(scope.symbol(name), operand), shadow=True)
         for name, scratch in self.model.scratch.items():
             dtype = self._resolve(scratch.dtype, axes, schema.DTYPES, "dtype")
             operands[name] = operand = Operand(name, dtype, "row_major", "scratch", name)
@@ -81,6 +86,12 @@ class KernelOperands:
         for name in self._by_width(axes, operands):
             operands[name] = replace(operands[name], bits=True)
         return operands
+
+    def _dtype(self, model: schema.OutputSpec, axes: dict[str, Any]) -> str:
+        """A `chain` reads a buffer of any dtype as words, and a texture of any float as f32."""
+        if not self.spec.public and isinstance(model, schema.InputSpec):
+            return "f32" if axes["layout"] in formats.TEXTURES else "u32"
+        return self._resolve(model.dtype, axes, schema.DTYPES, "dtype")
 
     def _by_width(self, axes: dict[str, Any], operands: dict[str, Operand]) -> Iterator[str]:
         """The operands that stand for any dtype of their width. A texture has its own format."""

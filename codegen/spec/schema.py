@@ -281,6 +281,17 @@ def _operand_names(value: Any) -> Any:
     return {name: {} for name in names} if all(isinstance(n, str) for n in names) else value
 
 
+class ProgramSpec(_Model):
+    ops: list[Name] | None = None
+    cheap: list[Name] = []
+    full_steps: list[int] | None = None
+    steps: Annotated[int, Field(ge=1, le=32)] = 8
+    scalars: Annotated[int, Field(ge=4, le=24)] = 8
+    operands: Annotated[int, Field(ge=0, le=7)] = 0
+    input: Name | None = None
+    alone: bool = False
+
+
 Values = dict[Name, Annotated[Value, _short_for("value")]]
 Faults = Annotated[dict[Name, Annotated[str, Field(min_length=1)]], Field(max_length=32)]
 
@@ -363,6 +374,8 @@ class OpSpec(_Model):
     prefer: Layout | None = None
     fuse: list[FuseSpec] = []
     replaces: dict[Name, str] = {}
+    formula: Annotated[dict[str, Expression], _short_for("any")] = {}
+    program: ProgramSpec | None = None
     view: Name | None = None
     moves: MovesSpec | None = None
     joins: JoinsSpec | None = None

@@ -13,7 +13,7 @@ from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
 
-from . import schema
+from . import programs, schema
 from .documents import read_text
 from .scopes import Scope, Symbol
 from .specs import Spec
@@ -66,6 +66,8 @@ def analyse(spec: Spec, problems: list[Problem]) -> Signature:
     for name in op.inputs:
         with collecting(problems):
             dims[name] = _bind_input(spec, scope, name, checks)
+    with collecting(problems):
+        programs.declare(spec, scope)
     for name, output in op.outputs.items():
         with collecting(problems):
             place = at("outputs", name)
@@ -82,7 +84,7 @@ def analyse(spec: Spec, problems: list[Problem]) -> Signature:
     for name in (*op.values, *op.outputs):
         with collecting(problems):
             scope.symbol(name)
-    for check in (_check_whole, _check_dtypes, _check_fuse, _check_reference):
+    for check in (_check_whole, _check_dtypes, _check_fuse, programs.check, _check_reference):
         with collecting(problems):
             check(spec)
     movement: tuple[Expr, ...] = ()

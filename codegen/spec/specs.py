@@ -14,10 +14,15 @@ from shaderloom.codegen.model import Pattern
 
 from . import costs, patterns, schema
 from .costs import CostTables
-from .documents import Document, Keys
+from .documents import BUILTIN_PREFIX, Document, Keys
+from .formats import GROUPS
 from .includes import Parts
 
 MAX_FAMILY = 200
+#: The op that does nothing but run a program. A library with formulas of its own has its own.
+CHAIN = "chain"
+_FORMULA = "formula"  # the kernel that every op with a formula has
+_ELEMENTWISE = "elementwise"  # the built-in folder whose formulas every library can run
 
 _M = TypeVar("_M", bound=BaseModel)
 _EXPECTED = {
@@ -41,6 +46,17 @@ _REWRITES = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Formulas:
+    """The ops whose formulas some kernels may apply."""
+
+    builtin: Mapping[str, "Spec"]
+    known: tuple[tuple["Spec", bool], ...]  # to a program; and whether each is the library's own
+    cheap: int  # so many of those, the first, can be any step
+    alone: bool  # the program is all that the kernels do
+    files: frozenset[Path]  # an edit to any of these may change them
+
+
 @dataclass(frozen=True)
 class Spec:
     """Kernels and the op that they serve. In an extension, the op is the built-in library's."""
@@ -54,6 +70,7 @@ class Spec:
     costs: CostTables = CostTables()  # noqa: RUF009, as it is frozen
     packers: Mapping[str, "Spec"] = field(default_factory=dict)  # the ops that it prepacks with
     patterns: tuple[Pattern, ...] = ()  # the calls that it replaces in a graph
+    formulas: Formulas | None = None
 
     @property
     def name(self) -> str:
@@ -64,11 +81,17 @@ class Spec:
         return self.document is not self.op_document
 
     @property
+    def public(self) -> bool:
+        """Whether users can call its op."""
+        return not (self.op.program and self.op.program.alone)
+
+    @property
     def files(self) -> set[Path]:
-        """Its own, its op's, and those of the parts, costs and packers that it uses."""
+        """Its own, its op's, and those of the parts, costs, packers and formulas that it uses."""
         tables = (device.path for device in self.costs.devices)
         packers = (path for spec in self.packers.values() for path in spec.document.files)
-        return {*self.document.files, *self.op_document.files, *tables, *packers}
+        formulas = self.formulas.files if self.formulas else ()
+        return {*self.document.files, *self.op_document.files, *tables, *packers, *formulas}
 
 
 def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec]:
@@ -91,6 +114,8 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
                     extensions.append((extension, document))
             elif op := _validate(schema.OpSpec, document, problems):
                 op, document = _with_enum_fusions(op, document)
+                if op.formula and builtin and builtin != root:
+                    op = _with_formula_kernel(op)
                 spec = Spec(op, document, op.kernels, op.vars, document, root)
                 if (twin := specs.setdefault(op.op.lower(), spec)) is not spec:
                     cause = (
@@ -98,12 +123,90 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
                     )
                     fix = "rename one (case alone is not enough), or use `extends:`"
                     problems.append(Problem(document.place("op"), cause, fix))
+    if builtin and builtin != root:
+        _add_chain(specs, parts, problems)
     loaded = [*specs.values(), *_extend(extensions, specs, root, builtin, problems)]
     if not loaded and not problems:
         raise fail(Place(root), "no file here has `op`, `family` or `extends`", "write a spec")
     loaded = _with_packers(loaded, root, builtin, problems)
     loaded = _with_patterns(loaded, root, builtin, problems)
+    loaded = _with_formulas(loaded, root, builtin, problems)
     return _with_costs(loaded, root, builtin, problems)
+
+
+def _with_formula_kernel(op: schema.OpSpec) -> schema.OpSpec:
+    """Give a formula a kernel, so that it needs no other, and so that `check` tests it."""
+    if _FORMULA in op.kernels:
+        return op
+    stated = (operand.dtype for operand in (*op.inputs.values(), *op.outputs.values()))
+    axes = {
+        name: [*dict.fromkeys(d for k in op.kernels.values() for d in k.axes.get(name, ["f32"]))]
+        or [*(op.attrs[name].values if name in op.attrs else GROUPS["all_floats"])]
+        for name in stated
+        if name not in schema.DTYPES
+    }
+    template = f"{BUILTIN_PREFIX}{_ELEMENTWISE}/formula.wgsl.j2"
+    kernel = schema.KernelSpec.model_validate({"template": template, "axes": axes, "score": -1e30})
+    return op.model_copy(update={"kernels": op.kernels | {_FORMULA: kernel}})
+
+
+def _add_chain(specs: dict[str, Spec], parts: Parts, problems: list[Problem]) -> None:
+    """Give a library that has formulas an op that knows both those and the built-in ones."""
+    if not (first := next((spec for spec in specs.values() if spec.op.formula), None)):
+        return
+    if twin := specs.get(CHAIN):
+        cause = f"a library with a `formula` has an op called `{CHAIN}` already"
+        problems.append(Problem(twin.document.place("op"), cause, "rename this one"))
+        return
+    data = {"op": CHAIN, "include": f"{BUILTIN_PREFIX}{_ELEMENTWISE}/chain.yaml:with_own_formulas"}
+    document = parts.merged(Document(first.document.path, data, {}))
+    if op := _validate(schema.OpSpec, document, problems):
+        specs[CHAIN] = Spec(op, document, op.kernels, op.vars, document, first.root)
+
+
+def _with_formulas(
+    specs: list[Spec], root: Path, builtin: Path | None, problems: list[Problem]
+) -> list[Spec]:
+    """Give the formulas to each op that runs programs, or has the epilogue's `activation`."""
+    wanting = [bool(spec.op.program) or "activation" in spec.op.attrs for spec in specs]
+    if not any(wanting):
+        return specs
+    own = [spec for spec in specs if spec.op.formula and not spec.extends]
+    shipped, watched = own, set[Path]()
+    if builtin and builtin != root:
+        shipped = list(_formulas_in(builtin / _ELEMENTWISE, builtin))
+        watched = {path for spec in specs for path in spec.document.files}
+    else:
+        own = []
+    by_name, made = {spec.name: spec for spec in shipped}, dict[Any, Formulas]()
+    result = []
+    for spec, wanted in zip(specs, wanting, strict=True):
+        program = spec.op.program or schema.ProgramSpec(ops=[])
+        listed = by_name if program.ops is None else program.ops
+        names = tuple(dict.fromkeys([*program.cheap, *listed]))
+        key = (names, len(program.cheap), program.alone)
+        if unknown := [name for name in names if name not in by_name]:
+            cause = f"there is no built-in op `{unknown[0]}` with a formula"
+            place = spec.op_document.place("program", "ops")
+            problems.append(Problem(place, cause, suggest(unknown[0], by_name)))
+        elif wanted and key not in made:
+            known = (*((by_name[name], False) for name in names), *((each, True) for each in own))
+            # An op that gains a formula joins those of a `chain`, whichever file it is in.
+            sources = [*shipped, *(specs if program.ops is None else ())]
+            files = frozenset(watched).union(*(each.document.files for each in sources))
+            made[key] = Formulas(
+                by_name, known, len(program.cheap), program.alone, frozenset(files)
+            )
+        result.append(replace(spec, formulas=made.get(key)) if wanted else spec)
+    return result
+
+
+def _formulas_in(folder: Path, builtin: Path) -> Iterator[Spec]:
+    parts = Parts(builtin, None, [])
+    for path in spec_files(folder):
+        for document in (op for whole in parts.specs_in(path) for op in _members(whole)):
+            if "formula" in document.data and (op := _validate(schema.OpSpec, document, [])):
+                yield Spec(op, document, op.kernels, op.vars, document, builtin)
 
 
 def _with_packers(

@@ -33,10 +33,11 @@ def mark(
 ) -> dict[str, Operand]:
     """The operands, with those marked that a variant takes views of. A texture has none."""
     known = op.inputs | op.outputs
+    further = [name for name, each in operands.items() if each.role == "input"]  # a program's too
     marked = dict(operands)
     for name in kernel.strided:
         place, model = at("strided", name), known.get(name)
-        if model is None:
+        if model is None and name not in further:
             raise fail(place, f"no operand `{name}`", suggest(name, known))
         own = isinstance(model, schema.InputSpec) and (model.variadic or model.update)
         if own or name in kernel.prepack or name in kernel.atomic:

@@ -13,7 +13,7 @@ from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.expressions import Expr
 
-from . import faults, schema, strided
+from . import faults, programs, schema, strided
 from .atomic import Accumulation, OwnStep
 from .axes import check_values, is_excluded, label
 from .cost_names import KernelCosts
@@ -175,6 +175,7 @@ class _Expander:
             return None
         operands = strided.mark(self.op, self.model, self.operands.define(scope, axes), self.at)
         strided.define(self.model, operands, scope, self.at)
+        programs.define_params(self.signature.spec, scope)
         self.costs.define(scope, axes)
         looping = self.model.each is not None
         for key, param in () if looping else self.model.params.items():

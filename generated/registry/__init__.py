@@ -360,4 +360,5 @@ LIBRARY = r.Library(
         ),
     ),
     bundled=True,
+    chain='chain',
 )

@@ -8,17 +8,32 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -53,11 +68,22 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -69,57 +95,66 @@ OP = r.Op(
     outputs=(('y', 'dtype'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='abs_stream_f32_row_major',
-        key=0xBE8DBDF5EC94825B,
+        key=0x6CDB6D0C7696787E,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='abs_stream_f32_row_major',
-                key=0xBE8DBDF5EC94825B,
+                key=0x6CDB6D0C7696787E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f32_channels_last',
-        key=0xCF4CF700B8FFF007,
+        key=0x892D63D0004C565B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='abs_stream_f32_channels_last',
-                key=0xCF4CF700B8FFF007,
+                key=0x892D63D0004C565B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f32_texture_width',
-        key=0x2D3B92140DA8637C,
+        key=0xB2B8CCA043A2BFDB,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='abs_stream_f32_texture_width',
-                key=0x2D3B92140DA8637C,
+                key=0xB2B8CCA043A2BFDB,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -131,14 +166,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='abs_stream_f32_texture_channels',
-        key=0xE6477AF55A492266,
+        key=0xC173FC5548CEE2B9,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='abs_stream_f32_texture_channels',
-                key=0xE6477AF55A492266,
+                key=0xC173FC5548CEE2B9,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -150,14 +185,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='abs_stream_f32_texture_2d',
-        key=0xDD88CC7C467298FA,
+        key=0x291847DA182F5097,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='abs_stream_f32_texture_2d',
-                key=0xDD88CC7C467298FA,
+                key=0x291847DA182F5097,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -169,54 +204,62 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='abs_stream_f16_row_major',
-        key=0x9532B604AE011CF8,
+        key=0x42AC5A62854C6E54,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='abs_stream_f16_row_major',
-                key=0x9532B604AE011CF8,
+                key=0x42AC5A62854C6E54,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f16_channels_last',
-        key=0x05C7F043FB8FF5BD,
+        key=0xDE61F2396BC3D1FE,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='abs_stream_f16_channels_last',
-                key=0x05C7F043FB8FF5BD,
+                key=0xDE61F2396BC3D1FE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_f16_texture_width',
-        key=0x5360A1F8CDDD5763,
+        key=0x9ED6483509779263,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='abs_stream_f16_texture_width',
-                key=0x5360A1F8CDDD5763,
+                key=0x9ED6483509779263,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -228,14 +271,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='abs_stream_f16_texture_channels',
-        key=0xEB1E7788AA048DEF,
+        key=0x06B628481A693819,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='abs_stream_f16_texture_channels',
-                key=0xEB1E7788AA048DEF,
+                key=0x06B628481A693819,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -247,14 +290,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='abs_stream_f16_texture_2d',
-        key=0xDE58574692E7682E,
+        key=0x91E6704E850333D0,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='abs_stream_f16_texture_2d',
-                key=0xDE58574692E7682E,
+                key=0x91E6704E850333D0,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -266,96 +309,116 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='abs_stream_i32_row_major',
-        key=0xB2C704713C2B1361,
+        key=0x56D05934D67321B9,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='abs_stream_i32_row_major',
-                key=0xB2C704713C2B1361,
+                key=0x56D05934D67321B9,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_bf16_row_major',
-        key=0xAFD0B05F50E8AF35,
+        key=0xCA3FF61147BA5758,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='abs_stream_bf16_row_major',
-                key=0xAFD0B05F50E8AF35,
+                key=0xCA3FF61147BA5758,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_i8_row_major',
-        key=0x488EC1143329E721,
+        key=0xCA1B7FE55020E249,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='abs_stream_i8_row_major',
-                key=0x488EC1143329E721,
+                key=0xCA1B7FE55020E249,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_u8_row_major',
-        key=0x5047C92E04234EB9,
+        key=0xA252DF6C605D7742,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='abs_stream_u8_row_major',
-                key=0x5047C92E04234EB9,
+                key=0xA252DF6C605D7742,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='abs_stream_u32_row_major',
-        key=0x9EAF74D111C9A6CE,
+        key=0x1E866B71A0B69BE9,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='abs_stream_u32_row_major',
-                key=0x9EAF74D111C9A6CE,
+                key=0x1E866B71A0B69BE9,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

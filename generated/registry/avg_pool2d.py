@@ -5,6 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0)
+    e.program_on_input = False
     e.room = (e.x[2 + 0] + e.padding[0] + e.padding[2 + 0] - e.dilation[0] * (e.window[0] - 1) - 1, e.x[2 + 1] + e.padding[1] + e.padding[2 + 1] - e.dilation[1] * (e.window[1] - 1) - 1)
     e.moves = (-(-e.room[0] // e.stride[0]) if e.ceil_mode else e.room[0] // e.stride[0], -(-e.room[1] // e.stride[1]) if e.ceil_mode else e.room[1] // e.stride[1])
     e.OH = e.moves[0] + (0 if e.ceil_mode and e.moves[0] * e.stride[0] >= e.H + e.padding[0] else 1)
@@ -45,6 +48,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars0 = e.program_scalars[0:4]
     x_view = e._views.get('x', r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
@@ -64,6 +68,12 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dilated = max(dilation) > 1
     x_view_runs = x_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     y = e.y
     t_2 = r.prod(y)
     t_3 = workgroup[0]
@@ -71,12 +81,13 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = workgroup[2]
     return r.Launch(
         (-(-t_2 // (t_3 * t_4 * t_5)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, H, W, e.count_include_pad, e.divisor, t_2),
-        (rows, columns, int(dilated), x_view_runs, y_view_runs),
+        (*dilation, *e.padding, *program_scalars0, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, H, W, e.count_include_pad, e.divisor, 0, t_2),
+        (rows, columns, int(dilated), x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
     )
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars0 = e.program_scalars[0:4]
     window = e.window
     t = window[0]
     H = e.H
@@ -86,6 +97,12 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = W if t_1 > W else t_1
     dilation = e.dilation
     dilated = max(dilation) > 1
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     y = e.y
     t_2 = r.texels(y, 'texture_width')
     t_3 = r.prod(t_2)
@@ -94,8 +111,8 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_6 = workgroup[2]
     return r.Launch(
         (-(-t_3 // (t_4 * t_5 * t_6)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), *t_2, H, W, e.count_include_pad, e.divisor, t_3),
-        (rows, columns, int(dilated)),
+        (*dilation, *e.padding, *program_scalars0, *e.stride, *window, *r.nchw(e.x), *r.nchw(y), *t_2, H, W, e.count_include_pad, e.divisor, 0, t_3),
+        (rows, columns, int(dilated), int(has_program), program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -138,6 +155,7 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = rows * columns // (4 if few else 16)
     t_4 = t_3 if threads > t_3 else threads
     lanes = r.power(2, r.log2(t_4 if 1 < t_4 else 1))
+    program_scalars0 = e.program_scalars[0:4]
     x_view = e._views.get('x', r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
@@ -150,10 +168,16 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dilated = max(dilation) > 1
     x_view_runs = x_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (-(-t_2 // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, H, W, e.count_include_pad, e.divisor, t_2),
-        (lanes, 0, rows, columns, int(dilated), x_view_runs, y_view_runs),
+        (*dilation, *e.padding, *program_scalars0, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, H, W, e.count_include_pad, e.divisor, 0, t_2),
+        (lanes, 0, rows, columns, int(dilated), x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -178,6 +202,7 @@ def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_6 = 1024 * e.device.multiprocessors // (1 if windows < 1 else windows)
     t_7 = t_6 if t_5 > t_6 else t_5
     lanes = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    program_scalars0 = e.program_scalars[0:4]
     x_view = e._views.get('x', r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
@@ -191,10 +216,16 @@ def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     dilated = max(dilation) > 1
     x_view_runs = x_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (-(-windows // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, H, OH, OW, W, e.count_include_pad, e.divisor, windows),
-        (int(aligned), lanes, 1, rows, columns, int(dilated), x_view_runs, y_view_runs),
+        (*dilation, *e.padding, *program_scalars0, *e.stride, *window, *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, H, OH, OW, W, e.count_include_pad, e.divisor, 0, windows),
+        (int(aligned), lanes, 1, rows, columns, int(dilated), x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -219,12 +250,19 @@ def _channels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_6 = 1024 * e.device.multiprocessors // (1 if windows < 1 else windows)
     t_7 = t_6 if t_5 > t_6 else t_5
     lanes = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
+    program_scalars0 = e.program_scalars[0:4]
     dilation = e.dilation
     dilated = max(dilation) > 1
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (-(-windows // (threads // lanes)), 1, 1),
-        (*dilation, *e.padding, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, e.count_include_pad, e.divisor, windows),
-        (lanes, 1, rows, columns, int(dilated)),
+        (*dilation, *e.padding, *program_scalars0, *e.stride, *window, *r.nchw(e.x), *r.nchw(e.y), C, H, OH, OW, W, e.count_include_pad, e.divisor, 0, windows),
+        (lanes, 1, rows, columns, int(dilated), int(has_program), program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -244,15 +282,69 @@ OP = r.Op(
         r.Attr('divisor', 'u32', 0),
     ),
     derive=_derive_1,
+    program=r.Program(
+        steps=4,
+        full_steps=(1,),
+        cheap=3,
+        scalars=4,
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('abs', (('dtype', 'f32'),), (5,)),
+            r.Opcode('abs', (('dtype', 'f16'),), (5,)),
+            r.Opcode('abs', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('sqrt', (('dtype', 'f32'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'f16'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (14,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (14,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (14,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='avg_pool2d_direct_f32_row_major',
-        key=0x24700FB83D4CD71C,
+        key=0x0664E5B6362A4099,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('x', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -261,42 +353,44 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f32_row_major',
-                key=0x24700FB83D4CD71C,
+                key=0x0664E5B6362A4099,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), any_size=True,
+                params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_direct_f32_texture_width',
-        key=0xDFF4A2741B4FFA4C,
+        key=0x3D47CCEED07140DF,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
+        runs_program=True,
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f32_texture_width',
-                key=0xDFF4A2741B4FFA4C,
+                key=0x3D47CCEED07140DF,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4I3IIIIII',
-                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4I4I2I2I4I4I3IIIIIII12x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_direct_f16_row_major',
-        key=0x63924D9DE2B89D62,
+        key=0xC15663B989AA97D6,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('x', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -305,41 +399,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f16_row_major',
-                key=0x63924D9DE2B89D62,
+                key=0xC15663B989AA97D6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), any_size=True,
+                params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_direct_f16_texture_width',
-        key=0xE953F24BE275EFB9,
+        key=0xFDD6510A3CEEE573,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
+        runs_program=True,
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f16_texture_width',
-                key=0xE953F24BE275EFB9,
+                key=0xFDD6510A3CEEE573,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4I3IIIIII',
-                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4I4I2I2I4I4I3IIIIIII12x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_teams_f32',
-        key=0x11D8CCC1FC803431,
+        key=0x4E9240FAFE373C91,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('x', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -349,23 +445,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_teams_f32',
-                key=0x11D8CCC1FC803431,
+                key=0x4E9240FAFE373C91,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_teams_f16',
-        key=0x4188EA5B7DBBE98A,
+        key=0xD1A2C00C50FD535F,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('x', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -375,22 +472,23 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_teams_f16',
-                key=0x4188EA5B7DBBE98A,
+                key=0xD1A2C00C50FD535F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIII12x',
-                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIII8x',
+                workgroup=_workgroup_2, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_channels_f32_channels_last',
-        key=0xA69BD4084090DAD7,
+        key=0x8543D558375723C6,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        runs_program=True,
         strided=(
             r.Strided('x', 4, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -398,43 +496,45 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f32_channels_last',
-                key=0xA69BD4084090DAD7,
+                key=0x8543D558375723C6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIIIII',
-                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_channels_f32_texture_channels',
-        key=0xD604AF9287CD5AC4,
+        key=0xCEC91601E4E964F2,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
+        runs_program=True,
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f32_texture_channels',
-                key=0xD604AF9287CD5AC4,
+                key=0xCEC91601E4E964F2,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIIIII',
-                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I2I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_channels_f16_channels_last',
-        key=0x9C2CA076A19D3B07,
+        key=0x7FD0D9DC4397C738,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('x', 4, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -442,33 +542,34 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f16_channels_last',
-                key=0x9C2CA076A19D3B07,
+                key=0x7FD0D9DC4397C738,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIIIII',
-                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I2I4I2I8x4I4I4I2I8x4I4IIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_channels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='avg_pool2d_channels_f16_texture_channels',
-        key=0x776872760F9FFBB8,
+        key=0x3CAFA8F53DE41D00,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
+        runs_program=True,
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f16_texture_channels',
-                key=0x776872760F9FFBB8,
+                key=0x3CAFA8F53DE41D00,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I2I2I4I4IIIIIIIII',
-                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4I2I8x4I4I2I2I4I4IIIIIIIIII12x',
+                workgroup=_workgroup_2, launch=_channels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

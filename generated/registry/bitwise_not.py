@@ -8,26 +8,52 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -39,82 +65,99 @@ OP = r.Op(
     outputs=(('y', 'dtype'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='bitwise_not_stream_i32_row_major',
-        key=0xCB97DEDA6B4935B8,
+        key=0x49A7C6B0A672F17E,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='bitwise_not_stream_i32_row_major',
-                key=0xCB97DEDA6B4935B8,
+                key=0x49A7C6B0A672F17E,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='bitwise_not_stream_i8_row_major',
-        key=0xE2F3D95673677307,
+        key=0x8DC85BF001DDC57D,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='bitwise_not_stream_i8_row_major',
-                key=0xE2F3D95673677307,
+                key=0x8DC85BF001DDC57D,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='bitwise_not_stream_u8_row_major',
-        key=0xEC737F9F244C46EA,
+        key=0x78CB1D11916C6EED,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='bitwise_not_stream_u8_row_major',
-                key=0xEC737F9F244C46EA,
+                key=0x78CB1D11916C6EED,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='bitwise_not_stream_u32_row_major',
-        key=0x34CC797AC5BCC40C,
+        key=0x7CB47C625096C98F,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='bitwise_not_stream_u32_row_major',
-                key=0x34CC797AC5BCC40C,
+                key=0x7CB47C625096C98F,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

@@ -12,17 +12,32 @@ def _stream_when_1(e: r.Env) -> bool:
     return bool(e.to == 'f32')
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -55,11 +70,22 @@ def _stream_when_8(e: r.Env) -> bool:
 
 
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -73,34 +99,39 @@ OP = r.Op(
         r.Attr('to', 'enum', None, values=('f32', 'f16', 'i32', 'bool', 'bf16', 'i8', 'u8', 'u32')),
     ),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='cast_stream_f32_row_major_f32',
-        key=0x21F34CF9380C2616,
+        key=0x9DA470B4D0AD30F3,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'f32'", _stream_when_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_f32',
-                key=0x21F34CF9380C2616,
+                key=0x9DA470B4D0AD30F3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_f16',
-        key=0x775A5FCC28CECFDE,
+        key=0xA5F417E312D142E5,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -108,154 +139,182 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f16'", _stream_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_f16',
-                key=0x775A5FCC28CECFDE,
+                key=0xA5F417E312D142E5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_i32',
-        key=0x4213E7D12142DDB6,
+        key=0x376B03831B8E2E58,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i32'", _stream_when_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_i32',
-                key=0x4213E7D12142DDB6,
+                key=0x376B03831B8E2E58,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_bool',
-        key=0xBA63E4F4071B9FC6,
+        key=0x0A585348EEEEB1A5,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bool'", _stream_when_4),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_bool',
-                key=0xBA63E4F4071B9FC6,
+                key=0x0A585348EEEEB1A5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_bf16',
-        key=0x01D22BB3688AD3EE,
+        key=0xCA751450D91D9DB1,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'bf16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bf16'", _stream_when_5),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_bf16',
-                key=0x01D22BB3688AD3EE,
+                key=0xCA751450D91D9DB1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_i8',
-        key=0xE102BE78B50F3083,
+        key=0x0A4A87E3C3F145B1,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'i8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i8'", _stream_when_6),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_i8',
-                key=0xE102BE78B50F3083,
+                key=0x0A4A87E3C3F145B1,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_u8',
-        key=0x2620EB5EF102B711,
+        key=0x390DF2D577B9FFFC,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'u8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u8'", _stream_when_7),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_u8',
-                key=0x2620EB5EF102B711,
+                key=0x390DF2D577B9FFFC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_row_major_u32',
-        key=0x5E5CC5ACDF81597E,
+        key=0x41E3D0423131912F,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major', 'to': 'u32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u32'", _stream_when_8),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f32_row_major_u32',
-                key=0x5E5CC5ACDF81597E,
+                key=0x41E3D0423131912F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f32_channels_last_f16',
-        key=0xB90E07E20B734C94,
+        key=0xEA97DA32F19610DE,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'to': 'f16'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -263,22 +322,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f16'", _stream_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f32_channels_last_f16',
-                key=0xB90E07E20B734C94,
+                key=0xEA97DA32F19610DE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_f32',
-        key=0x054203B7C7EE9AF1,
+        key=0x19F5A11055ACDADB,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -286,22 +349,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f32'", _stream_when_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_f32',
-                key=0x054203B7C7EE9AF1,
+                key=0x19F5A11055ACDADB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_f16',
-        key=0x9EE302501091EC85,
+        key=0x8E5DEDC54FC24528,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -309,22 +376,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f16'", _stream_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_f16',
-                key=0x9EE302501091EC85,
+                key=0x8E5DEDC54FC24528,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_i32',
-        key=0x09E5519DBD375122,
+        key=0xC2B07972A89E8D04,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -332,22 +403,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'i32'", _stream_when_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_i32',
-                key=0x09E5519DBD375122,
+                key=0xC2B07972A89E8D04,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_bool',
-        key=0xAFA43886E621A681,
+        key=0x73965341A1182CC1,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -355,22 +430,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'bool'", _stream_when_4),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_bool',
-                key=0xAFA43886E621A681,
+                key=0x73965341A1182CC1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_bf16',
-        key=0x80FD5DF6F965C4AE,
+        key=0x9C93A6968B3E2A8B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'bf16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -378,22 +457,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'bf16'", _stream_when_5),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_bf16',
-                key=0x80FD5DF6F965C4AE,
+                key=0x9C93A6968B3E2A8B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_i8',
-        key=0x49F98AFF7C7FD475,
+        key=0xF46FBD6AC19446F7,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'i8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -401,22 +484,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'i8'", _stream_when_6),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_i8',
-                key=0x49F98AFF7C7FD475,
+                key=0xF46FBD6AC19446F7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_u8',
-        key=0x890B624773B436D5,
+        key=0x2A1F8FC9FFC2B806,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'u8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -424,22 +511,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'u8'", _stream_when_7),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_u8',
-                key=0x890B624773B436D5,
+                key=0x2A1F8FC9FFC2B806,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_row_major_u32',
-        key=0x73987D0035AE6462,
+        key=0xB3C701D2042F885B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major', 'to': 'u32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -447,22 +538,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'u32'", _stream_when_8),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f16_row_major_u32',
-                key=0x73987D0035AE6462,
+                key=0xB3C701D2042F885B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_f16_channels_last_f32',
-        key=0x7DA3FB80FF9B8B03,
+        key=0x1B0881DE3D929D4B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'to': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -470,44 +565,52 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f32'", _stream_when_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_f16_channels_last_f32',
-                key=0x7DA3FB80FF9B8B03,
+                key=0x1B0881DE3D929D4B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_f32',
-        key=0x8F2798ABC1C4CE03,
+        key=0xEB290B537CC0F5E9,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'f32'", _stream_when_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_f32',
-                key=0x8F2798ABC1C4CE03,
+                key=0xEB290B537CC0F5E9,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_f16',
-        key=0x31F6CE8AC6C03D5B,
+        key=0x6A15B229EFE3A2A5,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -515,176 +618,208 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f16'", _stream_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_f16',
-                key=0x31F6CE8AC6C03D5B,
+                key=0x6A15B229EFE3A2A5,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_i32',
-        key=0xD28C0D7F63453391,
+        key=0x2C69F9768976B626,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i32'", _stream_when_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_i32',
-                key=0xD28C0D7F63453391,
+                key=0x2C69F9768976B626,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_bool',
-        key=0xACBE41C2677D9863,
+        key=0x62B25137CE8E366E,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bool'", _stream_when_4),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_bool',
-                key=0xACBE41C2677D9863,
+                key=0x62B25137CE8E366E,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_bf16',
-        key=0x7922B15C103FAD75,
+        key=0x309CD84997E15C29,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'bf16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bf16'", _stream_when_5),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_bf16',
-                key=0x7922B15C103FAD75,
+                key=0x309CD84997E15C29,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_i8',
-        key=0x5FC4304ECC8A614E,
+        key=0xE551AD7B06764D6A,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'i8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i8'", _stream_when_6),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_i8',
-                key=0x5FC4304ECC8A614E,
+                key=0xE551AD7B06764D6A,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_u8',
-        key=0x41D666BF4E58C73E,
+        key=0x1C6E5A070C4A1F78,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'u8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u8'", _stream_when_7),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_u8',
-                key=0x41D666BF4E58C73E,
+                key=0x1C6E5A070C4A1F78,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i32_row_major_u32',
-        key=0x54F338EB092FBFD6,
+        key=0x724DB7ECDD564BF2,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major', 'to': 'u32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u32'", _stream_when_8),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i32_row_major_u32',
-                key=0x54F338EB092FBFD6,
+                key=0x724DB7ECDD564BF2,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_f32',
-        key=0x634D0FAEAB25E0E4,
+        key=0x4101F1F1D1A5EFAC,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'f32'", _stream_when_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_f32',
-                key=0x634D0FAEAB25E0E4,
+                key=0x4101F1F1D1A5EFAC,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_f16',
-        key=0x2F3E61B0151FCB7E,
+        key=0x4E85465C1A2A912B,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -692,176 +827,208 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f16'", _stream_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_f16',
-                key=0x2F3E61B0151FCB7E,
+                key=0x4E85465C1A2A912B,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_i32',
-        key=0x48A53077EDAE327D,
+        key=0x0E493315E43F23EE,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i32'", _stream_when_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_i32',
-                key=0x48A53077EDAE327D,
+                key=0x0E493315E43F23EE,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_bool',
-        key=0x839D1AC88DEE3EAA,
+        key=0xF66F77812A645D00,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bool'", _stream_when_4),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_bool',
-                key=0x839D1AC88DEE3EAA,
+                key=0xF66F77812A645D00,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_bf16',
-        key=0xC3D9DF28C43AF7C4,
+        key=0xF146F68E3BC67069,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'bf16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bf16'", _stream_when_5),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_bf16',
-                key=0xC3D9DF28C43AF7C4,
+                key=0xF146F68E3BC67069,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_i8',
-        key=0xC25B5E90918EF2EE,
+        key=0xB7B68CFBE6181F7A,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'i8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i8'", _stream_when_6),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_i8',
-                key=0xC25B5E90918EF2EE,
+                key=0xB7B68CFBE6181F7A,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_u8',
-        key=0xA1E3BFD4C1B58BD0,
+        key=0x07C2F035EA42C959,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'u8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u8'", _stream_when_7),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_u8',
-                key=0xA1E3BFD4C1B58BD0,
+                key=0x07C2F035EA42C959,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bool_row_major_u32',
-        key=0x18BA1BFCA9AB1F4D,
+        key=0x7966AA57DDAE2390,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major', 'to': 'u32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u32'", _stream_when_8),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bool_row_major_u32',
-                key=0x18BA1BFCA9AB1F4D,
+                key=0x7966AA57DDAE2390,
                 bindings=(
                     r.Binding(1, 'x', 'bool'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bf16_row_major_f32',
-        key=0xE3FA8726A636AE37,
+        key=0xB1774D7C6E4EFA99,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'f32'", _stream_when_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bf16_row_major_f32',
-                key=0xE3FA8726A636AE37,
+                key=0xB1774D7C6E4EFA99,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bf16_row_major_f16',
-        key=0xA60C71CF7E9672E7,
+        key=0x777A70EE7DFB93C1,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -869,176 +1036,208 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f16'", _stream_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bf16_row_major_f16',
-                key=0xA60C71CF7E9672E7,
+                key=0x777A70EE7DFB93C1,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bf16_row_major_i32',
-        key=0x15F018F6F0360D33,
+        key=0x3C7559889290BB41,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i32'", _stream_when_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bf16_row_major_i32',
-                key=0x15F018F6F0360D33,
+                key=0x3C7559889290BB41,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bf16_row_major_bool',
-        key=0xA97B62DB4605359E,
+        key=0x1396F18834CEDC1E,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bool'", _stream_when_4),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bf16_row_major_bool',
-                key=0xA97B62DB4605359E,
+                key=0x1396F18834CEDC1E,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bf16_row_major_bf16',
-        key=0x7BAD27BCEE92E5B2,
+        key=0xF0754444526EA0FD,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'bf16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bf16'", _stream_when_5),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bf16_row_major_bf16',
-                key=0x7BAD27BCEE92E5B2,
+                key=0xF0754444526EA0FD,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bf16_row_major_i8',
-        key=0x615BA7E8ABA63108,
+        key=0x0BB83D0381511ED5,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'i8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i8'", _stream_when_6),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bf16_row_major_i8',
-                key=0x615BA7E8ABA63108,
+                key=0x0BB83D0381511ED5,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bf16_row_major_u8',
-        key=0xD85C4E6439FA76AB,
+        key=0x6321FD4C1D92C4E6,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'u8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u8'", _stream_when_7),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bf16_row_major_u8',
-                key=0xD85C4E6439FA76AB,
+                key=0x6321FD4C1D92C4E6,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_bf16_row_major_u32',
-        key=0xA5DE067D93C3337C,
+        key=0xF94D276FB8597171,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major', 'to': 'u32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u32'", _stream_when_8),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_bf16_row_major_u32',
-                key=0xA5DE067D93C3337C,
+                key=0xF94D276FB8597171,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i8_row_major_f32',
-        key=0x8019232773374A4D,
+        key=0xA60DDF8A9FD40037,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'f32'", _stream_when_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i8_row_major_f32',
-                key=0x8019232773374A4D,
+                key=0xA60DDF8A9FD40037,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i8_row_major_f16',
-        key=0xD9E52FBCC0D2D7E2,
+        key=0x5E9E0313B647DE51,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1046,176 +1245,208 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f16'", _stream_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i8_row_major_f16',
-                key=0xD9E52FBCC0D2D7E2,
+                key=0x5E9E0313B647DE51,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i8_row_major_i32',
-        key=0x41F03F7BCC3B7935,
+        key=0xC34D6EF1940BCD99,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i32'", _stream_when_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i8_row_major_i32',
-                key=0x41F03F7BCC3B7935,
+                key=0xC34D6EF1940BCD99,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i8_row_major_bool',
-        key=0x6924DAA3D1FA83C1,
+        key=0x5F0046307C8EE4D6,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bool'", _stream_when_4),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i8_row_major_bool',
-                key=0x6924DAA3D1FA83C1,
+                key=0x5F0046307C8EE4D6,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i8_row_major_bf16',
-        key=0xDDC633FA81CE6BF5,
+        key=0xF19CEBD76A7C34B4,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'bf16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bf16'", _stream_when_5),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i8_row_major_bf16',
-                key=0xDDC633FA81CE6BF5,
+                key=0xF19CEBD76A7C34B4,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i8_row_major_i8',
-        key=0xD0EF4B37BEC96A09,
+        key=0x277045AF0F99D5A1,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'i8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i8'", _stream_when_6),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i8_row_major_i8',
-                key=0xD0EF4B37BEC96A09,
+                key=0x277045AF0F99D5A1,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i8_row_major_u8',
-        key=0xA55824E583652420,
+        key=0x5E24614B9BFA89F0,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'u8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u8'", _stream_when_7),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i8_row_major_u8',
-                key=0xA55824E583652420,
+                key=0x5E24614B9BFA89F0,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_i8_row_major_u32',
-        key=0x9AD3BF6660BEBA54,
+        key=0x0D5B06BED5BEDF99,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major', 'to': 'u32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u32'", _stream_when_8),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_i8_row_major_u32',
-                key=0x9AD3BF6660BEBA54,
+                key=0x0D5B06BED5BEDF99,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u8_row_major_f32',
-        key=0x48D54E314B826F4A,
+        key=0x72FBFB2338DDF56F,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'f32'", _stream_when_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u8_row_major_f32',
-                key=0x48D54E314B826F4A,
+                key=0x72FBFB2338DDF56F,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u8_row_major_f16',
-        key=0xBBD3FA405D94B280,
+        key=0xC9C118071050763B,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1223,176 +1454,208 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f16'", _stream_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u8_row_major_f16',
-                key=0xBBD3FA405D94B280,
+                key=0xC9C118071050763B,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u8_row_major_i32',
-        key=0x299CF74E0DC79B17,
+        key=0x8610B7695D62D869,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i32'", _stream_when_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u8_row_major_i32',
-                key=0x299CF74E0DC79B17,
+                key=0x8610B7695D62D869,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u8_row_major_bool',
-        key=0x7E645AD0BFF7B8D4,
+        key=0x8D04435A1FBD190E,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bool'", _stream_when_4),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u8_row_major_bool',
-                key=0x7E645AD0BFF7B8D4,
+                key=0x8D04435A1FBD190E,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u8_row_major_bf16',
-        key=0x6755B909B991FBBE,
+        key=0xDB89289E2B2F26B2,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'bf16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bf16'", _stream_when_5),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u8_row_major_bf16',
-                key=0x6755B909B991FBBE,
+                key=0xDB89289E2B2F26B2,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u8_row_major_i8',
-        key=0x7D04016F1DB42F94,
+        key=0x9F359A2DB702386B,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'i8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i8'", _stream_when_6),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u8_row_major_i8',
-                key=0x7D04016F1DB42F94,
+                key=0x9F359A2DB702386B,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u8_row_major_u8',
-        key=0xF9D84CA7513B2B44,
+        key=0x3FA9859259523E09,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'u8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u8'", _stream_when_7),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u8_row_major_u8',
-                key=0xF9D84CA7513B2B44,
+                key=0x3FA9859259523E09,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u8_row_major_u32',
-        key=0xC42BA7CF6B4A86BD,
+        key=0xB83BC35329319972,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major', 'to': 'u32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u32'", _stream_when_8),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u8_row_major_u32',
-                key=0xC42BA7CF6B4A86BD,
+                key=0xB83BC35329319972,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u32_row_major_f32',
-        key=0xE542759473C0DEFE,
+        key=0x595703E5716779C2,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'f32'", _stream_when_1),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u32_row_major_f32',
-                key=0xE542759473C0DEFE,
+                key=0x595703E5716779C2,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u32_row_major_f16',
-        key=0x35856A1B3971E1EF,
+        key=0xB1AF0E37B471CC65,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'f16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -1400,148 +1663,176 @@ VARIANTS: tuple[r.Variant, ...] = (
         when=(
             ("to == 'f16'", _stream_when_2),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u32_row_major_f16',
-                key=0x35856A1B3971E1EF,
+                key=0xB1AF0E37B471CC65,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u32_row_major_i32',
-        key=0x696D01DBB59B29F6,
+        key=0x23D9D60950BD289D,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i32'", _stream_when_3),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u32_row_major_i32',
-                key=0x696D01DBB59B29F6,
+                key=0x23D9D60950BD289D,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u32_row_major_bool',
-        key=0xBEE0388BDF8EA685,
+        key=0xB9EF7879A456B0E6,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'bool'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bool'", _stream_when_4),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u32_row_major_bool',
-                key=0xBEE0388BDF8EA685,
+                key=0xB9EF7879A456B0E6,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u32_row_major_bf16',
-        key=0x50256423F9B06C72,
+        key=0xFDC0780D641F1D3F,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'bf16'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'bf16'", _stream_when_5),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u32_row_major_bf16',
-                key=0x50256423F9B06C72,
+                key=0xFDC0780D641F1D3F,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u32_row_major_i8',
-        key=0x8CDE5F659BDF5483,
+        key=0x5425972DB0833F5B,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'i8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'i8'", _stream_when_6),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u32_row_major_i8',
-                key=0x8CDE5F659BDF5483,
+                key=0x5425972DB0833F5B,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u32_row_major_u8',
-        key=0x1B6735C22CFB1200,
+        key=0xAC63C8B765370E76,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'u8'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u8'", _stream_when_7),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u32_row_major_u8',
-                key=0x1B6735C22CFB1200,
+                key=0xAC63C8B765370E76,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='cast_stream_u32_row_major_u32',
-        key=0x20E7C334B4C9C217,
+        key=0xE979D3D48EC15023,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major', 'to': 'u32'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
             ("to == 'u32'", _stream_when_8),
         ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='cast_stream_u32_row_major_u32',
-                key=0x20E7C334B4C9C217,
+                key=0xE979D3D48EC15023,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

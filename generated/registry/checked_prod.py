@@ -201,7 +201,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='checked_prod_teams_i32_row_major',
-        key=0x5FE6FC472FCF8F31,
+        key=0xF0C31C7B13C8B28F,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -213,7 +213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_prod_teams_i32_row_major',
-                key=0x5FE6FC472FCF8F31,
+                key=0xF0C31C7B13C8B28F,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -227,7 +227,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='checked_prod_split_i32_row_major_i32',
-        key=0x92A265B03DE8CADB,
+        key=0x8EFED1A83DD92ADE,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major', 'faults': 'row_major'},
@@ -241,7 +241,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_prod_split_i32_row_major_i32_parts',
-                key=0x038B0784C9869F5D,
+                key=0xC877A3E32CEE2001,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),

@@ -201,7 +201,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='checked_sum_teams_i32_row_major',
-        key=0x8AA6DFF51EA461AA,
+        key=0x30B755CB1CC05D69,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
@@ -213,7 +213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_sum_teams_i32_row_major',
-                key=0x8AA6DFF51EA461AA,
+                key=0x30B755CB1CC05D69,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
@@ -227,7 +227,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='checked_sum_split_i32_row_major_i32',
-        key=0xBC45298DAA4D7693,
+        key=0x83DBC569BF8215ED,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major', 'faults': 'row_major'},
@@ -241,7 +241,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='checked_sum_split_i32_row_major_i32_parts',
-                key=0x0C634638C76E1D5E,
+                key=0xC092301881699CF3,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),

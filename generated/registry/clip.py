@@ -14,17 +14,32 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (e.high, e.low, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.high, e.low, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -59,38 +74,82 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (e.high, e.low, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.high, e.low, t),
+        (x_view_runs, y_view_runs),
     )
 
 
 def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (e.signed_high, e.signed_low, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.signed_high, e.signed_low, t),
+        (x_view_runs, y_view_runs),
     )
 
 
 def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (e.signed_high, e.signed_low, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.signed_high, e.signed_low, t),
+        (x_view_runs, y_view_runs),
     )
 
 
 def _stream_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (e.unsigned_high, e.unsigned_low, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.unsigned_high, e.unsigned_low, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -105,57 +164,66 @@ OP = r.Op(
         r.Attr('high', 'f32', 3.4e+38),
     ),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='clip_stream_f32_row_major',
-        key=0x9C7B18A9F4DB5C39,
+        key=0x0428403203E7C060,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='clip_stream_f32_row_major',
-                key=0x9C7B18A9F4DB5C39,
+                key=0x0428403203E7C060,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f32_channels_last',
-        key=0x5C45D471C55E0026,
+        key=0x7AF7D7BE3D9E726A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='clip_stream_f32_channels_last',
-                key=0x5C45D471C55E0026,
+                key=0x7AF7D7BE3D9E726A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f32_texture_width',
-        key=0x5949C55DA1AF5BE0,
+        key=0x24C26A316FEABD5B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='clip_stream_f32_texture_width',
-                key=0x5949C55DA1AF5BE0,
+                key=0x24C26A316FEABD5B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -167,14 +235,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='clip_stream_f32_texture_channels',
-        key=0x8418EF284A9395D6,
+        key=0x9A9ECBA98133FBCA,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='clip_stream_f32_texture_channels',
-                key=0x8418EF284A9395D6,
+                key=0x9A9ECBA98133FBCA,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -186,14 +254,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='clip_stream_f32_texture_2d',
-        key=0xB8B586545880FAD5,
+        key=0xAA7949827A72AF64,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='clip_stream_f32_texture_2d',
-                key=0xB8B586545880FAD5,
+                key=0xAA7949827A72AF64,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -205,54 +273,62 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='clip_stream_f16_row_major',
-        key=0x72C65082E12AA6E8,
+        key=0xB7A0FB4B158ABFA7,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='clip_stream_f16_row_major',
-                key=0x72C65082E12AA6E8,
+                key=0xB7A0FB4B158ABFA7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f16_channels_last',
-        key=0x1D16EA2A929E8F3F,
+        key=0x0D5BADFED64C605C,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='clip_stream_f16_channels_last',
-                key=0x1D16EA2A929E8F3F,
+                key=0x0D5BADFED64C605C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_f16_texture_width',
-        key=0xADCEA953295B7BBA,
+        key=0xEB2A3E3EF880EECE,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='clip_stream_f16_texture_width',
-                key=0xADCEA953295B7BBA,
+                key=0xEB2A3E3EF880EECE,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -264,14 +340,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='clip_stream_f16_texture_channels',
-        key=0x673BBFEBAACA90A1,
+        key=0xBEFC3D9E5EEDB09A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='clip_stream_f16_texture_channels',
-                key=0x673BBFEBAACA90A1,
+                key=0xBEFC3D9E5EEDB09A,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -283,14 +359,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='clip_stream_f16_texture_2d',
-        key=0xB35C93A989386225,
+        key=0x14277239B4873EAC,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='clip_stream_f16_texture_2d',
-                key=0xB35C93A989386225,
+                key=0x14277239B4873EAC,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -302,96 +378,116 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='clip_stream_i32_row_major',
-        key=0x3AF3B87108ACE1EE,
+        key=0x4E15804FA650507D,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='clip_stream_i32_row_major',
-                key=0x3AF3B87108ACE1EE,
+                key=0x4E15804FA650507D,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'y', 'i32', writable=True),
                 ),
-                params='<4IiiI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IiiI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_bf16_row_major',
-        key=0x69B0A4FF1168C5B3,
+        key=0xD20281D04509AC5A,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='clip_stream_bf16_row_major',
-                key=0x69B0A4FF1168C5B3,
+                key=0xD20281D04509AC5A,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_i8_row_major',
-        key=0x8390D9FBEB297C3B,
+        key=0x4A850A842805F6D2,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='clip_stream_i8_row_major',
-                key=0x8390D9FBEB297C3B,
+                key=0x4A850A842805F6D2,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'y', 'i8', writable=True),
                 ),
-                params='<4IiiI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IiiI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_u8_row_major',
-        key=0xB7A3F0EC52222B10,
+        key=0x7FCFDE765345DFBA,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='clip_stream_u8_row_major',
-                key=0xB7A3F0EC52222B10,
+                key=0x7FCFDE765345DFBA,
                 bindings=(
                     r.Binding(1, 'x', 'u8'),
                     r.Binding(2, 'y', 'u8', writable=True),
                 ),
-                params='<4IiiI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IiiI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='clip_stream_u32_row_major',
-        key=0xB1B0EF3F67D1F905,
+        key=0xF2CE0EC20CD09D5C,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='clip_stream_u32_row_major',
-                key=0xB1B0EF3F67D1F905,
+                key=0xF2CE0EC20CD09D5C,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_stream_launch_8, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IIII4x',
+                workgroup=_workgroup_1, launch=_stream_launch_8, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

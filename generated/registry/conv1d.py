@@ -5,6 +5,13 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0, 0, 0, 0, 0)
+    e.operand1 = (0,)
+    e.operand2 = (0,)
+    e.program_on_input = False
+    e.has_operand1 = False
+    e.has_operand2 = False
     if not e.C == e.I * e.groups:
         raise r.refusal('`weight` must have C // groups input channels', C=e.C, I=e.I, groups=e.groups)
     if not e.O % e.groups == 0:
@@ -217,18 +224,33 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     window = e.window
     window_d = window[0]
     window_h = window[1]
     window_w = window[2]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     t = r.prod(e.y)
     t_1 = workgroup[0]
     t_2 = workgroup[1]
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*e.before, *e.output_sides, *e.sides, *window, e.C, e.I, e.O, e.dilation, e.has_bias, e.has_residual, e.high, e.low, e.positions, e.rows, e.stride, e.taps, e.volume, t),
-        (window_d, window_h, window_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation)),
+        (*e.before, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *window, e.C, e.I, e.O, e.dilation, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, e.rows, e.stride, e.taps, e.volume, t),
+        (window_d, window_h, window_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -284,15 +306,38 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.before, *e.output_sides, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.stride, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu),
+        (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -318,15 +363,38 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.before, *e.output_sides, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.stride, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu),
+        (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -348,15 +416,38 @@ def _tiled_score_3(e: r.Env) -> float:
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.before, *e.output_sides, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.stride, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu),
+        (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -378,15 +469,38 @@ def _tiled_score_4(e: r.Env) -> float:
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.before, *e.output_sides, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.stride, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu),
+        (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -475,11 +589,34 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, e.positions, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -591,6 +728,15 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 7) // 8 * 8
     depth = e.taps * channels
     matrix_sizes = e.device.matrix_sizes
@@ -601,12 +747,26 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.before, *e.output_sides, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.stride, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -642,15 +802,38 @@ def _mma_score_1(e: r.Env) -> float:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 7) // 8 * 8
     depth = e.taps * channels
     even = depth % 128 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*e.before, *e.output_sides, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.stride, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched),
+        (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -693,15 +876,38 @@ def _mma_score_3(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 7) // 8 * 8
     depth = e.taps * channels
     even = depth % 256 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.before, *e.output_sides, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.stride, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched),
+        (*e.before, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.window, e.O, channels, columns, depth, e.dilation, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.stride, e.volume),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -792,11 +998,34 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, e.positions, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -833,21 +1062,85 @@ OP = r.Op(
         r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
         r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
+    program=r.Program(
+        steps=10,
+        full_steps=(4, 6),
+        cheap=3,
+        scalars=8,
+        operands=('operand1', 'operand2'),
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('minimum', (('dtype', 'f32'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'f16'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('maximum', (('dtype', 'f32'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'f16'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (7,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (7,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('erf', (('dtype', 'f32'),), (8,)),
+            r.Opcode('erf', (('dtype', 'f16'),), (8,)),
+            r.Opcode('erf', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (11,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (11,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (11,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (14,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (15,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (15,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (15,)),
+            r.Opcode('hard_sigmoid', (('dtype', 'f32'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'f16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'bf16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_swish', (('dtype', 'f32'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'f16'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'bf16'),), (17,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv1d_direct_f32',
-        key=0x4775A96B8C0282BA,
+        key=0xBB52F233DF5016D0,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         score=_direct_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='conv1d_direct_f32',
-                key=0x4775A96B8C0282BA,
+                key=0xBB52F233DF5016D0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -855,24 +1148,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIffIIIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
+                params='<4I3I4x3I4x4I4I3I4x3IIIIIIIffIIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_direct_f16',
-        key=0x2991007DFF40A4D0,
+        key=0x9A8153FB1B4906F1,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_direct_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='conv1d_direct_f16',
-                key=0x2991007DFF40A4D0,
+                key=0x9A8153FB1B4906F1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -880,17 +1174,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIffIIIIII12x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
+                params='<4I3I4x3I4x4I4I3I4x3IIIIIIIffIIIIIII8x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_tiled_f32_vector_64x64x32',
-        key=0xE733D6346F8CC0D6,
+        key=0x08B66F8514A0655D,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('not vector or positions % 4 == 0', _tiled_when_2),
@@ -916,25 +1211,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f32_vector_64x64x32_product',
-                key=0x12559B0B3359DCF0,
+                key=0xBA3A6BA5AB559062,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
                     r.Binding(3, 'residual', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
-                    r.Binding(5, 'padded_x', 'f32'),
+                    r.Binding(5, 'operand1', 'f32'),
+                    r.Binding(6, 'operand2', 'f32'),
+                    r.Binding(7, 'padded_x', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIIIffIIIII8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIIII4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_tiled_f32_novector_32x32x32',
-        key=0x1528BB154B888FF6,
+        key=0x0A949FD9F9CA2878,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
         ),
@@ -959,26 +1257,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f32_novector_32x32x32_product',
-                key=0x139E151052776C34,
+                key=0x00DB065B7F76A9F1,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
                     r.Binding(3, 'residual', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
-                    r.Binding(5, 'padded_x', 'f32'),
+                    r.Binding(5, 'operand1', 'f32'),
+                    r.Binding(6, 'operand2', 'f32'),
+                    r.Binding(7, 'padded_x', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIIIffIIIII8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIIII4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_tiled_f16_vector_64x64x32',
-        key=0xDE528BD53B78E957,
+        key=0x98A9E2344D0EACAC,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('not vector or positions % 4 == 0', _tiled_when_2),
@@ -1004,26 +1305,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f16_vector_64x64x32_product',
-                key=0x8C499EFD337F6508,
+                key=0x705F67AC5C6E749A,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_tiled_f16_novector_32x32x32',
-        key=0x794E811B36F7F525,
+        key=0x5F75F15B62691FE5,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
         ),
@@ -1048,25 +1352,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f16_novector_32x32x32_product',
-                key=0xC17E6B07484AE492,
+                key=0x7C0B1D23C5AAF2DA,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIIIffIIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_split_f32_novector_32x32x32',
-        key=0xAC11F6E922BF5DF4,
+        key=0x916DC084090BD96D,
         kernel='split',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('depth > granule', _split_when_1),
@@ -1104,25 +1411,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_split_f32_novector_32x32x32_sum',
-                key=0x39AAF44D8F5DAFDB,
+                key=0x9C8EE2D1638F1F4D,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIIII',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4IIIIIIffIIIIII12x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_split_f16_novector_32x32x32',
-        key=0xEA622B6593A8FD93,
+        key=0xF0A4D773DE8E8256,
         kernel='split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('depth > granule', _split_when_1),
@@ -1160,25 +1470,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_split_f16_novector_32x32x32_sum',
-                key=0xE1C7C4811BF7570B,
+                key=0x0A39648B5FC4A40D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIIII',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4IIIIIIffIIIIII12x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_fragments_f16_novector_64x64x32',
-        key=0x174CE696F950C7D3,
+        key=0xA516C0C85E3BF18E,
         kernel='fragments',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_1),
@@ -1205,27 +1518,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_fragments_f16_novector_64x64x32_product',
-                key=0x88B6FB9DB811918E,
+                key=0xE733B08179D55C61,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIIIffIIIII8x',
-                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=10240,
+                params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIIII4x',
+                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_mma_f16_vector_64x128x128',
-        key=0x6E5519C2974317C8,
+        key=0x84E7B072FEF000D6,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('not vector or positions % 4 == 0', _tiled_when_2),
@@ -1254,27 +1570,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_vector_64x128x128_product',
-                key=0xA9FD457ADC1133DD,
+                key=0x9B706327519D5066,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_mma_f16_novector_64x128x128',
-        key=0xF63E7E19ACB632C7,
+        key=0xF764783D05998B9B,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ("device.vendor == 'nvidia'", _mma_when_1),
@@ -1302,27 +1621,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_novector_64x128x128_product',
-                key=0xB26C31725D790289,
+                key=0x48FB30C14410F8F3,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_mma_f16_novector_32x32x256',
-        key=0x42FDDB23AC215650,
+        key=0xFA3AD17919EBCB18,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ("device.vendor == 'nvidia'", _mma_when_1),
@@ -1350,27 +1672,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_novector_32x32x256_product',
-                key=0x25D8976E8537DB36,
+                key=0x51D12ECF4CE1D4B8,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3IIIIIIIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x2I2I3I4x4I4I3I4x3IIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv1d_mma_split_f16_novector_64x128x64',
-        key=0x2A55DF9890621601,
+        key=0x06559B1F79860DAC,
         kernel='mma_split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('depth > granule', _mma_split_when_1),
@@ -1412,15 +1737,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_split_f16_novector_64x128x64_sum',
-                key=0x84A628EE77B0B992,
+                key=0x6D34C2750FA913ED,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIIII',
-                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4IIIIIIffIIIIII12x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

@@ -5,6 +5,13 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0, 0, 0, 0, 0)
+    e.operand1 = (0,)
+    e.operand2 = (0,)
+    e.program_on_input = False
+    e.has_operand1 = False
+    e.has_operand2 = False
     if not e.C == e.I * e.groups:
         raise r.refusal('`weight` must have C // groups input channels', C=e.C, I=e.I, groups=e.groups)
     if not e.O % e.groups == 0:
@@ -868,6 +875,9 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -883,6 +893,18 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_view_runs = x_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     y = e.y
     t = r.prod(y)
     t_1 = workgroup[0]
@@ -890,12 +912,27 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *x_view_ends, *x_view_moves, *x_view_spans, *r.nchw(y), *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, 0, t),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     y = e.y
     t = r.texels(y, 'texture_width')
     t_1 = r.prod(t)
@@ -904,12 +941,27 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = workgroup[2]
     return r.Launch(
         (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t_1),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        (*e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, 0, t_1),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     y = e.y
     t = r.texels(y, 'texture_channels')
     t_1 = r.prod(t)
@@ -918,8 +970,8 @@ def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = workgroup[2]
     return r.Launch(
         (-(-t_1 // (t_2 * t_3 * t_4)), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, t_1),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        (*e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), *t, e.H, e.I, e.KH, e.KW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, 0, t_1),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -952,6 +1004,9 @@ def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channel_quads = (C + 3) // 4
     OW = e.OW
     strips = (OW + 3) // 4
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -966,12 +1021,24 @@ def _depthwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     step_w = dilation[1]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     OH = e.OH
     return r.Launch(
         ((N * OH * strips * channel_quads + 127) // 128, 1, 1),
-        (*dilation, *e.padding, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *r.nchw(e.x), *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, strips),
-        (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), residual_view_runs, y_view_runs),
+        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *r.nchw(e.x), *r.nchw(e.y), *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, 0, strips),
+        (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -984,16 +1051,31 @@ def _depthwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     channel_quads = (C + 3) // 4
     OW = e.OW
     strips = (OW + 3) // 4
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     stride = e.stride
     stride_w = stride[1]
     dilation = e.dilation
     step_w = dilation[1]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     OH = e.OH
     return r.Launch(
         ((N * OH * strips * channel_quads + 127) // 128, 1, 1),
-        (*dilation, *e.padding, *r.nchw(e.residual), *stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, strips),
-        (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation)),
+        (*dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *stride, *r.nchw(e.x), *r.nchw(e.y), C, e.H, N, OH, OW, e.W, channel_quads, e.has_bias, e.has_residual, e.high, e.low, 0, strips),
+        (e.KH, e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1033,6 +1115,15 @@ def _grouped_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     OH = e.OH
     _O = e.O
     workgroups = (N * OH * strips * (_O // 4) + 127) // 128
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1047,10 +1138,24 @@ def _grouped_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     step_w = dilation[1]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     return r.Launch(
         (workgroups, 1, 1),
-        (*dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.H, e.I, e.KH, N, _O, OH, OW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, strips),
-        (e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), residual_view_runs, y_view_runs),
+        (*dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *stride, *y_view_ends, *y_view_moves, *y_view_spans, e.C, e.H, e.I, e.KH, N, _O, OH, OW, e.W, e.columns, e.has_bias, e.has_residual, e.high, e.low, 0, strips),
+        (e.KW, stride_w, step_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1093,6 +1198,9 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _im2col_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1113,12 +1221,24 @@ def _im2col_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1132,6 +1252,9 @@ def _im2col_score_2(e: r.Env) -> float:
 
 
 def _im2col_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1152,12 +1275,24 @@ def _im2col_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 15) // 16, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1175,6 +1310,9 @@ def _im2col_score_3(e: r.Env) -> float:
 
 
 def _im2col_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1197,12 +1335,24 @@ def _im2col_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     span = 32 if min_subgroup_size > 32 else min_subgroup_size
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1216,6 +1366,9 @@ def _im2col_score_4(e: r.Env) -> float:
 
 
 def _im2col_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1238,12 +1391,24 @@ def _im2col_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     span = 16 if min_subgroup_size > 16 else min_subgroup_size
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 15) // 16, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (span, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1273,6 +1438,15 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1294,12 +1468,26 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1321,6 +1509,15 @@ def _tiled_score_2(e: r.Env) -> float:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1342,12 +1539,26 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1369,6 +1580,15 @@ def _tiled_score_3(e: r.Env) -> float:
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1390,12 +1610,26 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1414,6 +1648,15 @@ def _tiled_score_4(e: r.Env) -> float:
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1435,12 +1678,26 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1459,6 +1716,15 @@ def _tiled_score_5(e: r.Env) -> float:
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1480,12 +1746,26 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1542,32 +1822,62 @@ def _tiled_when_2(e: r.Env) -> bool:
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     even = depth % 16 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1589,6 +1899,15 @@ def _tiled_score_9(e: r.Env) -> float:
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1610,12 +1929,26 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1637,6 +1970,15 @@ def _tiled_score_10(e: r.Env) -> float:
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1658,12 +2000,26 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1682,6 +2038,15 @@ def _tiled_score_11(e: r.Env) -> float:
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1703,12 +2068,26 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1727,6 +2106,15 @@ def _tiled_score_12(e: r.Env) -> float:
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1748,12 +2136,26 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1806,32 +2208,62 @@ def _tiled_score_15(e: r.Env) -> float:
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     even = depth % 16 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1861,6 +2293,15 @@ def _pointwise_score_1(e: r.Env) -> float:
 
 
 def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1882,12 +2323,26 @@ def _pointwise_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1909,6 +2364,15 @@ def _pointwise_score_2(e: r.Env) -> float:
 
 
 def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1930,12 +2394,26 @@ def _pointwise_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1954,6 +2432,15 @@ def _pointwise_score_3(e: r.Env) -> float:
 
 
 def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1975,12 +2462,26 @@ def _pointwise_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1999,6 +2500,15 @@ def _pointwise_score_4(e: r.Env) -> float:
 
 
 def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2020,12 +2530,26 @@ def _pointwise_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2047,17 +2571,32 @@ def _pointwise_score_5(e: r.Env) -> float:
 
 
 def _pointwise_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     even = depth % 16 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -2076,17 +2615,32 @@ def _pointwise_score_6(e: r.Env) -> float:
 
 
 def _pointwise_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -2108,6 +2662,15 @@ def _pointwise_score_7(e: r.Env) -> float:
 
 
 def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2129,12 +2692,26 @@ def _pointwise_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2156,6 +2733,15 @@ def _pointwise_score_8(e: r.Env) -> float:
 
 
 def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2177,12 +2763,26 @@ def _pointwise_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 16 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2201,6 +2801,15 @@ def _pointwise_score_9(e: r.Env) -> float:
 
 
 def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2222,12 +2831,26 @@ def _pointwise_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2246,6 +2869,15 @@ def _pointwise_score_10(e: r.Env) -> float:
 
 
 def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2267,12 +2899,26 @@ def _pointwise_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2294,17 +2940,32 @@ def _pointwise_score_11(e: r.Env) -> float:
 
 
 def _pointwise_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     even = depth % 16 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -2323,17 +2984,32 @@ def _pointwise_score_12(e: r.Env) -> float:
 
 
 def _pointwise_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     _I = e.I
     channels = (_I + 3) // 4 * 4
     KW = e.KW
     depth = e.KH * KW * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*r.nchw(e.bias), *e.dilation, *e.padding, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu),
+        (*r.nchw(e.bias), *e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.residual), *e.stride, *r.nchw(e.x), *r.nchw(e.y), e.H, _I, KW, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 1, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -2352,6 +3028,15 @@ def _sliced_score_1(e: r.Env) -> float:
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2373,12 +3058,26 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 128 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2397,6 +3096,15 @@ def _sliced_score_2(e: r.Env) -> float:
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2418,12 +3126,26 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 64 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2442,6 +3164,15 @@ def _sliced_score_3(e: r.Env) -> float:
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2463,12 +3194,26 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 128 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, KW, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2649,6 +3394,15 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2659,11 +3413,25 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2757,6 +3525,15 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2767,11 +3544,25 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2859,6 +3650,15 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2869,11 +3669,25 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3195,6 +4009,15 @@ def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     OH = e.OH
     strips_down = (OH + 1) // 2
     strips = e.N * strips_down * strips_across
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3212,12 +4035,26 @@ def _winograd_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     _O = e.O
     C = e.C
     return r.Launch(
         ((_O + 63) // 64, (4 * strips + 15) // 16, 1),
-        (*e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, x_pitch, r.prod(e.x)),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, strips, strips_across, strips_down, x_pitch, r.prod(e.x)),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3252,6 +4089,15 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     OH = e.OH
     strips_down = (OH + 1) // 2
     strips = e.N * strips_down * strips_across
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3269,12 +4115,26 @@ def _winograd_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x_pitch = x_view[4] if x_view_runs > 0 else e.C
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     _O = e.O
     C = e.C
     return r.Launch(
         ((_O + 31) // 32, (4 * strips + 15) // 16, 1),
-        (*e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, strips, strips_across, strips_down, x_pitch, r.prod(e.x)),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.H, _O, OH, OW, e.W, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, strips, strips_across, strips_down, x_pitch, r.prod(e.x)),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3499,6 +4359,15 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3527,12 +4396,26 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3570,6 +4453,15 @@ def _fragments_score_2(e: r.Env) -> float:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3598,12 +4490,26 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3641,6 +4547,15 @@ def _fragments_score_3(e: r.Env) -> float:
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3669,12 +4584,26 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 64 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3708,6 +4637,15 @@ def _workgroup_6(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3736,12 +4674,26 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3770,6 +4722,15 @@ def _fragments_score_5(e: r.Env) -> float:
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3798,12 +4759,26 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 128 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *e.padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, x_pitch, 0),
-        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *e.padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, x_pitch, 0),
+        (KW, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3935,6 +4910,15 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3945,11 +4929,25 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4051,6 +5049,15 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4061,11 +5068,25 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4126,6 +5147,15 @@ def _mma_score_1(e: r.Env) -> float:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4149,13 +5179,27 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4176,6 +5220,15 @@ def _mma_score_2(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4199,13 +5252,27 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 64 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 95) // 96, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4226,6 +5293,15 @@ def _mma_score_3(e: r.Env) -> float:
 
 
 def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4249,13 +5325,27 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 128 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4276,6 +5366,15 @@ def _mma_score_4(e: r.Env) -> float:
 
 
 def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4299,13 +5398,27 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4326,6 +5439,15 @@ def _mma_score_5(e: r.Env) -> float:
 
 
 def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4349,13 +5471,27 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 256 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, rows, x_pitch),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.H, _I, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.high, e.low, 0, rows, x_pitch),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, x_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4480,6 +5616,15 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4490,11 +5635,25 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4545,6 +5704,15 @@ def _padded_mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4561,13 +5729,27 @@ def _padded_mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4591,6 +5773,15 @@ def _padded_mma_score_2(e: r.Env) -> float:
 
 
 def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4607,13 +5798,27 @@ def _padded_mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), int(even), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4674,6 +5879,15 @@ def _padded_score_1(e: r.Env) -> float:
 
 
 def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4697,13 +5911,27 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 64 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4726,6 +5954,15 @@ def _padded_score_2(e: r.Env) -> float:
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4749,13 +5986,27 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 32 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4796,6 +6047,15 @@ def _padded_score_4(e: r.Env) -> float:
 
 
 def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4819,13 +6079,27 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     even = depth % 128 == 0
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     padding = e.padding
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.dilation, *padding, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, residual_view_runs, y_view_runs),
+        (*e.dilation, *operand1_run, *operand2_run, *padding, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *e.stride, *y_view_ends, *y_view_moves, *y_view_spans, e.H, e.O, e.OH, e.OW, e.W, channels, columns, depth, e.groups, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), KW, e.has_bias, e.has_residual, int(pointwise), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4904,6 +6178,15 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4914,11 +6197,25 @@ def _padded_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4997,6 +6294,15 @@ def _padded_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -5007,11 +6313,25 @@ def _padded_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.O, batches, columns, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5037,7 +6357,22 @@ def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     sums = (e.N, e.O, e.OH, e.OW)
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     y = e.y
     t = r.prod(y)
     t_1 = workgroup[0]
@@ -5045,8 +6380,8 @@ def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*r.nchw(e.residual), *r.nchw(sums), *r.nchw(y), e.has_bias, e.has_residual, e.high, e.low, t),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation),),
+        (*program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(sums), *r.nchw(y), e.has_bias, e.has_residual, e.high, e.low, 0, t),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -5084,15 +6419,79 @@ OP = r.Op(
         r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
         r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
+    program=r.Program(
+        steps=10,
+        full_steps=(4, 6),
+        cheap=3,
+        scalars=8,
+        operands=('operand1', 'operand2'),
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('minimum', (('dtype', 'f32'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'f16'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('maximum', (('dtype', 'f32'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'f16'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (7,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (7,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('erf', (('dtype', 'f32'),), (8,)),
+            r.Opcode('erf', (('dtype', 'f16'),), (8,)),
+            r.Opcode('erf', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (11,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (11,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (11,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (14,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (15,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (15,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (15,)),
+            r.Opcode('hard_sigmoid', (('dtype', 'f32'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'f16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'bf16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_swish', (('dtype', 'f32'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'f16'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'bf16'),), (17,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv2d_direct_f32_row_major',
-        key=0xFC24ED62A82DB0B8,
+        key=0x3796CDC0641FA02E,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('x', 1, _needs_1),
             r.Strided('residual', 1, _needs_1),
@@ -5102,7 +6501,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_row_major',
-                key=0xFC24ED62A82DB0B8,
+                key=0x3796CDC0641FA02E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5110,17 +6509,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_direct_f32_channels_last',
-        key=0xAC229CA24CF290F3,
+        key=0xFE8DA946DF03B7EA,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         strided=(
             r.Strided('x', 1, _needs_1),
             r.Strided('residual', 1, _needs_1),
@@ -5131,7 +6531,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f32_channels_last',
-                key=0xAC229CA24CF290F3,
+                key=0xFE8DA946DF03B7EA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5139,22 +6539,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_width',
-        key=0xD6A82EF8FE727567,
+        key=0xA67D90617B829A1E,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
-        layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
+        runs_program=True,
         score=_direct_score_1,
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_width',
-                key=0xD6A82EF8FE727567,
+                key=0xA67D90617B829A1E,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -5162,23 +6563,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I4I3IIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4I4I4I2I8x4I4I4I3IIIIIIIIIffII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_direct_f32_texture_channels',
-        key=0x83EE77CDA312EB67,
+        key=0xB48298C9D6D3BECB,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
+        runs_program=True,
         score=_direct_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='conv2d_direct_f32_texture_channels',
-                key=0x83EE77CDA312EB67,
+                key=0xB48298C9D6D3BECB,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -5186,18 +6588,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I4I3IIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_direct_launch_3, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4I4I4I2I8x4I4I4I3IIIIIIIIIffII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_direct_f16_row_major',
-        key=0x02F3986021EE34AB,
+        key=0x0A9057060C1E639B,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('x', 1, _needs_1),
             r.Strided('residual', 1, _needs_1),
@@ -5207,7 +6610,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_row_major',
-                key=0x02F3986021EE34AB,
+                key=0x0A9057060C1E639B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5215,18 +6618,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_direct_f16_channels_last',
-        key=0x07A3FFF6B34C859E,
+        key=0xFB8FD914ABA16F77,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('x', 1, _needs_1),
             r.Strided('residual', 1, _needs_1),
@@ -5237,7 +6641,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_direct_f16_channels_last',
-                key=0x07A3FFF6B34C859E,
+                key=0xFB8FD914ABA16F77,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5245,23 +6649,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_width',
-        key=0x97522E9C183C1017,
+        key=0xC6B9FB48EB56F9F3,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
-        layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        layouts={'x': 'texture_width', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
         requires=('f16',),
+        runs_program=True,
         score=_direct_score_1,
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_width',
-                key=0x97522E9C183C1017,
+                key=0xC6B9FB48EB56F9F3,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -5269,24 +6674,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I4I3IIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4I4I4I2I8x4I4I4I3IIIIIIIIIffII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_direct_f16_texture_channels',
-        key=0x188BD94B7ABC7C59,
+        key=0xE2C008ED315C02A8,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
         requires=('f16',),
+        runs_program=True,
         score=_direct_score_1,
         scores=_scores_4, place=0,
         steps=(
             r.Step(
                 name='conv2d_direct_f16_texture_channels',
-                key=0x188BD94B7ABC7C59,
+                key=0xE2C008ED315C02A8,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -5294,17 +6700,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I4I3IIIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_direct_launch_3, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I2I8x4I4I4I4I2I8x4I4I4I3IIIIIIIIIffII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_vector',
-        key=0xF333EFCA9DA48673,
+        key=0x23B1C137A0DB128A,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
@@ -5322,7 +6729,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_vector',
-                key=0xF333EFCA9DA48673,
+                key=0x23B1C137A0DB128A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5330,17 +6737,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f32_channels_last_novector',
-        key=0x0B70998BA6F458C5,
+        key=0xD1E8BBBDBCA4BDDE,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
@@ -5357,7 +6765,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_channels_last_novector',
-                key=0x0B70998BA6F458C5,
+                key=0xD1E8BBBDBCA4BDDE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5365,17 +6773,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f32_texture_channels_novector',
-        key=0x568DE16D5CD6CCB5,
+        key=0x60EB44724F8BF8EA,
         kernel='depthwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
+        runs_program=True,
         when=(
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
@@ -5388,7 +6797,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f32_texture_channels_novector',
-                key=0x568DE16D5CD6CCB5,
+                key=0x60EB44724F8BF8EA,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -5396,18 +6805,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_vector',
-        key=0x4C8D6FE12E8FEFBC,
+        key=0x968AED1C2D3CB0CF,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
@@ -5425,7 +6835,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_vector',
-                key=0x4C8D6FE12E8FEFBC,
+                key=0x968AED1C2D3CB0CF,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5433,18 +6843,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f16_channels_last_novector',
-        key=0x385A70D107DDE8CD,
+        key=0x62CD210279F10E2F,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
@@ -5461,7 +6872,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_channels_last_novector',
-                key=0x385A70D107DDE8CD,
+                key=0x62CD210279F10E2F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5469,18 +6880,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_depthwise_f16_texture_channels_novector',
-        key=0x6CD359199B0460EB,
+        key=0xB0D4559FC3A1BE47,
         kernel='depthwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('I == 1', _depthwise_when_1),
             ('O == C', _depthwise_when_2),
@@ -5493,7 +6905,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_depthwise_f16_texture_channels_novector',
-                key=0x6CD359199B0460EB,
+                key=0xB0D4559FC3A1BE47,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -5501,17 +6913,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_depthwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_grouped_f32_channels_last',
-        key=0xFD055E60602F8335,
+        key=0xEA6F569B5B80EBB0,
         kernel='grouped',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
@@ -5529,26 +6942,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_grouped_f32_channels_last',
-                key=0xFD055E60602F8335,
+                key=0xEA6F569B5B80EBB0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_grouped_f16_channels_last',
-        key=0xADC5940BF3D6F84D,
+        key=0xDB9AB2243AFD0D4B,
         kernel='grouped',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('I % 4 == 0', _grouped_when_1),
             ('columns % 4 == 0', _grouped_when_2),
@@ -5566,25 +6982,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_grouped_f16_channels_last',
-                key=0xADC5940BF3D6F84D,
+                key=0xDB9AB2243AFD0D4B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_grouped_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_32x64',
-        key=0x2E8E2430698B716F,
+        key=0x4A26D02FB40A9C87,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -5598,7 +7017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_32x64',
-                key=0x2E8E2430698B716F,
+                key=0x4A26D02FB40A9C87,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5606,17 +7025,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_memory_16x64',
-        key=0xC2F5B88699695045,
+        key=0x5E09DDF659176108,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -5630,7 +7050,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_memory_16x64',
-                key=0xC2F5B88699695045,
+                key=0x5E09DDF659176108,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5638,18 +7058,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=1024,
+                params='<4I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=1024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-        key=0xA48DAD01A89F6ED3,
+        key=0xB7B88F6D9742A6BD,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('subgroups',),
+        runs_program=True,
         when=(
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
@@ -5666,7 +7087,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_32x64',
-                key=0xA48DAD01A89F6ED3,
+                key=0xB7B88F6D9742A6BD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5674,18 +7095,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-        key=0x63BECFF490347FDF,
+        key=0xB01CC1C53580CB40,
         kernel='im2col',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('subgroups',),
+        runs_program=True,
         when=(
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
@@ -5702,7 +7124,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f32_channels_last_shuffle_16x64',
-                key=0x63BECFF490347FDF,
+                key=0xB01CC1C53580CB40,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -5710,18 +7132,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_32x64',
-        key=0x70DBA198B68656E0,
+        key=0x846DCF500F604E44,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 32, 'n': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -5735,7 +7158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_32x64',
-                key=0x70DBA198B68656E0,
+                key=0x846DCF500F604E44,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5743,18 +7166,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2048,
+                params='<4I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_im2col_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_memory_16x64',
-        key=0xB966B41DD133FBC3,
+        key=0x893AFCD7BF76FB68,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'memory', 'tile': {'m': 16, 'n': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -5768,7 +7192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_memory_16x64',
-                key=0xB966B41DD133FBC3,
+                key=0x893AFCD7BF76FB68,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5776,18 +7200,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=1024,
+                params='<4I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_im2col_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=1024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-        key=0x7645CD8AEC2ACC92,
+        key=0x4E79C598C4A007AD,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 32, 'n': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16', 'subgroups'),
+        runs_program=True,
         when=(
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
@@ -5804,7 +7229,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_32x64',
-                key=0x7645CD8AEC2ACC92,
+                key=0x4E79C598C4A007AD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5812,18 +7237,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_im2col_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-        key=0xE8B052408802AEF3,
+        key=0xE053F3BB21E999A6,
         kernel='im2col',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'share': 'shuffle', 'tile': {'m': 16, 'n': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16', 'subgroups'),
+        runs_program=True,
         when=(
             ("share == 'memory' or device.min_subgroup_size >= 4", _im2col_when_1),
         ),
@@ -5840,7 +7266,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_im2col_f16_channels_last_shuffle_16x64',
-                key=0xE8B052408802AEF3,
+                key=0xE053F3BB21E999A6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -5848,17 +7274,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')),
+                params='<4I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_im2col_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x32',
-        key=0xC55BF5BA5FC1441B,
+        key=0x13AFB954B5324628,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -5875,25 +7302,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x32_product',
-                key=0x6FA76966294D2EA8,
+                key=0xD48513D56BDF87FC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=33024,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0x636C8D726B347B7F,
+        key=0xE33449864AD0E186,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -5910,25 +7340,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_128x128x16_product',
-                key=0x996F12B4B0013295,
+                key=0x5DA2338725F7224B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x16',
-        key=0x659BD387DA9E906D,
+        key=0xC81A18E081E95560,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -5945,25 +7378,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x16_product',
-                key=0xF7492855C923C088,
+                key=0x3A3B5E9FFF93B366,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0xB8F9740E8A97B03E,
+        key=0xDB870A430CA9298C,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -5980,25 +7416,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_64x64x32_product',
-                key=0xA410EA1D5F104E6E,
+                key=0x0A381386B386C6F8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0xA83E398E65771F99,
+        key=0xED2C63AE8E6B1F8A,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -6015,25 +7454,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_vector_32x32x32_product',
-                key=0x6A501C86E178D955,
+                key=0x3690E518CB8ED31E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_128x128x16',
-        key=0xBCAE207E7F0AB990,
+        key=0x085032D932C9AB85,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -6047,25 +7489,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_128x128x16_product',
-                key=0xC31704156FD9FF39,
+                key=0x7519BB8B7975558E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_4, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_64x64x16',
-        key=0x0E9102DD0070E441,
+        key=0xD16CEEDD177888C7,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -6079,25 +7524,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_64x64x16_product',
-                key=0xFD72DB1C216AB007,
+                key=0x5A845706F87D45EA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x46A35B0E65CCAEBB,
+        key=0xACBCDFFE5F64D00D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -6111,25 +7559,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0x29A4BF95B319EAFF,
+                key=0xF571F33BA33403FB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_64x64x16',
-        key=0xAB79F50E35693E40,
+        key=0x7814B7BA8B19B4A5,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
@@ -6141,7 +7592,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_64x64x16_product',
-                key=0xFD076916D26BA505,
+                key=0x0B7216880F76DA14,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -6149,17 +7600,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_3, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f32_texture_channels_novector_32x32x32',
-        key=0x096074BC74F1796D,
+        key=0xC63EF19E004E939A,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
@@ -6171,7 +7623,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f32_texture_channels_novector_32x32x32_product',
-                key=0xBCE5790F8460D94E,
+                key=0xFAA23DB77A96766B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -6179,18 +7631,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_3, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0xC3E4DE18DB6BA5E6,
+        key=0xB89A4A7E9A192BBC,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -6207,26 +7660,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_128x128x16_product',
-                key=0x9377D65B2454467A,
+                key=0xC2440760DF6B243B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x16',
-        key=0x0B34B6E5E619B508,
+        key=0xAFF7EF21CCCA4D75,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -6243,26 +7699,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x16_product',
-                key=0x9FA3D969D5A639F8,
+                key=0xBF3EDF4AD19211B8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0x517D8216BC57660A,
+        key=0xF5C2FE223B190266,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -6279,26 +7738,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_64x64x32_product',
-                key=0xEA30790B95B87AAA,
+                key=0x03171798BA29298F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0x7ED321F8440E00FE,
+        key=0x6A6F86E847062D05,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -6315,26 +7777,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_vector_32x32x32_product',
-                key=0x3BA87DBF783AD643,
+                key=0x3A2F0ECF892116CE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_128x128x16',
-        key=0x0F05E8F10DB67B5E,
+        key=0x6080B85D718FFCCC,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -6348,26 +7813,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_128x128x16_product',
-                key=0x869DCE17E31B8AE5,
+                key=0xB926436DBF99DF01,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_64x64x16',
-        key=0x92BABF88DCE1C088,
+        key=0x288BCFBA9CEC4912,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -6381,26 +7849,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_64x64x16_product',
-                key=0x04001A7E39CCBB2B,
+                key=0x1A55505EEF4E192B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0x8BC1DD0EF012022C,
+        key=0x8E19566A37941C81,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -6414,26 +7885,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0x3E009DBF789583C2,
+                key=0x32D926B3C7511AE6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_64x64x16',
-        key=0x708188734E7CA9BD,
+        key=0x94EEAF9EFCCACFF7,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
@@ -6445,7 +7919,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_64x64x16_product',
-                key=0x9BDC2ADAA5F6359A,
+                key=0x7C84A9B2746442DB,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -6453,18 +7927,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_tiled_f16_texture_channels_novector_32x32x32',
-        key=0xBCCE79DF792F90DB,
+        key=0xCD7168EBDAD9DAF8,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_2),
         ),
@@ -6476,7 +7951,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_tiled_f16_texture_channels_novector_32x32x32_product',
-                key=0x98EC64A0010A7F95,
+                key=0xA27DD25CB8E82E86,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -6484,17 +7959,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_128x128x16',
-        key=0xC44FDB44913465DE,
+        key=0x7C0E077007D10525,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6511,25 +7987,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_128x128x16_product',
-                key=0x6961BBB438409AF0,
+                key=0x11F88BF9E294037B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_4, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_4, launch=_pointwise_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x16',
-        key=0xB48CEDCE1A35B9E9,
+        key=0x8443FE36A6D618CA,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6546,25 +8025,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x16_product',
-                key=0x3D214948BC77AD04,
+                key=0xD2D59B659DA85859,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_64x64x32',
-        key=0x47F5F39EC9F181D6,
+        key=0xEA79A3D9892B7EA3,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6581,25 +8063,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_64x64x32_product',
-                key=0x2C2C1A42D5D68FF6,
+                key=0x66F6E7DD7A042E41,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_2, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_2, launch=_pointwise_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_channels_last_vector_32x32x32',
-        key=0x7241D99C66570A37,
+        key=0x06FD8FF4242C644E,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6616,25 +8101,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_channels_last_vector_32x32x32_product',
-                key=0x34FBA026381ED4D1,
+                key=0x4F8D7A9D8ECE2232,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIIII8x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_64x64x16',
-        key=0xFB1EF7FC32D7ACD9,
+        key=0x3A384804062AA86E,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6646,7 +8134,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_64x64x16_product',
-                key=0xE00C7C551A121381,
+                key=0xCF2E0E604FFF421E,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -6654,17 +8142,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_3, launch=_pointwise_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f32_texture_channels_novector_32x32x32',
-        key=0x0DCE9F2615ABF389,
+        key=0x96E3530C9600AE59,
         kernel='pointwise',
         axes={'dtype': 'f32', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6676,7 +8165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f32_texture_channels_novector_32x32x32_product',
-                key=0xE7B745076E3D24D8,
+                key=0x367615DBCD5F1F39,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'weight', 'f32'),
@@ -6684,18 +8173,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_3, launch=_pointwise_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_128x128x16',
-        key=0x80387F3D48933C87,
+        key=0xE3FCDA7F68038D06,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6712,26 +8202,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_128x128x16_product',
-                key=0xFDB1B07543C6FACD,
+                key=0x47F7DB7FF738FF96,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_pointwise_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_pointwise_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x16',
-        key=0xAD861E68C5C8E1C0,
+        key=0x4ADD3E3DC43C0C07,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6748,26 +8241,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x16_product',
-                key=0x41BD1743BF972830,
+                key=0x29DDF153F66E9638,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_pointwise_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_64x64x32',
-        key=0xDED97B539DF194EF,
+        key=0xC138EDB539E9E73C,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6784,26 +8280,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_64x64x32_product',
-                key=0x8D7C9A301B8F9DAB,
+                key=0x62FE34DC07C02078,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_pointwise_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_2, launch=_pointwise_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_channels_last_vector_32x32x32',
-        key=0xA42ECDE7D4E2CFBC,
+        key=0xDAA42E6D54E2EF6F,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6820,26 +8319,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_channels_last_vector_32x32x32_product',
-                key=0xE9070EAAF633BB5E,
+                key=0x639B88DCAD66F74E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_pointwise_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_64x64x16',
-        key=0x04EE44407A54E863,
+        key=0x11CDA01140838230,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6851,7 +8353,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_64x64x16_product',
-                key=0xE16DC6AD981DF5F5,
+                key=0x86F76FE39AAF5623,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -6859,18 +8361,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_pointwise_f16_texture_channels_novector_32x32x32',
-        key=0x945034B4BE51E1FA,
+        key=0x2A0B32CC1CDCDB76,
         kernel='pointwise',
         axes={'dtype': 'f16', 'layout': 'texture_channels', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels'},
+        layouts={'x': 'texture_channels', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH * KW == 1', _pointwise_when_1),
             ('max(padding) == 0', _pointwise_when_2),
@@ -6882,7 +8385,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_pointwise_f16_texture_channels_novector_32x32x32_product',
-                key=0x216E7068C05ED5D4,
+                key=0xC8DC339D3496E72F,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'weight', 'f16'),
@@ -6890,17 +8393,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIffI8x',
-                workgroup=_workgroup_3, launch=_pointwise_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I2I8x4I4I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
+                workgroup=_workgroup_3, launch=_pointwise_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x128',
-        key=0x822FFF0B997C2982,
+        key=0xF124B14814A94351,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -6917,25 +8421,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x128_product',
-                key=0x172329FCFEDF3D5C,
+                key=0xCEAB119DE5811426,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=33792,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_32x32x64',
-        key=0x980E675EC0D25ECA,
+        key=0x4814B9BB60CB69A1,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -6952,25 +8459,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_32x32x64_product',
-                key=0x760BA186965171F9,
+                key=0x9E021B897E5EF106,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16896,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_vector_16x32x128',
-        key=0xD6298EADE7DB819C,
+        key=0x7B64C0BA510CA59C,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -6987,25 +8497,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_vector_16x32x128_product',
-                key=0x283DEB4F28B09D07,
+                key=0x1F3DB91AD7A5F1A5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=25600,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x128',
-        key=0x4D8C9D2BB4066FD5,
+        key=0x460EDC208AD7191E,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -7019,25 +8532,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x128_product',
-                key=0x757FD6951337B7C0,
+                key=0x583ED3E8926604CC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=33792,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_32x32x64',
-        key=0x84E50360E230DBA3,
+        key=0xADFCA5A822C4E2CE,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -7051,25 +8567,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_32x32x64_product',
-                key=0x8DCBA22890D72504,
+                key=0x6A8C87F3915AF47B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16896,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f32_channels_last_novector_16x32x128',
-        key=0x9237A5D176620FDC,
+        key=0x61817BCCCC3F0E8A,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'oihw_to_ohwi', _oihw_to_ohwi_1),
         ),
@@ -7083,26 +8602,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f32_channels_last_novector_16x32x128_product',
-                key=0xCADD22247856689F,
+                key=0x3447494A0BA1E914,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=25600,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x128',
-        key=0xC351AA312390837C,
+        key=0x2733322172718C0B,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 8, 'tn': 4, 'slices': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -7119,26 +8641,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x128_product',
-                key=0x9A274B81B137ACF0,
+                key=0x405DE1B7FF53ED35,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=33792,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=33792,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_32x32x64',
-        key=0x2A2263D8AC8E5EA8,
+        key=0x2BA7ED48D1DFF545,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -7155,26 +8680,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_32x32x64_product',
-                key=0x1E84E2FEE61B9D5C,
+                key=0x71A826F235A264B3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16896,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_sliced_f16_channels_last_vector_16x32x128',
-        key=0xAF64224FE5E9B812,
+        key=0x21C0EC242D095EBC,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
         ),
@@ -7191,25 +8719,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_sliced_f16_channels_last_vector_16x32x128_product',
-                key=0xCA311CC189AE3610,
+                key=0xBB5EA47DAC6661DB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=25600,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIIffIII12x',
+                workgroup=_workgroup_4, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x16',
-        key=0x66233DD48D75E974,
+        key=0x1D9BC9327093C846,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > granule', _split_when_1),
@@ -7241,24 +8772,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x16_sum',
-                key=0xBA19F4EA6B9340BF,
+                key=0xDFCD8F0A0E507B10,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_64x64x32',
-        key=0xAC9C0370B1BCCAA6,
+        key=0x5A22E85E6DAC7718,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > granule', _split_when_2),
@@ -7290,24 +8824,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_64x64x32_sum',
-                key=0x9DA7989BB7C649FF,
+                key=0x7604313CCCF60589,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_vector_32x32x32',
-        key=0x89F8D39C5B7A122D,
+        key=0xD9291200B1ACBBBA,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > granule', _split_when_2),
@@ -7339,24 +8876,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_vector_32x32x32_sum',
-                key=0x353B5E4C2BD9B538,
+                key=0xABADE6AC8952C265,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_64x64x16',
-        key=0x4D2AA6CA881A80B4,
+        key=0xD1ED822A17CBB5E6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('depth > granule', _split_when_1),
         ),
@@ -7387,24 +8927,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_64x64x16_sum',
-                key=0x50995747E7D4DD5C,
+                key=0x03B7EA54CE268CB0,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f32_channels_last_novector_32x32x32',
-        key=0x6C9DDC9430C6E3CC,
+        key=0xC49E33CC2AC87DCB,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('depth > granule', _split_when_2),
         ),
@@ -7435,25 +8978,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f32_channels_last_novector_32x32x32_sum',
-                key=0x15BEFE856F24F94D,
+                key=0x08D43171DF0ACB67,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x16',
-        key=0x0B3798042432933A,
+        key=0xE30D3CCEEF687938,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > granule', _split_when_1),
@@ -7485,25 +9031,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x16_sum',
-                key=0x54AF260D227DDDA8,
+                key=0xD1EB2FD1AA0FB96C,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_64x64x32',
-        key=0x9C6062FDCE649F93,
+        key=0x7D923A8A9BCF2F32,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > granule', _split_when_2),
@@ -7535,25 +9084,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_64x64x32_sum',
-                key=0x3D5BF9F2723854A8,
+                key=0xC68F37FA83CE5C86,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_vector_32x32x32',
-        key=0x21C8522FAE78C309,
+        key=0xCA71C524CD477BDF,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _tiled_when_1),
             ('depth > granule', _split_when_2),
@@ -7585,25 +9137,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_vector_32x32x32_sum',
-                key=0xB32B79C71EAC247F,
+                key=0x4ACB39E9FA03D756,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_64x64x16',
-        key=0xA994FFFC4ABC9E1E,
+        key=0x6BCD4E6333F03888,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('depth > granule', _split_when_1),
         ),
@@ -7634,25 +9189,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_64x64x16_sum',
-                key=0x0B4CFF91380EDE13,
+                key=0x60B03C645457B8F9,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_split_f16_channels_last_novector_32x32x32',
-        key=0xD407F50B45C3480E,
+        key=0xEEF733AB39EE41E9,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('depth > granule', _split_when_2),
         ),
@@ -7683,24 +9241,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_split_f16_channels_last_novector_32x32x32_sum',
-                key=0x279EB997D1E60DD1,
+                key=0x7EC106CD348DC367,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-        key=0x8279FA3CCF1D15B0,
+        key=0xE6D2CBDAAFD5A1E6,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('KH == 3', _winograd_when_1),
             ('KW == 3', _winograd_when_2),
@@ -7722,25 +9283,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-                key=0x8279FA3CCF1D15B0,
+                key=0xE6D2CBDAAFD5A1E6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIIII8x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-        key=0x814A167720CF6222,
+        key=0xDFC841BE69A91A84,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('KH == 3', _winograd_when_1),
             ('KW == 3', _winograd_when_2),
@@ -7762,25 +9326,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-                key=0x814A167720CF6222,
+                key=0xDFC841BE69A91A84,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
+                params='<4I2I2I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIIII8x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-        key=0x6BACA554E1685D15,
+        key=0x9E3C27544538F064,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('KH == 3', _winograd_when_1),
             ('KW == 3', _winograd_when_2),
@@ -7801,25 +9368,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-                key=0x6BACA554E1685D15,
+                key=0x9E3C27544538F064,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIIII8x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-        key=0x087D092B673845D7,
+        key=0x670A8C5F8E070537,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
+        runs_program=True,
         when=(
             ('KH == 3', _winograd_when_1),
             ('KW == 3', _winograd_when_2),
@@ -7840,26 +9410,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-                key=0x087D092B673845D7,
+                key=0x670A8C5F8E070537,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
+                params='<4I2I2I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIIII8x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8',
-        key=0x2CF54B1A6400EEDF,
+        key=0x8DF7706769A06C20,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH == 3', _winograd_when_1),
             ('KW == 3', _winograd_when_2),
@@ -7891,26 +9464,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_product',
-                key=0xEC15B690A6D8BF25,
+                key=0x7A2CD8C4B818E93E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'filters', 'f32'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'filters', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIIII8x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16',
-        key=0xC9DAC4626528EC86,
+        key=0x69A030F2778498AF,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH == 3', _winograd_when_1),
             ('KW == 3', _winograd_when_2),
@@ -7942,26 +9518,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_product',
-                key=0xF947C19736C99EE7,
+                key=0x046FB8A9B11B16E6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'filters', 'f32'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'filters', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
+                params='<4I2I2I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIIII8x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8',
-        key=0x40BC132CE3F29007,
+        key=0x35DDF0F5F0CF220D,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH == 3', _winograd_when_1),
             ('KW == 3', _winograd_when_2),
@@ -7992,26 +9571,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_product',
-                key=0x74101BEF75FD8B1C,
+                key=0xF3425F00E033F465,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'filters', 'f32'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'filters', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIIII8x',
+                workgroup=_workgroup_2, launch=_winograd_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16',
-        key=0xFDB2469BFF3CBBD5,
+        key=0x0D3B212D60A7836C,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'filters': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'filters': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('KH == 3', _winograd_when_1),
             ('KW == 3', _winograd_when_2),
@@ -8042,26 +9624,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_product',
-                key=0x55CCC5810FE24A79,
+                key=0x905B0605FB187DFB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'filters', 'f32'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'filters', 'f32'),
                 ),
-                params='<4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIII12x',
-                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=20480,
+                params='<4I2I2I4I4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIffIIIIII8x',
+                workgroup=_workgroup_2, launch=_winograd_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=20480,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x128x32',
-        key=0xB6E96CF375BF2218,
+        key=0x1957FA0640AD8ABB,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -8081,27 +9666,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x128x32_product',
-                key=0xE8D0501FB6152217,
+                key=0x26F29BCE0ACECB0D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=20480,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_128x64x32',
-        key=0x9577D75F4A266DEF,
+        key=0x1CEFDCF423AD3367,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -8121,27 +9709,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_128x64x32_product',
-                key=0x62266AB9A8E45A8C,
+                key=0x0CCA679B0AB29317,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=15360,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x64',
-        key=0x2C48AE90066C270D,
+        key=0x7867AE200B81E116,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -8161,27 +9752,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x64_product',
-                key=0xE6EA4CBD1209C8A3,
+                key=0x6E710F2597989DF6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=18432,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_64x64x32',
-        key=0x625131570CAE6695,
+        key=0xAEB9BE4F1E80513E,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -8200,27 +9794,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_64x64x32_product',
-                key=0x520CC8652F39041B,
+                key=0x109994BCEA8EE46B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=10240,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_vector_32x32x128',
-        key=0xA640D2D8054589C9,
+        key=0x5F9EF552F7FD9F9B,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -8239,27 +9836,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_vector_32x32x128_product',
-                key=0x395689B943B95BB9,
+                key=0x74EA9BEDC60F9AD6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=17408,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x64',
-        key=0xB8E7376A13A2B3DE,
+        key=0xD9BECE64D09AE069,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_7),
@@ -8278,27 +9878,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x64_product',
-                key=0x0454B873314A2F4E,
+                key=0x17090E0978F4C2D9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffII4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=18432,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_f16_channels_last_novector_64x64x32',
-        key=0x438CE1DE23A2BE83,
+        key=0xC4171B804E04B7C5,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_9),
@@ -8316,27 +9919,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_fragments_f16_channels_last_novector_64x64x32_product',
-                key=0xF126BF74630760AA,
+                key=0xDEE463D124C163D1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIII',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=10240,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_128x128x32',
-        key=0xA32981FD973E37EF,
+        key=0x5A24EC459A2FDD11,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
             ('depth > granule', _fragments_split_when_1),
@@ -8372,25 +9978,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_128x128x32_sum',
-                key=0x2792F6F38E59010D,
+                key=0xCF2B4A1FF19D899E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_vector_64x64x64',
-        key=0x4E35C634C2E0C1D0,
+        key=0xD441C4F3683D90F6,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('(not vector and (groups == 1 or not layout.texture)) or (I % left_run == 0 and columns % 4 == 0)', _fragments_when_1),
             ('depth > granule', _fragments_split_when_2),
@@ -8426,25 +10035,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_vector_64x64x64_sum',
-                key=0x75A7B55A840374ED,
+                key=0xBA05A778F65499BB,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_fragments_split_f16_channels_last_novector_64x64x64',
-        key=0x958B823F58CCADA0,
+        key=0x87D849E152B4F376,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('depth > granule', _fragments_split_when_2),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -8479,25 +10091,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_fragments_split_f16_channels_last_novector_64x64x64_sum',
-                key=0xA982BC6EED6A0897,
+                key=0x3CC48134A6BA7CF9,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIIffIIII4x',
-                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIffIIIII',
+                workgroup=_workgroup_2, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_128x128x32',
-        key=0x1E2FCE7B774D5FD9,
+        key=0xFE40A068B24C2DFF,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
@@ -8518,27 +10133,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0x377901805BA60AC2,
+                key=0x1F40169E0ED45153,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16512,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_96x128x64',
-        key=0xB92D1358C29913DD,
+        key=0x886D12191CCF8ED8,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
@@ -8559,27 +10177,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_96x128x64_product',
-                key=0x417DE4F8917E0281,
+                key=0x651475406DFE6367,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=24832,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_64x128x128',
-        key=0xD970B4D6E73FC8FD,
+        key=0x854E953512F88B2C,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
@@ -8600,27 +10221,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_64x128x128_product',
-                key=0x483EF123B12C7800,
+                key=0x67DA835C673690D6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=33280,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_128x32x32',
-        key=0x041C12F44B70EF30,
+        key=0x9526F1438AE8A12F,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
@@ -8641,27 +10265,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_128x32x32_product',
-                key=0xCF83D72EE591D058,
+                key=0x3B594F5CDB730B49,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_vector_32x32x256',
-        key=0x6E9F83190F4E0F19,
+        key=0x89CFBD0C42AA34C5,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
@@ -8682,27 +10309,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_vector_32x32x256_product',
-                key=0xE26E787DF95107D6,
+                key=0x9EB6395AED4AB701,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_novector_128x32x32',
-        key=0x8860BC519FC06600,
+        key=0x47990B5AA60FEBFB,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -8722,27 +10352,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_128x32x32_product',
-                key=0x4CE51346C235B614,
+                key=0x580A32A8DC28EA30,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_f16_channels_last_novector_32x32x256',
-        key=0x707FB7DDFAFCCF4E,
+        key=0x416B52A8A120D196,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -8762,27 +10395,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_mma_f16_channels_last_novector_32x32x256_product',
-                key=0xE27E57DE767B60DD,
+                key=0xCA585CFD1DCE6AC9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_2, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_mma_split_f16_channels_last_vector_64x128x64',
-        key=0x311AA8E44B124268,
+        key=0x7636DEE7DA266423,
         kernel='mma_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
@@ -8819,25 +10455,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_mma_split_f16_channels_last_vector_64x128x64_sum',
-                key=0x7C76CDF1DF2FF7C2,
+                key=0x972CEE79CC240AE2,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_vector_128x128x32',
-        key=0x9CF552EA2E37F0C3,
+        key=0x654A62F8D0B68012,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
@@ -8871,27 +10510,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x128x32_product',
-                key=0x9103E8EDA63F3546,
+                key=0xC67BB3B3BD19175C,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16512,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_vector_128x32x32',
-        key=0x37AE5AA7A62D2E8D,
+        key=0x8B79AD47F1B99BB1,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
@@ -8925,27 +10567,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_vector_128x32x32_product',
-                key=0x8A777975D1AC29BA,
+                key=0x83CEA3B8FD859020,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_novector_128x128x32',
-        key=0x7680AB0665F8215F,
+        key=0x02F0F32FB9E1A0F6,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -8978,27 +10623,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x128x32_product',
-                key=0xCC2F822B2740DF61,
+                key=0x32F34B29A800AAFD,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16512,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_mma_f16_channels_last_novector_128x32x32',
-        key=0x839DC6B722836F7A,
+        key=0xE39190CAD3837996,
         kernel='padded_mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -9031,27 +10679,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_mma_f16_channels_last_novector_128x32x32_product',
-                key=0x19A921157446AC45,
+                key=0x966D5B6518830EB2,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_2, launch=_padded_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_vector_64x64x64',
-        key=0xFD02B51DB1626B89,
+        key=0xC946CCE0073D9C50,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ('not vector or columns % 4 == 0', _grouped_when_2),
@@ -9085,27 +10736,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_vector_64x64x64_product',
-                key=0xAB2242F6FE1A8D1C,
+                key=0x55E78B8ED836E11B,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_128x128x32',
-        key=0x06C875077D4ABEFB,
+        key=0x46271A64C7061DEF,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -9138,27 +10792,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_128x128x32_product',
-                key=0xFCEB48C62C1EB5AC,
+                key=0x3B94ACAC166E2EA0,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=20480,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_5, launch=_padded_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_64x64x64',
-        key=0x7201189D241EC41F,
+        key=0x8F85A5AAB8A2B8D6,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -9191,27 +10848,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_64x64x64_product',
-                key=0xEF36352E0621B231,
+                key=0x86500769991280D5,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffI',
-                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
+                workgroup=_workgroup_5, launch=_padded_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_f16_channels_last_novector_32x32x128',
-        key=0x2D87605443888FC5,
+        key=0x319EDDAFAFF84F06,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -9243,27 +10903,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_f16_channels_last_novector_32x32x128_product',
-                key=0x5B15AD52C0311E32,
+                key=0x612FA0EB764428F4,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I2I8x4I2I8x4I4I2I2I4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=17408,
+                params='<4I2I2I2I8x4I4I4I2I8x4I4I2I2I4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_5, launch=_padded_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=17408,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_128x128x32',
-        key=0xA6F4750E75A3BA08,
+        key=0xE3B1BFD10FB077B5,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ('depth > granule', _fragments_split_when_1),
@@ -9310,25 +10973,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_128x128x32_sum',
-                key=0xA7C32361AFAC74C3,
+                key=0x125731166526350E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_padded_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_padded_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_padded_split_f16_channels_last_novector_64x64x64',
-        key=0xC2965D3FEA0FD5B3,
+        key=0x84E3A501F24B557E,
         kernel='padded_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I > 0', _padded_mma_when_1),
             ('depth > granule', _fragments_split_when_2),
@@ -9375,24 +11041,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_padded_split_f16_channels_last_novector_64x64x64_sum',
-                key=0xA1FE97B2A0B0E84D,
+                key=0x144D5EAF1719A8EF,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_padded_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_padded_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_staged_f32_channels_last',
-        key=0x16614868B1D37906,
+        key=0x914889ACA069A7DB,
         kernel='staged',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'sums': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'sums': 'row_major'},
+        runs_program=True,
         scratch=(
             ('sums', 'f32', _staged_sums_1),
         ),
@@ -9412,25 +11081,26 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_staged_f32_channels_last_finish',
-                key=0x6AE2A0200E45B521,
+                key=0xE984953CB073C1AD,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'sums', 'f32'),
                 ),
-                params='<4I4I4I4IIIffI12x',
-                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I4I4I4I4I4IIIffII8x',
+                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv2d_staged_f16_channels_last',
-        key=0xE729FCDE927F1B5B,
+        key=0xF2EFD32CFDB88119,
         kernel='staged',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
-        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'sums': 'row_major'},
+        layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'sums': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         scratch=(
             ('sums', 'f32', _staged_sums_1),
         ),
@@ -9450,15 +11120,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_staged_f16_channels_last_finish',
-                key=0x2CB22539D9CFE1CF,
+                key=0x6DD102F568CED999,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'sums', 'f32'),
                 ),
-                params='<4I4I4I4IIIffI12x',
-                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, constants=((3, 'u32'),), any_size=True,
+                params='<4I4I4I4I4I4IIIffII8x',
+                workgroup=_workgroup_2, launch=_staged_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), any_size=True,
             ),
         ),
     ),

@@ -5,6 +5,13 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0, 0, 0, 0, 0)
+    e.operand1 = (0,)
+    e.operand2 = (0,)
+    e.program_on_input = False
+    e.has_operand1 = False
+    e.has_operand2 = False
     if not e.C == e.I * e.groups:
         raise r.refusal('`weight` must have C // groups input channels', C=e.C, I=e.I, groups=e.groups)
     if not e.O % e.groups == 0:
@@ -223,18 +230,33 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     window = e.window
     window_d = window[0]
     window_h = window[1]
     window_w = window[2]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     t = r.prod(e.y)
     t_1 = workgroup[0]
     t_2 = workgroup[1]
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *window, e.C, e.I, e.O, e.has_bias, e.has_residual, e.high, e.low, e.positions, e.rows, e.taps, e.volume, t),
-        (window_d, window_h, window_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation)),
+        (*e.before, *e.dilation, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *window, e.C, e.I, e.O, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, e.rows, e.taps, e.volume, t),
+        (window_d, window_h, window_w, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -290,15 +312,38 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu),
+        (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -324,15 +369,38 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu),
+        (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -354,15 +422,38 @@ def _tiled_score_3(e: r.Env) -> float:
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu),
+        (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -384,15 +475,38 @@ def _tiled_score_4(e: r.Env) -> float:
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 3) // 4 * 4
     depth = e.taps * channels
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu),
+        (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -481,11 +595,34 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, e.positions, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -597,6 +734,15 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 7) // 8 * 8
     depth = e.taps * channels
     matrix_sizes = e.device.matrix_sizes
@@ -607,12 +753,26 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_n = fragment[1]
     fragment_k = fragment[2]
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.volume, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu),
+        (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -648,15 +808,38 @@ def _mma_score_1(e: r.Env) -> float:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 7) // 8 * 8
     depth = e.taps * channels
     even = depth % 128 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched),
+        (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -699,15 +882,38 @@ def _mma_score_3(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     channels = (e.I + 7) // 8 * 8
     depth = e.taps * channels
     even = depth % 256 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*e.before, *e.dilation, *e.output_sides, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, rows, e.volume),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched),
+        (*e.before, *e.dilation, *operand1_run, *operand2_run, *e.output_sides, *program_scalars0, *program_scalars1, *e.sides, *e.stride, *e.window, e.O, channels, columns, depth, e.groups, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, rows, e.volume),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), int(even), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -798,11 +1004,34 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, e.positions, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, e.O, batches, columns, e.has_bias, e.has_residual, e.high, e.low, e.positions, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -839,21 +1068,85 @@ OP = r.Op(
         r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
         r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
+    program=r.Program(
+        steps=10,
+        full_steps=(4, 6),
+        cheap=3,
+        scalars=8,
+        operands=('operand1', 'operand2'),
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('minimum', (('dtype', 'f32'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'f16'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('maximum', (('dtype', 'f32'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'f16'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (7,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (7,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('erf', (('dtype', 'f32'),), (8,)),
+            r.Opcode('erf', (('dtype', 'f16'),), (8,)),
+            r.Opcode('erf', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (11,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (11,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (11,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (14,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (15,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (15,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (15,)),
+            r.Opcode('hard_sigmoid', (('dtype', 'f32'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'f16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'bf16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_swish', (('dtype', 'f32'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'f16'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'bf16'),), (17,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv3d_direct_f32',
-        key=0xE508C08AAAFE351D,
+        key=0x9037628317E11311,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         score=_direct_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='conv3d_direct_f32',
-                key=0xE508C08AAAFE351D,
+                key=0x9037628317E11311,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -861,24 +1154,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffIIIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
+                params='<4I3I4x3I4x3I4x4I4I3I4x3I4x3IIIIIIffIIIIII',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_direct_f16',
-        key=0xF5BB490816EC3E81,
+        key=0xCF3BA8D7E9A184CD,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_direct_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='conv3d_direct_f16',
-                key=0xF5BB490816EC3E81,
+                key=0xCF3BA8D7E9A184CD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -886,17 +1180,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffIIIII4x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), any_size=True,
+                params='<4I3I4x3I4x3I4x4I4I3I4x3I4x3IIIIIIffIIIIII',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_tiled_f32_vector_64x64x32',
-        key=0xE13ABA96615D1437,
+        key=0x57B34C8E902F5907,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('not vector or positions % 4 == 0', _tiled_when_2),
@@ -922,25 +1217,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f32_vector_64x64x32_product',
-                key=0x26B1AF35DE639413,
+                key=0x8BD550AFCF89931E,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
                     r.Binding(3, 'residual', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
-                    r.Binding(5, 'padded_x', 'f32'),
+                    r.Binding(5, 'operand1', 'f32'),
+                    r.Binding(6, 'operand2', 'f32'),
+                    r.Binding(7, 'padded_x', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffIIII',
-                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_tiled_f32_novector_32x32x32',
-        key=0x30A9248B3B187713,
+        key=0xA2B7AD0B75ACDD00,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
         ),
@@ -965,26 +1263,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f32_novector_32x32x32_product',
-                key=0xD6C6540CDB42DCEC,
+                key=0x95AF826FB231703C,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
                     r.Binding(3, 'residual', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
-                    r.Binding(5, 'padded_x', 'f32'),
+                    r.Binding(5, 'operand1', 'f32'),
+                    r.Binding(6, 'operand2', 'f32'),
+                    r.Binding(7, 'padded_x', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffIIII',
-                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_tiled_f16_vector_64x64x32',
-        key=0x673EDB1F1A7FC025,
+        key=0xA7E5294D7C09E184,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('not vector or positions % 4 == 0', _tiled_when_2),
@@ -1010,26 +1311,29 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f16_vector_64x64x32_product',
-                key=0xE36DF5ED6C57B165,
+                key=0x640674E146ACA984,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIII',
+                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_tiled_f16_novector_32x32x32',
-        key=0xEE19CE07BD4CD78D,
+        key=0xBBB78DB877CC0AA2,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
         ),
@@ -1054,25 +1358,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f16_novector_32x32x32_product',
-                key=0x54D8943257FA56A8,
+                key=0xA7AA3BE16A7C1AF8,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIII',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_split_f32_novector_32x32x32',
-        key=0xD22A69DF3FA98C40,
+        key=0xAC25590D5295CAE8,
         kernel='split',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('depth > granule', _split_when_1),
@@ -1110,25 +1417,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f32_novector_32x32x32_sum',
-                key=0x113E1E7EE16DD616,
+                key=0x9248D04574941AE7,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIIII',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4IIIIIIffIIIIII12x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_split_f16_novector_32x32x32',
-        key=0x83505E7505B864E2,
+        key=0xD8008EFA79D8D183,
         kernel='split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('depth > granule', _split_when_1),
@@ -1166,25 +1476,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f16_novector_32x32x32_sum',
-                key=0xCE68015E85C58532,
+                key=0x6E877F8FEDFDFEAF,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIIII',
-                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4IIIIIIffIIIIII12x',
+                workgroup=_workgroup_2, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_fragments_f16_novector_64x64x32',
-        key=0x5DC9901A16A14CBE,
+        key=0x16A778411859C062,
         kernel='fragments',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_1),
@@ -1211,27 +1524,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_fragments_f16_novector_64x64x32_product',
-                key=0xD5FD0EC8ADB621ED,
+                key=0xD35D5FF571058713,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffIIII',
-                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=10240,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIIII12x',
+                workgroup=_workgroup_4, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_mma_f16_vector_64x128x128',
-        key=0x3750CF47FBDAAC5C,
+        key=0xE7F65A4B112DA264,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('not vector or positions % 4 == 0', _tiled_when_2),
@@ -1260,27 +1576,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_vector_64x128x128_product',
-                key=0xB682F79A77743585,
+                key=0xACFB7E25F4455105,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIII',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_mma_f16_novector_64x128x128',
-        key=0x8BAC07CE1B6BF145,
+        key=0x0B1B2973F02F1C64,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ("device.vendor == 'nvidia'", _mma_when_1),
@@ -1308,27 +1627,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_novector_64x128x128_product',
-                key=0xA1EB51567BE2868A,
+                key=0x84606F3B42080DC8,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIII',
+                workgroup=_workgroup_2, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_mma_f16_novector_32x32x256',
-        key=0x9464C2E20D4BE0C3,
+        key=0x94AE26A5BE7BF9C3,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ("device.vendor == 'nvidia'", _mma_when_1),
@@ -1356,27 +1678,30 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_novector_32x32x256_product',
-                key=0x9FB9C3017F65AD65,
+                key=0x6921C62B95C1CDAD,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
                     r.Binding(3, 'residual', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
-                    r.Binding(5, 'padded_x', 'f16'),
+                    r.Binding(5, 'operand1', 'f16'),
+                    r.Binding(6, 'operand2', 'f16'),
+                    r.Binding(7, 'padded_x', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIIIffIII4x',
-                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x2I2I3I4x4I4I3I4x3I4x3IIIIIIIIffIIII',
+                workgroup=_workgroup_2, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv3d_mma_split_f16_novector_64x128x64',
-        key=0x3DEBB8F0ED967033,
+        key=0xA9AFEC804BB0FB3A,
         kernel='mma_split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
-        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
+        layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('x.size > 0', _tiled_when_1),
             ('depth > granule', _mma_split_when_1),
@@ -1418,15 +1743,17 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_split_f16_novector_64x128x64_sum',
-                key=0x484ABAE772FB1AFD,
+                key=0xCCE31EFA787AA6F7,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4IIIIIIffIIIII',
-                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4IIIIIIffIIIIII12x',
+                workgroup=_workgroup_2, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

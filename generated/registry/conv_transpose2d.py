@@ -5,6 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_on_input = False
     if not e.C % e.groups == 0:
         raise r.refusal('the input channels must divide into the groups', C=e.C, groups=e.groups)
     if not (e.KH > 0 and e.KW > 0):
@@ -212,6 +215,21 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     y = e.y
     t = r.prod(y)
     t_1 = workgroup[0]
@@ -219,8 +237,8 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = workgroup[2]
     return r.Launch(
         (-(-t // (t_1 * t_2 * t_3)), 1, 1),
-        (*e.dilation, *e.padding, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), e.H, e.I, e.KH, e.KW, e.M, e.W, e.has_bias, e.high, e.low, t),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.stride_h, e.stride_w),
+        (*e.dilation, *e.padding, *program_scalars0, *program_scalars1, *r.nchw(e.weight), *r.nchw(e.x), *r.nchw(y), e.H, e.I, e.KH, e.KW, e.M, e.W, e.has_bias, e.high, e.low, 0, t),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.stride_h, e.stride_w, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -271,16 +289,31 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -316,16 +349,31 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -361,16 +409,31 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -423,16 +486,31 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -464,16 +542,31 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -505,16 +598,31 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 3) // 4 * 4
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -587,6 +695,9 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
@@ -598,12 +709,24 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_m = fragment[0]
     fragment_n = fragment[1]
     fragment_k = fragment[2]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, e.batched, e.on_cpu),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.has_bias, e.high, e.low, e.phase_height, e.phase_width, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, period_h, period_w, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -672,16 +795,31 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 7) // 8 * 8
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -715,16 +853,31 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 7) // 8 * 8
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -758,16 +911,31 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 7) // 8 * 8
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -801,16 +969,31 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = period_h * t // stride_h
     t_2 = dilation[1]
     input_step = (t_1, period_w * t_2 // stride_w)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     padding = e.padding
     shift = (-padding[0] % stride_h, -padding[1] % stride_w)
     _I = e.I
     channels = (_I + 7) // 8 * 8
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*dilation, *input_step, *padding, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched),
+        (*dilation, *input_step, *padding, *program_scalars0, *program_scalars1, *shift, e.C, e.H, _I, e.KH, e.KW, e.M, e.O, e.OH, e.OW, e.W, channels, columns, e.high, e.low, e.phase_height, e.phase_width, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), stride_h, stride_w, e.has_bias, period_h, period_w, e.batched, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -867,107 +1050,174 @@ OP = r.Op(
         r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
         r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
+    program=r.Program(
+        steps=10,
+        full_steps=(4, 6),
+        cheap=3,
+        scalars=8,
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('minimum', (('dtype', 'f32'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'f16'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('maximum', (('dtype', 'f32'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'f16'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (7,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (7,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('erf', (('dtype', 'f32'),), (8,)),
+            r.Opcode('erf', (('dtype', 'f16'),), (8,)),
+            r.Opcode('erf', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (11,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (11,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (11,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (14,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (15,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (15,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (15,)),
+            r.Opcode('hard_sigmoid', (('dtype', 'f32'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'f16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'bf16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_swish', (('dtype', 'f32'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'f16'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'bf16'),), (17,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv_transpose2d_direct_f32_row_major',
-        key=0xA8292CA8791F2096,
+        key=0x6B043A891785393B,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         score=_direct_score_1,
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f32_row_major',
-                key=0xA8292CA8791F2096,
+                key=0x6B043A891785393B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4i4I4I4IIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4i4I4I4I4I4IIIIIIIIffII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_direct_f32_channels_last',
-        key=0xE8F3BEC490F52F98,
+        key=0xE4E95FF04D30432C,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        runs_program=True,
         score=_direct_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f32_channels_last',
-                key=0xE8F3BEC490F52F98,
+                key=0xE4E95FF04D30432C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4i4I4I4IIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4i4I4I4I4I4IIIIIIIIffII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_direct_f16_row_major',
-        key=0xEB03C9339D16E5BF,
+        key=0xB6DE6308F23B7CB3,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_direct_score_1,
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f16_row_major',
-                key=0xEB03C9339D16E5BF,
+                key=0xB6DE6308F23B7CB3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4i4I4I4IIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4i4I4I4I4I4IIIIIIIIffII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_direct_f16_channels_last',
-        key=0xF85260C1AFCB499F,
+        key=0xF2233A5516E4B7B0,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         score=_direct_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f16_channels_last',
-                key=0xF85260C1AFCB499F,
+                key=0xF2233A5516E4B7B0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4i4I4I4IIIIIIIIffI8x',
-                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), any_size=True,
+                params='<4I2I8x4i4I4I4I4I4IIIIIIIIffII4x',
+                workgroup=_workgroup_1, launch=_direct_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), any_size=True,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0xE22AB8423D713E06,
+        key=0xF988A7AF15558A8B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
@@ -980,24 +1230,25 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16_product',
-                key=0x7F2C733927B6CDAB,
+                key=0x4795B5D7F64BEBBB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0x84A15B6587D4748C,
+        key=0xC21D684C1C9EB14F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
@@ -1010,24 +1261,25 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32_product',
-                key=0x2161B4016CFB722D,
+                key=0xA111BC1CE821F392,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
-                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_3, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0x49D088DB7B248C51,
+        key=0x4B5BA6AD34F58D58,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
@@ -1040,24 +1292,25 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32_product',
-                key=0x1E44F8B4AD7B1B3C,
+                key=0x219148A0AEC57F90,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
-                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x4A205A8F32291A24,
+        key=0x42D8059506F4CDF7,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
         ),
@@ -1069,25 +1322,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0xC79848EE5BF6835C,
+                key=0x5F53D8221C43F516,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
-                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_4, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0x558B3DCB14B9C4E9,
+        key=0x35BE77A09DBCC988,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
@@ -1100,25 +1354,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16_product',
-                key=0x0FCC578FBCA934D0,
+                key=0xC69543404E843655,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0xD7F703A1B514F76B,
+        key=0x20E4FC0D09BEB8FD,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
@@ -1131,25 +1386,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32_product',
-                key=0x1D77ADC1687B8A92,
+                key=0x7FCC56F9EB25C7DA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0xCC984267C5A28CE0,
+        key=0x3C4FC03BA4FCA649,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or (I % left_run == 0 and M % 4 == 0)', _tiled_when_2),
@@ -1162,25 +1418,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32_product',
-                key=0xFA9E608C35EC7019,
+                key=0x73F72E2A28914765,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIII',
-                workgroup=_workgroup_4, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_4, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0xF1E9FFE1278FEA6A,
+        key=0xF553B2C1CED9BBCE,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
         ),
@@ -1192,25 +1449,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0xEB8538ED503E76D3,
+                key=0x0856E1236CC0907E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIII',
-                workgroup=_workgroup_4, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIII12x',
+                workgroup=_workgroup_4, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32',
-        key=0x1791ADA16A9AD353,
+        key=0xA9B35C2D724FAB8A,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
             ('not vector or (I % left_run == 0 and M % 4 == 0)', _fragments_when_1),
@@ -1225,26 +1483,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32_product',
-                key=0xBBED26F9AF96316D,
+                key=0xB4D05114DE8B3756,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=10240,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32',
-        key=0x88140D2AFAA7B87E,
+        key=0x11DDD1692777AF60,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('max(stride) <= 64', _tiled_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -1258,26 +1517,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32_product',
-                key=0xD4447BF6BD166160,
+                key=0xB7470484C71AB117,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIIffIIII12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=10240,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIIffIIIII8x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32',
-        key=0x01EF0D5636E61101,
+        key=0x754F2823B3A0E0DA,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('max(stride) <= 64', _tiled_when_1),
@@ -1294,26 +1554,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0x4C4E1060AE75AB4E,
+                key=0x2D96EB0AFBCB639D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16512,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128',
-        key=0x2902C99BD0C9DD02,
+        key=0xB62F1F86DB8EFDD1,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('max(stride) <= 64', _tiled_when_1),
@@ -1330,26 +1591,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128_product',
-                key=0x676B558C3618E7FE,
+                key=0x1FD3EE17B177762D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=33280,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32',
-        key=0x8AF6C2757F07BFFC,
+        key=0xEF033DE71EBB4C85,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('max(stride) <= 64', _tiled_when_1),
@@ -1366,26 +1628,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32_product',
-                key=0xC400B5B62898C55E,
+                key=0xD40A240614990B64,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256',
-        key=0x4D3D39E7E3A28B8A,
+        key=0x43F0B135013C458A,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('max(stride) <= 64', _tiled_when_1),
@@ -1402,26 +1665,27 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256_product',
-                key=0x74674607E8A441B3,
+                key=0xF0690D3186B8FC4C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16384,
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32',
-        key=0xFA65E6172ABEB3ED,
+        key=0x2DD89C0EDA1BD316,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('I % 8 == 0', _mma_when_1),
             ('max(stride) <= 64', _tiled_when_1),
@@ -1437,15 +1701,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32_product',
-                key=0xAEB64DB10A5C7503,
+                key=0xC6C7D6B103F67F2B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I2I4i2IIIIIIIIIIIIIffIII4x',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
+                params='<4I2I2I4i4I4I2IIIIIIIIIIIIIffIIII',
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')),
                 wgsl=False,
             ),
         ),

@@ -8,6 +8,10 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
@@ -34,7 +38,19 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -42,12 +58,15 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 2)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -72,7 +91,19 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -80,12 +111,15 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 2)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -256,7 +290,19 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -264,12 +310,15 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 4)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -294,7 +343,19 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -302,12 +363,15 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 4)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -320,59 +384,70 @@ OP = r.Op(
     outputs=(('y', 'dtype'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='div_stream_f32_row_major',
-        key=0x257FD140D92E71CA,
+        key=0xA35EB614BCB1B402,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='div_stream_f32_row_major',
-                key=0x257FD140D92E71CA,
+                key=0xA35EB614BCB1B402,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='div_stream_f32_channels_last',
-        key=0x5DB01FC12E8E2825,
+        key=0x643AF4E43202DFFD,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='div_stream_f32_channels_last',
-                key=0x5DB01FC12E8E2825,
+                key=0x643AF4E43202DFFD,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='div_stream_f32_texture_width',
-        key=0xE72C3AC5B3813B73,
+        key=0xF7FD9CA3A4B3008D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='div_stream_f32_texture_width',
-                key=0xE72C3AC5B3813B73,
+                key=0xF7FD9CA3A4B3008D,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -385,14 +460,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f32_texture_channels',
-        key=0x6061AA68CD912247,
+        key=0xEC9DFC21AA63A548,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='div_stream_f32_texture_channels',
-                key=0x6061AA68CD912247,
+                key=0xEC9DFC21AA63A548,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -405,14 +480,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f32_texture_2d',
-        key=0xF69006B94909BCDD,
+        key=0xAF460E3DCDAB327A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='div_stream_f32_texture_2d',
-                key=0xF69006B94909BCDD,
+                key=0xAF460E3DCDAB327A,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -425,56 +500,66 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f16_row_major',
-        key=0x26493D08F233F228,
+        key=0x6F082FF0D7BA3430,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='div_stream_f16_row_major',
-                key=0x26493D08F233F228,
+                key=0x6F082FF0D7BA3430,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='div_stream_f16_channels_last',
-        key=0xCEF77B89F7191D17,
+        key=0xC4A072CA4E9B4E05,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='div_stream_f16_channels_last',
-                key=0xCEF77B89F7191D17,
+                key=0xC4A072CA4E9B4E05,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='div_stream_f16_texture_width',
-        key=0xF75F73253CA740C0,
+        key=0x92EF8E4879DB92EF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='div_stream_f16_texture_width',
-                key=0xF75F73253CA740C0,
+                key=0x92EF8E4879DB92EF,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -487,14 +572,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f16_texture_channels',
-        key=0xFB365CC11B4C2851,
+        key=0xE906D3B5EACFBE9C,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='div_stream_f16_texture_channels',
-                key=0xFB365CC11B4C2851,
+                key=0xE906D3B5EACFBE9C,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -507,14 +592,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f16_texture_2d',
-        key=0xBDCFBF095F4AAFB7,
+        key=0x30CB310D82C8B460,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='div_stream_f16_texture_2d',
-                key=0xBDCFBF095F4AAFB7,
+                key=0x30CB310D82C8B460,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -527,101 +612,126 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_i32_row_major',
-        key=0xEE4740EDE3E6D729,
+        key=0x74680C0FF6B6DDB7,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='div_stream_i32_row_major',
-                key=0xEE4740EDE3E6D729,
+                key=0x74680C0FF6B6DDB7,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='div_stream_bf16_row_major',
-        key=0x74DCCAB8C351D284,
+        key=0xFA4FA7F52959C8FB,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='div_stream_bf16_row_major',
-                key=0x74DCCAB8C351D284,
+                key=0xFA4FA7F52959C8FB,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
                     r.Binding(3, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='div_stream_i8_row_major',
-        key=0x50804395A5206244,
+        key=0x67397918E15E7D41,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='div_stream_i8_row_major',
-                key=0x50804395A5206244,
+                key=0x67397918E15E7D41,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
                     r.Binding(3, 'y', 'i8', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='div_stream_u8_row_major',
-        key=0x6304F3A85D99980D,
+        key=0x1F2224F4B556FEFF,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='div_stream_u8_row_major',
-                key=0x6304F3A85D99980D,
+                key=0x1F2224F4B556FEFF,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
                     r.Binding(3, 'y', 'u8', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='div_stream_u32_row_major',
-        key=0x0B00D74739F3C558,
+        key=0x8A519D5B5682DC5D,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='div_stream_u32_row_major',
-                key=0x0B00D74739F3C558,
+                key=0x8A519D5B5682DC5D,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),
                     r.Binding(3, 'y', 'u32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),

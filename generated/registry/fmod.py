@@ -8,6 +8,10 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
@@ -34,7 +38,19 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -42,12 +58,15 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 2)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -72,7 +91,19 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -80,12 +111,15 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 2)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -256,7 +290,19 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -264,12 +310,15 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 4)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -294,7 +343,19 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -302,12 +363,15 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 4)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -320,59 +384,70 @@ OP = r.Op(
     outputs=(('y', 'dtype'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='fmod_stream_f32_row_major',
-        key=0xF73940F9EC45CB75,
+        key=0x7CC9D9C343D46B4D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='fmod_stream_f32_row_major',
-                key=0xF73940F9EC45CB75,
+                key=0x7CC9D9C343D46B4D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='fmod_stream_f32_channels_last',
-        key=0xA20DBFE8663FC60B,
+        key=0x07F7C21CEEF4309C,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='fmod_stream_f32_channels_last',
-                key=0xA20DBFE8663FC60B,
+                key=0x07F7C21CEEF4309C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='fmod_stream_f32_texture_width',
-        key=0x5D7A5DEF44E07F6A,
+        key=0x579DF6E6D1B48AAC,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_texture_width',
-                key=0x5D7A5DEF44E07F6A,
+                key=0x579DF6E6D1B48AAC,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -385,14 +460,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f32_texture_channels',
-        key=0x22737EA70B7F3EC2,
+        key=0xAB493694800875E8,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_texture_channels',
-                key=0x22737EA70B7F3EC2,
+                key=0xAB493694800875E8,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -405,14 +480,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f32_texture_2d',
-        key=0x9ABF9E785AC409E0,
+        key=0xE7C31509DB731C6C,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='fmod_stream_f32_texture_2d',
-                key=0x9ABF9E785AC409E0,
+                key=0xE7C31509DB731C6C,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -425,56 +500,66 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_row_major',
-        key=0xE0A8ECEFB2EC29E1,
+        key=0xA6D246204C22BD31,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='fmod_stream_f16_row_major',
-                key=0xE0A8ECEFB2EC29E1,
+                key=0xA6D246204C22BD31,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='fmod_stream_f16_channels_last',
-        key=0x7A840AA1DFDCF174,
+        key=0xADF43634C1224DB3,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='fmod_stream_f16_channels_last',
-                key=0x7A840AA1DFDCF174,
+                key=0xADF43634C1224DB3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='fmod_stream_f16_texture_width',
-        key=0x039F107B6E5B0975,
+        key=0xE75C2DA6B4E995AE,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='fmod_stream_f16_texture_width',
-                key=0x039F107B6E5B0975,
+                key=0xE75C2DA6B4E995AE,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -487,14 +572,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_texture_channels',
-        key=0x05F33C6D2C9E02E3,
+        key=0xF0E4DA2D3F059B8F,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='fmod_stream_f16_texture_channels',
-                key=0x05F33C6D2C9E02E3,
+                key=0xF0E4DA2D3F059B8F,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -507,14 +592,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_texture_2d',
-        key=0x20232FC171DF2635,
+        key=0x9C3BB6F2EF90DC44,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='fmod_stream_f16_texture_2d',
-                key=0x20232FC171DF2635,
+                key=0x9C3BB6F2EF90DC44,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -527,101 +612,126 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_i32_row_major',
-        key=0x07C5616F7D2A00FB,
+        key=0x02E1357A1A4B1B32,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='fmod_stream_i32_row_major',
-                key=0x07C5616F7D2A00FB,
+                key=0x02E1357A1A4B1B32,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='fmod_stream_bf16_row_major',
-        key=0x5CBBD05177F465B1,
+        key=0x9FABEF314E473EE1,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='fmod_stream_bf16_row_major',
-                key=0x5CBBD05177F465B1,
+                key=0x9FABEF314E473EE1,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
                     r.Binding(3, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='fmod_stream_i8_row_major',
-        key=0x000E6353E35D9CC1,
+        key=0xD0D2DADEB02FCFB4,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='fmod_stream_i8_row_major',
-                key=0x000E6353E35D9CC1,
+                key=0xD0D2DADEB02FCFB4,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
                     r.Binding(3, 'y', 'i8', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='fmod_stream_u8_row_major',
-        key=0xDE743CE3BF6FA96F,
+        key=0x65DA71E089DF4FE4,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='fmod_stream_u8_row_major',
-                key=0xDE743CE3BF6FA96F,
+                key=0x65DA71E089DF4FE4,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
                     r.Binding(3, 'y', 'u8', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='fmod_stream_u32_row_major',
-        key=0xCAC1A139C49B7911,
+        key=0x00D2E1D11222EB10,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='fmod_stream_u32_row_major',
-                key=0xCAC1A139C49B7911,
+                key=0x00D2E1D11222EB10,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),
                     r.Binding(3, 'y', 'u32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),

@@ -8,17 +8,32 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (('none', 'tanh').index(e.approximate), t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, ('none', 'tanh').index(e.approximate), t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -53,11 +68,22 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (('none', 'tanh').index(e.approximate), t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, ('none', 'tanh').index(e.approximate), t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -71,57 +97,66 @@ OP = r.Op(
         r.Attr('approximate', 'enum', 'none', values=('none', 'tanh')),
     ),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='gelu_stream_f32_row_major',
-        key=0x3B58F439A61D62DB,
+        key=0xB4449D1985F55BB2,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='gelu_stream_f32_row_major',
-                key=0x3B58F439A61D62DB,
+                key=0xB4449D1985F55BB2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gelu_stream_f32_channels_last',
-        key=0xB9C19F46167F3C20,
+        key=0x2E3B32B3558C7FA5,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='gelu_stream_f32_channels_last',
-                key=0xB9C19F46167F3C20,
+                key=0x2E3B32B3558C7FA5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gelu_stream_f32_texture_width',
-        key=0x7CDD85BB5EFB6614,
+        key=0xB7FA76EA757A1ED2,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='gelu_stream_f32_texture_width',
-                key=0x7CDD85BB5EFB6614,
+                key=0xB7FA76EA757A1ED2,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -133,14 +168,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f32_texture_channels',
-        key=0xE2A203B2C159FA05,
+        key=0xF546DF66F03CFD82,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='gelu_stream_f32_texture_channels',
-                key=0xE2A203B2C159FA05,
+                key=0xF546DF66F03CFD82,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -152,14 +187,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f32_texture_2d',
-        key=0xFADE0148C577D8F1,
+        key=0x6F3B88949D2C24EB,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='gelu_stream_f32_texture_2d',
-                key=0xFADE0148C577D8F1,
+                key=0x6F3B88949D2C24EB,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -171,54 +206,62 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f16_row_major',
-        key=0x18C8AC95A027F019,
+        key=0x70904584ED5C0351,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='gelu_stream_f16_row_major',
-                key=0x18C8AC95A027F019,
+                key=0x70904584ED5C0351,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gelu_stream_f16_channels_last',
-        key=0x6C7BA53673F6D5BD,
+        key=0x4F9B90E30CB717A3,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='gelu_stream_f16_channels_last',
-                key=0x6C7BA53673F6D5BD,
+                key=0x4F9B90E30CB717A3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='gelu_stream_f16_texture_width',
-        key=0x6946C18493E3EA8E,
+        key=0x91080D0D3519E1D7,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='gelu_stream_f16_texture_width',
-                key=0x6946C18493E3EA8E,
+                key=0x91080D0D3519E1D7,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -230,14 +273,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f16_texture_channels',
-        key=0xFFDC00565DBFE3B0,
+        key=0x744A399901B6F088,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='gelu_stream_f16_texture_channels',
-                key=0xFFDC00565DBFE3B0,
+                key=0x744A399901B6F088,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -249,14 +292,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_f16_texture_2d',
-        key=0xC6EAAEE59275782D,
+        key=0xBBF9C364E3F2BD61,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='gelu_stream_f16_texture_2d',
-                key=0xC6EAAEE59275782D,
+                key=0xBBF9C364E3F2BD61,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -268,20 +311,24 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gelu_stream_bf16_row_major',
-        key=0x614DC4C270D8295C,
+        key=0x4D93597908C3A53C,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='gelu_stream_bf16_row_major',
-                key=0x614DC4C270D8295C,
+                key=0x4D93597908C3A53C,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

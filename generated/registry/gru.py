@@ -104,7 +104,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='gru_resident_f32',
-        key=0xAF408E072CF1CFFC,
+        key=0x70A23D59AA0E3071,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'faults': 'row_major'},
@@ -118,7 +118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gru_resident_f32',
-                key=0xAF408E072CF1CFFC,
+                key=0x70A23D59AA0E3071,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'recurrence', 'f32'),
@@ -136,7 +136,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='gru_resident_f16',
-        key=0xB14E6DD7A3F3F1C9,
+        key=0x984DD06EEA1A2B81,
         kernel='resident',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'last': 'row_major', 'faults': 'row_major'},
@@ -151,7 +151,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='gru_resident_f16',
-                key=0xB14E6DD7A3F3F1C9,
+                key=0x984DD06EEA1A2B81,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'recurrence', 'f16'),

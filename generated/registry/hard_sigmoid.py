@@ -8,17 +8,32 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (e.alpha, e.beta, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.alpha, e.beta, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -53,11 +68,22 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (e.alpha, e.beta, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.alpha, e.beta, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -72,57 +98,66 @@ OP = r.Op(
         r.Attr('beta', 'f32', 0.5),
     ),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='hard_sigmoid_stream_f32_row_major',
-        key=0x47AFCD5B998C51A2,
+        key=0xAA21431B1731CF6E,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f32_row_major',
-                key=0x47AFCD5B998C51A2,
+                key=0xAA21431B1731CF6E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='hard_sigmoid_stream_f32_channels_last',
-        key=0xB9A672DEE5E0D02B,
+        key=0xCB04FAB0C32E5DAD,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f32_channels_last',
-                key=0xB9A672DEE5E0D02B,
+                key=0xCB04FAB0C32E5DAD,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='hard_sigmoid_stream_f32_texture_width',
-        key=0xBD9E8095A889ACBA,
+        key=0x21852CA479348165,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f32_texture_width',
-                key=0xBD9E8095A889ACBA,
+                key=0x21852CA479348165,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -134,14 +169,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='hard_sigmoid_stream_f32_texture_channels',
-        key=0x4C561DF205E86DB4,
+        key=0x213A8778FB77299A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f32_texture_channels',
-                key=0x4C561DF205E86DB4,
+                key=0x213A8778FB77299A,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -153,14 +188,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='hard_sigmoid_stream_f32_texture_2d',
-        key=0xD62208155EEEE4F4,
+        key=0xD1F6ADD29669D844,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f32_texture_2d',
-                key=0xD62208155EEEE4F4,
+                key=0xD1F6ADD29669D844,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -172,54 +207,62 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='hard_sigmoid_stream_f16_row_major',
-        key=0xBC02AAE9E3DE773F,
+        key=0x7768B2F7B01560C3,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f16_row_major',
-                key=0xBC02AAE9E3DE773F,
+                key=0x7768B2F7B01560C3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='hard_sigmoid_stream_f16_channels_last',
-        key=0x06C6EDDC4A4A67BF,
+        key=0x9754DAFF6EF1D62E,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f16_channels_last',
-                key=0x06C6EDDC4A4A67BF,
+                key=0x9754DAFF6EF1D62E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='hard_sigmoid_stream_f16_texture_width',
-        key=0x9D51FC687269EBD0,
+        key=0x6F0C68F6F8977DED,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f16_texture_width',
-                key=0x9D51FC687269EBD0,
+                key=0x6F0C68F6F8977DED,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -231,14 +274,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='hard_sigmoid_stream_f16_texture_channels',
-        key=0x30146977B79F42FC,
+        key=0x8F021D88909C9820,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f16_texture_channels',
-                key=0x30146977B79F42FC,
+                key=0x8F021D88909C9820,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -250,14 +293,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='hard_sigmoid_stream_f16_texture_2d',
-        key=0xC212E749A9245202,
+        key=0x8498292A53405C80,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_f16_texture_2d',
-                key=0xC212E749A9245202,
+                key=0x8498292A53405C80,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -269,20 +312,24 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='hard_sigmoid_stream_bf16_row_major',
-        key=0xA855599E310F63DF,
+        key=0x24F0AEB180DA6E2E,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='hard_sigmoid_stream_bf16_row_major',
-                key=0xA855599E310F63DF,
+                key=0x24F0AEB180DA6E2E,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4IffI4x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IffI4x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

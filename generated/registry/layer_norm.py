@@ -5,6 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0)
+    e.program_on_input = False
     if not (-len(e.x) <= e.axis and e.axis < len(e.x)):
         raise r.refusal('the axis is out of range', axis=e.axis, x=e.x)
     e.sizes = tuple([n_ for n_ in e.x[e.axis:] if n_ != 1])
@@ -109,6 +112,7 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = (2 * quads - 1) // wanted
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
+    program_scalars0 = e.program_scalars[0:4]
     x_view = e._views.get('x', r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
@@ -120,12 +124,18 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     items = -(-quads // lanes)
     x_view_runs = x_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     rows = e.rows
     t_5 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_5 // lanes)), 1, 1),
-        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, length, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, length, 0, rows),
+        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -179,6 +189,7 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (2 * quads - 1) // wanted
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    program_scalars0 = e.program_scalars[0:4]
     x_view = e._views.get('x', r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
@@ -190,12 +201,18 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     items = -(-quads // lanes)
     x_view_runs = x_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     rows = e.rows
     t_4 = workgroup[0]
     return r.Launch(
         (-(-rows // (t_4 // lanes)), 1, 1),
-        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, length, rows),
-        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, length, 0, rows),
+        (lanes, items, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -248,6 +265,7 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
+    program_scalars0 = e.program_scalars[0:4]
     x_view = e._views.get('x', r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
@@ -258,10 +276,16 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     x_view_runs = x_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (parts, groups_of_rows, 1),
-        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, e.length, parts, quads, rows),
-        (threads, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.epsilon, e.length, parts, 0, quads, rows),
+        (threads, 0, e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -284,15 +308,69 @@ OP = r.Op(
         r.Attr('epsilon', 'f32', 1e-05, min=0.0),
     ),
     derive=_derive_1,
+    program=r.Program(
+        steps=4,
+        full_steps=(1,),
+        cheap=3,
+        scalars=4,
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('abs', (('dtype', 'f32'),), (5,)),
+            r.Opcode('abs', (('dtype', 'f16'),), (5,)),
+            r.Opcode('abs', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('sqrt', (('dtype', 'f32'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'f16'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (14,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (14,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (14,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='layer_norm_registers_f32_4',
-        key=0xB58EF19C8296E87E,
+        key=0xE52AD7765B924626,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         when=(
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
@@ -306,24 +384,25 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_4',
-                key=0xB58EF19C8296E87E,
+                key=0xE52AD7765B924626,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IfII4x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IfIII',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_registers_f32_1',
-        key=0xEF021416500A97D3,
+        key=0x237E86387DD97BBE,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         when=(
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
@@ -337,25 +416,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_1',
-                key=0xEF021416500A97D3,
+                key=0x237E86387DD97BBE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'y', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IfII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IfIII',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_registers_f16_4',
-        key=0x6C00E9DE19DB7B77,
+        key=0x0A3B8A37FBD4745D,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('grain % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
@@ -369,25 +449,26 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_4',
-                key=0x6C00E9DE19DB7B77,
+                key=0x0A3B8A37FBD4745D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IfII4x',
-                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IfIII',
+                workgroup=_workgroup_1, launch=_registers_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_registers_f16_1',
-        key=0x631A72B0FF86009C,
+        key=0x60D806FB662E759A,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('grain % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
@@ -401,24 +482,25 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_1',
-                key=0x631A72B0FF86009C,
+                key=0x60D806FB662E759A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'y', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IfII4x',
-                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IfIII',
+                workgroup=_workgroup_2, launch=_registers_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f32_4',
-        key=0x5D547660B9C1A53C,
+        key=0x5D3F73BDDB5A5BE4,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
+        runs_program=True,
         when=(
             ('grain % width == 0', _registers_when_1),
         ),
@@ -444,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f32_4_apply',
-                key=0x54CC4928AD50DD4C,
+                key=0x8005C95D7088059F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -452,17 +534,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IfIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IfIIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f32_1',
-        key=0x8A4CB59B39BCA207,
+        key=0xF933938F1AC36562,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
+        runs_program=True,
         when=(
             ('grain % width == 0', _registers_when_3),
         ),
@@ -488,7 +571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f32_1_apply',
-                key=0x1C7E6D9EFA616237,
+                key=0x7F2CC2A8B1215952,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -496,18 +579,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f32', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IfIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IfIIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f16_4',
-        key=0xC467A4E852B5F317,
+        key=0x221567F0968E4BB3,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('grain % width == 0', _registers_when_1),
         ),
@@ -533,7 +617,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f16_4_apply',
-                key=0x32A6992C0A0D350D,
+                key=0xF8A9179045B8163D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -541,18 +625,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IfIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IfIIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='layer_norm_split_f16_1',
-        key=0x99302B8E85ABA71D,
+        key=0xD5F0D4AFBF8CE794,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('grain % width == 0', _registers_when_3),
         ),
@@ -578,7 +663,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f16_1_apply',
-                key=0x14CEB7BD8F69B332,
+                key=0x4094FDA687D1CC46,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -586,8 +671,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'y', 'f16', writable=True),
                     r.Binding(5, 'summaries', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IfIIII12x',
-                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16,
+                params='<4I4I2I8x4I4I2I8x4I4IfIIIII8x',
+                workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

@@ -8,17 +8,32 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (e.alpha, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.alpha, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -53,11 +68,22 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (e.alpha, t),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.alpha, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -71,57 +97,66 @@ OP = r.Op(
         r.Attr('alpha', 'f32', 0.01),
     ),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='leaky_relu_stream_f32_row_major',
-        key=0x4286A79F72C3201F,
+        key=0x54B2829284BFF80D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='leaky_relu_stream_f32_row_major',
-                key=0x4286A79F72C3201F,
+                key=0x54B2829284BFF80D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IfI8x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IfI8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='leaky_relu_stream_f32_channels_last',
-        key=0x8C5009AD1E8199FB,
+        key=0x94C3C3ABA5E8D59D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='leaky_relu_stream_f32_channels_last',
-                key=0x8C5009AD1E8199FB,
+                key=0x94C3C3ABA5E8D59D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4IfI8x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IfI8x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='leaky_relu_stream_f32_texture_width',
-        key=0x843738314EC6966F,
+        key=0xBE709FBAA486C50A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='leaky_relu_stream_f32_texture_width',
-                key=0x843738314EC6966F,
+                key=0xBE709FBAA486C50A,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -133,14 +168,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='leaky_relu_stream_f32_texture_channels',
-        key=0x1BDBAD7790A81135,
+        key=0xC926CD951A46BC39,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='leaky_relu_stream_f32_texture_channels',
-                key=0x1BDBAD7790A81135,
+                key=0xC926CD951A46BC39,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -152,14 +187,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='leaky_relu_stream_f32_texture_2d',
-        key=0xC11694C081B8CB77,
+        key=0x7CADFA6A09BBB485,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='leaky_relu_stream_f32_texture_2d',
-                key=0xC11694C081B8CB77,
+                key=0x7CADFA6A09BBB485,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -171,54 +206,62 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='leaky_relu_stream_f16_row_major',
-        key=0x88AAB95E5449BDEC,
+        key=0xCE218DFD82070904,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='leaky_relu_stream_f16_row_major',
-                key=0x88AAB95E5449BDEC,
+                key=0xCE218DFD82070904,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4IfI8x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IfI8x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='leaky_relu_stream_f16_channels_last',
-        key=0x820A6493C931AFA7,
+        key=0x24DD7D56B6D7BEB8,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='leaky_relu_stream_f16_channels_last',
-                key=0x820A6493C931AFA7,
+                key=0x24DD7D56B6D7BEB8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4IfI8x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IfI8x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='leaky_relu_stream_f16_texture_width',
-        key=0x78201A5C6E8E4E93,
+        key=0xCA199FD753CD4DCE,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='leaky_relu_stream_f16_texture_width',
-                key=0x78201A5C6E8E4E93,
+                key=0xCA199FD753CD4DCE,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -230,14 +273,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='leaky_relu_stream_f16_texture_channels',
-        key=0x761DC7C0DAAFAF66,
+        key=0x86773CEB31CCE0E6,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='leaky_relu_stream_f16_texture_channels',
-                key=0x761DC7C0DAAFAF66,
+                key=0x86773CEB31CCE0E6,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -249,14 +292,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='leaky_relu_stream_f16_texture_2d',
-        key=0x90B2D044B74CAA52,
+        key=0xE0D86736DE4BB47E,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='leaky_relu_stream_f16_texture_2d',
-                key=0x90B2D044B74CAA52,
+                key=0xE0D86736DE4BB47E,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -268,20 +311,24 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='leaky_relu_stream_bf16_row_major',
-        key=0x44FA03EA7BA28780,
+        key=0x946305B0E0234EA0,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='leaky_relu_stream_bf16_row_major',
-                key=0x44FA03EA7BA28780,
+                key=0x946305B0E0234EA0,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4IfI8x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4IfI8x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

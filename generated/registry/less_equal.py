@@ -8,6 +8,10 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
@@ -34,7 +38,19 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -42,12 +58,15 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 2)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -72,7 +91,19 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -80,12 +111,15 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 4)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -98,147 +132,183 @@ OP = r.Op(
     outputs=(('y', 'bool'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='less_equal_stream_f32_row_major',
-        key=0x80EA3574E030003A,
+        key=0x20C6E637302C3698,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='less_equal_stream_f32_row_major',
-                key=0x80EA3574E030003A,
+                key=0x20C6E637302C3698,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='less_equal_stream_f16_row_major',
-        key=0x9B5771B9812509D9,
+        key=0x2EC42F7BBF4CE195,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='less_equal_stream_f16_row_major',
-                key=0x9B5771B9812509D9,
+                key=0x2EC42F7BBF4CE195,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='less_equal_stream_i32_row_major',
-        key=0x2E4EE999A4CE5F1B,
+        key=0x13F225B00C518263,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='less_equal_stream_i32_row_major',
-                key=0x2E4EE999A4CE5F1B,
+                key=0x13F225B00C518263,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='less_equal_stream_bf16_row_major',
-        key=0x6D71176306D2CE81,
+        key=0xAA2FFDFA43CE4DA0,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='less_equal_stream_bf16_row_major',
-                key=0x6D71176306D2CE81,
+                key=0xAA2FFDFA43CE4DA0,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='less_equal_stream_i8_row_major',
-        key=0x5DD7797A9CF94B6B,
+        key=0x3A22380535E9CDD3,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='less_equal_stream_i8_row_major',
-                key=0x5DD7797A9CF94B6B,
+                key=0x3A22380535E9CDD3,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='less_equal_stream_u8_row_major',
-        key=0xD884752B359366F9,
+        key=0xB1FA30A35A58DE37,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='less_equal_stream_u8_row_major',
-                key=0xD884752B359366F9,
+                key=0xB1FA30A35A58DE37,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='less_equal_stream_u32_row_major',
-        key=0x7C35C0AA5F3B4897,
+        key=0x551B8042A637DBC3,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='less_equal_stream_u32_row_major',
-                key=0x7C35C0AA5F3B4897,
+                key=0x551B8042A637DBC3,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),
                     r.Binding(3, 'y', 'bool', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),

@@ -104,7 +104,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='lstm_resident_f32',
-        key=0x3E73C8A398B1C0F1,
+        key=0x138E1C9B2ABB7640,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'peepholes': 'row_major', 'y': 'row_major', 'last': 'row_major', 'faults': 'row_major'},
@@ -118,7 +118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='lstm_resident_f32',
-                key=0x3E73C8A398B1C0F1,
+                key=0x138E1C9B2ABB7640,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'recurrence', 'f32'),
@@ -136,7 +136,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='lstm_resident_f16',
-        key=0xEF7CA081C435E772,
+        key=0xD54A6C340E24C54B,
         kernel='resident',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'peepholes': 'row_major', 'y': 'row_major', 'last': 'row_major', 'faults': 'row_major'},
@@ -151,7 +151,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='lstm_resident_f16',
-                key=0xEF7CA081C435E772,
+                key=0xD54A6C340E24C54B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'recurrence', 'f16'),

@@ -5,6 +5,13 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0, 0, 0, 0, 0)
+    e.operand1 = (0,)
+    e.operand2 = (0,)
+    e.program_on_input = False
+    e.has_operand1 = False
+    e.has_operand2 = False
     if not e.K == (e.b_columns if e.transpose_b else e.b_rows):
         raise r.refusal('the inner dimensions of `a` and `b` differ', K=e.K, transpose_b=e.transpose_b, b_columns=e.b_columns, b_rows=e.b_rows)
     if not (e.activation != 'clip' or (abs(e.low) >= 0.0 and abs(e.high) >= 0.0)):
@@ -939,6 +946,15 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -954,6 +970,20 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -962,8 +992,8 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -995,6 +1025,15 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1010,6 +1049,20 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1018,8 +1071,8 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1055,6 +1108,15 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1070,6 +1132,20 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1078,8 +1154,8 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1112,6 +1188,15 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1127,6 +1212,20 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1135,8 +1234,8 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1165,6 +1264,15 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1180,6 +1288,20 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1188,8 +1310,8 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1272,8 +1394,23 @@ def _tiled_score_9(e: r.Env) -> float:
 
 
 def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 16 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1281,14 +1418,29 @@ def _tiled_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1296,8 +1448,8 @@ def _tiled_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1329,6 +1481,15 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1344,6 +1505,20 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1352,8 +1527,8 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1385,6 +1560,15 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1400,6 +1584,20 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1408,8 +1606,8 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1441,6 +1639,15 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1456,6 +1663,20 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1464,8 +1685,8 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1494,6 +1715,15 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1509,6 +1739,20 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1517,8 +1761,8 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1547,6 +1791,15 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1562,6 +1815,20 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1570,8 +1837,8 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1646,8 +1913,23 @@ def _tiled_score_18(e: r.Env) -> float:
 
 
 def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 16 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1655,14 +1937,29 @@ def _tiled_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
 def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1670,8 +1967,8 @@ def _tiled_launch_14(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu),
+        (*t[0:3], *t[3:6], *t[6:9], *t_1[0:3], *t_1[3:6], *t_1[6:9], *r.nchw(e.bias), *program_scalars0, *program_scalars1, *r.nchw(e.residual), *r.nchw(e.y), e.K, e.M, e.N, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -1703,6 +2000,15 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1718,6 +2024,20 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1726,8 +2046,8 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 47) // 48, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1756,6 +2076,15 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1771,6 +2100,20 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1779,8 +2122,8 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -1809,6 +2152,15 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -1824,6 +2176,20 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -1832,8 +2198,8 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2035,6 +2401,15 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2045,11 +2420,25 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2146,6 +2535,15 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2156,11 +2554,25 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2253,6 +2665,15 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2263,11 +2684,25 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2629,6 +3064,15 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2643,14 +3087,28 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
     t_3 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2708,6 +3166,15 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2722,14 +3189,28 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
     t_3 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2785,6 +3266,15 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2799,14 +3289,28 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     lead = e._lead
     t_3 = r.broadcast_runs(e.a[0:-2], lead)
     t_4 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
         (-(-quads // width), t, batches),
-        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_4[0:3], *t_4[3:6], *t_4[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_4[0:3], *t_4[3:6], *t_4[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2860,6 +3364,15 @@ def _matvec_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2874,14 +3387,28 @@ def _matvec_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
     t_3 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
         (-(-quads // width), rows, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -2937,6 +3464,15 @@ def _matvec_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -2951,14 +3487,28 @@ def _matvec_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     lead = e._lead
     t_3 = r.broadcast_runs(e.a[0:-2], lead)
     t_4 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
         (-(-quads // width), t, batches),
-        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_4[0:3], *t_4[3:6], *t_4[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t_3[0:3], *t_3[3:6], *t_3[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_4[0:3], *t_4[3:6], *t_4[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, width, int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3240,6 +3790,15 @@ def _matvec_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3250,10 +3809,24 @@ def _matvec_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3449,6 +4022,15 @@ def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3464,14 +4046,28 @@ def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     lead = e._lead
     t = r.broadcast_runs(e.a[0:-2], lead)
     t_1 = r.broadcast_runs(e.b[0:-2], lead)
     N = e.N
     return r.Launch(
         (workgroups, 1, 1),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, batches, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, quads, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, batches, e.columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3587,6 +4183,15 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3609,6 +4214,20 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -3617,8 +4236,8 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3666,6 +4285,15 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3688,6 +4316,20 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -3696,8 +4338,8 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3745,6 +4387,15 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3767,6 +4418,20 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -3775,8 +4440,8 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3820,6 +4485,15 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3842,6 +4516,20 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -3850,8 +4538,8 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -3890,6 +4578,15 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -3912,6 +4609,20 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -3920,8 +4631,8 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.has_bias, e.has_residual, e.high, e.low, 0, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), e.across, e.batched, e.on_cpu, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4073,6 +4784,15 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4083,11 +4803,25 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4192,6 +4926,15 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4202,11 +4945,25 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4316,6 +5073,15 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4326,11 +5092,25 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4399,6 +5179,15 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4414,6 +5203,20 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -4422,8 +5225,8 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 255) // 256, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4454,6 +5257,15 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4469,6 +5281,20 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -4477,8 +5303,8 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4509,6 +5335,15 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4524,6 +5359,20 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -4532,8 +5381,8 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 95) // 96, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4564,6 +5413,15 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4579,6 +5437,20 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -4587,8 +5459,8 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4619,6 +5491,15 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4634,6 +5515,20 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -4642,8 +5537,8 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 127) // 128, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4674,6 +5569,15 @@ def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4689,6 +5593,20 @@ def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -4697,8 +5615,8 @@ def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4729,6 +5647,15 @@ def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4744,6 +5671,20 @@ def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -4752,8 +5693,8 @@ def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 31) // 32, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4784,6 +5725,15 @@ def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -4799,6 +5749,20 @@ def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     columns = e.columns
     rows = e.rows
     lead = e._lead
@@ -4807,8 +5771,8 @@ def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, e.batches),
-        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t[0:3], *t[3:6], *t[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_1[0:3], *t_1[3:6], *t_1[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(even), e.across, e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -4993,6 +5957,15 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -5003,11 +5976,25 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads * team + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5129,6 +6116,15 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -5149,6 +6145,20 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     batches = e.batches
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
@@ -5156,8 +6166,8 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5275,6 +6285,15 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -5295,6 +6314,20 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     batches = e.batches
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
@@ -5302,8 +6335,8 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5450,6 +6483,15 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -5470,6 +6512,20 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     batches = e.batches
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
@@ -5477,8 +6533,8 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5625,6 +6681,15 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     K = e.K
     copies_left = K % 8 != 0
     left_copy = (e.batches if copies_left else 0, padded_rows, padded_depth)
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -5645,6 +6710,20 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view_runs = a_view[0]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     batches = e.batches
     lead = e._lead
     t_2 = r.broadcast_runs(e.a[0:-2], lead)
@@ -5652,8 +6731,8 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     return r.Launch(
         (t_1, t, batches),
-        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, rows),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs),
+        (*t_2[0:3], *t_2[3:6], *t_2[6:9], *a_view_ends, *a_view_moves, *a_view_spans, *t_3[0:3], *t_3[3:6], *t_3[6:9], *b_view_ends, *b_view_moves, *b_view_spans, *r.nchw(left_copy), *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *r.nchw(right_copy), *y_view_ends, *y_view_moves, *y_view_spans, K, e.M, N, b_pitch, columns, depth, e.high, e.low, 0, rows),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, e.has_bias, e.has_residual, int(copies_left), int(copies_right), int(even), int(across), e.batched, a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5699,10 +6778,25 @@ def _workgroup_matrix_score_1(e: r.Env) -> float:
 
 
 def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     rounds = (e.depth + 31) // 32
     K = e.K
     t = K // 32 // ((rounds + 63) // 64)
     unroll = 1 if t < 1 else t
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     rows = e.rows
     lead = e._lead
@@ -5710,8 +6804,8 @@ def _workgroup_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     t_2 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((N + 255) // 256, (rows + 127) // 128, e.batches),
-        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows, unroll),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, K, N, unroll),
+        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], *program_scalars0, *program_scalars1, K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, 0, rows, unroll),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, K, N, unroll),
     )
 
 
@@ -5738,10 +6832,25 @@ def _workgroup_matrix_score_2(e: r.Env) -> float:
 
 
 def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     rounds = (e.depth + 63) // 64
     K = e.K
     t = K // 64 // ((rounds + 15) // 16)
     unroll = 1 if t < 1 else t
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     rows = e.rows
     lead = e._lead
@@ -5749,8 +6858,8 @@ def _workgroup_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     t_2 = r.broadcast_runs(e.b[0:-2], lead)
     return r.Launch(
         ((N + 63) // 64, (rows + 127) // 128, e.batches),
-        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, rows, unroll),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, K, N, unroll),
+        (*t_1[0:3], *t_1[3:6], *t_1[6:9], *t_2[0:3], *t_2[3:6], *t_2[6:9], *program_scalars0, *program_scalars1, K, e.M, N, e.has_bias, e.has_residual, e.high, e.low, 0, rows, unroll),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.transpose_b, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, K, N, unroll),
     )
 
 
@@ -5861,6 +6970,15 @@ def _copied_matrix_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
 
 
 def _copied_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     residual_view = e._views.get('residual', r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
@@ -5871,13 +6989,27 @@ def _copied_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     y_view_spans = y_view[5:9]
     residual_view_runs = residual_view[0]
     y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
     batches = e.batches
     rows = e.rows
     quads = e.quads
     return r.Launch(
         ((batches * rows * quads + 127) // 128, 1, 1),
-        (*residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, quads, rows, 1, 1),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs),
+        (*operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, 1, 1),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
     )
 
 
@@ -5914,6 +7046,42 @@ def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    batches = e.batches
+    rows = e.rows
+    quads = e.quads
+    return r.Launch(
+        ((batches * rows * quads + 127) // 128, 1, 1),
+        (*program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, e.N, batches, e.has_bias, e.has_residual, e.high, e.low, 0, quads, rows, 1, 1),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.batched, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+    )
+
+
+def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     a_view = e._views.get('a', r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
@@ -5972,15 +7140,79 @@ OP = r.Op(
         r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
         r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
+    program=r.Program(
+        steps=10,
+        full_steps=(4, 6),
+        cheap=3,
+        scalars=8,
+        operands=('operand1', 'operand2'),
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('minimum', (('dtype', 'f32'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'f16'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('maximum', (('dtype', 'f32'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'f16'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (7,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (7,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('erf', (('dtype', 'f32'),), (8,)),
+            r.Opcode('erf', (('dtype', 'f16'),), (8,)),
+            r.Opcode('erf', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (11,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (11,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (11,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (14,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (15,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (15,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (15,)),
+            r.Opcode('hard_sigmoid', (('dtype', 'f32'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'f16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'bf16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_swish', (('dtype', 'f32'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'f16'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'bf16'),), (17,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0x26F7145F5555EFE9,
+        key=0x86A7358C2E8D4E0E,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -5993,29 +7225,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0x585D24F6D1C7CA5B,
+        basis=0xEA8C58E2CA618898,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32_product',
-                key=0x943B939DC2E3D1BC,
+                key=0xADFC3DBB150B9C0F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=33024,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0x5D26E3132E5F389B,
+        key=0x32C36CA3023DB0D7,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6028,29 +7263,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0xABB38CFCB9E15542,
+        basis=0x81A1B62F4C15A524,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16_product',
-                key=0xFFBC7610D96F205D,
+                key=0x78382353AD20325E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x12B5EE3BFF576216,
+        key=0x07F210EBA4209447,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6063,29 +7301,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0x5A5B631173652431,
+        basis=0xB106BDEB87DFAB64,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16_product',
-                key=0x2E908198D9219764,
+                key=0xEB1AF1A87FF42F4E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0x61F6D09A31CA6D63,
+        key=0xA3D7FA09A26B7293,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6098,29 +7339,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0x676444F1C602AB08,
+        basis=0x2863D004288DA675,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32_product',
-                key=0xD47B8419535ECD11,
+                key=0x5770D77DF9CCC101,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0x4E0E141EA9AB6BF5,
+        key=0xB539C7E43C057057,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6133,29 +7377,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0x610A1F8DCBB3CC0A,
+        basis=0x8F6F70DF32CF5EAF,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32_product',
-                key=0xA688184486D60339,
+                key=0x465C82139A3DC42A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0x794D5A75CF9DCED3,
+        key=0xEF0F063FB1D0EB3B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6164,29 +7411,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0xE8F2CB1A20A2AA5F,
+        basis=0x8DDBD40999E99904,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16_product',
-                key=0x12905FD707DFB068,
+                key=0xB53022233D2D2AB2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_1, launch=_tiled_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0x69F25870ED5679EC,
+        key=0xF16B2B6CAADC5C8F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6195,29 +7445,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0xC4DA6308DFD781B5,
+        basis=0xF0F34C04D2E8C8C0,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16_product',
-                key=0x8F5CEB48D71D97A7,
+                key=0xABF5920A05679790,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x32',
-        key=0x752EB7FCE487AD8E,
+        key=0x107A200084A8E3D9,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6226,29 +7479,32 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0xDB366E342195B461,
+        basis=0x05594B5BD588D825,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32_product',
-                key=0x662C3D75E2993462,
+                key=0xF46A83B51291CE3C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_3, launch=_tiled_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0x840BC2C9FB98531E,
+        key=0x644A81D07D6B9DFC,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6257,36 +7513,39 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0x6739419DBC7C869C,
+        basis=0x0698D38E49ED5122,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32_product',
-                key=0x79AEE0F774CAF69B,
+                key=0x4525BC58EBB1FA91,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_2, launch=_tiled_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0x97F03261E282261E,
+        key=0xEAD79D5CAA49B8F5,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
+        runs_program=True,
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0xBE0336B03B57BD74,
+        basis=0x656A47D0E65C2B27,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
-                key=0x9FBA5BC19ADFD743,
+                key=0x2BFDB74B6609CED4,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -6294,24 +7553,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4I4I4IIIIIIIIffIII',
+                workgroup=_workgroup_2, launch=_tiled_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0xB581E65600B0491F,
+        key=0x732890DC08C20209,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
+        runs_program=True,
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0x405B53BEA27859A7,
+        basis=0x77ED3048F4AF5BB0,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
-                key=0x6FD6BFB22EBB5191,
+                key=0xF17C6E6B3863FBAE,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -6319,18 +7579,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32', texture=True),
                     r.Binding(5, 'y', 'f32', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffII4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4I4I4IIIIIIIIffIII',
+                workgroup=_workgroup_2, launch=_tiled_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x32',
-        key=0x684AF3AD3344386A,
+        key=0x27F26B5DEA2DFC01,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6343,30 +7604,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0x12DF61452C74D2AC,
+        basis=0x309CDC17ACFD105A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x32_product',
-                key=0xA539138D5E7DDDB8,
+                key=0x0C7666E92FA93360,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=33024,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_tiled_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=33024,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0x80EA44645B4B1BBB,
+        key=0xB06FAEBE4AB80F73,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6379,30 +7643,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x5FD08DFE03BFC189,
+        basis=0x2CDF46A03E6C60A4,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16_product',
-                key=0x0DDC8F26F06964F8,
+                key=0x58D952D873A6A946,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0x303F2238FB0E4D86,
+        key=0x2A825BE2AC7E42AF,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6415,30 +7682,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0x1C41F0132B5C621F,
+        basis=0xB87220404C63A557,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16_product',
-                key=0x3D5E538FBEB7871F,
+                key=0xE6ADBFD10D0331A8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x73EC9AF33AA5573A,
+        key=0x9C49E3ABDC189FD2,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6451,30 +7721,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0x5D9269676ED929C1,
+        basis=0xAD1670B2DACB9058,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32_product',
-                key=0x7C651FA612D4EFD4,
+                key=0xE7A75CE5D9390D74,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0x0C5CE6280823B97A,
+        key=0x20FEA38965B4253A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6487,30 +7760,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0x9ACC482F03E4B2B5,
+        basis=0x35DE6A95293BA679,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32_product',
-                key=0x9A03937ACD6B2EBE,
+                key=0x2B0FC393DC5AFCA5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0x0745D2F8BBF9740A,
+        key=0x07540130541C4655,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6519,30 +7795,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0xF56EC8EE1893A5AB,
+        basis=0x077DD0ECFBF18647,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16_product',
-                key=0x4BD65D7AB5025F76,
+                key=0x446EE608B33CEEAB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_tiled_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0xBF97AB5C5E06AE61,
+        key=0x1C95FF87B393C663,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6551,30 +7830,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0xEF8676B543534AE9,
+        basis=0x4A0F70E6AC68986B,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16_product',
-                key=0x3674A580DF16C024,
+                key=0x518447E689F86160,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_tiled_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0xC90B793442C11623,
+        key=0xFD15F5B7911B3632,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6583,30 +7865,33 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0x95A741F79E17CDFC,
+        basis=0xB793A3A629AF97DB,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32_product',
-                key=0xD1B7B853F4C20FA4,
+                key=0x8A5C74C4E0A6C019,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_tiled_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0x5D9F4E9097D5A078,
+        key=0xBC80C9DD9622803D,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6615,37 +7900,40 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_18,
         scores=_scores_3, place=8,
-        basis=0x8D3A5CBC128F6E7E,
+        basis=0xC7BB1C39E5D3FB8A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32_product',
-                key=0x376B3FBADDD5B42B,
+                key=0xE2C43866CA5F443F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_2, launch=_tiled_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0xB3A47DC4AD465BD5,
+        key=0xD5FA298FF79E81EE,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
         requires=('f16',),
+        runs_program=True,
         score=_tiled_score_16,
         scores=_scores_4, place=0,
-        basis=0x1854E10415F50B36,
+        basis=0x4255685E355AAFF5,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
-                key=0x7B8E921A109C0FBE,
+                key=0x2777EF4CB7FAD24B,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -6653,25 +7941,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4I4I4IIIIIIIIffII4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_13, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0x84B2BBCAD2D282F1,
+        key=0xB48EDA806F3DB356,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width'},
+        layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
         requires=('f16',),
+        runs_program=True,
         score=_tiled_score_18,
         scores=_scores_4, place=1,
-        basis=0xC9A65D0ECA0DABCD,
+        basis=0x65E2E02076D87E5A,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32_product',
-                key=0xF07E517A24FE8C0F,
+                key=0x3D1365324415AC4E,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -6679,17 +7968,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16', texture=True),
                     r.Binding(5, 'y', 'f16', texture=True, writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4IIIIIIIIffI8x',
-                workgroup=_workgroup_2, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8448,
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4I4I4I4IIIIIIIIffII4x',
+                workgroup=_workgroup_2, launch=_tiled_launch_14, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_48x64x32',
-        key=0x8AD76029C2DEFCC7,
+        key=0x0F897B208F1D7DAD,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6705,25 +7995,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_48x64x32_product',
-                key=0x31EF559958705D1F,
+                key=0xFBB012E00F517235,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=14592,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_32x32x64',
-        key=0xE8255238D2F8990D,
+        key=0x27BB79E2F6AA927F,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6739,25 +8032,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_32x32x64_product',
-                key=0xE12697C3E5C0F8D0,
+                key=0xBE2525100D730A0B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16896,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_16x32x128',
-        key=0xE0F8D02EF5732B38,
+        key=0xC5C1E3DD6700AC26,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6773,25 +8069,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_16x32x128_product',
-                key=0xD4836B2BFE304A3A,
+                key=0x73B8B78F17167F4E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=25600,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_48x64x32',
-        key=0xFC148CB1B9979C2F,
+        key=0x567DACE7514865BF,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6803,25 +8102,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_48x64x32_product',
-                key=0x0B593219A00DC08A,
+                key=0xE74BDEE98DD56AE3,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=14592,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_32x32x64',
-        key=0xD7CA9A3E85AED125,
+        key=0x5C3D65DCD097D0A6,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6833,25 +8135,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_32x32x64_product',
-                key=0x931023119DE19D06,
+                key=0xDC3DDFC78C80C6A7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16896,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_16x32x128',
-        key=0x53516251E843EAC8,
+        key=0x9B0C7C8C183200D8,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -6863,26 +8168,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_16x32x128_product',
-                key=0xC0B96F7C53E63F36,
+                key=0xA48EEBB1C7D6377C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=25600,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_48x64x32',
-        key=0x83BFD1A7CC5975A6,
+        key=0x9F98942E6BFF1E78,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6898,26 +8206,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_48x64x32_product',
-                key=0xDFB1038C8553DF34,
+                key=0x1CA6E17B82280199,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=14592,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_3, launch=_sliced_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=14592,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_32x32x64',
-        key=0xF44F89EE0EE875C2,
+        key=0x74DA697370F2DCFB,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6933,26 +8244,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_32x32x64_product',
-                key=0xB962C0C7C156F6A8,
+                key=0xBA8B0AE215F67510,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16896,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_sliced_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16896,
             ),
         ),
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_16x32x128',
-        key=0x13C58F7F147B9C9F,
+        key=0xCD097A52217DE955,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -6968,25 +8282,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_16x32x128_product',
-                key=0xD45C944B88C0516F,
+                key=0xE0B11F8747DE3AA0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=25600,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_sliced_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=25600,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0xFDA62BF0C5F8F611,
+        key=0x506939EE5FEAB3B2,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -7017,24 +8334,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
-                key=0xBD63560DC9D32DC2,
+                key=0x4FD6D247F37EF786,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x13D6259833C47B44,
+        key=0x7111984EAA76F8D5,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -7065,24 +8385,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
-                key=0x3B3F7747E5EBDAE1,
+                key=0x6CE45F17687232A8,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0xF41F96C304DE7BF8,
+        key=0x6594C16459FC3FD9,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -7113,24 +8436,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
-                key=0x63867B4422DEE170,
+                key=0x821A1A77FF66847F,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0x14C16FB4CC283AA9,
+        key=0x25C3BBEE6CC8C059,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('depth > granule', _split_when_1),
         ),
@@ -7159,24 +8485,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
-                key=0x1146CAB09ABAA9BA,
+                key=0x894C82F64F26AFDB,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0xAD139C49C135991B,
+        key=0x6CFAB0B210420989,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('depth > granule', _split_when_2),
         ),
@@ -7205,25 +8534,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
-                key=0x2E6E01E3DA723A05,
+                key=0xE04ECB53619B19D2,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x55A6CB7384084CAA,
+        key=0xEAA232D29F21493A,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -7254,25 +8586,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
-                key=0xC029021C89E8303C,
+                key=0x39AC020C6C379DBC,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x64035CC084BE99EB,
+        key=0xE641BEAD13AF794E,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -7303,25 +8638,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
-                key=0xFE631FD71A6396CE,
+                key=0x7142F8A88342829E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0x075EFF91241B1585,
+        key=0xE7F6670AF1FB1B90,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -7352,25 +8690,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
-                key=0xB24C8087D93F9439,
+                key=0xD10A226BC0F144B6,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0xAF1C30250F43B0F6,
+        key=0xB6CE36A9DE2AADE8,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('depth > granule', _split_when_1),
         ),
@@ -7399,25 +8740,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
-                key=0xA896F2CCF9913ECE,
+                key=0x1A36274B0B454959,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0x8FA6C16079ED3FCD,
+        key=0x5E0D058F2710E6AD,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('depth > granule', _split_when_2),
         ),
@@ -7446,24 +8790,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
-                key=0xB54C2F9056CC8EB6,
+                key=0x17D659F76D2461CF,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0xC4DB1F0115E3753D,
+        key=0x6727F98C0A1294E8,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
@@ -7478,25 +8825,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256_product',
-                key=0x3634D9832B436861,
+                key=0xA4CD46632C705119,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0x09E727EA20341F41,
+        key=0x717448B105D1E70E,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
@@ -7511,25 +8861,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024_product',
-                key=0x7D820596697348C7,
+                key=0x75860D24EC088C5B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0x64E2488F2369DC16,
+        key=0x0C6E3F4B92CF5A67,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
@@ -7544,25 +8897,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256_product',
-                key=0xD9CB29C91E84B12B,
+                key=0xFD42A56BD3601DBD,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0x390BF3ACD1659552,
+        key=0xB8B0A4358615346C,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -7574,25 +8930,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256_product',
-                key=0xD45DDC88FAF61FB8,
+                key=0x0875C3FA5A184631,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0x9C98573E60165D8A,
+        key=0xFFD0E6D8FC07451D,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -7604,26 +8963,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256_product',
-                key=0xA223903523A9835B,
+                key=0x65D150F3D431C7EB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0x97AF94597D636568,
+        key=0x9CD196183684964F,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
@@ -7638,7 +9000,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256_product',
-                key=0x66A039DFDDD516BF,
+                key=0xC9BD429D86C58FF6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7646,19 +9008,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_matvec_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0xBEF06F452A3B9620,
+        key=0x64F1B9A338279D61,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
@@ -7673,7 +9038,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024_product',
-                key=0x2B1A344544865624,
+                key=0x84E98497058FC5BA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7681,19 +9046,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0x9F4A515D4B4C7E33,
+        key=0xE614B25B98709007,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
         ),
@@ -7708,7 +9076,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256_product',
-                key=0xE6F29C50A1F0BF52,
+                key=0x7C552FBFD5515FBD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7716,19 +9084,22 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_matvec_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0x182EBC8AF691BB16,
+        key=0xCCBA35F591C629CB,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -7740,26 +9111,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256_product',
-                key=0xCF534923D17F7655,
+                key=0x8E39DF63B682E6D3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=4096,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_matvec_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=4096,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x0F9EBD5FFF7D751C,
+        key=0x70042928153851F0,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -7771,25 +9145,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256_product',
-                key=0xC15254DB1D7D9505,
+                key=0x52345175EDE4FE7C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_1, launch=_matvec_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_vector_4x256',
-        key=0x6015B05929D83EE3,
+        key=0x1F0BBC08B6E2153B,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('depth > granule', _matvec_split_when_1),
@@ -7819,24 +9196,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f32_row_major_vector_4x256_sum',
-                key=0x38D708B3CC5D4AB2,
+                key=0x09B6B0FD8FA4EE44,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_novector_4x256',
-        key=0xDD3847F12C070306,
+        key=0x97340242B3377F87,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ('depth > granule', _matvec_split_when_1),
         ),
@@ -7865,25 +9245,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f32_row_major_novector_4x256_sum',
-                key=0x38B6D23067C2E5EB,
+                key=0x0428DCB980FD90F1,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f32'),
+                    r.Binding(5, 'operand2', 'f32'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_vector_4x256',
-        key=0xE746655FF3C4A9F6,
+        key=0x8ECDD7624DFDF1F5,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('depth > granule', _matvec_split_when_1),
@@ -7914,25 +9297,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f16_row_major_vector_4x256_sum',
-                key=0x342C9F282374D54E,
+                key=0xB93278DBFBF63807,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_novector_4x256',
-        key=0xBE0353A5DC4052D9,
+        key=0x0863C73FD9FE9B78,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('depth > granule', _matvec_split_when_1),
         ),
@@ -7961,24 +9347,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f16_row_major_novector_4x256_sum',
-                key=0xCF7B422963C8DC17,
+                key=0x0058CCAFC9EB1936,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_matvec_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_small_f32_row_major_vector',
-        key=0x22AA4E7E152B8CD4,
+        key=0x71DBB61145F08E6D,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -7994,25 +9383,28 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_vector_product',
-                key=0x0FFF28112087966B,
+                key=0x6F093E46E089B8B9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='matmul_small_f32_row_major_novector',
-        key=0xD8F978316F74E2E1,
+        key=0x152D1F9DE3702E57,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -8024,26 +9416,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_novector_product',
-                key=0x3F6BEB127E6D8F2A,
+                key=0xFDA5261E4470B0D2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'bias', 'f32'),
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='matmul_small_f16_row_major_vector',
-        key=0x31D0FF08C973DF01,
+        key=0x3F45D7A340B8DB80,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _tiled_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8059,26 +9454,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_vector_product',
-                key=0x29DFD3ADC94CB4FA,
+                key=0x73EC9ADF194ADCD1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='matmul_small_f16_row_major_novector',
-        key=0x9E13F58AE119A21B,
+        key=0x100F63F10C87D631,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         strided=(
             r.Strided('a', 1, _needs_4),
             r.Strided('b', 1, _needs_5),
@@ -8090,26 +9488,29 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_novector_product',
-                key=0x5043F5502A876639,
+                key=0x2B72EA6A52CFBAD5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffII12x',
-                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_small_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0x808F1AA4B8451EA2,
+        key=0x94CCD58A0E6FE688,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8128,27 +9529,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32_product',
-                key=0xE55D62F588B49870,
+                key=0x8254BC6CA987551C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=20480,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0x2789576E1E1402A1,
+        key=0x6F351A765EFB7B61,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8167,27 +9571,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32_product',
-                key=0xFB28C5ACF2B1FE41,
+                key=0x030DE4D8D4AE6B11,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=15360,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0x7C9741E578ED2026,
+        key=0xA9278DB4BE4EDF78,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8206,27 +9613,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64_product',
-                key=0x43B8A620B48B351F,
+                key=0xEFC16180580B65A8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x32',
-        key=0xEF0960BEE3D5B23C,
+        key=0x41F88DDF9B6486B5,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8244,27 +9654,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x32_product',
-                key=0x0C6FB87530FB773B,
+                key=0x6853249F5CAC14D6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=10240,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0x7FA282576B3B99B6,
+        key=0xD5230FB5E37AE3A5,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8282,27 +9695,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128_product',
-                key=0x404E54F587B11D0C,
+                key=0xC5659BF780F9C095,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=18944,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0xE69C2160965896EE,
+        key=0x260CAC280A6A9A5F,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_7),
@@ -8319,27 +9735,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64_product',
-                key=0xA1EDF8CC90619BB8,
+                key=0xBBC56E72978ADEBB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffI4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
+                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x32',
-        key=0x27D55B52A4C94CDF,
+        key=0x6F3068DD79479807,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_9),
@@ -8355,27 +9774,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x32_product',
-                key=0xABC68747EB73E7C0,
+                key=0xF316ECD6B13EBA55,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=10240,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0xAC6C9257D0F6F08E,
+        key=0xB31B96316EA453C4,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('device.min_subgroup_size == lanes', _fragments_when_2),
             ('fragment_m > 0', _fragments_when_10),
@@ -8391,27 +9813,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128_product',
-                key=0x85830D996E1ACF6F,
+                key=0x222AF01D852525A0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=18944,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
+                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0xD818A0BC9E09E6D8,
+        key=0x1727C2A98F546B43,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8446,25 +9871,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
-                key=0x200DD7EA934CF04D,
+                key=0x8BFA45237BA34B3A,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0x548EA79CC1B7DD87,
+        key=0x4B2B1CD9844710DC,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8499,25 +9927,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
-                key=0xC056C1F8E756D944,
+                key=0xFC1BA8276CFD6905,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0x8551164BB62F2574,
+        key=0x4FBA4119614321C5,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8551,25 +9982,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
-                key=0x18E363A6C44848A4,
+                key=0xB7CFACF83A98CB74,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0x01D83FEE7C18C864,
+        key=0xED9510873667E9BC,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('depth > granule', _fragments_split_when_1),
             ('device.min_subgroup_size == lanes', _fragments_when_2),
@@ -8602,25 +10036,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
-                key=0x47A4C345BE80E287,
+                key=0xDA8D47AACE78A2E9,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_fragments_split_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_64x256x32',
-        key=0xCE2084AB8A4007E7,
+        key=0xDC902DF76CE7AEED,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x256x32', 'm': 64, 'n': 256, 'k': 32, 'tm': 64, 'tn': 64, 'slices': 1, 'buffers': 1}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _fragments_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8639,27 +10076,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_64x256x32_product',
-                key=0xB58EAB16B9FB970D,
+                key=0x940745A22D725EBA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'bias', 'f16'),
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=4160,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=4160,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x128x32',
-        key=0x81BF89E4244A23D3,
+        key=0x74C2E7742D2AAA4F,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8678,7 +10118,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x128x32_product',
-                key=0xF83B7EFB07AE444F,
+                key=0x9BB177D902E6FBA7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8686,20 +10126,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_96x128x64',
-        key=0xB77D4C41EB8DCD86,
+        key=0xBB56A40CCB972ED7,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8718,7 +10161,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_96x128x64_product',
-                key=0xF993C63BAABDB989,
+                key=0x4FAA2D4BF775ADA1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8726,20 +10169,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=24832,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_64x128x128',
-        key=0xA0F41B6D080D2E81,
+        key=0x33B462197532C83F,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8758,7 +10204,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_64x128x128_product',
-                key=0x91AD1C93E1A2DB6E,
+                key=0xD67CC77C17728630,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8766,20 +10212,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x32x32',
-        key=0x11CE83FFD5586F62,
+        key=0xE87897EF73B59DC2,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8798,7 +10247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x32x32_product',
-                key=0xEF2E570371428392,
+                key=0xC39530E9E2D11FB6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8806,20 +10255,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_32x64x256',
-        key=0xA7F9800B4F0030BA,
+        key=0x2DD8C5D856707FD5,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8838,7 +10290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x64x256_product',
-                key=0x76C26DBF72E6375D,
+                key=0x8AB91494F99F1D96,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8846,20 +10298,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=33792,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_1, launch=_mma_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=33792,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_32x32x256',
-        key=0x849837ADBAA07204,
+        key=0x248AC6C2D3AB81A2,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8878,7 +10333,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x32x256_product',
-                key=0xE09D88F23A9D845C,
+                key=0x987E792FD18B972B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8886,20 +10341,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_16x32x512',
-        key=0xD0D8C644A174E5AE,
+        key=0xAA791D05052EC37B,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -8918,7 +10376,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_16x32x512_product',
-                key=0x1C5CEF00F199E0E6,
+                key=0x9DFC84CC96741137,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8926,20 +10384,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x128x32',
-        key=0xDEC0FE8E9175F01E,
+        key=0x5C8DDD84CA148C33,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ("device.vendor == 'nvidia'", _mma_when_1),
@@ -8957,7 +10418,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x128x32_product',
-                key=0xE60F7E23D5790A1C,
+                key=0xE5635738B69D23AD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8965,20 +10426,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_64x128x128',
-        key=0x535F38733428AD33,
+        key=0xC872CD02C6661070,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ("device.vendor == 'nvidia'", _mma_when_1),
@@ -8996,7 +10460,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_64x128x128_product',
-                key=0xBD3F2B572D020BD0,
+                key=0xA745C5BC06E19108,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9004,20 +10468,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x32x32',
-        key=0x7469FD8CC6F9EFA2,
+        key=0x2EA40D7A55A65045,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ("device.vendor == 'nvidia'", _mma_when_1),
@@ -9035,7 +10502,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x32x32_product',
-                key=0xC08A9B3954278484,
+                key=0x0CA3D5E301ED7A8C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9043,20 +10510,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_32x32x256',
-        key=0x81138C82C031D40B,
+        key=0xBB7EC2011C00E6C5,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ("device.vendor == 'nvidia'", _mma_when_1),
@@ -9074,7 +10544,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_32x32x256_product',
-                key=0x5F0CD5E7A83CC304,
+                key=0x97961325C8EC3138,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9082,20 +10552,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_mma_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_16x32x512',
-        key=0x096967EC93C1BF34,
+        key=0xB034F693769EA229,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ("device.vendor == 'nvidia'", _mma_when_1),
@@ -9113,7 +10586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_16x32x512_product',
-                key=0x57F59AFA3D59C90E,
+                key=0x876A52FA6926B57D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9121,20 +10594,23 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_1, launch=_mma_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_mma_split_f16_row_major_vector_64x128x64',
-        key=0x16DDA57008CAFA92,
+        key=0xA665E6762B9BEC47,
         kernel='mma_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_loads or aligned', _matvec_when_1),
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
@@ -9170,25 +10646,28 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_sum',
-                key=0x1DAAAA20280F6AE7,
+                key=0x8CFF70DFC60FABCC,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIffIIII',
-                workgroup=_workgroup_3, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIffIIIII12x',
+                workgroup=_workgroup_3, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_128x128x32',
-        key=0x692FA1769EEED222,
+        key=0x938D55559F76CDFA,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ('depth > 0', _padded_when_1),
@@ -9224,7 +10703,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_128x128x32_product',
-                key=0x283A77A4254C66EB,
+                key=0x9F81379D534DBBAF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9232,23 +10711,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
-                    r.Binding(7, 'left_copy', 'f16'),
-                    r.Binding(8, 'right_copy', 'f16'),
-                    r.Binding(9, 'right_copy', 'f16'),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                    r.Binding(9, 'left_copy', 'f16'),
+                    r.Binding(10, 'right_copy', 'f16'),
+                    r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_64x128x128',
-        key=0x9D3D6B2016ACF9F5,
+        key=0x14EF9A7737C64136,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _tiled_when_2),
             ('depth > 0', _padded_when_1),
@@ -9284,7 +10766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_64x128x128_product',
-                key=0xC2F5FC61CD239431,
+                key=0xD40AF46026A6C722,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9292,23 +10774,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
-                    r.Binding(7, 'left_copy', 'f16'),
-                    r.Binding(8, 'right_copy', 'f16'),
-                    r.Binding(9, 'right_copy', 'f16'),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                    r.Binding(9, 'left_copy', 'f16'),
+                    r.Binding(10, 'right_copy', 'f16'),
+                    r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_128x128x32',
-        key=0x9BDF895BDB609A84,
+        key=0xD8A458566A1CD972,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('depth > 0', _padded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_2),
@@ -9343,7 +10828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_128x128x32_product',
-                key=0x2C2FC87A43E9A80F,
+                key=0x2E5EB1B0A0FEBCE6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9351,23 +10836,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
-                    r.Binding(7, 'left_copy', 'f16'),
-                    r.Binding(8, 'right_copy', 'f16'),
-                    r.Binding(9, 'right_copy', 'f16'),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                    r.Binding(9, 'left_copy', 'f16'),
+                    r.Binding(10, 'right_copy', 'f16'),
+                    r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16512,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_padded_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_96x128x64',
-        key=0x63DDD0DAE76BFECE,
+        key=0xDE78F46D7699B820,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('depth > 0', _padded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_4),
@@ -9402,7 +10890,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_96x128x64_product',
-                key=0x069F17516032E717,
+                key=0x65E33A00902E9A61,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9410,23 +10898,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
-                    r.Binding(7, 'left_copy', 'f16'),
-                    r.Binding(8, 'right_copy', 'f16'),
-                    r.Binding(9, 'right_copy', 'f16'),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                    r.Binding(9, 'left_copy', 'f16'),
+                    r.Binding(10, 'right_copy', 'f16'),
+                    r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=24832,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_padded_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=24832,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_64x128x128',
-        key=0x7548079D793B8A37,
+        key=0x2921E6A27B47C021,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('depth > 0', _padded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_3),
@@ -9461,7 +10952,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_64x128x128_product',
-                key=0xABF894BCCDD18669,
+                key=0xD9BE91FEE69E28B0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9469,23 +10960,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
-                    r.Binding(7, 'left_copy', 'f16'),
-                    r.Binding(8, 'right_copy', 'f16'),
-                    r.Binding(9, 'right_copy', 'f16'),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                    r.Binding(9, 'left_copy', 'f16'),
+                    r.Binding(10, 'right_copy', 'f16'),
+                    r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=33280,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_padded_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=33280,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_32x32x256',
-        key=0x8FC8974D06F7BA35,
+        key=0xAE7C5CC4B87746B3,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('depth > 0', _padded_when_1),
             ('left_copy.size + right_copy.size <= 1 << 28', _padded_when_5),
@@ -9520,7 +11014,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_product',
-                key=0x76B617C4FEE04725,
+                key=0xEAC549E1358B834E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9528,23 +11022,26 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'residual', 'f16'),
                     r.Binding(6, 'y', 'f16', writable=True),
-                    r.Binding(7, 'left_copy', 'f16'),
-                    r.Binding(8, 'right_copy', 'f16'),
-                    r.Binding(9, 'right_copy', 'f16'),
+                    r.Binding(7, 'operand1', 'f16'),
+                    r.Binding(8, 'operand2', 'f16'),
+                    r.Binding(9, 'left_copy', 'f16'),
+                    r.Binding(10, 'right_copy', 'f16'),
+                    r.Binding(11, 'right_copy', 'f16'),
                 ),
-                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffI12x',
-                workgroup=_workgroup_3, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16384,
+                params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I4I2I2I4I4I2I8x4I4I4I2I8x4I4IIIIIIIffII8x',
+                workgroup=_workgroup_3, launch=_padded_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=16384,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0x9A024EF614B6E06A,
+        key=0x4103F21E77D02887,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        runs_program=True,
         when=(
             ('tall', _workgroup_matrix_when_1),
             ('K > 0', _workgroup_matrix_when_2),
@@ -9559,7 +11056,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0x9A024EF614B6E06A,
+                key=0x4103F21E77D02887,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9567,19 +11064,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffII',
-                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), later=(5, 6, 7),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffIII8x',
+                workgroup=_workgroup_1, launch=_workgroup_matrix_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), later=(16, 17, 18),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0xC88F6A2E36A5B0F7,
+        key=0x20DEDCC3AB9621A8,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        runs_program=True,
         when=(
             ('tall', _workgroup_matrix_when_1),
             ('K > 0', _workgroup_matrix_when_2),
@@ -9594,7 +11092,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0xC88F6A2E36A5B0F7,
+                key=0x20DEDCC3AB9621A8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9602,19 +11100,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I3I4x3I4x3I4x3I4x3I4x3IIIIIIffII',
-                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), later=(5, 6, 7),
+                params='<4I3I4x3I4x3I4x3I4x3I4x3I4x4I4IIIIIIffIII8x',
+                workgroup=_workgroup_3, launch=_workgroup_matrix_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), later=(16, 17, 18),
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_copied_matrix_f16_row_major_128x256x32',
-        key=0x740C4ED8533F0A32,
+        key=0xFA9F8EA10F94E48D,
         kernel='copied_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 8}},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'cooperative_matrix2', 'f16'),
+        runs_program=True,
         when=(
             ('device.subgroup_size == 32', _mma_when_3),
             ('depth > 0', _padded_when_1),
@@ -9660,24 +11159,27 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_sum',
-                key=0x7382E496A16042BE,
+                key=0xBC5DA38788CAD797,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
-                    r.Binding(4, 'partial', 'f32'),
+                    r.Binding(4, 'operand1', 'f16'),
+                    r.Binding(5, 'operand2', 'f16'),
+                    r.Binding(6, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_staged_f32_32x32x32',
-        key=0xBE67B736617BCA44,
+        key=0xB3AC83204D04362E,
         kernel='staged',
         axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         scratch=(
             ('partial', 'f32', _copied_matrix_partial_1),
         ),
@@ -9703,25 +11205,26 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_staged_f32_32x32x32_sum',
-                key=0x168C062735902AF0,
+                key=0xEECD75C8F97FD0BB,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),
     r.Variant(
         name='matmul_staged_f16_32x32x32',
-        key=0x150247D28723DE5C,
+        key=0xAD72B4BC9F8CADA6,
         kernel='staged',
         axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
-        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         scratch=(
             ('partial', 'f32', _copied_matrix_partial_1),
         ),
@@ -9743,19 +11246,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
-                workgroup=_workgroup_2, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
+                workgroup=_workgroup_2, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=8448,
             ),
             r.Step(
                 name='matmul_staged_f16_32x32x32_sum',
-                key=0xE1402F6D0BFB8D90,
+                key=0xD572FDF7D8176A79,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4I2I8x4I4I2I8x4I4IIIIIffIIII8x',
-                workgroup=_workgroup_3, launch=_copied_matrix_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I4I4I2I8x4I4I2I8x4I4IIIIIffIIIII4x',
+                workgroup=_workgroup_3, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

@@ -5,6 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_on_input = False
     e.group_size = e.blob * 8 // e.bits
     if not (e.group_size == 0 or e.groups == -(-e.K // e.group_size)):
         raise r.refusal('the groups of a row must just cover K', group_size=e.group_size, groups=e.groups, K=e.K)
@@ -216,11 +219,26 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     t_2 = 128 // lanes
     teams = 1 if t_2 < 1 else t_2
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     return r.Launch(
         (e.M, -(-N // (2 * teams)), 1),
-        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, runs, e.words, 0, e.zero_bytes),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant),
+        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0, e.zero_bytes),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -254,11 +272,26 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     t_2 = 128 // lanes
     teams = 1 if t_2 < 1 else t_2
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     return r.Launch(
         (e.M, -(-N // (4 * teams)), 1),
-        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, runs, e.words, 0, e.zero_bytes),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant),
+        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0, e.zero_bytes),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -279,12 +312,27 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     M = e.M
     N = e.N
     return r.Launch(
         ((M + 3) // 4, (N + 15) // 16, 1),
-        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, e.runs, e.words, 0, e.zero_bytes),
-        (e.depth_step, e.on_cpu, e.scale_span, e.has_offsets, e.format_constant),
+        (*program_scalars0, *program_scalars1, e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, e.runs, e.words, 0, e.zero_bytes),
+        (e.depth_step, e.on_cpu, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -318,14 +366,29 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0, e.zero_bytes),
-        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, e.on_cpu),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0, e.zero_bytes),
+        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -374,6 +437,9 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 144])
@@ -383,12 +449,24 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_k = fragment[2]
     depth = e.depth
     even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0, e.zero_bytes),
-        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), 0, e.on_cpu),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0, e.zero_bytes),
+        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), 0, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -423,14 +501,29 @@ def _mma_score_1(e: r.Env) -> float:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 128 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0, e.zero_bytes),
-        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0, e.zero_bytes),
+        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -449,14 +542,29 @@ def _mma_score_2(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 512 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0, e.zero_bytes),
-        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0, e.zero_bytes),
+        (e.depth_step, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -534,11 +642,26 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     quads = e.quads
     return r.Launch(
         ((1 * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, 1, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0),
+        (*program_scalars0, *program_scalars1, e.N, 1, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -575,21 +698,84 @@ OP = r.Op(
         r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
         r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
+    program=r.Program(
+        steps=10,
+        full_steps=(4, 6),
+        cheap=3,
+        scalars=8,
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('minimum', (('dtype', 'f32'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'f16'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('maximum', (('dtype', 'f32'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'f16'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (7,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (7,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('erf', (('dtype', 'f32'),), (8,)),
+            r.Opcode('erf', (('dtype', 'f16'),), (8,)),
+            r.Opcode('erf', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (11,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (11,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (11,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (14,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (15,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (15,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (15,)),
+            r.Opcode('hard_sigmoid', (('dtype', 'f32'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'f16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'bf16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_swish', (('dtype', 'f32'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'f16'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'bf16'),), (17,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_nbits_vector_f32_2x256',
-        key=0x94E21FE3213C630B,
+        key=0xCE8E65B7A0C04148,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         score=_vector_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='matmul_nbits_vector_f32_2x256',
-                key=0x94E21FE3213C630B,
+                key=0xCE8E65B7A0C04148,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -600,23 +786,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f32'),
                     r.Binding(8, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_vector_f32_4x128',
-        key=0x3801E892240B1F32,
+        key=0x0CF98F61D43D6595,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         score=_vector_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='matmul_nbits_vector_f32_4x128',
-                key=0x3801E892240B1F32,
+                key=0x0CF98F61D43D6595,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -627,24 +814,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f32'),
                     r.Binding(8, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2176,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_vector_f16_2x256',
-        key=0x5AF7C67C69ADB65F,
+        key=0xF3C967730EEBB901,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_vector_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='matmul_nbits_vector_f16_2x256',
-                key=0x5AF7C67C69ADB65F,
+                key=0xF3C967730EEBB901,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -655,24 +843,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_vector_f16_4x128',
-        key=0x1F841EDC7B9CFA24,
+        key=0xD4EE980C0A12D2CE,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_vector_score_2,
         scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='matmul_nbits_vector_f16_4x128',
-                key=0x1F841EDC7B9CFA24,
+                key=0xD4EE980C0A12D2CE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -683,23 +872,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2176,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_rows_f32_4x4x32',
-        key=0x0E53A0DF70BD1BC2,
+        key=0x08192E8FB1FC7448,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         score=_rows_score_1,
         scores=_scores_1, place=2,
         steps=(
             r.Step(
                 name='matmul_nbits_rows_f32_4x4x32',
-                key=0x0E53A0DF70BD1BC2,
+                key=0x08192E8FB1FC7448,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -710,24 +900,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f32'),
                     r.Binding(8, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_rows_f16_4x4x32',
-        key=0xEFB4D9FE6E83AE02,
+        key=0x593C4421BFC22E45,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_rows_score_2,
         scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='matmul_nbits_rows_f16_4x4x32',
-                key=0xEFB4D9FE6E83AE02,
+                key=0x593C4421BFC22E45,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -738,23 +929,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_tiled_64x64x32_f32',
-        key=0x655DC939F434C529,
+        key=0xEA3D521DC0C94870,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         score=_tiled_score_1,
         scores=_scores_1, place=3,
         steps=(
             r.Step(
                 name='matmul_nbits_tiled_64x64x32_f32_product',
-                key=0xDD41F23D630B16F9,
+                key=0xBC4D1A36953DB5A0,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -765,24 +957,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f32'),
                     r.Binding(8, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I4I4IIIIIIffIIIII',
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_tiled_64x64x32_f16',
-        key=0x0DF3E68026193BAE,
+        key=0xAC02146BEDB0B228,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_tiled_score_2,
         scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='matmul_nbits_tiled_64x64x32_f16_product',
-                key=0x88B8C4AACC32EC5A,
+                key=0xD150E880EA9358EA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -793,18 +986,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=16640,
+                params='<4I4I4IIIIIIffIIIII',
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_fragments_64x64x64_f16',
-        key=0xB36678209AB50A35,
+        key=0x0F2B09815EE8A05D,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('device.min_subgroup_size == lanes', _fragments_when_1),
             ('fragment_m > 0', _fragments_when_2),
@@ -814,7 +1008,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_fragments_64x64x64_f16_product',
-                key=0x9E0FCFE3735AB92C,
+                key=0x98AA8BE483FAC8F1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -825,19 +1019,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=18432,
+                params='<4I4I4IIIIIIffIIIII',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_mma_64x128x128_f16',
-        key=0x9A220276BA482866,
+        key=0xD0F30EFAA373A635,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -849,7 +1044,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_64x128x128_f16_product',
-                key=0xAB1369F7A4656178,
+                key=0x9C22510A16CAA145,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -860,19 +1055,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_4, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16512,
+                params='<4I4I4IIIIIIffIIIII',
+                workgroup=_workgroup_4, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_mma_16x32x512_f16',
-        key=0x884BB9E78E989D03,
+        key=0x9DC330F73DC85BDB,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ("device.vendor == 'nvidia'", _mma_when_2),
             ("'cooperative_matrix2' in device.features", _mma_when_3),
@@ -883,7 +1079,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_16x32x512_f16_product',
-                key=0x15A667D7D25F62DA,
+                key=0xB44DF7E9AD91F0CB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -894,19 +1090,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIIII4x',
-                workgroup=_workgroup_4, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=8192,
+                params='<4I4I4IIIIIIffIIIII',
+                workgroup=_workgroup_4, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_mma_split_64x128x128_f16',
-        key=0x387AA1DEEBC1A4B0,
+        key=0x6065214E47D07DC0,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('depth > granule', _mma_split_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -936,15 +1133,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_nbits_mma_split_64x128x128_f16_sum',
-                key=0xB2B124E819EB5B66,
+                key=0x4453FB6F727F0EA0,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIffIIII',
-                workgroup=_workgroup_4, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I4I4IIIffIIIII12x',
+                workgroup=_workgroup_4, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

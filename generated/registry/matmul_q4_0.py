@@ -5,6 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_on_input = False
     if not e.K % 32 == 0:
         raise r.refusal('K must be a whole number of blocks', K=e.K)
     if not (e.activation != 'clip' or (abs(e.low) >= 0.0 and abs(e.high) >= 0.0)):
@@ -208,11 +211,26 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     t_2 = 128 // lanes
     teams = 1 if t_2 < 1 else t_2
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     return r.Launch(
         (e.M, -(-N // (2 * teams)), 1),
-        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, e.row_blocks, runs, 0),
-        (e.depth_step, 32, 0),
+        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, 0, e.row_blocks, runs, 0),
+        (e.depth_step, 32, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -246,11 +264,26 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     t_2 = 128 // lanes
     teams = 1 if t_2 < 1 else t_2
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     return r.Launch(
         (e.M, -(-N // (4 * teams)), 1),
-        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, e.row_blocks, runs, 0),
-        (e.depth_step, 32, 0),
+        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, 0, e.row_blocks, runs, 0),
+        (e.depth_step, 32, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -271,12 +304,27 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     M = e.M
     N = e.N
     return r.Launch(
         ((M + 3) // 4, (N + 15) // 16, 1),
-        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, e.row_blocks, e.runs, 0),
-        (e.depth_step, e.on_cpu, 0),
+        (*program_scalars0, *program_scalars1, e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, 0, e.row_blocks, e.runs, 0),
+        (e.depth_step, e.on_cpu, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -310,14 +358,29 @@ def _workgroup_4(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
-        (e.K, e.N, e.block_count, columns, depth, e.high, e.low, e.row_blocks, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0, e.on_cpu),
+        (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -366,6 +429,9 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 144])
@@ -375,12 +441,24 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_k = fragment[2]
     depth = e.depth
     even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
-        (e.K, e.N, e.block_count, columns, depth, e.high, e.low, e.row_blocks, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), 0, e.on_cpu),
+        (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), 0, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -415,14 +493,29 @@ def _mma_score_1(e: r.Env) -> float:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 128 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, 1),
-        (e.K, e.N, e.block_count, columns, depth, e.high, e.low, e.row_blocks, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0),
+        (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -441,14 +534,29 @@ def _mma_score_2(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 512 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, 1),
-        (e.K, e.N, e.block_count, columns, depth, e.high, e.low, e.row_blocks, rows, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0),
+        (*program_scalars0, *program_scalars1, e.K, e.N, e.block_count, columns, depth, e.high, e.low, 0, e.row_blocks, rows, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -526,11 +634,26 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     quads = e.quads
     return r.Launch(
         ((1 * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, 1, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0),
+        (*program_scalars0, *program_scalars1, e.N, 1, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -563,15 +686,78 @@ OP = r.Op(
         r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
         r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
+    program=r.Program(
+        steps=10,
+        full_steps=(4, 6),
+        cheap=3,
+        scalars=8,
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('minimum', (('dtype', 'f32'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'f16'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('maximum', (('dtype', 'f32'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'f16'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (7,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (7,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('erf', (('dtype', 'f32'),), (8,)),
+            r.Opcode('erf', (('dtype', 'f16'),), (8,)),
+            r.Opcode('erf', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (11,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (11,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (11,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (14,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (15,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (15,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (15,)),
+            r.Opcode('hard_sigmoid', (('dtype', 'f32'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'f16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'bf16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_swish', (('dtype', 'f32'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'f16'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'bf16'),), (17,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_q4_0_vector_f32_2x256',
-        key=0xBA25EA6800CEA58B,
+        key=0x85B489764A501961,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
@@ -580,7 +766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_vector_f32_2x256',
-                key=0xBA25EA6800CEA58B,
+                key=0x85B489764A501961,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -588,17 +774,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_vector_f32_4x128',
-        key=0x2261D9BA9776278D,
+        key=0x916053CF0BF089F8,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
@@ -607,7 +794,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_vector_f32_4x128',
-                key=0x2261D9BA9776278D,
+                key=0x916053CF0BF089F8,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -615,18 +802,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=2176,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_vector_f16_2x256',
-        key=0x32743FF00B7DE2A7,
+        key=0xAC008D48EBE263B4,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
@@ -635,7 +823,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_vector_f16_2x256',
-                key=0x32743FF00B7DE2A7,
+                key=0xAC008D48EBE263B4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -643,18 +831,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_vector_f16_4x128',
-        key=0x1349AEE4D8898FD9,
+        key=0x94E815FA8F4B6471,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
@@ -663,7 +852,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_vector_f16_4x128',
-                key=0x1349AEE4D8898FD9,
+                key=0x94E815FA8F4B6471,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -671,17 +860,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=2176,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_rows_f32_4x4x32',
-        key=0xBF51A6ECF5B214F5,
+        key=0x42454FCFC5FD8756,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
@@ -690,7 +880,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_rows_f32_4x4x32',
-                key=0xBF51A6ECF5B214F5,
+                key=0x42454FCFC5FD8756,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -698,18 +888,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_rows_f16_4x4x32',
-        key=0xD675FA40543E67A0,
+        key=0xF69428B3970D2D4E,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
@@ -718,7 +909,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_rows_f16_4x4x32',
-                key=0xD675FA40543E67A0,
+                key=0xF69428B3970D2D4E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -726,17 +917,18 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32')), workgroup_bytes=8448,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_3, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_tiled_64x64x32_f32',
-        key=0xAE88F28A60767069,
+        key=0xA3805C270C42EDE5,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
@@ -745,7 +937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_tiled_64x64x32_f32_product',
-                key=0x90783A4D958CC609,
+                key=0xAF36270ABF829C44,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -753,18 +945,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_tiled_64x64x32_f16',
-        key=0x89AE7D0E81F3D44B,
+        key=0x2EBAF38E9F434B52,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
@@ -773,7 +966,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_tiled_64x64x32_f16_product',
-                key=0xF7E8FA6D9B5A336D,
+                key=0x9064B6EDB1B47DF0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -781,18 +974,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16640,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_4, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_fragments_64x64x64_f16',
-        key=0xCEDA6CAFA4012C54,
+        key=0x23A6107CFF4CCFA1,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('device.min_subgroup_size == lanes', _fragments_when_1),
             ('fragment_m > 0', _fragments_when_2),
@@ -805,7 +999,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_fragments_64x64x64_f16_product',
-                key=0xC0FF72E6D80827AE,
+                key=0x21A9191417E5074F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -813,19 +1007,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=18432,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_mma_64x128x128_f16',
-        key=0xCB806FFB8D522832,
+        key=0x28419479BDC365B7,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -840,7 +1035,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_mma_64x128x128_f16_product',
-                key=0xFF9FC8A85A717F28,
+                key=0x7B589146505D606A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -848,19 +1043,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_4, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=16512,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_4, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_mma_16x32x512_f16',
-        key=0x61BCCEB59F6055ED,
+        key=0xECAE4D681578EBA5,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ("device.vendor == 'nvidia'", _mma_when_2),
             ("'cooperative_matrix2' in device.features", _mma_when_3),
@@ -874,7 +1070,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_0_mma_16x32x512_f16_product',
-                key=0x919227120CFFF350,
+                key=0x006CC8A02488D5F6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -882,19 +1078,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_4, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=8192,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_4, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q4_0_mma_split_64x128x128_f16',
-        key=0x2CC5DB94C3F0367D,
+        key=0x599F9BF5DB9A8F58,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('depth > granule', _mma_split_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -924,15 +1121,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_q4_0_mma_split_64x128x128_f16_sum',
-                key=0x459A3B6B20E1F24C,
+                key=0xA9839CF6F01E3DBD,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIffIIII',
-                workgroup=_workgroup_4, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I4I4IIIffIIIII12x',
+                workgroup=_workgroup_4, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

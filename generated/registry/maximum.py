@@ -8,6 +8,10 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
@@ -34,7 +38,19 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -42,12 +58,15 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 2)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -72,7 +91,19 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -80,12 +111,15 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 2)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -256,7 +290,19 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -264,12 +310,15 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 4)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -294,7 +343,19 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_11 = b_stored[5]
     y_stored = (t_1 if t < t_1 else t, t_3 if t_2 < t_3 else t_2, t_5 if t_4 < t_5 else t_4, t_7 if t_6 < t_7 else t_6, t_9 if t_8 < t_9 else t_8, t_11 if t_10 < t_11 else t_10)
     a_runs = r.broadcast_runs(a_stored, y_stored)
+    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
     b_runs = r.broadcast_runs(b_stored, y_stored)
+    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     t_12 = r.prod(a)
     t_13 = r.prod(e.y)
     a_mode = 0 if t_12 == t_13 else 2 if t_12 == 1 or a_runs[0] % 4 == 0 else 1 if a_runs[0] == 1 and a_runs[1] % 4 == 0 else 3
@@ -302,12 +363,15 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     b_mode = 0 if t_14 == t_13 else 2 if t_14 == 1 or b_runs[0] % 4 == 0 else 1 if b_runs[0] == 1 and b_runs[1] % 4 == 0 else 3
     a_depth = 0 if a_mode == 0 else len([i_ for i_ in (2, 5, 8) if a_runs[i_] > 0])
     b_depth = 0 if b_mode == 0 else len([i_ for i_ in (2, 5, 8) if b_runs[i_] > 0])
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    y_view_runs = y_view[0]
     t_15 = (t_13 + 3) // 4
     t_16 = workgroup[0]
     return r.Launch(
         (-(-t_15 // (t_16 * 4)), 1, 1),
-        (*a_runs, *b_runs, t_15),
-        (a_mode, b_mode, a_depth, b_depth),
+        (*a_runs, *a_view_ends, *a_view_moves, *a_view_spans, *b_runs, *b_view_ends, *b_view_moves, *b_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t_15),
+        (a_mode, b_mode, a_depth, b_depth, a_view_runs, b_view_runs, y_view_runs),
     )
 
 
@@ -320,59 +384,70 @@ OP = r.Op(
     outputs=(('y', 'dtype'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='maximum_stream_f32_row_major',
-        key=0xA29F19961785E597,
+        key=0x93472475223BA4CB,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='maximum_stream_f32_row_major',
-                key=0xA29F19961785E597,
+                key=0x93472475223BA4CB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='maximum_stream_f32_channels_last',
-        key=0xE753AA4163CF47DB,
+        key=0xEBFD46E99E7F3785,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='maximum_stream_f32_channels_last',
-                key=0xE753AA4163CF47DB,
+                key=0xEBFD46E99E7F3785,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='maximum_stream_f32_texture_width',
-        key=0xE65231545F2B6201,
+        key=0x5646E866E1F3D546,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_texture_width',
-                key=0xE65231545F2B6201,
+                key=0x5646E866E1F3D546,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -385,14 +460,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f32_texture_channels',
-        key=0x974A331C9304DD21,
+        key=0xB84F980583086F7A,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_texture_channels',
-                key=0x974A331C9304DD21,
+                key=0xB84F980583086F7A,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -405,14 +480,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f32_texture_2d',
-        key=0xEC01E06F02DAF0C2,
+        key=0x30BAC74AC19C1EB2,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='maximum_stream_f32_texture_2d',
-                key=0xEC01E06F02DAF0C2,
+                key=0x30BAC74AC19C1EB2,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -425,56 +500,66 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_row_major',
-        key=0x052BD70751ECAA97,
+        key=0x754519BF6D03BC1F,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='maximum_stream_f16_row_major',
-                key=0x052BD70751ECAA97,
+                key=0x754519BF6D03BC1F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='maximum_stream_f16_channels_last',
-        key=0xFFBD4EECC4191391,
+        key=0xD0B6AC1AAA0BDE04,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='maximum_stream_f16_channels_last',
-                key=0xFFBD4EECC4191391,
+                key=0xD0B6AC1AAA0BDE04,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_7, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='maximum_stream_f16_texture_width',
-        key=0x52210B1722CEA6BD,
+        key=0xBDB0721E57DE5162,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='maximum_stream_f16_texture_width',
-                key=0x52210B1722CEA6BD,
+                key=0xBDB0721E57DE5162,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -487,14 +572,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_texture_channels',
-        key=0x73717009A3BDC4B3,
+        key=0xB49AD0C1EB4C8E8A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'a': 'texture_channels', 'b': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='maximum_stream_f16_texture_channels',
-                key=0x73717009A3BDC4B3,
+                key=0xB49AD0C1EB4C8E8A,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -507,14 +592,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_f16_texture_2d',
-        key=0x09F58541D7179F63,
+        key=0x625983D008212DAB,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'a': 'texture_2d', 'b': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='maximum_stream_f16_texture_2d',
-                key=0x09F58541D7179F63,
+                key=0x625983D008212DAB,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -527,101 +612,126 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='maximum_stream_i32_row_major',
-        key=0xED3F74C9AA7257A9,
+        key=0x9FB632B6D44D041D,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='maximum_stream_i32_row_major',
-                key=0xED3F74C9AA7257A9,
+                key=0x9FB632B6D44D041D,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='maximum_stream_bf16_row_major',
-        key=0x3752EC75F76A45E9,
+        key=0x00CEC9209CEEEF7A,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='maximum_stream_bf16_row_major',
-                key=0x3752EC75F76A45E9,
+                key=0x00CEC9209CEEEF7A,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
                     r.Binding(3, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='maximum_stream_i8_row_major',
-        key=0x44618A48353A929F,
+        key=0x25339F1372D5B544,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='maximum_stream_i8_row_major',
-                key=0x44618A48353A929F,
+                key=0x25339F1372D5B544,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
                     r.Binding(3, 'y', 'i8', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='maximum_stream_u8_row_major',
-        key=0xAB3EA9EF6E6604A5,
+        key=0x2C5FB43F869D6430,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='maximum_stream_u8_row_major',
-                key=0xAB3EA9EF6E6604A5,
+                key=0x2C5FB43F869D6430,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
                     r.Binding(3, 'y', 'u8', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_6, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='maximum_stream_u32_row_major',
-        key=0xF4BA7D15EB859CD1,
+        key=0xEFCDE19F6AB8F132,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('a', 4, _needs_1),
+            r.Strided('b', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='maximum_stream_u32_row_major',
-                key=0xF4BA7D15EB859CD1,
+                key=0xEFCDE19F6AB8F132,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),
                     r.Binding(3, 'y', 'u32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')),
             ),
         ),
     ),

@@ -5,6 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0)
+    e.program_on_input = False
     if not all([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]):
         raise r.refusal('an axis is out of range', axes=e.axes, x=e.x)
     e.reduced = tuple([i_ for i_ in r.span(len(e.x)) if len(e.axes) == 0 or i_ in e.axes or i_ - len(e.x) in e.axes])
@@ -95,13 +98,20 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = r.prod(e.y)
     threads = e.threads
     groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
+    program_scalars0 = e.program_scalars[0:4]
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     count = e.count
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, count, loads, t_2),
-        (int(across), width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *program_scalars0, *reduced_runs, count, loads, 0, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -128,13 +138,20 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = r.prod(e.y)
     threads = e.threads
     groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
+    program_scalars0 = e.program_scalars[0:4]
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     count = e.count
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, count, loads, t_4),
-        (int(across), width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *program_scalars0, *reduced_runs, count, loads, 0, t_4),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -207,13 +224,20 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
+    program_scalars0 = e.program_scalars[0:4]
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     count = e.count
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, count, loads, parts, t_2),
-        (int(across), width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *program_scalars0, *reduced_runs, count, loads, parts, 0, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -239,11 +263,18 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
     mergers = threads if parts > 256 else 32 if parts > 16 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     count = e.count
     return r.Launch(
         (-(-t_2 // (threads // mergers)), 1, 1),
-        (count, parts, t_2),
-        (mergers,),
+        (*program_scalars0, count, parts, 0, t_2),
+        (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -322,13 +353,20 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_6 = loads // (8 * lanes)
     t_7 = t_6 if t_5 > t_6 else t_5
     parts = t_7 if 1 < t_7 else 1
+    program_scalars0 = e.program_scalars[0:4]
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     count = e.count
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, count, loads, parts, t_4),
-        (int(across), width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *program_scalars0, *reduced_runs, count, loads, parts, 0, t_4),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -356,11 +394,18 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_7 = t_6 if t_5 > t_6 else t_5
     parts = t_7 if 1 < t_7 else 1
     mergers = threads if parts > 256 else 32 if parts > 16 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     count = e.count
     return r.Launch(
         (-(-t_4 // (threads // mergers)), 1, 1),
-        (count, parts, t_4),
-        (mergers,),
+        (*program_scalars0, count, parts, 0, t_4),
+        (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -373,11 +418,18 @@ def _texels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     planes = r.prod(x[0:-3]) * ((x[-3] + 3) // 4)
     count = e.count
     lanes = e.threads if count > 1024 else 32 if count > 16 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     threads = e.threads
     return r.Launch(
         (-(-planes // (threads // lanes)), 1, 1),
-        (*r.nchw(x), *r.texels(x, 'texture_channels'), count, planes),
-        (lanes,),
+        (*program_scalars0, *r.nchw(x), *r.texels(x, 'texture_channels'), count, planes, 0),
+        (lanes, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -392,36 +444,92 @@ OP = r.Op(
         r.Attr('keepdims', 'bool', False),
     ),
     derive=_derive_1,
+    program=r.Program(
+        steps=4,
+        full_steps=(1,),
+        cheap=3,
+        input='x',
+        scalars=4,
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('abs', (('dtype', 'f32'),), (5,)),
+            r.Opcode('abs', (('dtype', 'f16'),), (5,)),
+            r.Opcode('abs', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('sqrt', (('dtype', 'f32'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'f16'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (14,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (14,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (14,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mean_teams_f32_row_major',
-        key=0xC73270D57C5E5618,
+        key=0xC03D0CD9E492B1D8,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='mean_teams_f32_row_major',
-                key=0xC73270D57C5E5618,
+                key=0xC03D0CD9E492B1D8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_teams_f32_channels_last',
-        key=0x08CB249D4F344444,
+        key=0x6EDA9699DB35DB52,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
+        runs_program=True,
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
@@ -429,46 +537,48 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_channels_last',
-                key=0x08CB249D4F344444,
+                key=0x6EDA9699DB35DB52,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_teams_f16_row_major',
-        key=0x01683CEC9C09D0A1,
+        key=0xCA0E07B4C699C0B9,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='mean_teams_f16_row_major',
-                key=0x01683CEC9C09D0A1,
+                key=0xCA0E07B4C699C0B9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_teams_f16_channels_last',
-        key=0xA49F835A774AEF9E,
+        key=0x8BFE62EB4B9BDA37,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
@@ -476,23 +586,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_channels_last',
-                key=0xA49F835A774AEF9E,
+                key=0x8BFE62EB4B9BDA37,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_split_f32_row_major_f32',
-        key=0xCFF4713001C3518A,
+        key=0xB06ED16C974DCF41,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
@@ -501,33 +612,34 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_row_major_f32_parts',
-                key=0xF8E236A77B510914,
+                key=0xE7503DE5F5933374,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='mean_split_f32_row_major_f32_finish',
-                key=0x689946460D1956F0,
+                key=0x42A4018EB58FF349,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_split_f32_channels_last_f32',
-        key=0x41B99D745B4A32F3,
+        key=0x22CB5049566FC6C4,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
@@ -539,34 +651,35 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_channels_last_f32_parts',
-                key=0x1B0F1DF5B9589D76,
+                key=0xF3AACF295A1A05C4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='mean_split_f32_channels_last_f32_finish',
-                key=0xCE60774C0C166C8F,
+                key=0xBE36750A7EF2D227,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_split_f16_row_major_f32',
-        key=0x6BA23B019D8A15EB,
+        key=0x75EC06E2ED2652A0,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
@@ -575,34 +688,35 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_row_major_f32_parts',
-                key=0x64F29BB851AC14C9,
+                key=0x76E0CA4A0DC86B09,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='mean_split_f16_row_major_f32_finish',
-                key=0xF5993A9D826AAA0B,
+                key=0x780AA5B2B4F5FFDC,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_split_f16_channels_last_f32',
-        key=0xDC5015DF52671DDC,
+        key=0xC64807EDA8294772,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
@@ -614,33 +728,34 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_channels_last_f32_parts',
-                key=0x3743C32BF1A202B7,
+                key=0xB98D247606F4F986,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='mean_split_f16_channels_last_f32_finish',
-                key=0x5B8BF3BDAF0C9A1E,
+                key=0x4930B18FC096EAA2,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_texels_f32_texture_channels',
-        key=0xA7C6781AD7093B16,
+        key=0x62B14107F19B7F51,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
+        runs_program=True,
         when=(
             ('spatial', _teams_when_1),
             ('len(reduced) == 2', _texels_when_1),
@@ -648,23 +763,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f32_texture_channels',
-                key=0xA7C6781AD7093B16,
+                key=0x62B14107F19B7F51,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I3III12x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4I4I3IIII8x',
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='mean_texels_f16_texture_channels',
-        key=0x3E1CA7CDE9A92BE3,
+        key=0x52320068B572F71C,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('spatial', _teams_when_1),
             ('len(reduced) == 2', _texels_when_1),
@@ -672,13 +788,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f16_texture_channels',
-                key=0x3E1CA7CDE9A92BE3,
+                key=0x52320068B572F71C,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I3III12x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4I4I3IIII8x',
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

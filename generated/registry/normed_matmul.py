@@ -141,7 +141,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_vector_f32_2x256',
-        key=0x1D97A390814EE37D,
+        key=0xB26A9F1C5691D9DE,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_vector_f32_2x256',
-                key=0x1D97A390814EE37D,
+                key=0xB26A9F1C5691D9DE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -165,7 +165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_vector_f32_4x128',
-        key=0xB33EB5E7083FA104,
+        key=0xC5F7432388CA87CF,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -174,7 +174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_vector_f32_4x128',
-                key=0xB33EB5E7083FA104,
+                key=0xC5F7432388CA87CF,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_vector_f16_2x256',
-        key=0xC1DC6448B3F687BC,
+        key=0x2D681C40D1513963,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -199,7 +199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_vector_f16_2x256',
-                key=0xC1DC6448B3F687BC,
+                key=0x2D681C40D1513963,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_vector_f16_4x128',
-        key=0x368834F34FC9C3DF,
+        key=0xBB4628226FC6EC5A,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -224,7 +224,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_vector_f16_4x128',
-                key=0x368834F34FC9C3DF,
+                key=0xBB4628226FC6EC5A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),

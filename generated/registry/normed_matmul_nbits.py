@@ -164,7 +164,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_nbits_vector_f32_2x256',
-        key=0x35273BA501003279,
+        key=0x53B0FB3C89291F1C,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -173,7 +173,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_nbits_vector_f32_2x256',
-                key=0x35273BA501003279,
+                key=0x53B0FB3C89291F1C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -191,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_nbits_vector_f32_4x128',
-        key=0x03200846FA36189D,
+        key=0x8C2300A9056BFE53,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -200,7 +200,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_nbits_vector_f32_4x128',
-                key=0x03200846FA36189D,
+                key=0x8C2300A9056BFE53,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -218,7 +218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_nbits_vector_f16_2x256',
-        key=0xB77A05B4ACAA0D35,
+        key=0x5416F4673832324A,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -228,7 +228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_nbits_vector_f16_2x256',
-                key=0xB77A05B4ACAA0D35,
+                key=0x5416F4673832324A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -246,7 +246,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_nbits_vector_f16_4x128',
-        key=0xF9950A6C50C4289C,
+        key=0x2D788251012E3B85,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -256,7 +256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_nbits_vector_f16_4x128',
-                key=0xF9950A6C50C4289C,
+                key=0x2D788251012E3B85,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),

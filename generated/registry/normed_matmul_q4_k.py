@@ -152,7 +152,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_q4_k_vector_f32_2x256',
-        key=0x392F43C855DC0E25,
+        key=0x3F8C44872E6E1498,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -164,7 +164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_k_vector_f32_2x256',
-                key=0x392F43C855DC0E25,
+                key=0x3F8C44872E6E1498,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -179,7 +179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q4_k_vector_f32_4x128',
-        key=0xF88CE40AC2B1153F,
+        key=0x221277D1A04A374C,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -191,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_k_vector_f32_4x128',
-                key=0xF88CE40AC2B1153F,
+                key=0x221277D1A04A374C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -206,7 +206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q4_k_vector_f16_2x256',
-        key=0xACAB50D225DEC92A,
+        key=0x44B2CD6716BA8734,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -219,7 +219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_k_vector_f16_2x256',
-                key=0xACAB50D225DEC92A,
+                key=0x44B2CD6716BA8734,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -234,7 +234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q4_k_vector_f16_4x128',
-        key=0xF5429876FBFF786C,
+        key=0xA2C9FA9A71DD498C,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -247,7 +247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q4_k_vector_f16_4x128',
-                key=0xF5429876FBFF786C,
+                key=0xA2C9FA9A71DD498C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),

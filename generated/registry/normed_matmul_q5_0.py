@@ -152,7 +152,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_q5_0_vector_f32_2x256',
-        key=0x3A0B408491D32C2B,
+        key=0x20185F440A0658A6,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -164,7 +164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q5_0_vector_f32_2x256',
-                key=0x3A0B408491D32C2B,
+                key=0x20185F440A0658A6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -179,7 +179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q5_0_vector_f32_4x128',
-        key=0x3E01588FD232B8A2,
+        key=0xA60B2C07C5992D43,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -191,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q5_0_vector_f32_4x128',
-                key=0x3E01588FD232B8A2,
+                key=0xA60B2C07C5992D43,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -206,7 +206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q5_0_vector_f16_2x256',
-        key=0xF0A3EFFC482FD5A0,
+        key=0x48804805D22AB82F,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -219,7 +219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q5_0_vector_f16_2x256',
-                key=0xF0A3EFFC482FD5A0,
+                key=0x48804805D22AB82F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -234,7 +234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q5_0_vector_f16_4x128',
-        key=0x3C70BFDDED649DF0,
+        key=0xBD456223E5B4A8D3,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -247,7 +247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q5_0_vector_f16_4x128',
-                key=0x3C70BFDDED649DF0,
+                key=0xBD456223E5B4A8D3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),

@@ -152,7 +152,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_q5_k_vector_f32_2x256',
-        key=0x67141396FD8129EE,
+        key=0xED1F82EDF052067D,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -164,7 +164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q5_k_vector_f32_2x256',
-                key=0x67141396FD8129EE,
+                key=0xED1F82EDF052067D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -179,7 +179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q5_k_vector_f32_4x128',
-        key=0x8BF3D03EEA8193EB,
+        key=0xBB6B05DCCC995C85,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -191,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q5_k_vector_f32_4x128',
-                key=0x8BF3D03EEA8193EB,
+                key=0xBB6B05DCCC995C85,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -206,7 +206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q5_k_vector_f16_2x256',
-        key=0x0E6C23887BB6ABB4,
+        key=0xD28C7FE25A06D468,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -219,7 +219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q5_k_vector_f16_2x256',
-                key=0x0E6C23887BB6ABB4,
+                key=0xD28C7FE25A06D468,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -234,7 +234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q5_k_vector_f16_4x128',
-        key=0xA8416AD2E73F5409,
+        key=0x77FB912525A27D76,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -247,7 +247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q5_k_vector_f16_4x128',
-                key=0xA8416AD2E73F5409,
+                key=0x77FB912525A27D76,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),

@@ -152,7 +152,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_q6_k_vector_f32_2x256',
-        key=0xC0BC826729F742F0,
+        key=0xDFD094E8B4FBB7D3,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -164,7 +164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q6_k_vector_f32_2x256',
-                key=0xC0BC826729F742F0,
+                key=0xDFD094E8B4FBB7D3,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -179,7 +179,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q6_k_vector_f32_4x128',
-        key=0x43AE8EFA00AD9506,
+        key=0x00D0A7E1CFD57529,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -191,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q6_k_vector_f32_4x128',
-                key=0x43AE8EFA00AD9506,
+                key=0x00D0A7E1CFD57529,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -206,7 +206,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q6_k_vector_f16_2x256',
-        key=0x0DD654678DE84304,
+        key=0x72D227B0726EDABA,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -219,7 +219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q6_k_vector_f16_2x256',
-                key=0x0DD654678DE84304,
+                key=0x72D227B0726EDABA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -234,7 +234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_matmul_q6_k_vector_f16_4x128',
-        key=0x12CC3598109841D0,
+        key=0xE8E54CDBBDEF39D6,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -247,7 +247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_matmul_q6_k_vector_f16_4x128',
-                key=0x12CC3598109841D0,
+                key=0xE8E54CDBBDEF39D6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),

@@ -156,7 +156,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_quantized_matmul_vector_f32_2x256',
-        key=0x57933357C5F4277B,
+        key=0xCBF30B5BA249A7E9,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -165,7 +165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_quantized_matmul_vector_f32_2x256',
-                key=0x57933357C5F4277B,
+                key=0xCBF30B5BA249A7E9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -182,7 +182,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_quantized_matmul_vector_f32_4x128',
-        key=0x3174FA613C4EC2A2,
+        key=0xA3AD2748DCE2682E,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -191,7 +191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_quantized_matmul_vector_f32_4x128',
-                key=0x3174FA613C4EC2A2,
+                key=0xA3AD2748DCE2682E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -208,7 +208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_quantized_matmul_vector_f16_2x256',
-        key=0x66634DD1D971DA4A,
+        key=0xB1B9E1412AAB5DFE,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -218,7 +218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_quantized_matmul_vector_f16_2x256',
-                key=0x66634DD1D971DA4A,
+                key=0xB1B9E1412AAB5DFE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -235,7 +235,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='normed_quantized_matmul_vector_f16_4x128',
-        key=0x316C4B3C21A4213A,
+        key=0x2A80B16E98FFCF7F,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -245,7 +245,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='normed_quantized_matmul_vector_f16_4x128',
-                key=0x316C4B3C21A4213A,
+                key=0x2A80B16E98FFCF7F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),

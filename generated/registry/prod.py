@@ -5,6 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0)
+    e.program_on_input = False
     if not all([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]):
         raise r.refusal('an axis is out of range', axes=e.axes, x=e.x)
     e.reduced = tuple([i_ for i_ in r.span(len(e.x)) if len(e.axes) == 0 or i_ in e.axes or i_ - len(e.x) in e.axes])
@@ -95,12 +98,19 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = r.prod(e.y)
     threads = e.threads
     groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
+    program_scalars0 = e.program_scalars[0:4]
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, loads, t_2),
-        (int(across), width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *program_scalars0, *reduced_runs, loads, 0, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -127,11 +137,44 @@ def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = r.prod(e.y)
     threads = e.threads
     groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
+    program_scalars0 = e.program_scalars[0:4]
+    kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
+    reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    return r.Launch(
+        (groups, 1, 1),
+        (*kept_runs, *program_scalars0, *reduced_runs, loads, 0, t_4),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _teams_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    order = r.span(len(x))
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
+    loads = e.count if across else e.count // width
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    t_2 = r.prod(e.y)
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, loads, t_4),
+        (*kept_runs, *reduced_runs, loads, t_2),
         (int(across), width, lanes, kept_depth, reduced_depth),
     )
 
@@ -205,12 +248,19 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
+    program_scalars0 = e.program_scalars[0:4]
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, loads, parts, t_2),
-        (int(across), width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *program_scalars0, *reduced_runs, loads, parts, 0, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -236,10 +286,17 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
     mergers = threads if parts > 256 else 32 if parts > 16 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (-(-t_2 // (threads // mergers)), 1, 1),
-        (parts, t_2),
-        (mergers,),
+        (*program_scalars0, parts, 0, t_2),
+        (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -318,12 +375,19 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_6 = loads // (8 * lanes)
     t_7 = t_6 if t_5 > t_6 else t_5
     parts = t_7 if 1 < t_7 else 1
+    program_scalars0 = e.program_scalars[0:4]
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, loads, parts, t_4),
-        (int(across), width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *program_scalars0, *reduced_runs, loads, parts, 0, t_4),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -351,9 +415,75 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_7 = t_6 if t_5 > t_6 else t_5
     parts = t_7 if 1 < t_7 else 1
     mergers = threads if parts > 256 else 32 if parts > 16 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (-(-t_4 // (threads // mergers)), 1, 1),
-        (parts, t_4),
+        (*program_scalars0, parts, 0, t_4),
+        (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    order = r.span(len(x))
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
+    loads = e.count if across else e.count // width
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    t_2 = r.prod(e.y)
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
+    t_3 = 1024 // (1 if groups < 1 else groups)
+    t_4 = loads // (8 * lanes)
+    t_5 = t_4 if t_3 > t_4 else t_3
+    parts = t_5 if 1 < t_5 else 1
+    kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
+    reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    return r.Launch(
+        (groups, parts, 1),
+        (*kept_runs, *reduced_runs, loads, parts, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth),
+    )
+
+
+def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    order = r.span(len(x))
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    loads = e.count if across else e.count // width
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t = loads // wanted
+    t_1 = t if most_lanes > t else most_lanes
+    lanes = r.power(2, r.log2(t_1 if 1 < t_1 else 1))
+    t_2 = r.prod(e.y)
+    threads = e.threads
+    groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
+    t_3 = 1024 // (1 if groups < 1 else groups)
+    t_4 = loads // (8 * lanes)
+    t_5 = t_4 if t_3 > t_4 else t_3
+    parts = t_5 if 1 < t_5 else 1
+    mergers = threads if parts > 256 else 32 if parts > 16 else 1
+    return r.Launch(
+        (-(-t_2 // (threads // mergers)), 1, 1),
+        (parts, t_2),
         (mergers,),
     )
 
@@ -367,11 +497,18 @@ def _texels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     planes = r.prod(x[0:-3]) * ((x[-3] + 3) // 4)
     count = e.count
     lanes = e.threads if count > 1024 else 32 if count > 16 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     threads = e.threads
     return r.Launch(
         (-(-planes // (threads // lanes)), 1, 1),
-        (*r.nchw(x), *r.texels(x, 'texture_channels'), count, planes),
-        (lanes,),
+        (*program_scalars0, *r.nchw(x), *r.texels(x, 'texture_channels'), count, planes, 0),
+        (lanes, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -386,36 +523,92 @@ OP = r.Op(
         r.Attr('keepdims', 'bool', False),
     ),
     derive=_derive_1,
+    program=r.Program(
+        steps=4,
+        full_steps=(1,),
+        cheap=3,
+        input='x',
+        scalars=4,
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('abs', (('dtype', 'f32'),), (5,)),
+            r.Opcode('abs', (('dtype', 'f16'),), (5,)),
+            r.Opcode('abs', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('sqrt', (('dtype', 'f32'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'f16'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (14,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (14,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (14,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='prod_teams_f32_row_major',
-        key=0x3D6A85889133B15F,
+        key=0x83A744B804436144,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='prod_teams_f32_row_major',
-                key=0x3D6A85889133B15F,
+                key=0x83A744B804436144,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_teams_f32_channels_last',
-        key=0x58CBE4B87CE16C9E,
+        key=0x6A7C377329051089,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
+        runs_program=True,
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
@@ -423,46 +616,48 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_channels_last',
-                key=0x58CBE4B87CE16C9E,
+                key=0x6A7C377329051089,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_teams_f16_row_major',
-        key=0x898EE6DE7BFDF315,
+        key=0x71FDFA2DF2AD8721,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='prod_teams_f16_row_major',
-                key=0x898EE6DE7BFDF315,
+                key=0x71FDFA2DF2AD8721,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_teams_f16_channels_last',
-        key=0x3F01093557ED65FF,
+        key=0xE43D6C5F77492B1A,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
@@ -470,20 +665,20 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_channels_last',
-                key=0x3F01093557ED65FF,
+                key=0xE43D6C5F77492B1A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_teams_i32_row_major',
-        key=0xA50D00E87D8CDD04,
+        key=0x9D45C5974136F523,
         kernel='teams',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -491,23 +686,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_i32_row_major',
-                key=0xA50D00E87D8CDD04,
+                key=0x9D45C5974136F523,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xII8x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_teams_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_split_f32_row_major_f32',
-        key=0x1E8F92567D191160,
+        key=0x7D8AA524F8BF2CE3,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
@@ -516,33 +712,34 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_row_major_f32_parts',
-                key=0xEB7B3FA90F5ABB3B,
+                key=0xC96138107C447F48,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='prod_split_f32_row_major_f32_finish',
-                key=0x6525154AD415C005,
+                key=0x5EDD5A2011AB0DDE,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_split_f32_channels_last_f32',
-        key=0x1507EED8A5BA228B,
+        key=0x3FF0A2721B4B0DA6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
@@ -554,34 +751,35 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_channels_last_f32_parts',
-                key=0x659255EBA8A8BD4D,
+                key=0xD3742DB7C5336708,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='prod_split_f32_channels_last_f32_finish',
-                key=0xD3D76953172F4A82,
+                key=0x933EC3C6B99D281A,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_split_f16_row_major_f32',
-        key=0x0A84CD3B09F4655F,
+        key=0xADA878D932A60B95,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
@@ -590,34 +788,35 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_row_major_f32_parts',
-                key=0xF30EB70CCE007EC7,
+                key=0x6EE80C89070A722A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='prod_split_f16_row_major_f32_finish',
-                key=0xD1DFD689173A4642,
+                key=0x724BCF837C5305B3,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_split_f16_channels_last_f32',
-        key=0xAD0465642AA03AA3,
+        key=0x3C8AE8347D077F96,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ("layout == 'row_major' or spatial", _teams_when_1),
         ),
@@ -629,30 +828,30 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_channels_last_f32_parts',
-                key=0x1C26C8C6C9FB9126,
+                key=0xA5B527639A74D7DD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='prod_split_f16_channels_last_f32_finish',
-                key=0xE42106E7360E4CF7,
+                key=0x5C940C886A7B51B0,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIII4x',
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_split_i32_row_major_i32',
-        key=0x702C3AA05C928851,
+        key=0x64D5770123016777,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major', 'sums': 'i32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -664,14 +863,14 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_i32_row_major_i32_parts',
-                key=0xF4122BA45E88D650,
+                key=0x103A7797AAC504E2,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'x', 'i32'),
                     r.Binding(3, 'partial', 'i32', writable=True),
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='prod_split_i32_row_major_i32_finish',
@@ -681,16 +880,17 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(2, 'partial', 'i32'),
                 ),
                 params='<4III8x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                workgroup=_workgroup_1, launch=_split_launch_6, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_texels_f32_texture_channels',
-        key=0x7E21E0BAB6D7B548,
+        key=0x205CF579AF434570,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
+        runs_program=True,
         when=(
             ('spatial', _teams_when_1),
             ('len(reduced) == 2', _texels_when_1),
@@ -698,23 +898,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f32_texture_channels',
-                key=0x7E21E0BAB6D7B548,
+                key=0x205CF579AF434570,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I3III12x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4I4I3IIII8x',
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='prod_texels_f16_texture_channels',
-        key=0xB2173C1F20C0ECA3,
+        key=0x741CF1FD05B6EBD2,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         when=(
             ('spatial', _teams_when_1),
             ('len(reduced) == 2', _texels_when_1),
@@ -722,13 +923,13 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f16_texture_channels',
-                key=0xB2173C1F20C0ECA3,
+                key=0x741CF1FD05B6EBD2,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I3III12x',
-                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4I4I3IIII8x',
+                workgroup=_workgroup_1, launch=_texels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

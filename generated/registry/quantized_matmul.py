@@ -5,6 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0, 0, 0, 0, 0)
+    e.program_on_input = False
     if e.bits not in (4, 8):
         raise r.refusal('`bits` must be 4 or 8', bits=e.bits)
     if not e.words * 32 == e.K * e.bits:
@@ -228,14 +231,29 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 128 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 127) // 128, (rows + 63) // 64, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -254,14 +272,29 @@ def _mma_score_2(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 256 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 31) // 32, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -280,14 +313,29 @@ def _mma_score_3(e: r.Env) -> float:
 
 
 def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 512 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 15) // 16, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -310,14 +358,29 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 1024 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 31) // 32, (rows + 7) // 8, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -353,10 +416,26 @@ def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     N = e.N
     sums = (e.M, N)
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     t = r.prod(sums)
     return r.Launch(
         ((t + 127) // 128, 1, 1),
-        (N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, t),
+        (*program_scalars0, *program_scalars1, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.high, e.low, 0, t),
+        (int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -390,11 +469,26 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     t_2 = 128 // lanes
     teams = 1 if t_2 < 1 else t_2
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     return r.Launch(
         (e.M, -(-N // (2 * teams)), 1),
-        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, runs, e.words, 0),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant),
+        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -428,11 +522,26 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
     t_2 = 128 // lanes
     teams = 1 if t_2 < 1 else t_2
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     N = e.N
     return r.Launch(
         (e.M, -(-N // (4 * teams)), 1),
-        (N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, runs, e.words, 0),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant),
+        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -453,12 +562,27 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _rows_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     M = e.M
     N = e.N
     return r.Launch(
         ((M + 3) // 4, (N + 15) // 16, 1),
-        (e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, e.runs, e.words, 0),
-        (e.depth_step, e.on_cpu, e.scale_span, e.has_offsets, e.format_constant),
+        (*program_scalars0, *program_scalars1, e.K, M, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, e.runs, e.words, 0),
+        (e.depth_step, e.on_cpu, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -488,14 +612,29 @@ def _tiled_score_1(e: r.Env) -> float:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     depth = e.depth
     even = depth % 32 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, e.on_cpu),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, int(even), 0, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -544,6 +683,9 @@ def _workgroup_6(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
     matrix_sizes = e.device.matrix_sizes
     square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
     suitable = tuple([3 * i_ for i_ in r.span(len(e.device.matrix_shapes) // 3 if square == 0 else 0) if 16 % e.device.matrix_shapes[3 * i_] + 32 % e.device.matrix_shapes[3 * i_ + 1] + 64 % e.device.matrix_shapes[3 * i_ + 2] == 0 and e.device.matrix_shapes[3 * i_ + 1] % 8 + e.device.matrix_shapes[3 * i_ + 2] % 8 == 0 and e.device.matrix_shapes[3 * i_] * (e.device.matrix_shapes[3 * i_ + 1] // 4 + 1) <= 144])
@@ -553,12 +695,24 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     fragment_k = fragment[2]
     depth = e.depth
     even = depth % 64 == 0
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     columns = e.columns
     rows = e.rows
     return r.Launch(
         ((columns + 63) // 64, (rows + 63) // 64, 1),
-        (e.K, e.N, columns, depth, e.groups, e.high, e.low, rows, e.words, 0),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), 0, e.on_cpu),
+        (*program_scalars0, *program_scalars1, e.K, e.N, columns, depth, e.groups, e.high, e.low, 0, rows, e.words, 0),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, e.scale_span, e.has_offsets, e.format_constant, fragment_m, fragment_n, fragment_k, e.device.subgroup_size, int(even), 0, e.on_cpu, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -636,11 +790,26 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
     splits = -(-depth // chunk)
     team = 8 if splits > 12 else 1
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
     quads = e.quads
     return r.Launch(
         ((1 * rows * quads * team + 127) // 128, 1, 1),
-        (e.N, 1, e.high, e.low, quads, rows, splits, team),
-        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0),
+        (*program_scalars0, *program_scalars1, e.N, 1, e.high, e.low, 0, quads, rows, splits, team),
+        (('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.has_bias, e.has_residual, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -676,16 +845,79 @@ OP = r.Op(
         r.Fuse(op='sigmoid', fixed=(('activation', 'sigmoid'),)),
         r.Fuse(op='tanh', fixed=(('activation', 'tanh'),)),
     ),
+    program=r.Program(
+        steps=10,
+        full_steps=(4, 6),
+        cheap=3,
+        scalars=8,
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('minimum', (('dtype', 'f32'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'f16'),), (5,)),
+            r.Opcode('minimum', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('maximum', (('dtype', 'f32'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'f16'),), (6,)),
+            r.Opcode('maximum', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (7,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (7,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('erf', (('dtype', 'f32'),), (8,)),
+            r.Opcode('erf', (('dtype', 'f16'),), (8,)),
+            r.Opcode('erf', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (9,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (10,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (11,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (11,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (11,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (12,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (14,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (14,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (15,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (15,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (15,)),
+            r.Opcode('hard_sigmoid', (('dtype', 'f32'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'f16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_sigmoid', (('dtype', 'bf16'),), (16,), scalars=(('alpha', 'f32'), ('beta', 'f32'))),
+            r.Opcode('hard_swish', (('dtype', 'f32'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'f16'),), (17,)),
+            r.Opcode('hard_swish', (('dtype', 'bf16'),), (17,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (18,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='quantized_matmul_mma_64x128x128_f16',
-        key=0xD375B5C99CBA6323,
+        key=0xBFCAD13B8336A82A,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('not wide_stores or N % 4 == 0', _mma_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -697,7 +929,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_64x128x128_f16_product',
-                key=0xDCBC8D0524636900,
+                key=0xD15F488B9D1CCB80,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -707,19 +939,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16512,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16512,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_mma_32x64x256_f16',
-        key=0xAAAF2BF9328A999D,
+        key=0x80C67893EEA95EE6,
         kernel='mma',
         axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 2, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ("device.vendor == 'nvidia'", _mma_when_2),
             ("'cooperative_matrix2' in device.features", _mma_when_3),
@@ -730,7 +963,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_32x64x256_f16_product',
-                key=0x0E3AB2F9F6A76A3D,
+                key=0x6D1FC97509C7423B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -740,19 +973,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=16640,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=16640,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_mma_16x32x512_f16',
-        key=0x4F3A76229CBDE30F,
+        key=0x6DF9E6CAB3A6AB0D,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ("device.vendor == 'nvidia'", _mma_when_2),
             ("'cooperative_matrix2' in device.features", _mma_when_3),
@@ -763,7 +997,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_16x32x512_f16_product',
-                key=0xF5C9923DE5493C96,
+                key=0x81C59A8E8AD7097A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -773,19 +1007,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_1, launch=_mma_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_mma_8x32x1024_f16',
-        key=0xD93B580463556B9E,
+        key=0x8738C933BCFE3610,
         kernel='mma',
         axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'tm': 8, 'tn': 32, 'slices': 8, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ("device.vendor == 'nvidia'", _mma_when_2),
             ("'cooperative_matrix2' in device.features", _mma_when_3),
@@ -796,7 +1031,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_8x32x1024_f16_product',
-                key=0xA517C3974BFCBFF8,
+                key=0xEF44484C7515E688,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -806,18 +1041,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), workgroup_bytes=8192,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_2, launch=_mma_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32')), workgroup_bytes=8192,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_staged_f32',
-        key=0x949A3EC03B9E684B,
+        key=0x3594AD1592733763,
         kernel='staged',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
+        runs_program=True,
         scratch=(
             ('sums', 'f32', _staged_sums_1),
         ),
@@ -850,25 +1086,26 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_staged_f32_finish',
-                key=0xC31A9E5AFA6AA927,
+                key=0x9406B27324BBFFE4,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                     r.Binding(4, 'sums', 'f32'),
                 ),
-                params='<4IIIIIffI4x',
-                workgroup=_workgroup_1, launch=_staged_launch_3,
+                params='<4I4I4IIIIIffII',
+                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_staged_f16',
-        key=0xF7B65D9D314998D9,
+        key=0x2EDA9181A5CA1188,
         kernel='staged',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         scratch=(
             ('sums', 'f32', _staged_sums_1),
         ),
@@ -901,30 +1138,31 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_staged_f16_finish',
-                key=0x07F088AE09C5A3D1,
+                key=0xC70291ECCA5D7D3F,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'sums', 'f32'),
                 ),
-                params='<4IIIIIffI4x',
-                workgroup=_workgroup_1, launch=_staged_launch_3,
+                params='<4I4I4IIIIIffII',
+                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_2x256',
-        key=0x89C06CD20C2E7F91,
+        key=0xE7D187D65284B795,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         score=_vector_score_1,
         scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_2x256',
-                key=0x89C06CD20C2E7F91,
+                key=0xE7D187D65284B795,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -934,23 +1172,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4x128',
-        key=0x27C9C1ED72D744A0,
+        key=0x9FF066B1D9881909,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         score=_vector_score_2,
         scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4x128',
-                key=0x27C9C1ED72D744A0,
+                key=0x9FF066B1D9881909,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -960,24 +1199,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2176,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_2x256',
-        key=0x82DC7CECD89C0121,
+        key=0xB90CA3119D27118A,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_vector_score_1,
         scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_2x256',
-                key=0x82DC7CECD89C0121,
+                key=0xB90CA3119D27118A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -987,24 +1227,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4x128',
-        key=0xA9864E4972A4D9B3,
+        key=0x0242C999E148702D,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_vector_score_2,
         scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4x128',
-                key=0xA9864E4972A4D9B3,
+                key=0x0242C999E148702D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1014,23 +1255,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2176,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_rows_f32_4x4x32',
-        key=0x61BF581E47518F1A,
+        key=0xC70B34220D001BCC,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         score=_rows_score_1,
         scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='quantized_matmul_rows_f32_4x4x32',
-                key=0x61BF581E47518F1A,
+                key=0xC70B34220D001BCC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1040,24 +1282,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_5, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_5, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_rows_f16_4x4x32',
-        key=0x6A698C330E3288CD,
+        key=0x42B797697998D4F7,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_rows_score_2,
         scores=_scores_1, place=7,
         steps=(
             r.Step(
                 name='quantized_matmul_rows_f16_4x4x32',
-                key=0x6A698C330E3288CD,
+                key=0x42B797697998D4F7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1067,23 +1310,24 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIIIffIII',
-                workgroup=_workgroup_5, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=8448,
+                params='<4I4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_5, launch=_rows_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8448,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f32',
-        key=0xE528D2659A170ABC,
+        key=0xFAAC030D17DF6C02,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         score=_tiled_score_1,
         scores=_scores_2, place=4,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f32_product',
-                key=0x9AC3457ECC41873D,
+                key=0x235C2EFD5576B5D9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1093,24 +1337,25 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f16',
-        key=0x7904ADC82702B8DE,
+        key=0x8E88F4CEF6C59ABA,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         score=_tiled_score_2,
         scores=_scores_1, place=8,
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
-                key=0x7AD798B14A9032F5,
+                key=0xED5BD9F678F2D082,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1120,18 +1365,19 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32')), workgroup_bytes=16640,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_1, launch=_tiled_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32')), workgroup_bytes=16640,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_fragments_64x64x64_f16',
-        key=0xEBD762744EDB2978,
+        key=0xC61BD455F220831D,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('device.min_subgroup_size == lanes', _fragments_when_1),
             ('fragment_m > 0', _fragments_when_2),
@@ -1141,7 +1387,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_64x64x64_f16_product',
-                key=0xC398F1CE7D302E22,
+                key=0xB3AFAA4562221683,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1151,19 +1397,20 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIIIffIII8x',
-                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=18432,
+                params='<4I4I4IIIIIIffIIII4x',
+                workgroup=_workgroup_6, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_mma_split_64x128x128_f16',
-        key=0x7EDCD054DD5D7137,
+        key=0xF8A72E9D53EAF94C,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('cooperative_matrix', 'f16', 'subgroups'),
+        runs_program=True,
         when=(
             ('depth > granule', _mma_split_when_1),
             ("device.vendor == 'nvidia'", _mma_when_2),
@@ -1192,15 +1439,15 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_mma_split_64x128x128_f16_sum',
-                key=0x024154FCE2D53453,
+                key=0x8648155A7F79E484,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                     r.Binding(4, 'partial', 'f32'),
                 ),
-                params='<4IIIffIIII',
-                workgroup=_workgroup_1, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=2048,
+                params='<4I4I4IIIffIIIII12x',
+                workgroup=_workgroup_1, launch=_mma_split_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2048,
             ),
         ),
     ),

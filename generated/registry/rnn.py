@@ -99,7 +99,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rnn_resident_f32',
-        key=0xC0EB186B329F198F,
+        key=0x3C0D6096459E7738,
         kernel='resident',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'y': 'row_major', 'last': 'row_major', 'faults': 'row_major'},
@@ -113,7 +113,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rnn_resident_f32',
-                key=0xC0EB186B329F198F,
+                key=0x3C0D6096459E7738,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'recurrence', 'f32'),
@@ -130,7 +130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rnn_resident_f16',
-        key=0xA686B8072DDFBD9D,
+        key=0xF1FF554D39EF8F86,
         kernel='resident',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'recurrence': 'row_major', 'lengths': 'row_major', 'initial': 'row_major', 'y': 'row_major', 'last': 'row_major', 'faults': 'row_major'},
@@ -145,7 +145,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rnn_resident_f16',
-                key=0xA686B8072DDFBD9D,
+                key=0xF1FF554D39EF8F86,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'recurrence', 'f16'),

@@ -8,17 +8,32 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -53,11 +68,22 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -69,57 +95,66 @@ OP = r.Op(
     outputs=(('y', 'dtype'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sigmoid_stream_f32_row_major',
-        key=0x79BE4F49BCFB21F9,
+        key=0xBF84CE4227686289,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sigmoid_stream_f32_row_major',
-                key=0x79BE4F49BCFB21F9,
+                key=0xBF84CE4227686289,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='sigmoid_stream_f32_channels_last',
-        key=0x6ACF9AB2D307001E,
+        key=0xB2A4B4AC9FA24D67,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sigmoid_stream_f32_channels_last',
-                key=0x6ACF9AB2D307001E,
+                key=0xB2A4B4AC9FA24D67,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='sigmoid_stream_f32_texture_width',
-        key=0x50CB93A67E664331,
+        key=0x145D46D1CD9E348B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f32_texture_width',
-                key=0x50CB93A67E664331,
+                key=0x145D46D1CD9E348B,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -131,14 +166,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f32_texture_channels',
-        key=0x1419293713295BB6,
+        key=0x95303865EBB678EF,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f32_texture_channels',
-                key=0x1419293713295BB6,
+                key=0x95303865EBB678EF,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -150,14 +185,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f32_texture_2d',
-        key=0x4C2DDB7D7F2C0F33,
+        key=0x8A07500938A82B09,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f32_texture_2d',
-                key=0x4C2DDB7D7F2C0F33,
+                key=0x8A07500938A82B09,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -169,54 +204,62 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f16_row_major',
-        key=0x02D74319AA702DC0,
+        key=0xDC9A2917115FF43A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sigmoid_stream_f16_row_major',
-                key=0x02D74319AA702DC0,
+                key=0xDC9A2917115FF43A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='sigmoid_stream_f16_channels_last',
-        key=0x20605139D8CF3DEF,
+        key=0xB3FDD44A54B945E3,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sigmoid_stream_f16_channels_last',
-                key=0x20605139D8CF3DEF,
+                key=0xB3FDD44A54B945E3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='sigmoid_stream_f16_texture_width',
-        key=0x61F7A562B28F4FE7,
+        key=0x894AEEEF176F03C7,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f16_texture_width',
-                key=0x61F7A562B28F4FE7,
+                key=0x894AEEEF176F03C7,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -228,14 +271,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f16_texture_channels',
-        key=0xC9AB9F4560195147,
+        key=0xC401B90F94CC66FD,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f16_texture_channels',
-                key=0xC9AB9F4560195147,
+                key=0xC401B90F94CC66FD,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -247,14 +290,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_f16_texture_2d',
-        key=0x6884F3B744E7E01D,
+        key=0x4F9A7BDA753D21DC,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='sigmoid_stream_f16_texture_2d',
-                key=0x6884F3B744E7E01D,
+                key=0x4F9A7BDA753D21DC,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -266,20 +309,24 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sigmoid_stream_bf16_row_major',
-        key=0x3EDFAF575E6B2A96,
+        key=0x372CB938E58C3B0E,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sigmoid_stream_bf16_row_major',
-                key=0x3EDFAF575E6B2A96,
+                key=0x372CB938E58C3B0E,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

@@ -8,17 +8,32 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -53,11 +68,22 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -69,57 +95,66 @@ OP = r.Op(
     outputs=(('y', 'dtype'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='silu_stream_f32_row_major',
-        key=0xAB5B8C63A133DD53,
+        key=0x33945564715A706D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='silu_stream_f32_row_major',
-                key=0xAB5B8C63A133DD53,
+                key=0x33945564715A706D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='silu_stream_f32_channels_last',
-        key=0x4E71373D7C09DD83,
+        key=0x24DAD8103DD0E4DC,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='silu_stream_f32_channels_last',
-                key=0x4E71373D7C09DD83,
+                key=0x24DAD8103DD0E4DC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='silu_stream_f32_texture_width',
-        key=0xD2DE3EBF04BF8167,
+        key=0x189C4405439DD526,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='silu_stream_f32_texture_width',
-                key=0xD2DE3EBF04BF8167,
+                key=0x189C4405439DD526,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -131,14 +166,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f32_texture_channels',
-        key=0x67A8C890FAAEDA65,
+        key=0xED73B2F91B173543,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='silu_stream_f32_texture_channels',
-                key=0x67A8C890FAAEDA65,
+                key=0xED73B2F91B173543,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -150,14 +185,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f32_texture_2d',
-        key=0x7AA7CCA375077227,
+        key=0xF040EBC432471843,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='silu_stream_f32_texture_2d',
-                key=0x7AA7CCA375077227,
+                key=0xF040EBC432471843,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -169,54 +204,62 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f16_row_major',
-        key=0xE3DF53A721E84A5E,
+        key=0x7EA0772355262DB5,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='silu_stream_f16_row_major',
-                key=0xE3DF53A721E84A5E,
+                key=0x7EA0772355262DB5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='silu_stream_f16_channels_last',
-        key=0xB376287424371B0D,
+        key=0xCCA786D90DC47C15,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='silu_stream_f16_channels_last',
-                key=0xB376287424371B0D,
+                key=0xCCA786D90DC47C15,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='silu_stream_f16_texture_width',
-        key=0x34E3ED3CF23B0111,
+        key=0x775195FAB97D3F39,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='silu_stream_f16_texture_width',
-                key=0x34E3ED3CF23B0111,
+                key=0x775195FAB97D3F39,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -228,14 +271,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f16_texture_channels',
-        key=0xF7D3C6FEA3716432,
+        key=0xED970EFB7D9DD0BF,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='silu_stream_f16_texture_channels',
-                key=0xF7D3C6FEA3716432,
+                key=0xED970EFB7D9DD0BF,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -247,14 +290,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_f16_texture_2d',
-        key=0xE207A5B41E4B7470,
+        key=0xD025D617DA24FA8A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='silu_stream_f16_texture_2d',
-                key=0xE207A5B41E4B7470,
+                key=0xD025D617DA24FA8A,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -266,20 +309,24 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='silu_stream_bf16_row_major',
-        key=0x36B3DF98E41C3A76,
+        key=0x6231E7B9AF5E779A,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='silu_stream_bf16_row_major',
-                key=0x36B3DF98E41C3A76,
+                key=0x6231E7B9AF5E779A,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

@@ -8,17 +8,32 @@ def _derive_1(e: r.Env) -> None:
     e.y = e._lead
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     max_workgroup_threads = e.device.max_workgroup_threads
     return (max_workgroup_threads if 256 > max_workgroup_threads else 256, 1, 1)
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 2)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -53,11 +68,22 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     t = (r.prod(e.y) + 3) // 4
     t_1 = workgroup[0]
     return r.Launch(
         (-(-t // (t_1 * 4)), 1, 1),
-        (t,),
+        (*x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, t),
+        (x_view_runs, y_view_runs),
     )
 
 
@@ -69,57 +95,66 @@ OP = r.Op(
     outputs=(('y', 'dtype'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sin_stream_f32_row_major',
-        key=0x21E0A2EF657CC3F3,
+        key=0x594E2B7506C37602,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sin_stream_f32_row_major',
-                key=0x21E0A2EF657CC3F3,
+                key=0x594E2B7506C37602,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='sin_stream_f32_channels_last',
-        key=0xCC1780075662DCFE,
+        key=0xDC2995E0D04BC8A2,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sin_stream_f32_channels_last',
-                key=0xCC1780075662DCFE,
+                key=0xDC2995E0D04BC8A2,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='sin_stream_f32_texture_width',
-        key=0x2528F40E449B548B,
+        key=0xC68A61AE188B5F72,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='sin_stream_f32_texture_width',
-                key=0x2528F40E449B548B,
+                key=0xC68A61AE188B5F72,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -131,14 +166,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f32_texture_channels',
-        key=0x4E9AE58178F0D81B,
+        key=0x6E1ED5AAFA7CCA9D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='sin_stream_f32_texture_channels',
-                key=0x4E9AE58178F0D81B,
+                key=0x6E1ED5AAFA7CCA9D,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -150,14 +185,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f32_texture_2d',
-        key=0xAFBC495EA0F80360,
+        key=0xAA6CE9AD0E221034,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='sin_stream_f32_texture_2d',
-                key=0xAFBC495EA0F80360,
+                key=0xAA6CE9AD0E221034,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -169,54 +204,62 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f16_row_major',
-        key=0xDC7B8B4641361C12,
+        key=0x66F8DDBA4C125DFD,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sin_stream_f16_row_major',
-                key=0xDC7B8B4641361C12,
+                key=0x66F8DDBA4C125DFD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='sin_stream_f16_channels_last',
-        key=0xFB1250EDA2D7BB50,
+        key=0x6183A43360539BB1,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sin_stream_f16_channels_last',
-                key=0xFB1250EDA2D7BB50,
+                key=0x6183A43360539BB1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='sin_stream_f16_texture_width',
-        key=0xA1A73341C3AE3E74,
+        key=0x093093A8C2CB07B6,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
         steps=(
             r.Step(
                 name='sin_stream_f16_texture_width',
-                key=0xA1A73341C3AE3E74,
+                key=0x093093A8C2CB07B6,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -228,14 +271,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f16_texture_channels',
-        key=0xDE0DF1DD94364605,
+        key=0x12ADAB48C48923F5,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
         steps=(
             r.Step(
                 name='sin_stream_f16_texture_channels',
-                key=0xDE0DF1DD94364605,
+                key=0x12ADAB48C48923F5,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -247,14 +290,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_f16_texture_2d',
-        key=0x739769B55EC3A6DA,
+        key=0xA1E6CE8022F96CAD,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'texture_2d'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d'},
         steps=(
             r.Step(
                 name='sin_stream_f16_texture_2d',
-                key=0x739769B55EC3A6DA,
+                key=0xA1E6CE8022F96CAD,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -266,20 +309,24 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sin_stream_bf16_row_major',
-        key=0x95957D7C629A9619,
+        key=0x27B65E0EFF23E124,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         steps=(
             r.Step(
                 name='sin_stream_bf16_row_major',
-                key=0x95957D7C629A9619,
+                key=0x27B65E0EFF23E124,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'y', 'bf16', writable=True),
                 ),
-                params='<4II12x',
-                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True,
+                params='<4I2I8x4I4I2I8x4I4II12x',
+                workgroup=_workgroup_1, launch=_stream_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

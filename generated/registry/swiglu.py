@@ -42,14 +42,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='swiglu_direct_f32',
-        key=0x98168ADBA1631983,
+        key=0x21DCD379BC2343A8,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='swiglu_direct_f32',
-                key=0x98168ADBA1631983,
+                key=0x21DCD379BC2343A8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -61,7 +61,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='swiglu_direct_f16',
-        key=0x3E7C998C5A93955E,
+        key=0x250C2111544AECDC,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -69,7 +69,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='swiglu_direct_f16',
-                key=0x3E7C998C5A93955E,
+                key=0x250C2111544AECDC,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),

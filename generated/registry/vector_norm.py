@@ -5,6 +5,9 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    e.program = (0, 0, 0, 0)
+    e.program_scalars = (0, 0, 0, 0)
+    e.program_on_input = False
     if not all([-len(e.x) <= a_ and a_ < len(e.x) for a_ in e.axes]):
         raise r.refusal('an axis is out of range', axes=e.axes, x=e.x)
     e.reduced = tuple([i_ for i_ in r.span(len(e.x)) if len(e.axes) == 0 or i_ in e.axes or i_ - len(e.x) in e.axes])
@@ -65,12 +68,19 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = r.prod(e.y)
     threads = e.threads
     groups = -(-(t_2 // (width if across else 1)) // (threads // lanes))
+    program_scalars0 = e.program_scalars[0:4]
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (groups, 1, 1),
-        (*kept_runs, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, t_2),
-        (int(across), width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *program_scalars0, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, 0, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -143,12 +153,19 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = loads // (8 * lanes)
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
+    program_scalars0 = e.program_scalars[0:4]
     kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
     reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (groups, parts, 1),
-        (*kept_runs, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, parts, t_2),
-        (int(across), width, lanes, kept_depth, reduced_depth),
+        (*kept_runs, *program_scalars0, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, parts, 0, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -174,10 +191,17 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_5 = t_4 if t_3 > t_4 else t_3
     parts = t_5 if 1 < t_5 else 1
     mergers = threads if parts > 256 else 32 if parts > 16 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
     return r.Launch(
         (-(-t_2 // (threads // mergers)), 1, 1),
-        (('l2', 'l1', 'squares').index(e.kind), parts, t_2),
-        (mergers,),
+        (*program_scalars0, ('l2', 'l1', 'squares').index(e.kind), parts, 0, t_2),
+        (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
 
@@ -193,58 +217,115 @@ OP = r.Op(
         r.Attr('kind', 'enum', 'l2', values=('l2', 'l1', 'squares')),
     ),
     derive=_derive_1,
+    program=r.Program(
+        steps=4,
+        full_steps=(1,),
+        cheap=3,
+        input='x',
+        scalars=4,
+        opcodes=(
+            r.Opcode('add', (('dtype', 'f32'),), (1,)),
+            r.Opcode('add', (('dtype', 'f16'),), (1,)),
+            r.Opcode('add', (('dtype', 'bf16'),), (1,)),
+            r.Opcode('sub', (('dtype', 'f32'),), (2,)),
+            r.Opcode('sub', (('dtype', 'f16'),), (2,)),
+            r.Opcode('sub', (('dtype', 'bf16'),), (2,)),
+            r.Opcode('mul', (('dtype', 'f32'),), (3,)),
+            r.Opcode('mul', (('dtype', 'f16'),), (3,)),
+            r.Opcode('mul', (('dtype', 'bf16'),), (3,)),
+            r.Opcode('div', (('dtype', 'f32'),), (4,)),
+            r.Opcode('div', (('dtype', 'f16'),), (4,)),
+            r.Opcode('div', (('dtype', 'bf16'),), (4,)),
+            r.Opcode('abs', (('dtype', 'f32'),), (5,)),
+            r.Opcode('abs', (('dtype', 'f16'),), (5,)),
+            r.Opcode('abs', (('dtype', 'bf16'),), (5,)),
+            r.Opcode('exp', (('dtype', 'f32'),), (6,)),
+            r.Opcode('exp', (('dtype', 'f16'),), (6,)),
+            r.Opcode('exp', (('dtype', 'bf16'),), (6,)),
+            r.Opcode('sqrt', (('dtype', 'f32'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'f16'),), (7,)),
+            r.Opcode('sqrt', (('dtype', 'bf16'),), (7,)),
+            r.Opcode('tanh', (('dtype', 'f32'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'f16'),), (8,)),
+            r.Opcode('tanh', (('dtype', 'bf16'),), (8,)),
+            r.Opcode('sigmoid', (('dtype', 'f32'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'f16'),), (9,)),
+            r.Opcode('sigmoid', (('dtype', 'bf16'),), (9,)),
+            r.Opcode('relu', (('dtype', 'f32'),), (10,)),
+            r.Opcode('relu', (('dtype', 'f16'),), (10,)),
+            r.Opcode('relu', (('dtype', 'bf16'),), (10,)),
+            r.Opcode('leaky_relu', (('dtype', 'f32'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'f16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('leaky_relu', (('dtype', 'bf16'),), (11,), scalars=(('alpha', 'f32'),)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f32')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'f16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'none'), ('dtype', 'bf16')), (12,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f32')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'f16')), (13,)),
+            r.Opcode('gelu', (('approximate', 'tanh'), ('dtype', 'bf16')), (13,)),
+            r.Opcode('silu', (('dtype', 'f32'),), (14,)),
+            r.Opcode('silu', (('dtype', 'f16'),), (14,)),
+            r.Opcode('silu', (('dtype', 'bf16'),), (14,)),
+            r.Opcode('clip', (('dtype', 'f32'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'f16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+            r.Opcode('clip', (('dtype', 'bf16'),), (15,), scalars=(('low', 'f32'), ('high', 'f32'))),
+        ),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='vector_norm_teams_f32_row_major',
-        key=0x9599BED2BA2F1551,
+        key=0xE4B4674171625A4D,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
+        runs_program=True,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='vector_norm_teams_f32_row_major',
-                key=0x9599BED2BA2F1551,
+                key=0xE4B4674171625A4D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'y', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='vector_norm_teams_f16_row_major',
-        key=0xF55CDA6C988906EA,
+        key=0x94AF73BCB98CD913,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='vector_norm_teams_f16_row_major',
-                key=0xF55CDA6C988906EA,
+                key=0x94AF73BCB98CD913,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'y', 'f16', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
-                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='vector_norm_split_f32_row_major_f32',
-        key=0x7C2EBFA6FF129C5D,
+        key=0x0D082624D2551D9D,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
@@ -253,34 +334,35 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='vector_norm_split_f32_row_major_f32_parts',
-                key=0xFE4A9ED48C50E320,
+                key=0x4C7C8D261FF7B3B0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='vector_norm_split_f32_row_major_f32_finish',
-                key=0x4652E920A107E1D8,
+                key=0xC3886F6D6FDC90E3,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
     r.Variant(
         name='vector_norm_split_f16_row_major_f32',
-        key=0x5A3A47E82DBFA48C,
+        key=0x5C1148A6741DF6DD,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
         requires=('f16',),
+        runs_program=True,
         scratch=(
             ('partial', 'f32', _split_partial_1),
         ),
@@ -289,24 +371,24 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='vector_norm_split_f16_row_major_f32_parts',
-                key=0xA88821000DB06C7A,
+                key=0x19A1715141D1FBE1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
-                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
-                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=16,
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
             r.Step(
                 name='vector_norm_split_f16_row_major_f32_finish',
-                key=0xAF0DB898DB7E39CE,
+                key=0xBE9EA2B0A650BF11,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
                 ),
-                params='<4IIII4x',
-                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'),), workgroup_bytes=16,
+                params='<4I4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

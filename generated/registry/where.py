@@ -66,12 +66,13 @@ OP = r.Op(
     outputs=(('y', 'dtype'),),
     attrs=(),
     derive=_derive_1,
+    elementwise=True,
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='where_stream_f32',
-        key=0x5F489113CF514FC2,
+        key=0xBBBF4D6CBDFC4651,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -79,7 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f32',
-                key=0x5F489113CF514FC2,
+                key=0xBBBF4D6CBDFC4651,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'f32'),
@@ -93,7 +94,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_f16',
-        key=0x892112F818234D7B,
+        key=0x0F074B4F9805E6C3,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -102,7 +103,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f16',
-                key=0x892112F818234D7B,
+                key=0x0F074B4F9805E6C3,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'f16'),
@@ -116,7 +117,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_bool',
-        key=0x7E9700CEF40933E6,
+        key=0x2A76E776D282A4F0,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -124,7 +125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_bool',
-                key=0x7E9700CEF40933E6,
+                key=0x2A76E776D282A4F0,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'bool'),
@@ -138,7 +139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_i32',
-        key=0xACB49CF4BE8F4560,
+        key=0xE81E856E8BE5DBAE,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -147,7 +148,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_i32',
-                key=0xACB49CF4BE8F4560,
+                key=0xE81E856E8BE5DBAE,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'i32'),
@@ -161,7 +162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_bf16',
-        key=0x1F0C6EA599AABEAB,
+        key=0x3A7A9E9CFB624827,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -170,7 +171,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_bf16',
-                key=0x1F0C6EA599AABEAB,
+                key=0x3A7A9E9CFB624827,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'bf16'),
@@ -184,7 +185,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_i8',
-        key=0x1F18EE6D1BB82D7C,
+        key=0xFEFFD9076E56B4F1,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -192,7 +193,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_i8',
-                key=0x1F18EE6D1BB82D7C,
+                key=0xFEFFD9076E56B4F1,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'i8'),

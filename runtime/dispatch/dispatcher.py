@@ -187,7 +187,10 @@ class Dispatcher:
             binder, order = route
             call = binder.bind(inputs)
         else:
-            binder = Binder(self.op(library, op), inputs, attrs, self.device)
+            signature = self.op(library, op)
+            if signature.program and len(attrs) > len(signature.attrs):
+                signature = signature.with_program
+            binder = Binder(signature, inputs, attrs, self.device)
             call = binder.bind(inputs)
             layouts = {form.layout for form in flat(inputs)} - {"row_major"}
             settled = forced is None and len(layouts) < 2

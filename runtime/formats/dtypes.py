@@ -58,7 +58,7 @@ class Dtype:
     feature: str | None = None  # what a device needs to bind a buffer of it
     tolerance: float = 0.0  # the relative error that `check` allows
     # WGSL that converts between a `value` of the computed type and the `bits` that hold it, which
-    # are the low ones of a u32. Both are needed if it is packed.
+    # are the low ones of a u32. Both are needed if it is narrower than that.
     decode: str = ""
     encode: tuple[str, ...] = ()
 
@@ -125,6 +125,16 @@ _RECORDS = (
         channel="float",
         feature="f16",
         tolerance=2e-3,
+        decode="unpack2x16float(bits).x",
+        encode=(
+            "// Rounded to nearest even on the bits, as a driver may fold its own conversion away.",
+            "let bits = bitcast<u32>(value);",
+            "let size = bits & 0x7fffffffu;",
+            "let normal = min((size - 0x37fff001u + ((size >> 13u) & 1u)) >> 13u, 0x7c00u);",
+            "let tiny = u32(round(bitcast<f32>(min(size, 0x38800000u)) * 16777216.0));",
+            "let number = select(normal, tiny, size < 0x38800000u);",
+            "return select(number, 0x7e00u, size > 0x7f800000u) | ((bits >> 16u) & 0x8000u);",
+        ),
     ),
     Dtype(
         "i32",

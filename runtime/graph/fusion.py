@@ -1,26 +1,66 @@
-"""Merging consumers into the node that feeds them, by the `fuse` rules of its spec."""
+"""Merging consumers into the node that feeds them, by the `fuse` rules of its spec.
+
+The elementwise calls that no rule takes are then fused as programs: see chains.py.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
 
 from shaderloom.runtime.dispatch.calls import check_attr
+from shaderloom.runtime.dispatch.dispatcher import Dispatcher
+from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.dispatch.operands import flat
+from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Attr, Fuse, Library, Shape
 
+from .chains import Assume, fuse_chains
 from .nodes import Node, Value
 from .symbols import symbols_in
 
-#: Tells if a test holds of some shapes now. If it does, the plan serves only shapes where it does.
-Assume = Callable[..., bool]
-
 
 def fuse(
-    nodes: Sequence[Node], outputs: Iterable[Value], builtin: Library, assume: Assume
+    nodes: Sequence[Node], outputs: Collection[Value], dispatcher: Dispatcher, assume: Assume
 ) -> list[Node]:
     """A fused node takes the place of its last consumer, where all of its operands exist."""
+    nodes = fuse_by_rules(nodes, outputs, dispatcher.builtin, assume)
+    return fuse_chains(nodes, outputs, dispatcher, assume)
+
+
+def holds(node: Node, dispatcher: Dispatcher, choose: Callable[[Node], Choice]) -> bool:
+    """Whether to run a fused node, and not its parts.
+
+    Not if the variant for it cannot do it all, nor if a user's kernel would lose the call.
+    """
+    try:
+        choice = choose(node)
+        library = choice.library
+        contested = library is node.library and dispatcher.extended(library, node.op.name)
+        if contested and choose(_unfused(node)).library is not library:
+            return False
+    except Error:
+        return False
+    if not (node.op.plain and node.op.program):
+        return True
+    bound = {binding.operand for step in choice.variant.steps for binding in step.bindings}
+    given = zip(node.op.inputs, node.inputs, strict=True)
+    wanted = {operand.name for operand, value in given if value is not None}
+    return choice.variant.runs_program and wanted.intersection(node.op.program.operands) <= bound
+
+
+def _unfused(node: Node) -> Node:
+    """A fused node's own call. Where it took a chain into its loads, on that chain's source."""
+    call = next(call for call in node.calls if call.op.name == node.op.name)
+    if call is node.calls[0]:
+        return call
+    return replace(call, inputs=node.inputs[: len(call.inputs)])
+
+
+def fuse_by_rules(
+    nodes: Sequence[Node], outputs: Iterable[Value], builtin: Library, assume: Assume
+) -> list[Node]:
     readers = Counter([*outputs, *(value for node in nodes for value in flat(node.inputs))])
     done: list[Node | None] = []
     open_to: dict[Value, int] = {}  # where in `done` is the producer, if it could take more

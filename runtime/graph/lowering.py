@@ -16,6 +16,7 @@ from shaderloom.runtime.context import Context
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.dispatcher import Forced
 from shaderloom.runtime.dispatch.eager import CONVERT
+from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.dispatch.operands import flat, mapped
 from shaderloom.runtime.dispatch.views import View, compose, describe, is_dense, stored
 from shaderloom.runtime.errors import Error
@@ -73,7 +74,7 @@ class _Lowering:
         for value, origin in outline.origins.items():
             places[value] = self._source(value, origin)
         calls = patterns.substitute(outline.nodes, outputs, self._dispatcher, self._assume)
-        nodes = fusion.fuse(calls, outputs, self._dispatcher.builtin, self._assume)
+        nodes = fusion.fuse(calls, outputs, self._dispatcher, self._assume)
         sources = {value: place.form.layout for value, place in places.items()}
         movement = self._movement
         hints = placement.assign(nodes, sources, outputs, self._offered, self._shape, movement.view)
@@ -94,11 +95,8 @@ class _Lowering:
                 places[node.outputs[0]] = self._move(node)
             elif join := destinations.joins.get(node):
                 places[node.outputs[0]] = self._join(node, join)
-            elif node.parts and not self._worth_fusing(node, hints[node]):
-                for part in node.parts:
-                    self._call(part, hints[node])
             else:
-                self._call(node, hints[node])
+                self._call_or_parts(node, hints[node])
             for value in node.outputs:
                 if isinstance(places[value].block.home, TensorData) and not value._state:
                     self._aliases[places[value].block].append(value)
@@ -323,24 +321,23 @@ class _Lowering:
         name = node.op.name
         return self._select(node.library, name, inputs, node.attrs, node.forced, layout), inputs
 
-    def _worth_fusing(self, node: Node, layout: str) -> bool:
-        """Not if no variant does the fused call, nor if a user's kernel would lose the call."""
-        try:
-            library = self._ask(node, layout)[0].choice.library
-            if library is node.library and self._dispatcher.extended(library, node.op.name):
-                return self._ask(node.parts[0], layout)[0].choice.library is library
-        except Error:
-            return False
-        return True
+    def _call_or_parts(self, node: Node, layout: str) -> None:
+        def choose(call: Node) -> Choice:
+            return self._ask(call, layout)[0].choice
+
+        if node.parts and not fusion.holds(node, self._dispatcher, choose):
+            for part in node.parts:
+                self._call_or_parts(part, layout)
+        else:
+            self._call(node, layout)
 
     def _call(self, node: Node, layout: str) -> None:
         group, inputs = self._ask(node, layout)
         blocks = [self._places[value].block for value in node.updated]
         if not all(isinstance(block.home, TensorData) for block in blocks):
             raise Error(f"{group.choice.call}: only row_major state can be updated through a view")
-        fused = tuple(part.op.name for part in node.parts[1:])
         shapes = [value.shape for value in node.outputs]
-        outputs = self._emit(group, inputs, shapes, node.outputs, fused, self._wishes)
+        outputs = self._emit(group, inputs, shapes, node.outputs, node.fused, self._wishes)
         self._places.update(zip(node.outputs, outputs, strict=True))
         for block in blocks:
             self._copies[block].clear()

@@ -33,13 +33,23 @@ class Owner(Protocol):
 class Value(Operators):
     """A tensor in a graph. Passing it to an op records the call, as operators and indexing do."""
 
-    __slots__ = ("_constant", "_copy_of", "_dtype", "_graph", "_pinned", "_shape", "_state")
+    __slots__ = (
+        "_constant",
+        "_copy_of",
+        "_dtype",
+        "_graph",
+        "_number",
+        "_pinned",
+        "_shape",
+        "_state",
+    )
 
     def __init__(self, graph: weakref.ref[Owner], shape: Any, dtype: str) -> None:
         # Weak, so that a value which the user still has does not keep the weights alive.
         self._graph = graph
         self._shape, self._dtype = shape, dtype
         self._constant = False  # it comes from weights alone
+        self._number: float | None = None  # its element, if it is a weight with only one
         self._state = False  # it is a state tensor, or a view of one
         self._pinned: str | None = None  # the layout that the user asked for
         self._copy_of: Value | None = None  # what it equals whenever the two have one shape
@@ -128,7 +138,20 @@ class Node:
     dtypes: dict[str, str]
     check: Symbol | None
     era: int  # how many nodes before it update state
-    parts: tuple["Node", ...] = ()  # the nodes that were fused into it, the producer first
+    parts: tuple["Node", ...] = ()  # the nodes that were fused into it, in their order
+
+    @property
+    def calls(self) -> list["Node"]:
+        """The recorded calls whose work it does."""
+        return [call for part in self.parts for call in part.calls] or [self]
+
+    @property
+    def fused(self) -> tuple[str, ...]:
+        """The ops of those calls, apart from its own."""
+        names = [call.op.name for call in self.calls]
+        if self.op.name != self.library.chain:
+            names.remove(self.op.name)
+        return tuple(names)
 
     @property
     def updated(self) -> list[Value]:

@@ -85,6 +85,7 @@ class Recorder:
         trees += [pause.args for pause in part.pauses]
         # Choosing a variant checks a call anyway, unless it is a view or was fused away.
         fusable = {rule.op for node in nodes for rule in node.op.fuse}
+        fusable |= {node.op.name for node in nodes if node.op.elementwise}
         chosen = (node for node in nodes if node.kind == "call" and node.op.name not in fusable)
         table = SymbolTable(trees, (node.check for node in chosen if node.check is not None))
         return Outline(origins, nodes, dict(outputs), table, self._infer)
@@ -144,6 +145,7 @@ class Recorder:
         array, dtype = formats.as_array(data, dtype)
         value = self.value(array.shape, dtype)
         value._constant = True
+        value._number = array.item() if array.size == 1 else None
         self.origins[value] = self._context.weights.add(array, dtype, self.unplanned)
         return value
 
@@ -248,6 +250,8 @@ class Recorder:
             if not isinstance(inputs[0], Value):
                 raise Error(f"{op.name}: a view is of one tensor")
             outputs[0]._state = inputs[0]._state
+            if constant and set(outputs[0].shape) <= {1}:
+                outputs[0]._number = inputs[0]._number
         elif name == CONVERT and library is dispatcher.builtin:
             formats.check_choice("layout", attrs[0], formats.LAYOUTS)
             outputs[0]._pinned = attrs[0]

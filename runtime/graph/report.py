@@ -21,7 +21,7 @@ class Record:
     """One dispatch."""
 
     op: str
-    fused: tuple[str, ...]  # the ops after it whose work it does
+    fused: tuple[str, ...]  # the other ops whose work it does
     variant: str
     key: int
     grid: Extent
@@ -88,10 +88,12 @@ def records(plan: Plan, seconds: Sequence[float] = ()) -> list[Record]:
         form = (
             plan.values.resolve(flat(results)[0].form) if results else flat(choice.call.inputs)[0]
         )
+        names = (choice.call.op.name, *task.fused)
+        op, *fused = names[1:] if names[0] == choice.library.chain else names
         found.append(
             Record(
-                op=choice.call.op.name,
-                fused=task.fused,
+                op=op,
+                fused=tuple(fused),
                 absorbed=task.absorbed,
                 variant=choice.variant.name,
                 key=choice.variant.key,

@@ -41,12 +41,13 @@ class Entry:
     def of(cls, default: Choice, builtin: bool) -> "Entry":
         """An entry for a call, with no winner."""
         call, inputs = default.call, dict[str, tuple[Any, ...]]()
-        for operand, given in zip(call.op.inputs, call.inputs, strict=True):
+        op = call.op.plain or call.op  # a program does not bear on which variant is best
+        for operand, given in zip(op.inputs, call.inputs, strict=False):
             if isinstance(given, list):
                 inputs |= {f"{operand.name}.{i}": (f.dtype, *f.shape) for i, f in enumerate(given)}
             elif given is not None:
                 inputs[operand.name] = (given.dtype, *given.shape)
-        attrs = {a.name: getattr(call.env, a.name) for a in call.op.attrs if a.type != "f32"}
+        attrs = {a.name: getattr(call.env, a.name) for a in op.attrs if a.type != "f32"}
         variant = default.variant
         return cls(call.op.name, builtin, variant.axes["layout"], inputs, attrs, variant.name)
 

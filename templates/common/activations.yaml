@@ -1,54 +1,47 @@
-# The activations that a kernel can apply to its results. An op includes the part, and its template
-# imports epilogue.wgsl.j2 or epilogue.glsl.j2.
-#
-# To add one, add a word below. The enum, the fusion in graphs and both epilogues follow from it.
-#   fuse     the op that a graph may replace by this word
-#   take     the attrs to copy from that op
-#   formula  the result for the f32 `v`, with any names that `let` defines
-# Both epilogues use the same text, so keep to arithmetic, comparisons, `select`, the safe math
-# functions, and the built-in ones that WGSL and GLSL name alike. The reference is the function of
-# the same name in elementwise/reference.py.
+# What a kernel can do to its results. An op includes a part, and its template calls `activate` or
+# `activate4` of epilogue.wgsl.j2 or epilogue.glsl.j2 on each result, as the last thing that it does.
 parts:
+  # Graphs may fuse a short program of these ops into the kernel. Some drivers compile every formula
+  # for every step that could have it, before they fold. So the long and the rare ops stay out, and
+  # only two steps can be more than arithmetic. Ten hold either form of GELU, written out.
+  program:
+    program:
+      cheap: [add, sub, mul]
+      ops: [div, minimum, maximum, exp, erf, tanh, sigmoid, relu, leaky_relu, gelu, silu,
+            hard_sigmoid, hard_swish, clip]
+      steps: 10
+      full_steps: [4, 6]
+
+  # A smaller one, for kernels that are quick to compile and would not stay so.
+  short_program:
+    program:
+      cheap: [add, sub, mul]
+      ops: [div, abs, exp, sqrt, tanh, sigmoid, relu, leaky_relu, gelu, silu, clip]
+      steps: 4
+      full_steps: [1]
+      scalars: 4
+
+  # Beside either, the program may also read two tensors. The kernel stores through `finish4` of
+  # product/finish.wgsl.j2, which binds them.
+  operands:
+    program: {operands: 2}
+
+  # `program`, and any call may ask for an activation by name. Each word is the elementwise op of
+  # that name, with the attrs that it takes from this op.
   activation:
+    include: program
     attrs:
       activation:
         type: enum
         default: none
         values:
           none:
-            vars: {formula: v}
-          relu:
-            fuse: relu
-            vars:
-              formula: select(max(v, 0.0), v, is_nan(v))
-          clip:
-            fuse: clip
-            take: [low, high]
-            vars:
-              # As in the op, a bound at the end of f32's range is none.
-              let:
-                raised: select(max(v, params.low), v, params.low <= -3.4e38)
-                capped: select(min(raised, params.high), raised, params.high >= 3.4e38)
-              formula: select(capped, v, is_nan(v))
-          gelu:
-            fuse: gelu
-            vars:
-              formula: 0.5 * v * (1.0 + erf(v * 0.70710678))
-          silu:
-            fuse: silu
-            vars:
-              # The exponent is never positive, so nothing overflows.
-              let: {small: exp(-abs(v))}
-              formula: v * (select(1.0, small, v < 0.0) / (1.0 + small))
-          sigmoid:
-            fuse: sigmoid
-            vars:
-              let: {small: exp(-abs(v))}
-              formula: select(select(1.0, small, v < 0.0) / (1.0 + small), v, is_nan(v))
-          tanh:
-            fuse: tanh
-            vars:
-              formula: safe_tanh(v)
+          relu: {fuse: relu}
+          clip: {fuse: clip, take: [low, high]}
+          gelu: {fuse: gelu}
+          silu: {fuse: silu}
+          sigmoid: {fuse: sigmoid}
+          tanh: {fuse: tanh}
       low: {type: f32, default: 0.0, doc: The lower bound of `clip`.}
       high: {type: f32, default: 6.0, doc: The upper bound of `clip`.}
     assert:

@@ -139,7 +139,7 @@ parts:
     axes:
       dtype: [f32, f16]
       tile: [{name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}]
-    params: {threads: 64, splits: 1, chunk: depth, narrow: true}
+    params: {threads: 64, splits: 1, chunk: depth, narrow: true, binds_operands: false}
     score: -1e30
     steps:
       product:

@@ -6,7 +6,7 @@ doc: |
 
   A 3 x 3 filter may be applied by Winograd's method, which gives NaN where an input is infinite.
   `variant="conv2d_tiled_*"` avoids it.
-include: [common/activations.yaml:activation, common/product.yaml:values]
+include: [common/activations.yaml:activation, common/activations.yaml:operands, common/product.yaml:values]
 inputs:
   x: N, C, H, W
   weight: {shape: "O, I, KH, KW", layout: row_major, doc: I is C // groups.}

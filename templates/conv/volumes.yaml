@@ -59,7 +59,7 @@ family:
       cases:
         - {x: [2, 6, 4, 5, 7], weight: [10, 3, 2, 3, 3], groups: 2, stride: [1, 2, 1], padding: [1, 0, 2]}
 
-include: [common/activations.yaml:activation, common/product.yaml:values]
+include: [common/activations.yaml:activation, common/activations.yaml:operands, common/product.yaml:values]
 attrs:
   groups: {type: u32, default: 1, min: 1, doc: Channels are split into this many separate convs.}
 values:

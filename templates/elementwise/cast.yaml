@@ -9,12 +9,23 @@ outputs:
   y: {shape: ..., dtype: to}
 attrs:
   to: {type: enum, values: all_dtypes, doc: The dtype of the result.}
+formula: |-
+  {% if x.kind == "float" and y.kind == "integer" %}
+  // Drivers differ on NaN and past the limits, and may stop at the last f32 below the upper one.
+  let whole = {{ y.type }}(max(x, {{ y.min }}.0));
+  return select(select(whole, {{ y.max }}, x >= {{ y.max + 1 }}.0), 0, is_nan(x));
+  {% elif x.kind == "float" and y.kind == "bool" %}
+  return (bitcast<u32>(x) << 1u) != 0u;
+  {% else %}
+  return {{ y.type }}(x);
+  {% endif %}
 reference: reference.py:cast
 check: {ranges: {x: [-300, 300]}}
 
 kernels:
   stream:
-    template: cast.wgsl.j2
+    template: unary.wgsl.j2
+    strided: [x, y]
     axes:
       dtype: all_dtypes
       layout: all_buffers

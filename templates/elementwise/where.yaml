@@ -6,6 +6,7 @@ inputs:
   b: {shape: ..., broadcast: true}
 outputs:
   y: ...
+formula: select(b, a, condition)
 reference: reference.py:where
 check:
   cases:

@@ -11,7 +11,7 @@
 op: matmul
 doc: |
   y = activation(a @ b + bias + residual). Leading dimensions broadcast, and sums are kept in f32.
-include: [common/activations.yaml:activation, common/product.yaml:values]
+include: [common/activations.yaml:activation, common/activations.yaml:operands, common/product.yaml:values]
 inputs:
   a: {shape: "..., M, K", broadcast: true}
   b: {shape: "..., b_rows, b_columns", broadcast: true, doc: "[K, N], or [N, K] with `transpose_b`."}

@@ -30,6 +30,7 @@ family:
     check: *softmax_check
   layer_norm:
     doc: y = (x - mean) / sqrt(variance + epsilon) * scale + bias, over the last axes.
+    include: common/activations.yaml:short_program
     reference: reference.py:layer_norm
     inputs: &layer_inputs
       scale: &per_place {shape: ..., optional: true, independent: true, doc: "x.shape[axis:]."}
@@ -56,6 +57,7 @@ family:
         - {x: [2, 9000], scale: [9000], bias: [9000]}
   rms_norm:
     doc: y = x / sqrt(mean(x * x) + epsilon) * scale + bias, over the last axes.
+    include: common/activations.yaml:short_program
     reference: reference.py:rms_norm
     inputs: *layer_inputs
     attrs: *layer_attrs
@@ -64,6 +66,7 @@ family:
     check: *layer_check
   group_norm:
     doc: A layer norm of each group of channels of each sample. x is [N, C, ...].
+    include: common/activations.yaml:short_program
     reference: reference.py:group_norm
     inputs: &channel_inputs
       scale: &per_channel {shape: C, optional: true}
@@ -86,6 +89,7 @@ family:
         - {x: [1, 4, 60, 70], scale: [4], bias: [4], groups: 2}
   instance_norm:
     doc: A layer norm of each channel of each sample. x is [N, C, ...].
+    include: common/activations.yaml:short_program
     reference: reference.py:instance_norm
     inputs: *channel_inputs
     attrs: {epsilon: *epsilon}

@@ -9,6 +9,7 @@ family:
       count_include_pad: {type: bool, default: false, doc: Padding counts as zeros in the mean.}
       divisor: {type: u32, default: 0, doc: "What each sum is divided by, or 0 for the number of its values."}
 
+include: common/activations.yaml:short_program
 inputs:
   x: N, C, H, W
 outputs:

@@ -1,28 +1,29 @@
 family:
   sum:
     doc: The sum over some axes, kept in f32 for floats.
-    include: textures
+    include: [textures, programs]
     reference: reference.py:total
   mean:
     doc: The mean over some axes, summed in f32.
-    include: textures
+    include: [textures, programs]
     reference: reference.py:mean
     axes: {dtype: [f32, f16]}
   max:
     doc: The largest value over some axes, or NaN if there is one. Of nothing, it is the lowest value.
-    include: textures
+    include: [textures, programs]
     reference: reference.py:largest
   min:
     doc: The smallest value over some axes, or NaN if there is one. Of nothing, it is the highest value.
-    include: textures
+    include: [textures, programs]
     reference: reference.py:smallest
   prod:
     doc: The product over some axes, kept in f32 for floats.
-    include: textures
+    include: [textures, programs]
     reference: reference.py:product
     check: {ranges: {x: [0.99, 1.01]}}
   vector_norm:
     doc: The sum of the sizes or the squares over some axes, kept in f32.
+    include: programs
     reference: reference.py:vector_norm
     axes: {dtype: [f32, f16], layout: [row_major]}
     attrs:
@@ -133,6 +134,9 @@ kernels:
         grid: ceil_div(y.size, threads // mergers)
 
 parts:
+  programs:
+    include: common/activations.yaml:short_program
+    program: {input: x}
   textures:
     kernels:
       texels:

@@ -18,7 +18,9 @@ _PLACEHOLDER_BYTES = 16
 
 def absent_inputs(choice: Choice) -> set[str]:
     pairs = zip(choice.call.op.inputs, choice.call.inputs, strict=True)
-    return {operand.name for operand, given in pairs if given is None}
+    program = choice.call.op.program
+    left_out = {operand.name for operand, given in pairs if given is None}
+    return left_out.union(program.operands if program else ())
 
 
 def slack_words(choice: Choice, step: Step) -> list[tuple[int, int]]:

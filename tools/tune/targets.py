@@ -56,8 +56,11 @@ def _requests(
         if target.device is not device:
             raise Error("a graph is tuned on its own device: leave out `device`")
         for request, count in target.calls():
-            if request.forced is None:
-                yield Named(*request[:4]), request.layout, count
+            library, name, inputs, attrs = request[:4]
+            if request.forced is None and name != library.chain:
+                op = device.context.dispatcher.op(library, name)  # less any program fused into it
+                plain = Named(library, name, inputs[: len(op.inputs)], attrs[: len(op.attrs)])
+                yield plain, request.layout, count
     elif not isinstance(target, str | os.PathLike):
         raise Error(f"tune takes graphs, .onnx files and calls such as {EXAMPLE!r}")
     elif isinstance(target, os.PathLike) or ".onnx" in target:

@@ -26,6 +26,7 @@ def index_module(
     costed: Sequence[str],
     *,
     patterns: Sequence[model.Pattern],
+    chain: str | None,
     bundled: bool,
     without_spirv: Sequence[str],
     prefers_wgpu: bool,
@@ -38,7 +39,7 @@ def index_module(
         *_listed("costed", map(repr, costed)),
         *_listed("without_spirv", map(repr, without_spirv)),
         *_listed("patterns", map(_pattern, patterns)),
-        *_keywords(bundled=bundled, prefers_wgpu=prefers_wgpu),
+        *_keywords(bundled=bundled, prefers_wgpu=prefers_wgpu, chain=chain),
     ]
     library = _block("LIBRARY = r.Library(", fields, ")")
     return f'{banner()}"""The ops that have a module here."""\n\n{IMPORT}\n\n{library}\n'
@@ -132,6 +133,18 @@ def _binding(binding: model.Binding) -> str:
     )
 
 
+def _program(program: model.Program) -> str:
+    opcodes = (
+        _call("Opcode", each.op, each.words, each.codes, scalars=each.scalars, own=each.own)
+        for each in program.opcodes
+    )
+    fields = [
+        *_keywords(**vars(program) | {"opcodes": None}),
+        *_listed("opcodes", opcodes),
+    ]
+    return _block("program=r.Program(", fields, ")")
+
+
 class _Module:
     def __init__(self, op: model.OpInfo) -> None:
         self.op, self.spell, self.functions = op, Speller(op.names), Definitions()
@@ -158,7 +171,7 @@ class _Module:
             f"outputs={tuple((output.name, output.dtype) for output in op.outputs)!r}",
             _block("attrs=(", map(_attr, op.attrs), ")"),
             f"derive={self._derive()}",
-            *_keywords(prefer=op.prefer, view=op.view),
+            *_keywords(prefer=op.prefer, view=op.view, elementwise=op.elementwise),
             *_listed("fuse", (_call("Fuse", **vars(rule)) for rule in op.fuse)),
         ]
         if (movement := op.movement) and movement.axis is not None:
@@ -169,6 +182,8 @@ class _Module:
             result = f"return {self.spell(movement.offset)}, {self.spell(movement.strides)}"
             head = "(e: r.Env) -> tuple[int, r.Shape]"
             fields.append(f"moves={self._function('moves', head, [result])}")
+        if op.program:
+            fields.append(_program(op.program))
         return _block("OP = r.Op(", fields, ")")
 
     def _derive(self) -> str:
@@ -246,6 +261,7 @@ class _Module:
             f"axes={variant.axes!r}",
             f"layouts={variant.layouts!r}",
             *_keywords(requires=variant.requires, faults=variant.faults, by_width=variant.by_width),
+            *_keywords(runs_program=variant.runs_program),
             *_listed("when", when),
             *_listed("prepack", map(self._prepack, variant.prepack)),
             *_listed("scratch", (self._scratch(kernel, item) for item in variant.scratch)),

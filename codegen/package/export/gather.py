@@ -61,7 +61,7 @@ def gather(
     wanted: set[str] = set()
 
     def pick(specs: list[Spec]) -> list[Spec]:
-        wanted.update(used or _matching(patterns, {spec.name for spec in specs}))
+        wanted.update(used or _matching(patterns, {spec.name for spec in specs if spec.public}))
         return _with_helpers(wanted | {model.CONVERT} if root == builtin.specs else wanted, specs)
 
     def needs_spirv(source: Source) -> bool:

@@ -41,19 +41,20 @@ def test_bias_residual_and_activation_fuse(device, rng, name):
 @pytest.mark.parametrize(
     ("tail", "expected"),
     [
-        (lambda y, c: ops.gelu(y, approximate="tanh"), ["matmul", "gelu"]),
-        (lambda y, c: ops.add(ops.relu(y), c), ["matmul+relu", "add"]),
-        (lambda y, c: ops.tanh(ops.relu(y)), ["matmul+relu", "tanh"]),
-        (lambda y, c: ops.add(ops.add(y, c), c), ["matmul+add", "add"]),
-        (lambda y, c: ops.add(y, y), ["matmul", "add"]),
-        (lambda y, c: ops.add(y, 1.0), ["matmul", "add"]),
-        (lambda y, c: ops.sub(y, c), ["matmul", "sub"]),
-        (lambda y, c: ops.mul(ops.relu(y), y), ["matmul", "relu", "mul"]),
+        (lambda y, c: ops.gelu(y, approximate="tanh"), ["matmul+gelu"]),
+        (lambda y, c: ops.add(ops.relu(y), c), ["matmul+relu+add"]),
+        (lambda y, c: ops.tanh(ops.relu(y)), ["matmul+relu+tanh"]),
+        (lambda y, c: ops.add(ops.add(y, c), c), ["matmul+add+add"]),
+        (lambda y, c: ops.add(y, y), ["matmul+add"]),
+        (lambda y, c: ops.add(y, 1.0), ["matmul+add"]),
+        (lambda y, c: ops.sub(y, c), ["matmul+sub"]),
+        (lambda y, c: ops.mul(ops.relu(y), y), ["matmul+relu+mul"]),
+        (lambda y, c: ops.sin(y), ["matmul", "sin"]),
         (lambda y, c: ops.relu(y, variant="relu_*"), ["matmul", "relu"]),
         (lambda y, c: ops.add(y, ops.reshape(c, (3, 1, 3))), ["matmul", "add"]),
     ],
 )
-def test_what_must_not_fuse(device, rng, tail, expected):
+def test_what_no_rule_fits_is_a_program_or_stays_apart(device, rng, tail, expected):
     shapes = {"a": (3, 4), "b": (4, 3), "c": (3, 3)}
     assert compare(device, rng, lambda a, b, c: tail(ops.matmul(a, b), c), **shapes) == expected
 
@@ -68,7 +69,7 @@ def test_a_conv_takes_a_bias_along_its_channels_only(device, rng, shape, fused):
 def test_a_fusion_stays_right_as_an_add_starts_to_broadcast(device, rng):
     shapes = {"a": ["M", 4], "b": [4, 3], "c": [None, None]}
     graph = graph_of(device, lambda _, a, b, c: ops.relu(ops.add(ops.matmul(a, b), c)), **shapes)
-    cases = [(5, (5, 3), 1), (5, (5, 1), 3), (1, (1, 3), None), (1, (6, 3), 3), (5, (1, 3), None)]
+    cases = [(5, (5, 3), 1), (5, (5, 1), 1), (1, (1, 3), None), (1, (6, 3), 2), (5, (1, 3), None)]
     for rows, added, count in cases:
         a, b, c = (rng.standard_normal(shape, np.float32) for shape in [(rows, 4), (4, 3), added])
         assert_allclose(graph.run({"a": a, "b": b, "c": c})["y"], np.maximum(a @ b + c, 0), 0, 1e-5)
@@ -160,8 +161,9 @@ def test_views_copy_nothing(device, rng):
 def test_barriers_go_only_between_dependent_dispatches(device):
     def build(_, x):
         x = ops.neg(x)
-        a, b, c = ops.abs(x), ops.exp(x), ops.sin(x)
-        return ops.mul(ops.mul(a, b), ops.cos(c))
+        # Forced calls are not fused.
+        a, b, c = (op(x, variant="*") for op in (ops.abs, ops.exp, ops.sin))
+        return ops.mul(ops.mul(a, b, variant="*"), ops.cos(c, variant="*"))
 
     graph = graph_of(device, build, x=[64])
     waits = [record.op for record in graph.plan() if record.barrier]
@@ -212,7 +214,7 @@ def test_a_chain_runs_in_two_buffers_and_several_submissions(device):
     graph = sl.Graph(device, submission_budget=100)
     y = graph.input("x", ["N"])
     for _ in range(1000):
-        y = ops.add(y, 1)
+        y = ops.add(y, 1, variant="add_*")  # forced, and so not fused
     graph.output("y", y)
     for size in (256, 5):
         assert_array_equal(graph.run({"x": np.zeros(size)})["y"], [1000] * size)
@@ -225,7 +227,7 @@ def test_short_parts_are_submitted_apart(device):
     graph = sl.Graph(device, submission_budget=2)
     y = graph.input("x", [4])
     for _ in range(12):
-        y = ops.add(y, 1)
+        y = ops.add(y, 1, variant="add_*")  # forced, and so not fused
     graph.output("y", y)
     graph.run({"x": np.ones(4)})
     queue, counter = device.context.backend._queue, {"vulkan": "submitted", "wgpu": "batch"}

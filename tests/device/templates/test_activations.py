@@ -16,9 +16,7 @@ TEMPLATES = {
     "glsl": "float element(uint i) { return activate(load_x(i)); }",
 }
 NEW_WORD = """\
-          hard_swish:
-            fuse: hard_swish
-            vars: {formula: "v * clamp(v / 6.0 + 0.5, 0.0, 1.0)"}
+          hard_swish: {fuse: hard_swish}
 """
 SPECS = """
     op: grown

@@ -180,8 +180,10 @@ class Planner {
     for (Dispatch& dispatch : choice.dispatches) {
       if (dispatch.step.grid[0] == 0) continue;
       for (const Slot& slot : dispatch.step.shader->slots) {
-        const List<std::size_t> tensors = at(operands, position(names, Word(slot.operand)));
         dispatch.step.bindings.emplace_back();
+        // Only a graph gives a program's operands.
+        if (!contains(names, Word(slot.operand))) continue;
+        const List<std::size_t> tensors = at(operands, position(names, Word(slot.operand)));
         if (tensors.empty()) continue;
         const std::size_t tensor = tensors[tensors.size() > 1 ? dispatch.item : 0];
         dispatch.step.bindings.back() = plan.tensors[tensor].storage;

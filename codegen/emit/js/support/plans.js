@@ -162,7 +162,7 @@ class Planner {
     }
     for (const { item, step } of dispatches.filter(({ step }) => step.grid[0])) {
       const bindings = step.shader.slots.map(({ operand }) => {
-        const tensors = operands.get(operand);
+        const tensors = operands.get(operand) ?? []; // only a graph gives a program's operands
         return tensors.length ? this.tensors[tensors[tensors.length > 1 ? item : 0]].storage : null;
       });
       steps.push({ ...step, bindings });
