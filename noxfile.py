@@ -71,6 +71,7 @@ def variants(session: nox.Session) -> None:
     env = Environment(session, groups=["tests"], tools=True, validation=True)
     arguments = ["--every-variant", "tests/device/templates/test_variants.py"]
     arguments += ["tests/unit/templates/test_other_gpus.py"]
+    arguments += ["tests/device/templates/test_sanitized.py"]
     env.run("pytest", "-n", "2", "--dist", "loadgroup", *arguments, *session.posargs)
 
 

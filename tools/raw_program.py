@@ -106,6 +106,12 @@ class RawProgram:
         vulkan = vulkan_version(self.text.extensions)
         return binaries.compile_glsl(self.text.code + binaries.RAW_GLSL, vulkan, trusted=False)
 
+    def validate(self) -> None:
+        """GLSL was compiled when its interface was read."""
+        if self.text.language == "wgsl":
+            with self._locating():
+                self._validate()
+
     def _validate(self) -> None:
         code = self.text.code
         with suppress(WgslError):  # naga words a mistake better

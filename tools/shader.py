@@ -14,7 +14,14 @@ from shaderloom.codegen import expressions as x
 from shaderloom.codegen.errors import BuildError, Problem, suggest
 from shaderloom.codegen.shader.raw import interface, sampling
 from shaderloom.codegen.shader.raw.derived import derive
-from shaderloom.runtime.backends.protocol import Command, Constant, Extent, PipelineSource, Slot
+from shaderloom.runtime.backends.protocol import (
+    Command,
+    Constant,
+    DeviceInfo,
+    Extent,
+    PipelineSource,
+    Slot,
+)
 from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.dispatch.launches import Unfit, unfolded, workgroup_problem
 from shaderloom.runtime.dispatch.work import raw_cost
@@ -48,6 +55,7 @@ class Shader:
         self._written = read_shader(source)
         self._settings = settings_of(self._written, entry, defines or {}, samplers or {})
         self._required = [] if subgroup_size is None else [f"subgroup_size_{subgroup_size}"]
+        self._sizes = None if subgroup_size is None else [subgroup_size]
         plain = RawProgram(self._written, self._settings)
         self._text, self._interface = plain.text, plain.interface
         # A texture of floats that is given 8-bit integers is normalized, which takes other code.
@@ -80,14 +88,9 @@ class Shader:
         slots, found = self._slots(tensors, program.interface.resources), self._interface
         device = tensors[0].device
         fixed = self._constants(constants or {})
-        values: dict[int | None, float] = {constant.id: constant.value for constant in fixed}
-        sides = zip(found.workgroup_ids, found.workgroup, strict=True)
-        workgroup = cast(Extent, tuple(int(values.get(number, size)) for number, size in sides))
+        workgroup = self._workgroup(fixed)
         packed = self._params(params or {}) + b"".join(map(_bounds, tensors))
-        try:
-            groups = unfolded(_extent(grid), device.info)
-        except Unfit as unfit:
-            raise Error(f"{self._text.path.name}: {unfit}") from None
+        groups = self._groups(grid, device.info)
         self._check_device(tensors, workgroup)
         source = PipelineSource(
             label=self._text.path.name,
@@ -110,6 +113,58 @@ class Shader:
                 forms = [tensor.data.form for tensor in tensors]
                 cost = raw_cost(forms, (*groups, *workgroup), device.info)
                 device.context.encoder.dispatch(Command(pipeline, resources, packed, groups), cost)
+
+    def check(
+        self,
+        *tensors: Tensor,
+        grid: int | Sequence[int],
+        params: Mapping[str, Any] | None = None,
+        constants: Mapping[str | int, float] | None = None,
+        subgroup_sizes: Sequence[int] | None = None,
+    ) -> None:
+        """Run one dispatch on the host, and raise `Error` if it would be wrong on some GPU.
+
+        That is if it races, if an access is out of bounds, or if its results depend on the size of
+        a subgroup. It takes the arguments of a call, and leaves the tensors as they are.
+
+        Args:
+            subgroup_sizes: The sizes at which its results must agree. By default 4 to 128, or the
+                one that the shader was given.
+        """
+        from .check import raw  # slow to import, and seldom needed
+
+        __tracebackhide__ = True
+        program = self._program(tensors)
+        resources, info = program.interface.resources, tensors[0].device.info
+        slots, fixed = self._slots(tensors, resources), self._constants(constants or {})
+        sizes = raw.subgroup_sizes(self._sizes if subgroup_sizes is None else subgroup_sizes)
+        if problem := workgroup_problem(workgroup := self._workgroup(fixed), info):
+            raise self._error(0, problem)
+        program.validate()
+        launch = raw.Launch(
+            groups=self._groups(grid, info),
+            workgroup=workgroup,
+            lanes=sizes[0],
+            tensors={
+                resource.binding: raw.copied(resource.names[0], tensor)
+                for resource, tensor in zip(resources, tensors, strict=True)
+            },
+            written=[slot.binding for slot in slots if slot.writable],
+            params=self._params(params or {}),
+            constants={constant.id: constant.value for constant in fixed},
+        )
+        raw.sanitize(program.text, launch, sizes)
+
+    def _workgroup(self, fixed: Sequence[Constant]) -> Extent:
+        values: dict[int | None, float] = {constant.id: constant.value for constant in fixed}
+        sides = zip(self._interface.workgroup_ids, self._interface.workgroup, strict=True)
+        return cast(Extent, tuple(int(values.get(number, size)) for number, size in sides))
+
+    def _groups(self, grid: int | Sequence[int], info: DeviceInfo) -> Extent:
+        try:
+            return unfolded(_extent(grid), info)
+        except Unfit as unfit:
+            raise Error(f"{self._text.path.name}: {unfit}") from None
 
     def _key_of(self, program: RawProgram) -> int:
         digest = program.digest + "".join(self._required).encode()

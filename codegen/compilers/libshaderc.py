@@ -1,7 +1,7 @@
 """shaderc's library, through ctypes.
 
-Run as a script, `libshaderc.py LIBRARY VULKAN [-E]` does what `glslc` would, from standard input to
-standard output. So it imports nothing of shaderloom.
+Run as a script, `libshaderc.py LIBRARY VULKAN [-E] [-g]` does what `glslc` would, from standard
+input to standard output. So it imports nothing of shaderloom.
 """
 
 import ctypes
@@ -26,6 +26,7 @@ class Library:
             ("compiler_initialize", handle, []),
             ("compile_options_initialize", handle, []),
             ("compile_options_set_target_env", None, [handle, number, ctypes.c_uint32]),
+            ("compile_options_set_generate_debug_info", None, [handle]),
             ("compile_options_release", None, [handle]),
             ("compile_into_spv", handle, compiling),
             ("compile_into_preprocessed_text", handle, compiling),
@@ -42,7 +43,7 @@ class Library:
             raise OSError("shaderc could not start")
 
     def compile(
-        self, code: bytes, vulkan: str, *, preprocess: bool = False
+        self, code: bytes, vulkan: str, *, preprocess: bool = False, lines: bool = False
     ) -> tuple[bytes, str | None]:
         """The output, and the log if it failed."""
         dll = self._dll
@@ -50,6 +51,8 @@ class Library:
         if not options:
             return _NO_MEMORY
         dll.shaderc_compile_options_set_target_env(options, _TARGET_VULKAN, VULKAN_VERSIONS[vulkan])
+        if lines:
+            dll.shaderc_compile_options_set_generate_debug_info(options)
         into = (
             dll.shaderc_compile_into_preprocessed_text
             if preprocess
@@ -70,7 +73,9 @@ class Library:
 
 if __name__ == "__main__":
     path, vulkan, *flags = sys.argv[1:]
-    output, log = Library(path).compile(sys.stdin.buffer.read(), vulkan, preprocess="-E" in flags)
+    output, log = Library(path).compile(
+        sys.stdin.buffer.read(), vulkan, preprocess="-E" in flags, lines="-g" in flags
+    )
     sys.stdout.buffer.write(output)
     sys.stderr.buffer.write((log or "").encode())
     sys.exit(log is not None)

@@ -35,16 +35,19 @@ _ERROR = re.compile(r"^.*?(?::(\d+))?: error: (.*)$", re.MULTILINE)
 _UNKNOWN_EXTENSION = re.compile(r"(error|warning): '#extension' : extension not supported: (\w+)")
 
 
-def compile_glsl(source: str, vulkan: str = "1.1", *, trusted: bool = True) -> bytes:
+def compile_glsl(
+    source: str, vulkan: str = "1.1", *, trusted: bool = True, lines: bool = False
+) -> bytes:
     """Compile a compute shader for a version of Vulkan. Optimising is left to the driver.
 
-    GLSL that is not `trusted`, as a user's is not, is compiled in a process with limits.
+    GLSL that is not `trusted`, as a user's is not, is compiled in a process with limits. With
+    `lines`, the module tells the line that each instruction came from.
     """
     if vulkan not in VULKAN_VERSIONS:
         raise CompileError(0, f"Vulkan {vulkan} is not one of {', '.join(VULKAN_VERSIONS)}")
     compiler = _compiler()
     if trusted and isinstance(compiler, Library):
-        code, log = interruptibly(lambda: compiler.compile(source.encode(), vulkan))
+        code, log = interruptibly(lambda: compiler.compile(source.encode(), vulkan, lines=lines))
         if log is not None:
             raise _failure(log, source)
         return code
@@ -67,7 +70,7 @@ def compile_glsl(source: str, vulkan: str = "1.1", *, trusted: bool = True) -> b
                 f"its macros expand past the limit of {MAX_EXPANDED_BYTES >> 20} MiB or "
                 f"{EXPANDING.seconds} seconds; look for macros that each repeat the one before",
             )
-    done = _run(command, COMPILING, source)
+    done = _run([*command, "-g"] if lines else command, COMPILING, source)
     if _stopped(done):
         raise TooCostly(
             0,

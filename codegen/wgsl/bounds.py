@@ -33,7 +33,7 @@ _MASK = """(room: u32, start: u32) -> u32 {
 
 
 @dataclass(frozen=True)
-class _Place:
+class Place:
     """Part of a storage buffer. Its texts call its indices `i0`, `i1` and so on."""
 
     buffer: str
@@ -54,7 +54,7 @@ class _Texture:
 
 def contain(source: str, *, subset: bool = True) -> str:
     """Without `subset`, the shader may use what only wgpu runs. Every line keeps its number."""
-    return _Checker(Analysis(source, subset=subset, record=True), Editor(source)).run()
+    return Checker(Analysis(source, subset=subset, record=True), Editor(source)).run()
 
 
 def free_binding(taken: Sequence[int]) -> int:
@@ -62,7 +62,11 @@ def free_binding(taken: Sequence[int]) -> int:
     return next(number for number in itertools.count() if number not in taken)
 
 
-class _Checker:
+class Checker:
+    """Its methods from `stray` to `clamped` are for a subclass that reports what is caught."""
+
+    exempt: tuple[str, ...] = ()  # the resources and functions that get no checks
+
     def __init__(self, analysis: Analysis, editor: Editor) -> None:
         self.module, self.editor = analysis, editor
         self.values = analysis.values or {}
@@ -70,7 +74,7 @@ class _Checker:
         self.bounds: dict[str, str] = {}  # of each resource, as an expression
         self.block: Value | None = None  # if it had to be wrapped in a struct
         # These go by the identity of the value that a name stands for, which respects scopes.
-        self.places: dict[int, _Place] = {}
+        self.places: dict[int, Place] = {}
         self.textures: dict[int, _Texture] = {}
         self.prefix = "i"  # of an index, which must hide none of the shader's names
         while any(
@@ -81,8 +85,19 @@ class _Checker:
     def run(self) -> str:
         self.declare_bounds()
         for function in self.module.walked:
-            self.statements(function.body)
+            self.statements([] if function.name in self.exempt else function.body)
         return self.editor.result()
+
+    def stray(self, label: str, indices: Sequence[str]) -> str:
+        """What follows the `if` around an access."""
+        return ""
+
+    def invoke(self, function: str, arguments: Sequence[str], last: str) -> str:
+        """A call of a function that checks. `last` is the type of its last argument."""
+        return f"{function}({', '.join(arguments)})"
+
+    def clamped(self, index: str, count: str) -> str:
+        return f"{self.add('index', _CLAMP)}({index}, {count})"
 
     def declare_bounds(self) -> None:
         scope = Expressions(self.module)
@@ -91,7 +106,7 @@ class _Checker:
             if isinstance(node, s.Variable) and "binding" in node.attributes:
                 if node.space == ["uniform"]:
                     block = node
-                else:
+                elif node.name not in self.exempt:
                     resources[scope.number(node.attributes, "binding") or 0] = node.name
         if not resources:
             return
@@ -102,7 +117,7 @@ class _Checker:
             if value.type.kind in ("texture", "image"):
                 self.textures[id(value)] = _Texture(resource, bound)
             else:
-                self.places[id(value)] = _Place(resource, value.type)
+                self.places[id(value)] = Place(resource, value.type)
 
     def extend_block(self, block: s.Variable | None, bindings: list[int]) -> str:
         """Add the array of bounds to the uniform block, and give an expression for it."""
@@ -199,7 +214,7 @@ class _Checker:
         text, type_ = self.read(node), self.values[id(node)].type
         return text if type_.scalar == "u32" else f"{t.vector('u32', type_.count).name}({text})"
 
-    def visit(self, node: s.Node) -> _Place | None:
+    def visit(self, node: s.Node) -> Place | None:
         """Check what is inside an expression, and give the part of a buffer that it names."""
         match node:
             case s.Name():
@@ -224,7 +239,7 @@ class _Checker:
                 self.call(node)
         return None
 
-    def member(self, node: s.Member) -> _Place | None:
+    def member(self, node: s.Member) -> Place | None:
         if not (place := self.visit(node.base)):
             return None
         whole, type_ = place.type, self.values[id(node)].type
@@ -238,13 +253,13 @@ class _Checker:
         path, counted = f"{place.path}.{node.name}", place.counted and bool(whole.members)
         return replace(place, type=type_, path=path, offset=place.offset + offset, counted=counted)
 
-    def index(self, node: s.Index) -> _Place | None:
+    def index(self, node: s.Index) -> Place | None:
         place, index = self.visit(node.base), self.unsigned(node.index)
         whole = self.values[id(node.base)].type
         whole = whole.element if whole.kind == "pointer" else whole
         if not place:
             if whole.overridden or self.values[id(node.index)].data is None:
-                text = f"{self.add('index', _CLAMP)}({index}, {self.module.length(whole)})"
+                text = self.clamped(index, self.module.length(whole))
                 self.editor.replace(*node.index.span, text)
             return None
         i = f"{self.prefix}{len(place.indices)}"
@@ -263,7 +278,7 @@ class _Checker:
         """How many bytes of a buffer may be accessed."""
         return f"({self.bounds[buffer]}.x + {self.bounds[buffer]}.w)"
 
-    def length(self, place: _Place, *, reach: bool = False) -> str:
+    def length(self, place: Place, *, reach: bool = False) -> str:
         """Of a runtime-sized array. A last number or vector counts even if it is partly padding."""
         size = self.reach(place.buffer) if reach else f"{self.bounds[place.buffer]}.x"
         stride = _stride(place.type)
@@ -283,7 +298,7 @@ class _Checker:
     def guarded(
         self,
         verb: str,
-        place: _Place,
+        place: Place,
         statement: str,
         values: Sequence[tuple[str, Type]] = (),
         otherwise: tuple[str, str] | None = None,
@@ -301,20 +316,23 @@ class _Checker:
         types = [*[t.U32] * first, *(type_ for _, type_ in values)]
         head = ", ".join(f"{self.prefix}{n}: {type_.name}" for n, type_ in enumerate(types))
         statement = statement.replace("{}", place.buffer + place.path)
-        body = [f"if {' && '.join(f'({test})' for test in tests)} {{ {statement} }}"]
+        label = f"{'reads' if verb.lower().endswith('load') else 'writes'} `{place.buffer}`"
+        stray = self.stray(label, [f"{self.prefix}{n}" for n in range(first)])
+        body = [f"if {' && '.join(f'({test})' for test in tests)} {{ {statement} }}{stray}"]
         if otherwise:
             body.append(f"return {otherwise[1]};")
         for n in range(len(values)):
             body = [line.replace(f"${n}", f"{self.prefix}{first + n}") for line in body]
         result = f" -> {otherwise[0]}" if otherwise else ""
         name = self.function(f"{verb}_{place.buffer}", f"({head}){result}", *body)
-        return f"{name}({', '.join([*place.indices, *(text for text, _ in values)])})"
+        arguments = [*place.indices, *(text for text, _ in values)]
+        return self.invoke(name, arguments, types[-1].name if types else "")
 
-    def load(self, place: _Place) -> str:
+    def load(self, place: Place) -> str:
         zero = place.type.name, f"{place.type.name}()"
         return self.guarded("load", place, f"return {self.trimmed(place, '{}')};", (), zero)
 
-    def trimmed(self, place: _Place, value: str) -> str:
+    def trimmed(self, place: Place, value: str) -> str:
         """A tensor may end within a vector, or within a word of narrower numbers. The rest is 0."""
         type_ = place.type.element if place.type.kind == "atomic" else place.type
         words = type_.scalar in t.INTEGERS
@@ -348,7 +366,7 @@ class _Checker:
             for argument in arguments[1:] if first.type.kind == "pointer" else arguments:
                 self.read(argument)
 
-    def atomic(self, node: s.Call, place: _Place) -> str:
+    def atomic(self, node: s.Call, place: Place) -> str:
         name, type_ = node.callee.text, place.type.element
         values = [(self.read(argument), type_) for argument in node.arguments[1:]]
         call = f"{name}({', '.join(['&{}', *(f'${n}' for n in range(len(values)))])})"
@@ -378,25 +396,27 @@ class _Checker:
         extent, at, value = (f"{self.prefix}{n}" for n in range(3))
         head = f"{extent}: {coordinates}, {at}: {coordinates}, {value}: "
         reach = f"min({texture.extent}.{lanes} + {texture.extent}.w, {stored})"
-        arguments = f"{reach}, {self.unsigned(position)}, "
+        arguments, sides = [reach, self.unsigned(position)], [f"{at}.{lane}" for lane in lanes]
         if name == "textureStore":
             body = f"if all({at} < {extent}) {{ textureStore({texture.name}, {at}, {value}); }}"
+            body += self.stray(f"writes `{texture.name}`", sides)
             function = self.function(f"store_{texture.name}", f"({head}{texel})", body)
-            return f"{function}({arguments}{self.read(last)})"
+            return self.invoke(function, [*arguments, self.read(last)], texel)
         load = f"textureLoad({texture.name}, {at}, 0)"
+        stray = self.stray(f"reads `{texture.name}`", sides)
         function = self.function(
             f"load_{texture.name}",
             f"({head}u32) -> {texel}",
-            f"if all({at} < {extent}) && {value} == 0u {{ return {load}; }}",
+            f"if all({at} < {extent}) && {value} == 0u {{ return {load}; }}{stray}",
             f"return {texel}();",
         )
-        return f"{function}({arguments}{self.unsigned(last)})"
+        return self.invoke(function, [*arguments, self.unsigned(last)], "u32")
 
 
 def _stride(type_: Type) -> int:
     return round_up(type_.element.size, type_.element.align)
 
 
-def _start(place: _Place, plus: int = 0) -> str:
+def _start(place: Place, plus: int = 0) -> str:
     """The offset of a place, in bytes."""
     return " + ".join([*place.steps, f"{place.offset + plus}u"])

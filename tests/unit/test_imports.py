@@ -17,7 +17,7 @@ BUILD_ONLY = {"jinja2", "ruamel", "yaml", "pydantic", "filelock"}
 ALLOWED = {
     "templates": (["runtime.formats"], ["numpy"]),
     "runtime/formats": (["runtime.errors"], ["numpy"]),
-    "codegen": (["runtime.formats"], ["filelock", "jinja2", "pydantic", "ruamel", "wgpu"]),
+    "codegen": (["runtime.formats"], ["filelock", "jinja2", "numpy", "pydantic", "ruamel", "wgpu"]),
     "generated": (["runtime.registry_v1"], []),
     "runtime": (
         ["generated"],

@@ -14,7 +14,9 @@ from shaderloom.tools.library import Named, Source, open_library
 from .options import Options, Progress, select
 from .plans import EFFORTS
 from .report import Outcome, Report
+from .sanitizing import Sanitizer, Verdict
 from .session import Session
+from .subjects import Subject
 from .trials import Bench
 
 _FEW_VARIANTS = 32  # more than these get the quick effort on a CPU
@@ -80,6 +82,7 @@ def run(
     outcomes: list[Outcome] = []
     gaps: dict[str, list[str]] = {}
     notes: list[str] = []
+    failed: dict[Subject, Verdict] = {}
     variants = [subject.variant for group in chosen for subject in group]
     if where is None and variants and all(map(source.library.lacks_spirv, variants)):
         where = "wgpu"
@@ -88,7 +91,8 @@ def run(
         for device in _devices(where, stack, notes):
             many = device.info.kind == "cpu" and sum(map(len, chosen)) > _FEW_VARIANTS
             level = EFFORTS[options.effort or ("quick" if many else "thorough")]
-            session = Session(Bench(device), source, level, options.seed)
+            sanitizer = Sanitizer(device.info, source, level, options.seed, failed=failed)
+            session = Session(Bench(device), source, level, options.seed, sanitizer)
             for group in session.sample(chosen) if options.sample else chosen:
                 outcomes += (found := list(session.check(group)))
                 progress(device.info, found)

@@ -17,6 +17,7 @@ class Failure:
     choice: Choice
     oracle: Oracle
     finding: Finding
+    lanes: int = 0  # of a subgroup, where the sanitizer found it and no device did
 
     def __str__(self) -> str:
         hardship = self.oracle.hardship

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .failures import Failure
 
@@ -19,6 +19,7 @@ class Outcome:
     status: str  # "passed", "failed", "unsupported" by the device, or otherwise "untested"
     cases: int = 0
     detail: str = ""  # the smallest failing call and its fault, or why it did not run
+    unchecked: str = ""  # what the sanitizer could not check, and why
     #: That call with its data, and then the one that it was shrunk from.
     failures: tuple[Failure, ...] = field(default=(), repr=False, compare=False)
 
@@ -37,6 +38,8 @@ class Report:
     def __str__(self) -> str:
         lines = [*self.notes]
         lines += [f"NOT COVERED {call}" for call in self.uncovered]
+        partly = [replace(o, detail=o.unchecked) for o in self.having("passed") if o.unchecked]
+        lines += _grouped("PARTLY CHECKED", partly)
         lines += _grouped("UNTESTED", self.having("unsupported", "untested"))
         lines += _grouped("FAILED", self.having("failed"))
         counts = (

@@ -23,6 +23,7 @@ from .oracle import BadReference, Hardship, Oracle, Undefined
 from .plans import CasePlanner, Effort, Planned, ruled_out
 from .report import Outcome
 from .sample import sample
+from .sanitizing import Sanitizer, Verdict
 from .shrinking import shrink
 from .space import Case
 from .subjects import Subject
@@ -34,7 +35,15 @@ _HARD_ELEMENTS = 1 << 14
 
 
 class Session:
-    def __init__(self, bench: Runner, source: Source, effort: Effort, seed: int) -> None:
+    def __init__(
+        self,
+        bench: Runner,
+        source: Source,
+        effort: Effort,
+        seed: int,
+        sanitizer: Sanitizer | None = None,
+    ) -> None:
+        self._sanitizer = sanitizer
         self._bench, self.source, self.effort, self.seed = bench, source, effort, seed
         extensions = [source.library] if source.library.extends else []
         self._dispatcher = Dispatcher(bench.info, open_library(None).library, extensions)
@@ -48,7 +57,7 @@ class Session:
         planners: dict[Subject, CasePlanner] = {}
         for subject in subjects:
             if reason := self.unsupported(subject):
-                yield self._outcome(subject, "unsupported", reason)
+                yield self._inspect(subject).onto(self._outcome(subject, "unsupported", reason))
             elif subject.reference is None:
                 fix = "fix: add `reference: FILE.py:FUNCTION` to its spec"
                 yield self._outcome(subject, "untested", f"`{op}` has no reference\n{fix}")
@@ -57,12 +66,17 @@ class Session:
                 planners[subject].plan()
         for planner in () if self.effort.cases else planners.values():
             self._look_outside(planner, planners)
-        for planner in planners.values():
+        for subject, planner in planners.items():
+            verdict = self._inspect(subject, planner)
+            if verdict.failure and not all(step.bounds_checks for step in subject.variant.steps):
+                # Nothing would keep its stray accesses from the driver's own memory.
+                yield verdict.onto(self._outcome(subject, "untested", ""))
+                continue
             with self._bench.holding():
                 outcome = self._run(planner)
                 if outcome.status == "passed" and (on_gpu := self._as_on_gpu(planner)):
                     outcome = _joined(outcome, self._run(on_gpu))
-            yield outcome
+            yield verdict.onto(outcome)
 
     def unsupported(self, subject: Subject) -> str | None:
         """Why this device can run a variant for no call at all."""
@@ -89,6 +103,11 @@ class Session:
             for calls in self._gaps.values()
             for call in sorted(calls, key=calls.__getitem__)[:_GAPS_SHOWN]
         ]
+
+    def _inspect(self, subject: Subject, planner: CasePlanner | None = None) -> Verdict:
+        if self._sanitizer is None or subject.reference is None:
+            return Verdict()
+        return self._sanitizer.inspect(subject, planner)
 
     def _planner(self, subject: Subject) -> CasePlanner:
         return CasePlanner(subject, self._dispatcher, self.effort, self.seed)

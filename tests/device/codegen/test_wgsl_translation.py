@@ -1,4 +1,7 @@
-"""The same shader gives the same results as WGSL on wgpu and as translated GLSL on Vulkan."""
+"""The same shader gives the same results as WGSL on wgpu and as translated GLSL on Vulkan.
+
+The sanitizer, which runs either language on the host, is held to those results too.
+"""
 
 import hashlib
 
@@ -7,10 +10,13 @@ import pytest
 import wgsl_programs as programs
 from wgsl_programs import Type, shader, store
 
+from shaderloom.codegen import sanitizer
 from shaderloom.codegen.compilers.shaderc import compile_glsl
+from shaderloom.codegen.instrument.listing import Listing
 from shaderloom.codegen.wgsl import WgslError, translate
 from shaderloom.runtime.backends import open_backend
 from shaderloom.runtime.backends.protocol import Command, Constant, PipelineSource, Slot
+from shaderloom.runtime.formats import Form
 
 pytestmark = [pytest.mark.filterwarnings("ignore:no GPU was found"), pytest.mark.needs("shaderc")]
 
@@ -52,6 +58,34 @@ class Runner:
         return [self.run(name, *arguments, **options) for name in self.backends]
 
 
+def on_host(source, rows, outputs, lanes):
+    """What the sanitizer makes of the WGSL, and of its translation."""
+    for language, code in (("wgsl", source), ("glsl", translate(source).glsl)):
+        arrays = rows, np.full((len(rows), outputs, 4), POISON, np.uint32)
+        tensors = [
+            sanitizer.Tensor.of("", Form(a.shape, "u32", "row_major"), a.ravel().view(np.uint8), 0)
+            for a in arrays
+        ]
+        launch = sanitizer.Launch(
+            groups=(len(rows) // 16, 1, 1),
+            workgroup=(16, 1, 1),
+            lanes=lanes,
+            tensors=dict(enumerate(tensors)),
+            written=[1],
+            params=b"",
+            constants={},
+        )
+        sanitizer.run(sanitizer.load(Listing(language, code, None, trusted=True)), launch)
+        yield tensors[1].data.view(np.uint32).reshape(arrays[1].shape)
+
+
+def assert_same_everywhere(runner, source, rows, cases, tolerance=0.0):
+    first, second = runner.both(source, rows, len(cases))
+    lanes = runner.backends["wgpu"].info.subgroup_size or 32
+    for other in (second, *on_host(source, rows, len(cases), lanes)):
+        assert_same(first, other, cases, tolerance)
+
+
 @pytest.fixture(scope="module")
 def runner():
     runner = Runner()
@@ -77,7 +111,7 @@ def stores(cases):
 def compare(runner, cases, rows, tolerance=0.0, declarations=""):
     f16 = any("f16" in type_.scalar + text for type_, text in cases)
     source = shader(programs.load_inputs(f16) + stores(cases), len(cases), declarations)
-    assert_same(*runner.both(source, rows, len(cases)), cases, tolerance)
+    assert_same_everywhere(runner, source, rows, cases, tolerance)
 
 
 def random_cases(runner, seed, count, depth):
@@ -114,8 +148,8 @@ def test_random_statements(runner, seed):
     maker = programs.Statements(seed)
     blocks = [maker.program(slot) for slot in range(6)]
     source = shader(programs.load_inputs(False) + blocks, len(blocks), programs.STATEMENT_HELPERS)
-    results = runner.both(source, programs.random_rows(seed, 64), len(blocks))
-    assert_same(*results, [(I32, block) for block in blocks])
+    cases = [(I32, block) for block in blocks]
+    assert_same_everywhere(runner, source, programs.random_rows(seed, 64), cases)
 
 
 def test_integer_operators_on_every_pair_of_edges(runner):
@@ -289,7 +323,7 @@ def test_atomics_and_uniform_loads(runner):
     cases = [(I32, "workgroupUniformLoad(&first)"), (I32, "tries")]
     cases += [(Type("i32"), f"atomicLoad(&cells[{i}])") for i in range(8)]
     source = shader(programs.load_inputs(False) + lines + stores(cases), len(cases), declarations)
-    assert_same(*runner.both(source, programs.random_rows(4, 64), len(cases)), cases)
+    assert_same_everywhere(runner, source, programs.random_rows(4, 64), cases)
 
 
 def test_subgroups(runner):
@@ -315,7 +349,7 @@ def test_subgroups(runner):
     parameters = "".join(f"@builtin({builtin}) {name}: u32, " for name, builtin in inputs.items())
     source = shader(programs.load_inputs(False) + stores(cases), len(cases))
     source = "enable subgroups;" + source.replace("fn main(", f"fn main({parameters}")
-    assert_same(*runner.both(source, programs.random_rows(5, 64), len(cases)), cases)
+    assert_same_everywhere(runner, source, programs.random_rows(5, 64), cases)
 
 
 def test_uniform_layout_and_overrides(runner):

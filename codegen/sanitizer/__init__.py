@@ -1,0 +1,27 @@
+"""Running a shader on the host, with every access watched. docs/checking.md tells what it finds.
+
+All the threads of a dispatch run in step, as NumPy arrays under a mask (`threads`, `values`). Each
+access is held to its bounds (`memory`), and noted until the next barrier (`shadow`). So `races` are
+found from the accesses themselves, in whatever order a driver would have run them, and `subgroups`
+may have any width. `wgsl` and `spirv` turn a shader into functions on a `machine`.
+"""
+
+from .findings import Finding, TooLong, Unchecked
+from .machine import Launch, Program, Run, run
+from .memory import Tensor
+from .shaders import SUBGROUP_SIZES, explain, explain_lanes, load
+
+__all__ = [
+    "SUBGROUP_SIZES",
+    "Finding",
+    "Launch",
+    "Program",
+    "Run",
+    "Tensor",
+    "TooLong",
+    "Unchecked",
+    "explain",
+    "explain_lanes",
+    "load",
+    "run",
+]

@@ -1,0 +1,20 @@
+"""How a run ends early."""
+
+#: A line of the shader, and then the line of each call that led there.
+Site = tuple[int, ...]
+
+
+class Finding(Exception):
+    """A mistake in the shader. A race also has the `other` access."""
+
+    def __init__(self, site: Site, cause: str, fix: str, other: Site = ()) -> None:
+        super().__init__(cause)
+        self.site, self.cause, self.fix, self.other = site, cause, fix, other
+
+
+class Unchecked(Exception):
+    """The shader does something that cannot be run here. That says nothing against it."""
+
+
+class TooLong(Unchecked):
+    """The run used up its budget."""
