@@ -54,7 +54,7 @@ class Variable:
     high: float = float("inf")
 
 
-class Env:
+class Env(r.Env):
     """The spec's names at a point, each worked out when it is first read."""
 
     def __init__(self, definitions: Mapping[str, Rule], point: Point) -> None:
