@@ -46,7 +46,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='det_teams',
-        key=0x3C47C63F2FFD8D6D,
+        key=0xE9824D084F431D7B,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'rest': 'row_major'},
@@ -56,7 +56,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='det_teams',
-                key=0x3C47C63F2FFD8D6D,
+                key=0xE9824D084F431D7B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
