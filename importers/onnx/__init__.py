@@ -21,6 +21,8 @@ from shaderloom.runtime.graph.symbols import comparing_expressions
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from .files import Deferred
+
 
 def load_onnx(
     model: "str | os.PathLike[str] | ModelProto",
@@ -49,6 +51,23 @@ def load_onnx(
     Raises:
         Error: The file cannot be read, or the model has unsupported parts, which are all listed.
     """
+    return load_with_weights(
+        model, device, {}, precision=precision, ops=ops, state=state, seed=seed
+    )
+
+
+def load_with_weights(
+    model: object,
+    device: Device,
+    weights: Mapping[str, "Deferred"],
+    label: str | None = None,
+    *,
+    precision: str,
+    ops: Mapping[str, Callable[..., Any]] | None,
+    state: Mapping[str, Tensor] | None = None,
+    seed: int | None = None,
+) -> Graph:
+    """As `load_onnx`, with weights in place of some inputs. Errors call the model by the label."""
     _need_onnx()
     from .building import build
     from .custom import checked
@@ -62,7 +81,8 @@ def load_onnx(
     graph = Graph(device)
     try:
         with comparing_expressions():
-            parsed = read(*open_model(model), mappings)
+            proto, name, tensor = open_model(model)
+            parsed = read(proto, label or name, tensor, mappings, weights)
             build(parsed, graph, precision == "f16", {} if state is None else state, seed)
     except BaseException:
         graph.close()

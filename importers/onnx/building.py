@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import MAX_RANK
 from shaderloom.runtime.graph.graph import Graph
 
 from . import host, table
@@ -48,6 +49,8 @@ def build(model: Model, graph: Graph, half: bool, state: object, seed: int | Non
 
 def _input(context: Context, port: Port) -> Term:
     try:
+        if port.dtype == np.float64 and port.shape:
+            raise Error("float64 tensors are not supported")
         return declare(context, port)
     except Error as error:
         fault = context.report(f"input: {error}", port.name)
@@ -62,7 +65,11 @@ def _output(context: Context, port: Port, term: Term) -> np.dtype[Any]:
         stored = context.stored(dtype)
         if not term.fault and dtype.kind != term.dtype.kind:
             raise Error(f"it is declared as {dtype}, but is {term.dtype}")
-        context.graph.output(port.name, term.stored_as(stored))
+        if not term.fault and term.members is None and (term.known_rank or 0) > MAX_RANK:
+            context.graph._unflat[port.name] = tuple(term.shape)
+            term = Term(context, term.name, term.dtype, device=term.flat)
+        if port.name not in context.graph.outputs:  # a model may list one twice
+            context.graph.output(port.name, term.stored_as(stored))
     except (Blocked, Error) as error:
         context.report(*fault_of(error, "output", port.name))
     return dtype

@@ -82,8 +82,9 @@ def read(
     label: str,
     tensor: ReadTensor,
     mappings: Mapping[str, Callable[..., Any]],
+    weights: Mapping[str, Deferred],
 ) -> Model:
-    """The model, with its own functions inlined, but for those that the user maps."""
+    """The model, with its functions inlined unless they are mapped, and some inputs as weights."""
     if proto.functions:
         kept = [(f.domain, f.name) for f in proto.functions if _op(f.domain, f.name) in mappings]
         try:
@@ -93,7 +94,7 @@ def read(
     opset = max(
         (each.version for each in proto.opset_import if each.domain in _STANDARD), default=0
     )
-    return _Reader(label, opset, tensor, mappings).graph(proto.graph, {})
+    return _Reader(label, opset, tensor, mappings).graph(proto.graph, {}, weights)
 
 
 def numpy_dtype(code: int) -> np.dtype[Any] | None:
@@ -112,10 +113,16 @@ class _Reader:
     tensor: ReadTensor
     mappings: Mapping[str, Callable[..., Any]]
 
-    def graph(self, graph: onnx.GraphProto, outer: Mapping[str, Array | Deferred]) -> Model:
+    def graph(
+        self,
+        graph: onnx.GraphProto,
+        outer: Mapping[str, Array | Deferred],
+        weights: Mapping[str, Deferred],
+    ) -> Model:
         """A body gets the constants that it reads from around it as its own."""
         constants: Constants = {each.name: self._initializer(each) for each in graph.initializer}
         constants |= {each.values.name: self._dense(each) for each in graph.sparse_initializer}
+        constants |= {n: w.read() if prod(w.shape) <= SHORT else w for n, w in weights.items()}
         inputs = [_port(each) for each in graph.input if each.name not in constants]
         hidden = {port.name for port in inputs}.intersection(outer)
         visible = ChainMap(constants, {n: each for n, each in outer.items() if n not in hidden})
@@ -168,7 +175,7 @@ class _Reader:
         if proto.type == proto.SPARSE_TENSOR:
             return self._dense(proto.sparse_tensor)
         if proto.type == proto.GRAPH:
-            return self.graph(proto.g, constants)
+            return self.graph(proto.g, constants, {})
         if proto.type == proto.STRING:
             return proto.s.decode(errors="replace")
         if proto.type == proto.STRINGS:

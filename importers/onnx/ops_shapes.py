@@ -210,7 +210,7 @@ def _slice(
         """Exporters write "to the end" as the largest int64."""
         if term is None:
             return ()
-        if isinstance(items := term.items, Symbol) or term.fed:
+        if isinstance(items := term.items, Symbol) or (term.fed and term in (axes, steps)):
             return x.context.graph.host(_narrow, term.array)
         return [
             item

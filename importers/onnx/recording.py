@@ -47,10 +47,9 @@ def declare(context: Context, port: Port) -> Term:
     """An input of the graph, which the host can read too."""
     if port.dtype is None or port.shape is None:
         raise Error("it must be a tensor with a declared dtype and rank")
-    if port.dtype == np.float64 and port.shape:
-        raise Error("float64 tensors are not supported")
     if len(port.shape) > MAX_RANK:
-        raise Error(f"rank {len(port.shape)} is not supported, only up to {MAX_RANK}")
+        flat, dims = context.graph._flat_input(port.name, port.shape, context.stored(port.dtype))
+        return Term(context, port.name, port.dtype, device=flat, dims=dims)
     value = context.graph.input(port.name, port.shape, context.stored(port.dtype))
     term = Term(context, port.name, port.dtype, device=value)
     precision.apply_uses(term)

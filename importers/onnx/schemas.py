@@ -70,7 +70,7 @@ def body(node: Node, types: Sequence[Type | None]) -> Model:
     graph = helper.make_graph([call], node.op, given, asked)
     opsets = [*function.opset_import, helper.make_opsetid("body", 1)]
     proto = helper.make_model(graph, opset_imports=opsets, functions=[function])
-    model = read(proto, node.op, numpy_helper.to_array, {})
+    model = read(proto, node.op, numpy_helper.to_array, {}, {})
     for each in model.walk():
         for inner in each.nodes:
             inner.label = node.label

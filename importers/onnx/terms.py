@@ -328,7 +328,20 @@ def ranked(x: Value, rank: int | None) -> Value:
     """`x` with a rank that ONNX fixes, where the op's own rules could not tell it."""
     if x.rank is not None or rank is None:
         return x
-    return ops.reshape(x, [x.shape[axis] for axis in range(rank)])
+    sizes = tuple(
+        x.shape._scope.apply(_size, x.shape, axis, rank, kind=int) for axis in range(rank)
+    )
+    for size in sizes:
+        size._natural = True
+    result: Value = ops.reshape(x, sizes)
+    result._shape = sizes  # no rule infers anything from an operand of unknown rank
+    return result
+
+
+def _size(shape: Sequence[int], axis: int, rank: int) -> int:
+    if len(shape) != rank:
+        raise Error(f"a tensor of rank {rank} would have the shape {list(shape)}")
+    return shape[axis]
 
 
 def expand(x: Value, sizes: Any, rank: int | None) -> Value:

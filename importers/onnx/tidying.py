@@ -23,6 +23,7 @@ def tidy(model: Model) -> Model:
     for rewrite in (
         sort_topologically,
         _merge_repeats,
+        _fold_transposes,
         _fold_batch_norms,
         pack_products,
         _prune,
@@ -54,6 +55,24 @@ def _merge_repeats(model: Model) -> Model:
             alias.update(zip(node.outputs, same, strict=False))
     outputs = [(port, alias.get(name, name)) for port, name in model.outputs]
     return replace(model, nodes=nodes, outputs=outputs)
+
+
+def _fold_transposes(model: Model) -> Model:
+    """A weight's transpose becomes a weight, which later rewrites can see."""
+    constants, nodes = dict(model.constants), []
+    for node in model.nodes:
+        weight = (
+            constants.get(node.inputs[0]) if node.op == "Transpose" and not node.faults else None
+        )
+        if weight is not None and len(weight.shape) == 2 and node.attrs.get("perm") == (1, 0):
+            constants[node.outputs[0]] = Deferred(weight.shape[::-1], partial(_transposed, weight))
+        else:
+            nodes.append(node)
+    return replace(model, constants=constants, nodes=nodes)
+
+
+def _transposed(weight: Array | Deferred) -> Array:
+    return contents(weight).T
 
 
 def _fold_batch_norms(model: Model) -> Model:

@@ -21,6 +21,11 @@ class DeclaredInput:
     name: str
     value: Value
     elements: Symbol  # as host functions get them
+    unflat: tuple[Any, ...] | None = None  # the shape that is fed, if the value holds it flat
+
+    @property
+    def pattern(self) -> Any:
+        return self.unflat or self.value.shape
 
 
 def check_names(feeds: Any, known: Mapping[str, object]) -> None:
@@ -61,6 +66,8 @@ def check_input(declared: DeclaredInput, given: Any, device: Device) -> Array | 
 
 def narrow(declared: DeclaredInput, array: Array) -> Array:
     try:
+        if declared.unflat:
+            return formats.as_array(array.ravel(), declared.value.dtype)[0].reshape(array.shape)
         return formats.as_array(array, declared.value.dtype)[0]
     except Error as error:
         raise Error(f"input `{declared.name}`: {error}") from None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import prod
 from typing import Any, Self
 
 import numpy.typing as npt
@@ -55,6 +56,7 @@ class Graph:
         self._declared: dict[str, DeclaredInput | Symbol] = {}
         self._states: dict[TensorData, Value] = {}
         self._outputs: dict[str, Value] = {}
+        self._unflat: dict[str, tuple[Any, ...]] = {}  # the shapes of outputs that are held flat
         # An importer's last step on each run's results.
         self._finish: Callable[[dict[str, Any]], None] | None = None
         self._runner: Runner | Stages | None = None
@@ -199,6 +201,9 @@ class Graph:
             runner = self._reading(read) if read else self._runner or self._compile()
             results = runner.run(feeds, on_device)
             self._last_feeds = runner.keep(feeds)
+            for name, shape in self._unflat.items():
+                if runner.plan and not isinstance(results[name], Tensor):
+                    results[name] = results[name].reshape(runner.plan.values.resolve(shape))
             if self._finish:
                 self._finish(results)
             return results
@@ -273,6 +278,19 @@ class Graph:
                 for group, count in Counter(task.group for task in plan.tasks).items()
             ]
 
+    def _flat_input(
+        self, name: str, shape: Sequence[Dimension], dtype: str
+    ) -> tuple[Value, tuple[Any, ...]]:
+        """An input past the device's ranks, which a value holds flat, and its sizes."""
+        with self._context.session():
+            recorder = self._edit()
+            _check_name("an input", name, self._declared)
+            sizes = tuple(recorder.pattern(f"`{name}.{i}`", [n])[0] for i, n in enumerate(shape))
+            value = recorder.value((prod(sizes),), dtype)
+            declared = DeclaredInput(name, value, recorder.scope.leaf(name), sizes)
+            self._declared[name] = recorder.origins[value] = declared
+            return value, sizes
+
     def _run_nested(self, feeds: Feeds, launch: Launch) -> dict[str, Any]:
         """Run within a pause of another graph, and give tensors."""
         runner, plan = (self._runner or self._compile()).execute(feeds, launch)
@@ -305,9 +323,9 @@ class Graph:
         if plan := runner.refresh():
             return plan
         shapes: dict[str, Any] = dict(self._last_feeds or {})
-        for name, each in self.inputs.items():
-            if isinstance(each, Value) and not symbols_in(each.shape):
-                shapes.setdefault(name, each.shape)
+        for name, each in self._declared.items():
+            if isinstance(each, DeclaredInput) and not symbols_in(each.pattern):
+                shapes.setdefault(name, each.pattern)
             elif name not in shapes:
                 raise Error(f"`{name}` is not known yet: call graph.run or graph.resize first")
         return runner.resize(runner.stand_ins(shapes))[0]

@@ -4,6 +4,7 @@ import copy
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -176,7 +177,7 @@ class Runner:
         self._bounds, self._largest = [], None
         leaves = self._leaves(feeds, fed)
         self._reserve(leaves)
-        dims = symbols_in([declared.value.shape for _, declared, *_ in self._inputs])
+        dims = symbols_in([declared.pattern for _, declared, *_ in self._inputs])
         self._bounds, self._largest = [(dim, leaves[dim]) for dim in dims], leaves
         self.resize(feeds)
 
@@ -184,11 +185,12 @@ class Runner:
         """Feeds in which each shape has become an array that takes no memory."""
         check_names(shapes, self._declared)
         feeds = dict(shapes)
-        for name, _, dtype, host, _ in self._inputs:
+        for name, declared, dtype, host, _ in self._inputs:
             if isinstance(shapes[name], tuple):
                 if host:
                     raise Error(f"the host reads input `{name}`: give its array, not its shape")
-                feeds[name] = np.broadcast_to(np.zeros((), dtype), formats.as_shape(shapes[name]))
+                shape = shapes[name] if declared.unflat else formats.as_shape(shapes[name])
+                feeds[name] = np.broadcast_to(np.zeros((), dtype), shape)
         return feeds
 
     def snapshot(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -239,8 +241,9 @@ class Runner:
         sizes = Sizes(self._state_sizes)
         leaves: dict[Symbol, Any] = {}
         for name, declared, _, host, _ in self._inputs:
-            formats.check_shape(fed[name].shape)
-            sizes.bind(f"input `{name}`", declared.value.shape, fed[name].shape)
+            shape = fed[name].shape
+            formats.check_shape((prod(shape),) if declared.unflat else shape)
+            sizes.bind(f"input `{name}`", declared.pattern, shape)
             if host:
                 leaves[declared.elements] = array = formats.host_array(feeds[name]).copy()
                 array.flags.writeable = False

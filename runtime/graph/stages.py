@@ -46,6 +46,11 @@ class Stages:
         self._ran: list[Runner] = []  # in the last run, those of nested graphs too
         self.stand_ins, self.snapshot = runners[0].stand_ins, runners[0].snapshot
 
+    @property
+    def plan(self) -> Plan | None:
+        """The one that gives the outputs."""
+        return self._runners[-1].plan
+
     def run(self, feeds: Feeds, on_device: bool | None) -> dict[str, Any]:
         runner, plan = self.execute(feeds, _queue)
         if on_device is None:

@@ -23,7 +23,10 @@ ALLOWED = {
         ["generated"],
         ["ml_dtypes", "filelock", "numpy", "platformdirs", "vulkan", "wgpu"],
     ),
-    "importers": (["generated", "runtime"], ["google", "numpy", "onnx"]),
+    "importers": (
+        ["generated", "runtime"],
+        ["google", "ml_dtypes", "numpy", "onnx", "torch", "xxhash"],
+    ),
 }
 
 

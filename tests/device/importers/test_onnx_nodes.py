@@ -73,4 +73,4 @@ def test_a_sample_of_node_tests(cases, device):
 
 @pytest.mark.slow
 def test_all_node_tests(cases, device):
-    assert score(cases, device) >= 1300
+    assert score(cases, device) >= 1700
