@@ -87,12 +87,9 @@ def _program(spec: Spec) -> model.Program | None:
 
 def _no_program(spec: Spec) -> Iterator[model.Stage]:
     """The program of a call that has none."""
-    if program := programs.of(spec):
-        lengths = {programs.STEPS: program.steps, programs.SCALARS: program.scalars}
-        lengths |= dict.fromkeys(programs.operands(spec), 1)
-        empty = [(name, ("list", INT, *[0] * length)) for name, length in lengths.items()]
-        flags = [programs.ON_INPUT, *(f"has_{name}" for name in programs.operands(spec))]
-        yield model.Stage((*empty, *((name, False) for name in flags)))
+    if names := programs.absent(spec):
+        trees = (("list", INT, *v) if isinstance(v, tuple) else v for v in names.values())
+        yield model.Stage(tuple(zip(names, trees, strict=True)))
 
 
 def _input(name: str, signature: Signature) -> model.InputInfo:

@@ -43,6 +43,15 @@ def full_steps(program: schema.ProgramSpec) -> list[int]:
     ]
 
 
+def absent(spec: Spec) -> dict[str, tuple[int, ...] | bool]:
+    """The names that a graph binds, as they are for a call that has no program."""
+    if not (program := of(spec)):
+        return {}
+    lengths = {STEPS: program.steps, SCALARS: program.scalars} | dict.fromkeys(operands(spec), 1)
+    flags = dict.fromkeys([ON_INPUT, *(f"has_{name}" for name in operands(spec))], False)
+    return {**{name: (0,) * length for name, length in lengths.items()}, **flags}
+
+
 def declare(spec: Spec, scope: Scope) -> None:
     """Add the names that a graph binds."""
     if not (program := of(spec)):

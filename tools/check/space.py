@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shaderloom.codegen import expressions as x
+from shaderloom.codegen.spec import programs
 from shaderloom.codegen.spec.scopes import Scope
 from shaderloom.runtime import registry_v1 as r
 from shaderloom.runtime.backends.protocol import DeviceInfo
@@ -83,6 +84,8 @@ class Space:
         self._reads["_lead"] = [LEAD, *(f"{i.name}.view" for i in leads)]
         for attr in self.op.attrs:
             self._add_attr(attr)
+        for name, value in programs.absent(subject.model.signature.spec).items():
+            self._definitions.setdefault(name, partial(lambda fixed, e: fixed, value))
         self.define(self.scope)
         self.define(subject.model.scope)
         self.operands = [*(i.name for i in self.op.inputs), *(name for name, _ in self.op.outputs)]
