@@ -11,6 +11,7 @@ sys.path.insert(0, str(Path(__file__).parent / ".ci"))
 
 from environment import ROOT, Environment
 from hosts import provide_chromium, provide_compilers, provide_swiftshader
+from mesa import provide_mesa
 
 nox.needs_version = ">=2025.2.9"
 # The sessions share one virtual environment, which `Environment` keeps.
@@ -53,7 +54,7 @@ def tests(session: nox.Session) -> None:
     """Run the quick tests that need no browser or pretrained model. Arguments go to pytest."""
     env = Environment(session, groups=["tests"], tools=True, validation=True)
     env.add_to_path(provide_compilers(session, ROOT / ".nox" / "tools"))
-    chosen = "not slow and not models and not browser and not swiftshader"
+    chosen = "not slow and not models and not browser and not swiftshader and not mesa"
     env.run("pytest", "-n", "2", "--dist", "loadgroup", "-m", chosen, *session.posargs)
 
 
@@ -91,6 +92,16 @@ def swiftshader(session: nox.Session) -> None:
     env = Environment(session, groups=["tests"], tools=True, validation=True)
     arguments = ["-n", "2", "-m", "swiftshader", "tests/device/templates/test_swiftshader.py"]
     env.run("pytest", *arguments, *session.posargs, VK_DRIVER_FILES=str(driver))
+
+
+@nox.session(default=False)
+def spills(session: nox.Session) -> None:
+    """Compile the built-in library for AMD, Adreno and Apple, and print registers and spills."""
+    mesa = provide_mesa(session, ROOT / ".nox" / "tools" / "mesa-compilers")
+    env = Environment(session, groups=["tests"], tools=True, validation=True)
+    env.run("pytest", "-m", "mesa", "tests/unit/tools/test_mesa.py", SHADERLOOM_MESA=str(mesa))
+    for profile in ("amd_rdna3", "adreno_740", "apple_m1"):
+        env.run("shaderloom", "check", "--as", profile, *session.posargs, SHADERLOOM_MESA=str(mesa))
 
 
 @nox.session(default=False)

@@ -59,8 +59,12 @@ def export(
     built: Path | None = None,
     tuning: Sequence[Path] = (),
     needs: "Needs | None" = None,
+    vet: Callable[[model.Library], Collection[str]] | None = None,
 ) -> Report:
-    """`built` is a package generated from `specs`, whose binaries spare compiling them."""
+    """`built` is a package generated from `specs`, whose binaries spare compiling them.
+
+    `vet` is shown what the filters keep, and names further variants to leave out.
+    """
     if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name) or name in RESERVED:
         raise Error(f"`{name}` cannot name a C++ namespace\n  fix: use letters, digits and `_`")
     if name.lower().startswith("shaderloom"):
@@ -83,7 +87,12 @@ def export(
         )
         ours = [pair for pair in tuned if pair[1].builtin == (pair[1].op in found.builtin)]
         library, stale = bake(found.library, [(e.op, e.key, _tuned(name, e)) for name, e in ours])
-        library = narrow(library, found.wanted, filters, needs)
+        unfit = vet(narrow(library, found.wanted, filters, needs)) if vet else ()
+
+        def needed(op: model.OpInfo, variant: model.VariantInfo) -> bool:
+            return variant.name not in unfit and (needs is None or needs(op, variant))
+
+        library = narrow(library, found.wanted, filters, needed)
         library, fitted, stale_fits = _with_fits(library, measured, found.builtin)
         _check_left(library, found.wanted, used or ops)
         if filters.vulkan:

@@ -123,22 +123,26 @@ class Pipelines:
         return pipeline
 
     def _build(self, choice: Choice, dispatch: Dispatch) -> Pipeline:
-        step = dispatch.step
-        suffix = "spv" if self._backend.info.backend == "vulkan" else "wgsl"
-        path = choice.library.shader(choice.call.op.name, step, suffix)
-        try:
-            code = path.read_bytes()
-        except OSError as error:
-            raise Error(f"{path}: {error.strerror}. Run `shaderloom generate` again.") from None
-        source = PipelineSource(
-            label=step.name,
-            key=step.key,
-            code=code,
-            slots=tuple(_slot(choice.variant, b) for b in step.bindings),
-            params_binding=step.params_binding,
-            params_bytes=len(dispatch.params),
-            constants=dispatch.constants,
-            workgroup=dispatch.workgroup,
-            requires=frozenset(choice.variant.requires),
-        )
-        return self._create(source)
+        return self._create(source_of(choice, dispatch, self._backend.info.backend))
+
+
+def source_of(choice: Choice, dispatch: Dispatch, backend: str) -> PipelineSource:
+    step = dispatch.step
+    path = choice.library.shader(
+        choice.call.op.name, step, "spv" if backend == "vulkan" else "wgsl"
+    )
+    try:
+        code = path.read_bytes()
+    except OSError as error:
+        raise Error(f"{path}: {error.strerror}. Run `shaderloom generate` again.") from None
+    return PipelineSource(
+        label=step.name,
+        key=step.key,
+        code=code,
+        slots=tuple(_slot(choice.variant, b) for b in step.bindings),
+        params_binding=step.params_binding,
+        params_bytes=len(dispatch.params),
+        constants=dispatch.constants,
+        workgroup=dispatch.workgroup,
+        requires=frozenset(choice.variant.requires),
+    )

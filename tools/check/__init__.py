@@ -10,16 +10,17 @@ from shaderloom.runtime.device import Device
 from shaderloom.runtime.errors import Error
 from shaderloom.tools.generate import BUILTIN, require_fresh
 from shaderloom.tools.library import Named, Source, open_library
+from shaderloom.tools.profiles import read_profile
 
-from .options import Options, Progress, select
+from .absent.survey import run_as
+from .options import FEW_VARIANTS, Options, Progress, select
 from .plans import EFFORTS
 from .report import Outcome, Report
 from .sanitizing import Sanitizer, Verdict
+from .saved import save_all
 from .session import Session
 from .subjects import Subject
 from .trials import Bench
-
-_FEW_VARIANTS = 32  # more than these get the quick effort on a CPU
 
 
 def check(
@@ -33,6 +34,8 @@ def check(
     effort: str | None = None,
     seed: int = 0,
     sample: bool = False,
+    profile: str | os.PathLike[str] | None = None,
+    save: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Run variants against their references, and raise `Error` with the report if one fails.
 
@@ -49,11 +52,19 @@ def check(
         seed: Another one gives other cases and data.
         sample: Only a seeded sample of the variants, which covers every kernel of every op, and
             every axis value of every template.
+        profile: The name or the file of a device that is not here, to check for in place of any
+            that is.
+        save: The folder to save failures in, for `shaderloom replay`. One in the cache by default.
     """
     __tracebackhide__ = True
-    options = Options(op=op, variant=variant, effort=effort, seed=seed, sample=sample)
-    report = run(source_of(specs, library), options, device or backend)
-    if report.having("failed"):
+    options = Options(op=op, variant=variant, effort=effort, seed=seed, sample=sample, save=save)
+    if profile is None:
+        report = run(source_of(specs, library), options, device or backend)
+    elif device or backend:
+        raise Error("a profile stands in for a device\n  fix: leave out `device` and `backend`")
+    else:
+        report = run_as(read_profile(profile), source_of(specs, library), options)
+    if report.failed:
         raise Error(str(report))
     return report
 
@@ -88,8 +99,8 @@ def run(
         where = "wgpu"
         notes.append("vulkan was not checked, as these variants have no SPIR-V")
     with ExitStack() as stack:
-        for device in _devices(where, stack, notes):
-            many = device.info.kind == "cpu" and sum(map(len, chosen)) > _FEW_VARIANTS
+        for device in open_devices(where, stack, notes):
+            many = device.info.kind == "cpu" and sum(map(len, chosen)) > FEW_VARIANTS
             level = EFFORTS[options.effort or ("quick" if many else "thorough")]
             sanitizer = Sanitizer(device.info, source, level, options.seed, failed=failed)
             session = Session(Bench(device), source, level, options.seed, sanitizer)
@@ -99,10 +110,13 @@ def run(
             for call in session.uncovered():
                 gaps.setdefault(call, []).append(device.info.backend)
     uncovered = (f"{call} on {' and '.join(backends)}" for call, backends in gaps.items())
-    return Report(tuple(outcomes), tuple(uncovered), tuple(notes))
+    outcomes, unsaved = save_all(outcomes, source, options.save)
+    return Report(tuple(outcomes), tuple(uncovered), (*notes, *unsaved))
 
 
-def _devices(where: Device | str | None, stack: ExitStack, notes: list[str]) -> Iterator[Device]:
+def open_devices(
+    where: Device | str | None, stack: ExitStack, notes: list[str]
+) -> Iterator[Device]:
     """Open each backend in turn, with validation where it is installed."""
     if isinstance(where, Device):
         yield where

@@ -27,6 +27,7 @@ from .options import Options, Progress, select
 from .oracle import Oracle, Undefined
 from .plans import EFFORTS
 from .report import Outcome, Report
+from .saved import save_all
 from .session import Session
 from .slack import slack_words
 from .subjects import Subject
@@ -66,7 +67,9 @@ def run(source: Source, options: Options, progress: Progress) -> Report:
                 found_here = [replace(outcome, backend=LABEL) for outcome in found]
                 outcomes += found_here
                 progress(browser.info, found_here)
-    return Report(tuple(outcomes), tuple(f"{call} on {LABEL}" for call in session.uncovered()))
+    outcomes, unsaved = save_all(outcomes, source, options.save)
+    uncovered = (f"{call} on {LABEL}" for call in session.uncovered())
+    return Report(tuple(outcomes), tuple(uncovered), tuple(unsaved))
 
 
 def _has_wgsl(subject: Subject) -> bool:

@@ -7,9 +7,12 @@ import numpy as np
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.launches import Choice
 
-from .findings import Finding
+from . import pictures
+from .findings import Elements, Finding
 from .hard import explained
 from .oracle import Oracle
+
+_FEWEST_DRAWN = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +21,22 @@ class Failure:
     oracle: Oracle
     finding: Finding
     lanes: int = 0  # of a subgroup, where the sanitizer found it and no device did
+
+    @property
+    def pattern(self) -> Elements | None:
+        """The wrong elements, if where they fall can say anything."""
+        elements = self.finding.elements
+        if elements and elements.wrong.size >= _FEWEST_DRAWN and not elements.wrong.all():
+            return elements
+        return None
+
+    def picture(self) -> list[str]:
+        """Where the wrong elements fall, in words and as a map."""
+        if not (elements := self.pattern):
+            return []
+        count = f"{elements.wrong.sum()} of {elements.wrong.size} elements of `{elements.name}`"
+        lines = [*pictures.in_words(elements), *pictures.as_text(elements)]
+        return [f"In {describe(self.choice.call)}, {count} are wrong:", *(f"  {x}" for x in lines)]
 
     def __str__(self) -> str:
         hardship = self.oracle.hardship

@@ -1,5 +1,6 @@
 """What a check is asked to cover."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -14,6 +15,9 @@ from .plans import EFFORTS
 from .report import Outcome
 from .subjects import Subject, subjects
 
+#: More than these get the quick effort, except on a GPU.
+FEW_VARIANTS = 32
+
 #: Called as each op is finished.
 Progress = Callable[[DeviceInfo, list[Outcome]], None]
 
@@ -27,12 +31,15 @@ class Options:
     effort: str | None = None
     seed: int = 0
     sample: bool = False
+    save: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         if self.effort is not None and self.effort not in EFFORTS:
             raise Error(f"{self.effort!r} is not an effort: use {' or '.join(EFFORTS)}")
         if not isinstance(self.seed, int) or self.seed < 0:
             raise Error(f"the seed is a whole number, 0 or more, not {self.seed!r}")
+        if not isinstance(self.save, str | os.PathLike | None):
+            raise Error(f"`save` names a folder, and cannot be {self.save!r:.60}")
 
 
 def select(source: Source, options: Options) -> list[list[Subject]]:

@@ -10,8 +10,9 @@ from shaderloom.codegen.errors import Problem
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.calls import Call
 from shaderloom.runtime.dispatch.dispatcher import Candidate, Dispatcher
-from shaderloom.runtime.dispatch.launches import Choice, prepare
+from shaderloom.runtime.dispatch.launches import Choice, prepare, workgroup_problem
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.registry_v1 import Env
 
 from . import landmarks
 from .landmarks import Quantity
@@ -57,6 +58,18 @@ def ruled_out(subject: Subject, device: DeviceInfo) -> str | None:
     return next((c.text for c in _conditions(space) if not c.reads and c.distance(env)), None)
 
 
+def unsupported(subject: Subject, dispatcher: Dispatcher) -> str | None:
+    """Why a device can run a variant for no call at all."""
+    if reason := dispatcher.candidate(subject.library, subject.variant).unsupported:
+        return reason
+    for step in subject.variant.steps:
+        fixed = not (step.flexible or step.raw)
+        if fixed and (problem := workgroup_problem(step.workgroup(Env()), dispatcher.device)):
+            return problem
+    rule = ruled_out(subject, dispatcher.device)
+    return f"`{rule}` is false on this device" if rule else None
+
+
 def _conditions(space: Space) -> list[Constraint]:
     model = space.subject.model
     return [
@@ -97,7 +110,7 @@ class CasePlanner:
         start = self._turn % len(stated) if stated else 0
         for planned in stated[start:] + stated[:start]:
             if self.effort.exhaustive or self._affordable(planned):
-                self.planned[self._case(planned.choice.call)] = planned
+                self.planned[self.case(planned.choice.call)] = planned
         if self.effort.cases and self.planned:
             self._seek(start=self._ones())
             self.planned = dict(list(self.planned.items())[: self.effort.cases])
@@ -114,7 +127,7 @@ class CasePlanner:
         for case in self._stated_cases():
             if choice := self.choice(case):
                 point = self.space.locate(choice.call)
-                exact = self.space.case(point) == self._case(choice.call)
+                exact = self.space.case(point) == self.case(choice.call)
                 found.append(Planned(choice, point if exact else None, stated=True))
         return found
 
@@ -186,7 +199,7 @@ class CasePlanner:
                     raise Error(str(Problem(at("cases", index), cause))) from None
                 yield case
 
-    def _case(self, call: Call) -> Case:
+    def case(self, call: Call) -> Case:
         env = call.env
         pairs = zip(call.op.inputs, call.inputs, strict=True)
         shapes = tuple(None if given is None else getattr(env, i.name) for i, given in pairs)

@@ -9,10 +9,9 @@ import numpy as np
 from shaderloom.runtime.backends.protocol import Constant
 from shaderloom.runtime.dispatch.calls import bind
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
-from shaderloom.runtime.dispatch.launches import Choice, workgroup_problem
+from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.dispatch.operands import flat
 from shaderloom.runtime.errors import DriverLimit, Error
-from shaderloom.runtime.registry_v1 import Env
 from shaderloom.tools.library import Source, open_library
 
 from .failures import Failure
@@ -20,7 +19,7 @@ from .failures import describe as describe
 from .findings import Finding
 from .hard import hard_oracles, harden
 from .oracle import BadReference, Hardship, Oracle, Undefined
-from .plans import CasePlanner, Effort, Planned, ruled_out
+from .plans import CasePlanner, Effort, Planned, unsupported
 from .report import Outcome
 from .sample import sample
 from .sanitizing import Sanitizer, Verdict
@@ -80,15 +79,7 @@ class Session:
 
     def unsupported(self, subject: Subject) -> str | None:
         """Why this device can run a variant for no call at all."""
-        op = subject.op.name
-        candidates = self._dispatcher.candidates(self.source.home(op), op)
-        lacking = next(
-            each.unsupported for each in candidates if each.variant.key == subject.variant.key
-        )
-        if reason := lacking or self._too_wide(subject):
-            return reason
-        rule = ruled_out(subject, self._bench.info)
-        return f"`{rule}` is false on this device" if rule else None
+        return unsupported(subject, self._dispatcher)
 
     def sample(self, groups: list[list[Subject]]) -> list[list[Subject]]:
         """Thin out the variants that the device can run. The rest stay, to be reported."""
@@ -234,12 +225,6 @@ class Session:
         except (Undefined, BadReference, DriverLimit):
             return None
         return Failure(choice, oracle, finding) if finding else None
-
-    def _too_wide(self, subject: Subject) -> str | None:
-        """Why no call can run a variant here, if it has a fixed workgroup that is past a limit."""
-        fixed = [step for step in subject.variant.steps if not (step.flexible or step.raw)]
-        problems = (workgroup_problem(step.workgroup(Env()), self._bench.info) for step in fixed)
-        return next(filter(None, problems), None)
 
     def _outcome(self, subject: Subject, status: str, detail: str, cases: int = 0) -> Outcome:
         backend = self._bench.info.backend

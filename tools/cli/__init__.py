@@ -13,6 +13,7 @@ _COMMANDS = {
     "init": "write a small working library to start from",
     "generate": "build a folder of specs into an importable package",
     "check": "run every variant against its reference",
+    "replay": "run a failure that `check` saved, and show where its wrong elements fall",
     "export": "write the dispatcher and shaders as C++, JavaScript or JSON",
     "list": "list a library's ops, or the variants of one",
     "show": "print a variant's source",

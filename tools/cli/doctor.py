@@ -3,6 +3,8 @@
 import argparse
 import os
 import platform
+import shlex
+import shutil
 import sys
 from contextlib import closing
 from importlib import metadata
@@ -16,12 +18,16 @@ from shaderloom.runtime.cache_dir import cache_dir
 from shaderloom.runtime.drivers import driver_fix
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.tuning import folders
+from shaderloom.tools.profiles import write_profile
 
 _TENSOR_CORE_EXTENSIONS = ("GL_KHR_cooperative_matrix", "GL_NV_cooperative_matrix2")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """It takes no options."""
+    add = parser.add_argument
+    add("--write-profile", type=Path, metavar="FILE", help="describe a device here, for `--as`")
+    add("--backend", choices=list(BACKENDS), help="of that device (default: the best available)")
+    add("--adapter", help="its index, or part of its name (default: the best)")
 
 
 def _version() -> str:
@@ -33,17 +39,34 @@ def _version() -> str:
 
 def run(args: argparse.Namespace) -> int:
     """Print the report. The status is 1 if there is no device to run on; tools are optional."""
+    if args.write_profile:
+        return _write_profile(args)
+    if args.backend or args.adapter:
+        raise Error(
+            "--backend and --adapter choose a device to describe\n  fix: add --write-profile"
+        )
     python = f"Python {platform.python_version()} on {sys.platform} {platform.machine()}"
     print(f"shaderloom {_version()}, {python}")
     usable = [name for name in BACKENDS if _show_backend(name)]
     print("\ntools")
     _show_shaderc()
     _show_naga()
+    _show_spirv_tools()
     if "vulkan" in usable:
         _show_layers()
     _show_folder("tuning", folders.named_folder(None) or folders.default_folder())
     _show_folder("cache", cache_dir().absolute())
     return 0 if usable else 1
+
+
+def _write_profile(args: argparse.Namespace) -> int:
+    adapter = int(args.adapter) if (args.adapter or "").isdecimal() else args.adapter
+    # Only an open device tells the limits that it was given.
+    with closing(open_backend(args.backend, adapter=adapter)) as backend:
+        write_profile(info := backend.info, args.write_profile)
+    print(f"{args.write_profile}: {info.name}, on {info.backend}")
+    print(f"next:\n  shaderloom check --as {shlex.quote(str(args.write_profile))}")
+    return 0
 
 
 def _show_backend(name: str) -> bool:
@@ -114,6 +137,14 @@ def _show_naga() -> None:
     else:
         print("  naga is missing: wgpu validates WGSL instead, and GLSL cannot become WGSL")
         print(f"    fix: {naga.INSTALL}")
+
+
+def _show_spirv_tools() -> None:
+    if found := shutil.which("spirv-val"):
+        print(f"  SPIRV-Tools, in {Path(found).parent}")
+    else:
+        print("  SPIRV-Tools is missing: `--as` cannot validate shaders for other devices")
+        print("    fix: install Debian's or conda-forge's spirv-tools, or the Vulkan SDK")
 
 
 def _show_layers() -> None:

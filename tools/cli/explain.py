@@ -1,7 +1,7 @@
 """`shaderloom explain`."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from shaderloom.runtime.backends import BACKENDS
 from shaderloom.runtime.device import Device
@@ -11,7 +11,8 @@ from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form, same_bytes
 from shaderloom.runtime.registry_v1 import Library
-from shaderloom.tools import call_syntax, library
+from shaderloom.tools import call_syntax, library, profiles
+from shaderloom.tools.check.absent.shaders import Inspector
 
 from .list import print_table
 
@@ -19,33 +20,73 @@ from .list import print_table
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("op", help="the op's name")
     call_syntax.add_arguments(parser)
-    parser.add_argument("--backend", choices=list(BACKENDS), help="default: the best available")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--backend", choices=list(BACKENDS), help="default: the best available")
+    profiles.add_argument(where)
     library.add_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    profile = None if args.profile is None else profiles.read_profile(args.profile)
     source = library.open_library(args.library)
     home = source.home(args.op)
-    with Device(args.backend, libraries=source.extensions) as device:
-        dispatcher, info = device.context.dispatcher, device.info
-        op = home.op(args.op)
-        inputs, attrs = call_syntax.parse(op, args.words, args.dtype, args.layout, info)
-        call = bind(op, inputs, attrs, info)
-        results = ", ".join(f"{dtype}{list(shape)}" for shape, dtype in call.outputs)
-        print(f"{call} -> {results}" if results else call)
-        print(f"on {info.backend}: {info.name}\n")
-        if op.view:
-            print(f"{op.name} is a view of `{op.view}`: nothing runs")
-            return 0
-        try:
-            chosen = dispatcher.choose(home, op.name, inputs, attrs)
-        except Error:
-            chosen = None
-        print_table(list(_verdicts(dispatcher, home, call, chosen)))
-        if chosen is None:
-            raise Error("no variant applies")
-        print("", *_plan(chosen), sep="\n")
-    return 0
+    if profile is None:
+        with Device(args.backend, libraries=source.extensions) as device:
+            return _explain(args, home, device.context.dispatcher, None)
+    extensions = [source.library] if source.extensions else []
+    dispatcher = Dispatcher(profile.device, library.open_library(None).library, extensions)
+    with Inspector(profile) as inspector:
+        return _explain(args, home, dispatcher, inspector)
+
+
+def _explain(
+    args: argparse.Namespace, home: Library, dispatcher: Dispatcher, inspector: Inspector | None
+) -> int:
+    op, info = home.op(args.op), dispatcher.device
+    inputs, attrs = call_syntax.parse(op, args.words, args.dtype, args.layout, info)
+    call = bind(op, inputs, attrs, info)
+    results = ", ".join(f"{dtype}{list(shape)}" for shape, dtype in call.outputs)
+    print(f"{call} -> {results}" if results else call)
+    print(f"{'as' if inspector else 'on'} {info.backend}: {info.name}\n")
+    if op.view:
+        print(f"{op.name} is a view of `{op.view}`: nothing runs")
+        return 0
+    try:
+        chosen = dispatcher.choose(home, op.name, inputs, attrs)
+    except Error:
+        chosen = None
+    rows = list(_verdicts(dispatcher, home, call, chosen))
+    print_table(_with_usage(rows, dispatcher, home, call, inspector) if inspector else rows)
+    if chosen is None:
+        raise Error("no variant applies")
+    print("", *_plan(chosen), sep="\n")
+    if inspector is None:
+        return 0
+    verdict = inspector.inspect([chosen])
+    print("", verdict.detail or "its shaders are valid there", inspector.note, sep="\n")
+    return int(verdict.status == "failed")
+
+
+def _with_usage(
+    rows: list[tuple[str, str, str]],
+    dispatcher: Dispatcher,
+    home: Library,
+    call: Call,
+    inspector: Inspector,
+) -> Sequence[Sequence[str]]:
+    """With a column for the variants that compete: their registers and spills, or a flaw."""
+    candidates = {each.variant.name: each for each in dispatcher.candidates(home, call.op.name)}
+    winner = next((candidates[name] for result, name, _ in rows if result == "won"), None)
+    cells = {}
+    for result, name, _ in rows:
+        if winner and result != "ruled out":
+            layouts = {each.variant.axes["layout"] for each in (winner, candidates[name])}
+            if len(layouts) == 1 and (choice := dispatcher.attempt(call, candidates[name], ())):
+                verdict = inspector.inspect([choice])
+                cells[name] = "INVALID" if verdict.status == "failed" else str(verdict.usage or "")
+    if not any(cells.values()):
+        return rows
+    return [(result, name, cells.get(name, ""), reason) for result, name, reason in rows]
 
 
 def _verdicts(

@@ -4,6 +4,7 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -12,6 +13,9 @@ from shaderloom.codegen.package.export.files import TARGETS
 from shaderloom.codegen.package.export.filters import Filters
 from shaderloom.codegen.spec import schema
 from shaderloom.runtime.errors import Error
+from shaderloom.tools import profiles
+from shaderloom.tools.check import report as checked
+from shaderloom.tools.check.absent.exports import Vetting, for_target
 from shaderloom.tools.export import Report, export
 
 _FEATURES = (*get_args(schema.Feature), "none")
@@ -30,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tuning", type=Path, action="append", default=[], metavar="TABLE", help=summary)
     add("--model", type=Path, metavar="FILE.onnx", help="keep only what this model needs")
     add("--precision", choices=("f32", "f16"), help="at which --model runs (default: f32)")
+    profiles.add_argument(parser)
     add = parser.add_argument_group("filters", "Each takes a list, with commas.").add_argument
     for flag, known, summary in (
         ("--op", (), "names, or patterns with *"),
@@ -61,7 +66,11 @@ def run(args: argparse.Namespace) -> int:
         raise Error("--model settles the ops by itself\n  fix: remove --op")
     if args.precision and not args.model:
         raise Error("--precision is for --model\n  fix: filter with --dtype")
-    needs = None
+    needs, vet, features, wgsl = None, None, args.features, args.to == "js"
+    if args.profile is not None:
+        profile = for_target(profiles.read_profile(args.profile), args.to, features)
+        vet, features = Vetting(profile, args.specs), sorted(profile.device.features)
+        wgsl = profile.device.backend == "wgpu"
     if args.model:
         from shaderloom.tools.export_needs import needs_of_model
 
@@ -71,11 +80,12 @@ def run(args: argparse.Namespace) -> int:
         args.to,
         args.out,
         ops=args.op or (),
-        filters=Filters(args.dtype, args.layout, args.features, args.vulkan, args.to == "js"),
+        filters=Filters(args.dtype, args.layout, features, args.vulkan, wgsl),
         name="kernels" if args.name is None else args.name,
         depfile=args.depfile,
         tuning=args.tuning,
         needs=needs,
+        vet=vet,
     )
     for name in report.stale:
         cause = "has changed since it was tuned, or is left out"
@@ -84,12 +94,26 @@ def run(args: argparse.Namespace) -> int:
         cause = "have changed since their costs were fitted"
         print(f"warning: the kernels of `{name}` {cause}, so those are left out", file=sys.stderr)
     print(*_sizes(report, args.to), sep="\n")
+    if vet:
+        print(*_as_profile(vet.report, report, args.profile), sep="\n")
     outcome = "up to date"
     if report.written or report.removed:
         outcome = f"{len(report.written)} files written, {len(report.removed)} removed"
     seconds = time.perf_counter() - started
     print(f"{args.out}: {_kib(report.size)} in all, {outcome} ({seconds:.1f} s)")
     return 0
+
+
+def _as_profile(found: checked.Report, report: Report, name: str) -> list[str]:
+    """What the device would pick, and what is amiss there."""
+    lines = [f"as {name}:"]
+    for op in sorted(report.wanted):
+        picked = [outcome for outcome in found.outcomes if outcome.op == op and outcome.picks]
+        for outcome in picked:
+            usage = f" ({outcome.usage})" if outcome.usage else ""
+            lines.append(f"  {op} picks {outcome.variant}{usage}")
+    kept = [outcome for outcome in found.outcomes if outcome.status != "unsupported"]
+    return [*lines, str(replace(found, outcomes=tuple(kept)))]
 
 
 def _kib(size: int) -> str:

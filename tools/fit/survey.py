@@ -20,12 +20,12 @@ from shaderloom.runtime.dispatch.work import operations_of
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
 from shaderloom.tools.check.oracle import Data
+from shaderloom.tools.check.spread import Spread
 from shaderloom.tools.check.subjects import Subject
 from shaderloom.tools.tune import timing
 
 from .kernels import Kernels
 from .regression import Timing
-from .spread import Spread
 
 _BATCH = 8  # calls whose pipelines are built together
 _MOST_VARIANTS = 16  # that are timed on one call

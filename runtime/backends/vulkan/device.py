@@ -1,5 +1,6 @@
 """The logical device, and whether it can still be used."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from shaderloom.runtime.errors import Error
@@ -14,11 +15,14 @@ _PORTABILITY = "VK_KHR_portability_subset"
 class Device:
     """A device with one queue. `failure` says why it refuses work, and is empty until it does."""
 
-    def __init__(self, adapter: Adapter, *, robust: bool) -> None:
+    def __init__(self, adapter: Adapter, *, robust: bool, more: Mapping[str, CData] = {}) -> None:
+        """`more` has further extensions to enable, each with the struct of its features."""
         self.adapter = adapter
         self.failure = ""
         enabled = adapter.enabled if robust else adapter.enabled - {"robustBufferAccess"}
         structs, extensions = features.enabling(enabled, adapter.api_version)
+        structs += more.values()
+        extensions += more
         if _PORTABILITY in adapter.extensions:
             extensions.append(_PORTABILITY)
         info = new(

@@ -92,7 +92,7 @@ class Pipelines:
         self._handles: dict[weakref.ref[Pipeline], CData] = {}
         self._lock = threading.Lock()  # several threads may build at once
 
-    def create(self, source: PipelineSource) -> Pipeline:
+    def create(self, source: PipelineSource, flags: int = 0) -> Pipeline:
         device, adapter = self._device, self._device.adapter
         if problem := _code_problem(source.code, adapter) or _device_problem(source, adapter):
             raise Error(f"Vulkan: {source.label} cannot run on {adapter.info.name}: {problem}.")
@@ -108,6 +108,7 @@ class Pipelines:
             stage = _stage(source, module, adapter)
             info = new(
                 "VkComputePipelineCreateInfo",
+                flags=flags,
                 stage=stage[0],
                 layout=layout.handle,
                 basePipelineIndex=-1,

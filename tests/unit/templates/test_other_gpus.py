@@ -1,6 +1,5 @@
 """On GPUs that are not here, every op has a variant, and every variant is valid."""
 
-import subprocess
 from dataclasses import replace
 
 import pytest
@@ -13,6 +12,7 @@ from shaderloom.generated import LIBRARY
 from shaderloom.runtime.backends.protocol import Constant
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.errors import Error
+from shaderloom.tools.check.absent.validity import problem
 from shaderloom.tools.profiles import load_profile, profile_names
 
 pytestmark = pytest.mark.xdist_group("other_gpus")
@@ -44,8 +44,12 @@ def large_requests(dtype):
 def every_request(device):
     """Those in dtypes that the device has."""
     every = [r for op in COMPUTED for found in requests_of(op).values() for r in found]
-    every = [*{repr(r): r for r in every}.values(), *large_requests("f32"), *large_requests("f16")]
-    return [r for r in every if "f16" in device.features or "'f16'" not in repr(r)]
+    every = [
+        *{(r.op.name, repr(r[2:])): r for r in every}.values(),
+        *large_requests("f32"),
+        *large_requests("f16"),
+    ]
+    return [r for r in every if "f16" in device.features or "'f16'" not in repr(r[2:])]
 
 
 def unserved(device):
@@ -53,13 +57,9 @@ def unserved(device):
     dispatcher, errors = Dispatcher(device, LIBRARY, []), {}
     for call in every_request(device):
         try:
-            choice = call.choose(dispatcher)
-            for operand in choice.prepack:
-                _, op, attrs = dispatcher.prepacker(choice, operand)
-                names = [i.name for i in choice.call.op.inputs]
-                dispatcher.choose(LIBRARY, op, [call.inputs[names.index(operand)]], attrs)
+            call.choose(dispatcher)
         except Error as error:
-            errors.setdefault(call.op, str(error)[:400])
+            errors.setdefault(call.op.name, str(error)[:400])
     return errors
 
 
@@ -85,28 +85,6 @@ def test_metal_gets_no_workgroup_past_256_threads():
     assert widest(PROFILES["apple_m1"]) == 256
     assert widest(PROFILES["h100"]) == 1024
     assert widest(replace(PROFILES["h100"], vendor="apple")) == 256
-
-
-def problem(code, constants):
-    """What spirv-val says of a module once its constants are fixed, as a driver fixes them."""
-    if constants:
-        values = " ".join(f"{c.id}:{_spelled(c)}" for c in constants)
-        passes = ["--freeze-spec-const", "--fold-spec-const-op-composite"]
-        freeze = ["spirv-opt", "--set-spec-const-default-value", values, *passes, "-", "-o", "-"]
-        frozen = subprocess.run([*freeze, "--skip-validation"], input=code, capture_output=True)
-        if frozen.returncode:
-            return frozen.stderr.decode()
-        code = frozen.stdout
-    version = "vulkan1.3" if code[5] > 3 else "vulkan1.1"
-    command = ["spirv-val", "--target-env", version, "-"]
-    done = subprocess.run(command, input=code, capture_output=True)
-    return done.stderr.decode() if done.returncode else None
-
-
-def _spelled(constant):
-    if constant.type == "bool":
-        return "true" if constant.value else "false"
-    return float(constant.value) if constant.type == "f32" else int(constant.value)
 
 
 def devices():

@@ -12,10 +12,10 @@ from shaderloom.runtime.dispatch.ranking import score
 from shaderloom.runtime.dispatch.work import operations_of
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.tuning.fits import Fit, Fits
+from shaderloom.tools.check.spread import MOST_ELEMENTS, Spread
 from shaderloom.tools.check.subjects import subjects
 from shaderloom.tools.fit import regression
 from shaderloom.tools.fit.kernels import Kernels
-from shaderloom.tools.fit.spread import MOST_ELEMENTS, Spread
 from shaderloom.tools.library import open_library
 from shaderloom.tools.profiles import load_profile
 

@@ -12,10 +12,11 @@ from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.calls import Call, check_attr
 from shaderloom.runtime.dispatch.work import operations_of
 from shaderloom.runtime.errors import Error
-from shaderloom.tools.check.rules import RULE_ERRORS, conjuncts
-from shaderloom.tools.check.solver import Cap, Solver
-from shaderloom.tools.check.space import LEAD, Constraint, Point, Space
-from shaderloom.tools.check.subjects import Subject
+
+from .rules import RULE_ERRORS, conjuncts
+from .solver import Cap, Solver
+from .space import LEAD, Constraint, Point, Space
+from .subjects import Subject
 
 MOST_ELEMENTS = 1 << 25  # of one operand, which is enough to overflow a large GPU's cache
 _ANY_SIZE = range(1, 8193)

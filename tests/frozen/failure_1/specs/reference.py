@@ -1,0 +1,2 @@
+def outer(a, b, *, scale):
+    return a[:, None] * b * scale

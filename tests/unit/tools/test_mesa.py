@@ -1,0 +1,52 @@
+"""Registers and spills from Mesa's compilers, for GPUs that are not here."""
+
+import pytest
+
+import shaderloom as sl
+from shaderloom.tools.check.absent.mesa import MesaCompiler
+from shaderloom.tools.profiles import read_profile
+
+pytestmark = pytest.mark.mesa
+
+# Each value is needed in every turn of the loop, so all are live at once.
+FILES = {
+    "hoard.yaml": """
+        op: hoard
+        inputs: {x: N}
+        outputs: {y: N}
+        kernels:
+          plain: {template: hoard.wgsl.j2, axes: {live: [4, 400]}, score: live}
+    """,
+    "hoard.wgsl.j2": """
+        fn element(i: u32) -> f32 {
+          {% for n in range(live) %}
+          var v{{ n }} = load_x(i) + {{ n }}.0;
+          {% endfor %}
+          for (var turn = 0u; turn < params.N; turn++) {
+            {% for n in range(live) %}
+            v{{ n }} *= v{{ (n + 1) % live }};
+            {% endfor %}
+          }
+          return v0;
+        }
+    """,
+}
+
+
+@pytest.mark.parametrize("profile", ["amd_rdna3", "adreno_740", "apple_m1"])
+def test_a_kernel_that_keeps_too_much_is_seen_to_spill(write_specs, profile):
+    report = sl.check(write_specs(FILES), profile=profile, effort="quick")
+    few, many = (outcome.usage for outcome in report.outcomes)
+    assert few.spills == 0 and 0 < few.registers < many.registers and many.spills > 100
+    assert "SPILLS hoard_plain_400 has" in str(report) and "SPILLS hoard_plain_4 " not in str(
+        report
+    )
+
+
+@pytest.mark.parametrize("name", ["amd_rdna3", "adreno_740", "adreno_630"])
+def test_a_profile_says_what_its_driver_does(name):
+    profile = read_profile(name)
+    compiler = MesaCompiler(profile.mesa)
+    compiler.close()
+    for field in ("features", "subgroup_size", "matrix_shapes", "max_workgroup_memory"):
+        assert getattr(profile.device, field) == getattr(compiler.info, field)
