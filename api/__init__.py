@@ -6,6 +6,8 @@ Names load on first use, so the generator works when the built-in library is mis
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .runtime import debugging as _debugging
+
 if TYPE_CHECKING:
     from .generated import ops
     from .importers.onnx import load_onnx
@@ -54,6 +56,8 @@ _HOMES = {
     "quantize": ".tools.quantize",
     "tune": ".tools.tune",
 }
+
+_debugging.FACTORIES.append(lambda: import_module(".tools.debug", __name__).Debugger())
 
 if not TYPE_CHECKING:
 

@@ -11,6 +11,7 @@ from . import loop_limit
 from .backends import FORKED
 from .backends.clocks import ClockHold
 from .backends.protocol import Backend
+from .debugging import Debugger
 from .dispatch.dispatcher import Dispatcher
 from .dispatch.eager import Eager
 from .dispatch.encoder import Encoder
@@ -32,8 +33,12 @@ class Context:
         extensions: Sequence[Library],
         tuning_folder: Path | None,
         clocks: ClockHold | None = None,
+        debugger: Debugger | None = None,
     ) -> None:
         backend, self.faults = loop_limit.guarded(backend)
+        self.debugger = debugger
+        if debugger:
+            backend = debugger.attach(backend, self.faults)
         self.backend, self.info = backend, backend.info
         self._clocks = clocks
         self.lock = threading.RLock()
@@ -42,6 +47,7 @@ class Context:
         self.pipelines = Pipelines(backend, owner=self)
         self.encoder = Encoder(backend, self.memory, self.pipelines)
         self.dispatcher = Dispatcher(self.info, builtin, extensions)
+        self.dispatcher.watch = debugger.watch if debugger else None
         self.eager = Eager(self.dispatcher, self.memory, self.encoder)
         self.weights = Weights(self.memory, self.eager, self.pipelines)
         self.tuning_folder = tuning_folder

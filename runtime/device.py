@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy.typing as npt
 
-from . import backends, formats
+from . import backends, debugging, formats
 from .backends.protocol import DeviceInfo
 from .context import Context
 from .dispatch import resizing
@@ -49,6 +49,8 @@ class Device:
         tuning: The folder of tuning tables, or False to use none. By default, the one that
             `SHADERLOOM_TUNING` names, or else one in the user's data folder.
         validate: Turn on the driver's validation. What it finds is raised by `wait` and `close`.
+        debug: Turn on `debug_print`, and raise at the next read-back if any kernel has gone out of
+            bounds. Every dispatch is waited for, so it is slow.
         hold_clocks: Keep an NVIDIA server card at full speed while the device is open. It is on
             unless `SHADERLOOM_HOLD_CLOCKS` is 0.
     """
@@ -61,6 +63,7 @@ class Device:
         libraries: Sequence[ModuleType] = (),
         tuning: Where = None,
         validate: bool = False,
+        debug: bool = False,
         hold_clocks: bool | None = None,
     ) -> None:
         from shaderloom.generated import LIBRARY
@@ -71,13 +74,15 @@ class Device:
         folder = folder_of(tuning)
         if backend is None and PREFERRING_WGPU:
             backend = "wgpu"
+        debugger = debugging.FACTORIES[-1]() if debug else None
+        backend = debugger.choose_backend(backend) if debugger else backend
         if hold_clocks is None:
             hold_clocks = os.environ.get("SHADERLOOM_HOLD_CLOCKS") != "0"
         index, info = backends.choose_adapter(backend, adapter)
         clocks = backends.hold_clocks(index, info) if hold_clocks else None
         opened = backends.open_adapter(index, info, validate=validate)
         #: The device's working parts, for the toolkit's own tools. It is not a stable interface.
-        self.context = Context(opened, LIBRARY, extensions, folder, clocks)
+        self.context = Context(opened, LIBRARY, extensions, folder, clocks, debugger)
 
     @property
     def info(self) -> DeviceInfo:

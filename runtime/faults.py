@@ -54,6 +54,10 @@ class Faults:
         self._armings += 1
         self._armed.setdefault(reporter, set()).add(threading.current_thread())
 
+    def report(self, message: str) -> None:
+        """Have this thread's next read-back raise a fault that the host has found."""
+        self._unheard.setdefault(threading.current_thread(), {})[message] = Fault
+
     def watch(self, program: Program, commands: Iterable[Command]) -> Program:
         """The program of these commands, made to arm the flags that they bind at each run."""
         if not self._by_buffer:

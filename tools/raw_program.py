@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -12,6 +13,8 @@ from pydantic import ValidationError
 from shaderloom.codegen.compilers import binaries, naga, shaderc
 from shaderloom.codegen.compilers.errors import CompileError, NoDriver, ToolMissing
 from shaderloom.codegen.errors import BuildError, Place, Problem
+from shaderloom.codegen.instrument.written import Written, places
+from shaderloom.codegen.shader import prints
 from shaderloom.codegen.shader.raw import glsl_copy, spirv_interface, wgsl_copy
 from shaderloom.codegen.shader.raw.interface import Unsupported, with_formats
 from shaderloom.codegen.shader.raw.settings import Settings
@@ -69,15 +72,32 @@ class RawProgram:
         with self._locating():
             if written.language == "wgsl":
                 self.text, self.interface = wgsl_copy.portable(written, settings)
+                self._silence()
             else:
                 self.text = glsl_copy.portable(written, settings)
+                self._silence()
                 found = spirv_interface.read(Module(self._unchecked_spirv))
                 self.interface = with_formats(found, self.text.formats)
-        self.digest = hashlib.blake2b(self.text.code.encode()).digest()
+        self.digest = hashlib.blake2b(self._printing.encode()).digest()
         own = self.interface.block_binding
         taken = [resource.binding for resource in self.interface.resources]
         #: The bounds checks need a block, so one is added to a shader that has none.
         self.block_binding = free_binding(taken) if own is None else own
+
+    def _silence(self) -> None:
+        self._printing = self.text.code
+        self.text = replace(self.text, code=prints.removed(self._printing, self.text.language))
+
+    def as_written(self) -> Written:
+        """With its prints, for a debugger."""
+        text, is_wgsl = self.text, self.text.language == "wgsl"
+        return Written(
+            wgsl=self._printing if is_wgsl else "",
+            glsl="" if is_wgsl else self._printing,
+            raw=True,
+            vulkan="1.1" if is_wgsl else vulkan_version(text.extensions),
+            places=places(text.locate, len(text.origins), text.path.parent),
+        )
 
     @cached_property
     def wgsl(self) -> bytes:

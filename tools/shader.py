@@ -27,6 +27,7 @@ from shaderloom.runtime.dispatch.launches import Unfit, unfolded, workgroup_prob
 from shaderloom.runtime.dispatch.work import raw_cost
 from shaderloom.runtime.errors import Error
 
+from .debug import Debugger
 from .raw_program import RawProgram, read_shader, settings_of
 
 _CODES = {"u32": "<I", "i32": "<i", "f32": "<f", "bool": "<?"}
@@ -104,6 +105,8 @@ class Shader:
             requires=found.requires.union(self._required),
         )
         with device.context.session():
+            if isinstance(debugger := device.context.debugger, Debugger):
+                debugger.know(source.key, program.as_written)
             pipeline = device.context.pipelines.get_raw(source)
             resources = tuple(tensor.data.storage.resource for tensor in tensors)
             for slot, tensor in zip(slots, tensors, strict=True):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from shaderloom.codegen.emit.python import functions, registry
 from shaderloom.codegen.files import MANIFEST
+from shaderloom.codegen.instrument import written as debugging
 from shaderloom.codegen.spec.signatures import Signature, analyse
 
 from . import left_out, output, shader_files
@@ -59,6 +60,10 @@ def package(
         pairs = (pair for item in items for pair in zip(item.shaders, item.binaries, strict=True))
         binaries = {shader.source.name: binary for shader, binary in pairs}
         files |= shader_files.files(name, binaries, folder, bundled=bundled)
+        for item in items:
+            for written in (each for each in item.shaders if debugging.is_kept(each.source)):
+                path = f"shaders/{name}/{written.source.name}.{debugging.SUFFIX}"
+                files[path] = debugging.of(written, item.variant.signature.spec.root).to_json()
         for shader, binary in binaries.items():
             records[shader_files.spirv_name(name, shader)] = shader_files.record(binary)
     if partial:

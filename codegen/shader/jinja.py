@@ -181,6 +181,7 @@ class Renderer:
         self.builtin = builtin
         self._plain = _Environment(root, builtin, marked=False)
         self._marked = _Environment(root, builtin, marked=True)
+        self._located: tuple[Path, Mapping[str, Any], list[Place]] | None = None
 
     def find(self, template: str, place: Place) -> Path:
         try:
@@ -201,15 +202,20 @@ class Renderer:
         return "".join(f"{line}\n" for _, line in _tidy(text))
 
     def locate(self, path: Path, context: Mapping[str, Any], line: int) -> Place:
-        """Where a line of `render`'s text was written. Slow, and meant for errors."""
+        """Where a line of `render`'s text was written. It renders again, unless it just did."""
+        known = self._located
+        if known is None or known[0] != path or known[1] is not context:
+            known = self._located = path, context, self._places(path, context)
+        return known[2][line - 1] if 0 < line <= len(known[2]) else Place(path)
+
+    def _places(self, path: Path, context: Mapping[str, Any]) -> list[Place]:
         try:
             marked = _run(self._marked, path, context)
         except BuildError:
-            return Place(path)
-        kept = [number for number, _ in _tidy(_MARK.sub("", marked))]
-        if 0 < line <= len(kept) and (mark := _MARK.search(marked.split("\n")[kept[line - 1]])):
-            return Place(Path(mark[1]), int(mark[2]))
-        return Place(path)
+            return []
+        lines = marked.split("\n")
+        marks = (_MARK.search(lines[number]) for number, _ in _tidy(_MARK.sub("", marked)))
+        return [Place(Path(mark[1]), int(mark[2])) if mark else Place(path) for mark in marks]
 
 
 def _run(environment: _Environment, path: Path, context: Mapping[str, Any]) -> str:

@@ -16,7 +16,7 @@ from shaderloom.codegen.spirv import capabilities
 from shaderloom.codegen.spirv.module import Module
 from shaderloom.runtime.formats import DTYPES
 
-from . import bounds, formulas
+from . import bounds, formulas, prints
 from .jinja import ENUMS, FORMULAS, Renderer, wrap
 from .raw import adoption, spirv_interface, text
 from .raw.interface import Unsupported
@@ -33,6 +33,7 @@ def render_steps(variant: Variant, renderer: Renderer) -> tuple[Shader, ...]:
         if variant.views and any(shader.raw for shader in shaders):
             cause = "`strided` needs the accessors, which a shader with its own `main` lacks"
             raise fail(variant.place("kernels", variant.kernel, "strided"), cause, "remove it")
+    shaders = tuple(replace(shader, source=prints.silenced(shader.source)) for shader in shaders)
     if variant.signature.spec.root == renderer.builtin:
         return shaders
     checked = variant.model.bounds_checks

@@ -12,6 +12,7 @@ from itertools import pairwise
 from shaderloom.codegen.errors import Place, fail
 from shaderloom.codegen.wgsl import Editor
 
+from . import prints
 from .template_text import TemplateText
 
 _OPEN, _CLOSE = "#wgsl", "#endwgsl"
@@ -28,6 +29,7 @@ class _Declaration:
 
 def read_template(text: str, language: str, locate: Callable[[int], Place]) -> TemplateText:
     """A rendered template, without the declarations of its sections that nothing uses."""
+    text = prints.mark(text, language, locate)
     if _OPEN not in text and _CLOSE not in text:
         return TemplateText(text, language, locate)
     lines = text.split("\n")

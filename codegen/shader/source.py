@@ -42,6 +42,7 @@ class Source:
     constants: Mapping[str, float | str | None] = field(default_factory=dict)
     sides: tuple[int | None, ...] = ()
     uninitialized: frozenset[str] = frozenset()  # workgroup variables that need no zeroing
+    printing: "Source | None" = None  # the same with its calls of `debug_print`, if it has any
 
     @property
     def is_wgsl(self) -> bool:

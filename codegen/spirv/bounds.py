@@ -40,10 +40,10 @@ class _Pointer:
 
 def contain(code: bytes, block_bytes: int) -> bytes:
     """`block_bytes` is the size of the shader's own block, rounded up to 16, or 0 for none."""
-    return _Checker(Module(code), block_bytes).run()
+    return Checker(Module(code), block_bytes).run()
 
 
-class _Checker(Builder):
+class Checker(Builder):
     def __init__(self, module: Module, block_bytes: int) -> None:
         super().__init__(module)
         self.types, self.decorations = module.types, module.decorations

@@ -4,7 +4,7 @@ import difflib
 import pickle
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from math import prod
 from typing import Any, NamedTuple, Protocol
@@ -55,6 +55,8 @@ class Dispatcher:
         self.device, self.builtin, self.extensions = device, builtin, extensions
         self.table: Tuning | None = None
         self.fitted: Fitted | None = None
+        #: A debugger's, which gives the variant to run in place of each of a library's op.
+        self.watch: Callable[[Library, str, Variant], Variant] | None = None
         self._variants: dict[tuple[Library, str], Sequence[Variant]] = {}
         self._ops: dict[tuple[Library, str], Op] = {}
         self._groups: dict[tuple[Any, ...], Groups] = {}
@@ -72,7 +74,7 @@ class Dispatcher:
     def with_costs(self, fitted: Fitted | None) -> "Dispatcher":
         """Another for the same device and libraries, with these fitted costs and no table."""
         other = Dispatcher(self.device, self.builtin, self.extensions)
-        other.fitted = fitted
+        other.fitted, other.watch = fitted, self.watch
         return other
 
     def fitted_costs(self, owner: Library, op: str) -> Costs | None:
@@ -98,6 +100,8 @@ class Dispatcher:
             if (owner, op) not in self._variants:
                 costs = self.own_costs(owner, op)
                 scored = rescored(owner, op, costs) if costs else owner.variants(op)
+                if self.watch:
+                    scored = tuple(self.watch(owner, op, variant) for variant in scored)
                 self._variants[owner, op] = scored
             for variant in self._variants[owner, op]:
                 yield self.candidate(owner, variant)

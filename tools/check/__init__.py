@@ -115,7 +115,7 @@ def run(
 
 
 def open_devices(
-    where: Device | str | None, stack: ExitStack, notes: list[str]
+    where: Device | str | None, stack: ExitStack, notes: list[str], *, debug: bool = False
 ) -> Iterator[Device]:
     """Open each backend in turn, with validation where it is installed."""
     if isinstance(where, Device):
@@ -125,10 +125,10 @@ def open_devices(
     missing = []
     for backend in BACKENDS if where is None else [where]:
         try:
-            device = Device(backend, adapter=adapter, validate=True)
+            device = Device(backend, adapter=adapter, validate=True, debug=debug)
         except Error:
             try:
-                device = Device(backend, adapter=adapter)
+                device = Device(backend, adapter=adapter, debug=debug)
             except Error as error:
                 missing.append(f"{backend} is not available: {error}")
                 continue

@@ -1,5 +1,6 @@
 """A case that a variant got wrong."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +43,11 @@ class Failure:
         hardship = self.oracle.hardship
         finding = explained(self.finding, hardship) if hardship else self.finding
         return f"{describe(self.choice.call)}\n{finding}"
+
+
+def clearest(failures: Sequence[Failure]) -> Failure:
+    """The one whose picture says the most. The larger cases come later."""
+    return next((failure for failure in reversed(failures) if failure.pattern), failures[-1])
 
 
 def describe(call: Call) -> str:

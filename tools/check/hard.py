@@ -241,7 +241,9 @@ class _Large(_Strained):
     def _slack(self, index: int) -> Array | None:
         nudge = max(self._tolerances[d] for d in self._dtypes() if DTYPES[d].kind == "float")
         swing = self._swing(index, _names(self), nudge, 3)
-        return swing + typical(swing)
+        # An answer that saturates at zero is still rounded at the scale that it usually has.
+        usual = self.reference(self._draw(np.random.default_rng(self.seed)))[index]
+        return swing + typical(swing) + self._tolerance(index) * typical(usual)
 
 
 class _Shifted(_Strained):

@@ -68,6 +68,7 @@ class Oracle:
         self._comparisons = subject.functions("compare")
         atomic = (subject.model.operands[name] for name in subject.model.model.atomic)
         self._unordered = any(operand.element.kind == "float" for operand in atomic)
+        self._unordered |= "f32_atomics" in subject.variant.requires
         for check, _ in subject.checks:
             if check.deterministic is not None:
                 self._unordered = not check.deterministic

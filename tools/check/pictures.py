@@ -86,7 +86,7 @@ def _map(wrong: Array, most_rows: int, most_columns: int) -> _Map:
     axes = [axis for axis, size in enumerate(wrong.shape) if size > 1]
     if len(axes) < 2:
         width = min(_ROW, wrong.size)
-        plane = np.full(wrong.size + -wrong.size % width, np.nan)
+        plane: Array = np.full(wrong.size + -wrong.size % width, np.nan)
         plane[: wrong.size] = wrong.ravel()
         plane, names, step = plane.reshape(-1, width), (f"rows of {width}", "the rest"), width
     else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from .failures import Failure
+from .failures import Failure, clearest
 
 _MOST_LISTED = 6
 
@@ -92,7 +92,7 @@ def _grouped(label: str, outcomes: list[Outcome]) -> Iterator[str]:
 
 
 def _evidence(outcome: Outcome) -> Iterator[str]:
-    picture = outcome.failures[-1].picture() if outcome.failures else []
+    picture = clearest(outcome.failures).picture() if outcome.failures else []
     yield from picture
     if outcome.saved and picture:
         yield f"picture: {outcome.saved.with_suffix('.svg')}"

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, NonNegativeInt
 
+from shaderloom.codegen.sanitizer import SUBGROUP_SIZES
 from shaderloom.runtime.cache_dir import cache_dir
 from shaderloom.runtime.dispatch.operands import flat, mapped
 from shaderloom.runtime.errors import Error
@@ -19,7 +20,7 @@ from shaderloom.tools.generate import BUILTIN
 from shaderloom.tools.library import Source
 
 from . import pictures
-from .failures import Failure, describe
+from .failures import Failure, clearest, describe
 from .hard import KINDS
 from .oracle import Data, Hardship
 from .report import Outcome
@@ -42,7 +43,7 @@ class _Case(BaseModel):
     seed: NonNegativeInt
     hard: tuple[str, tuple[str, ...]] | None
     kind: str  # the `device.kind` that its constants were worked out for
-    lanes: NonNegativeInt = 0  # of a subgroup, where that was not the device's own
+    lanes: NonNegativeInt = 0  # of a subgroup, where the sanitizer found it
     message: str
 
 
@@ -95,7 +96,7 @@ def save_all(
 
 
 def save(failures: tuple[Failure, ...], source: Source, path: Path) -> None:
-    """Write one variant's failures and, beside them, the picture of the last."""
+    """Write one variant's failures and, beside them, a picture."""
     arrays: dict[str, Any] = {}
     cases = [_case(failure, f"{number}.", arrays) for number, failure in enumerate(failures)]
     call, specs = failures[0].choice.call, []
@@ -115,7 +116,7 @@ def save(failures: tuple[Failure, ...], source: Source, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Python's JSON keeps an infinite attr, which pydantic's would write as null.
     np.savez_compressed(path, manifest=json.dumps(manifest.model_dump(), indent=1), **arrays)
-    draw(failures[-1], path)
+    draw(clearest(failures), path)
 
 
 def draw(failure: Failure, path: Path) -> Path | None:
@@ -197,6 +198,8 @@ def _loaded(case: _Case, arrays: Any) -> SavedCase:
         return Form(arrays[tensor.array].shape, tensor.dtype, LAYOUTS[tensor.layout].name)
 
     hardship = Hardship(*case.hard) if case.hard else None
+    if case.lanes not in (0, *SUBGROUP_SIZES):
+        raise ValueError
     if hardship and not (hardship.kind in KINDS and {*hardship.inputs} <= {*case.inputs}):
         raise ValueError
     forms: dict[str, Any] = {name: mapped(form_of, given) for name, given in case.inputs.items()}

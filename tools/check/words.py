@@ -4,6 +4,7 @@ An integer may be a word of packed fields, a number, or an index or a count. Any
 first. The second may be large in a few places, so that its sums fit. The last must stay small.
 """
 
+import struct
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -40,6 +41,7 @@ def widenings(ordinary: Oracle, names: Sequence[str]) -> dict[str, Change]:
 class _Probe:
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
+        self._cause: BaseException | None = None  # what the reference last raised
         names = (operand.name for operand in oracle.call.op.inputs)
         self._inputs = dict(zip(names, oracle.inputs, strict=True))
         with _line_limit(sys.maxsize) as lines:
@@ -49,8 +51,8 @@ class _Probe:
     def style(self, name: str) -> Change | None:
         before = self._answers({})
         turned = self._answers({name: lambda array: np.asarray(widened(array) + _TURNS)})
-        if turned is None:
-            return None  # an index or a count
+        if turned is None:  # it is packed into four bytes, or else is an index or a count
+            return self._dense if isinstance(self._cause, OverflowError | struct.error) else None
         if _distance(before, turned) == 0:
             return self._dense  # only the word's 32 bits are read
         nudged = self._answers({name: lambda a: np.asarray(a + np.copysign(2.0**-10, a))})
@@ -90,7 +92,8 @@ class _Probe:
         try:
             with _line_limit(self._most_lines):
                 answers = self._oracle.reference.as_given(inputs)
-        except (Undefined, BadReference):
+        except (Undefined, BadReference) as error:
+            self._cause = error.__context__
             return None
         dtypes = (DTYPES[dtype].numpy for _, dtype in self._oracle.forms.values())
         return [wrapped(answer, dtype) for answer, dtype in zip(answers, dtypes, strict=True)]

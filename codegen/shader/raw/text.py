@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from shaderloom.codegen.errors import Place, fail
+from shaderloom.codegen.shader import prints
 from shaderloom.codegen.spec.documents import read_text
 from shaderloom.codegen.wgsl import Editor
 
@@ -111,7 +112,8 @@ def expand(
     if len(lines) > MAX_LINES:
         raise fail(Place(path), f"with its includes, this is over the limit of {MAX_LINES} lines")
     code = "".join(f"{line}\n" for line, _ in lines)
-    return RawText(language, code, path, tuple(origin for _, origin in lines), frozenset(includes))
+    whole = RawText(language, code, path, tuple(origin for _, origin in lines), frozenset(includes))
+    return replace(whole, code=prints.mark(code, language, whole.locate))
 
 
 def _find(name: str, parent: Path, root: Path | None) -> Path | None:

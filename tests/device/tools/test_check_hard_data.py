@@ -85,6 +85,13 @@ def test_a_step_that_rounding_may_cross_is_no_alarm(verdicts):
     assert verdicts("{x: 'R, C'}", "'R, C'", reference, {"sound": body}) == {"sound": None}
 
 
+def test_an_answer_that_saturates_at_zero_is_no_alarm(verdicts):
+    """Far below zero, 1 + exp(x) rounds to 1, and every answer is tiny."""
+    body = "let x = -abs(load_x(i)) * 0.9;\nreturn log(1.0 + exp(x));"
+    reference = "def f(x):\n return np.logaddexp(-abs(x) * 0.9, 0)"
+    assert verdicts("{x: N}", "N", reference, {"sound": body}) == {"sound": None}
+
+
 def words(dtype, *names):
     return "{" + ", ".join(f"{name}: {{shape: N, dtype: {dtype}}}" for name in names) + "}"
 
@@ -105,6 +112,13 @@ def test_swapped_bytes_of_a_packed_dot_product_fail(verdicts, dtype, top):
     bodies = {"sound": dot([0, 1, 2, 3]), "swapped": dot([0, 2, 1, 3])}
     found = verdicts(words(dtype, "a", "b"), "{shape: N, dtype: f32}", reference, bodies)
     assert found["sound"] is None and "`a` and `b` using all 32 bits" in found["swapped"]
+
+
+def test_a_reference_may_take_its_words_apart_in_plain_python(verdicts):
+    reference = "f = lambda a: np.array([int(w).to_bytes(4, 'little')[2] for w in a], int)"
+    bodies = {"sound": "return (load_a(i) >> 16u) & 255u;", "other": "return load_a(i) >> 24u;"}
+    found = verdicts(words("u32", "a"), "{shape: N, dtype: u32}", reference, bodies, returns="u32")
+    assert found["sound"] is None and "all 32 bits" in found["other"]
 
 
 def test_integers_that_pass_through_floats_fail(verdicts):

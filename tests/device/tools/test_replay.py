@@ -78,6 +78,27 @@ def test_hard_data_and_any_dtype_are_replayed_as_they_failed(write_specs, comman
     assert status == 1 and said in text and "scaled by 100" in text
 
 
+def test_a_race_is_replayed_in_the_sanitizer_and_prints_on_the_device(folder, command):
+    template = folder / "specs" / "outer.wgsl.j2"
+    racy = """var<workgroup> held: array<f32, 16>;
+        fn run(global: vec3u, local: vec3u) {
+          if local.y == 0u && global.x < params.N { held[local.x] = load_b(global.x); }
+          // barrier
+          if global.x < params.N && global.y < params.M {
+            if global.x + global.y == 0u { debug_print(params.N); }
+            store_y(global.y * params.N + global.x, load_a(global.y) * held[local.x]*params.scale);
+          }
+        }"""
+    template.write_text(racy)
+    command("check", folder / "specs", "--backend", "vulkan", "--save", folder, "--effort", "quick")
+    status, text = command("replay", saved := folder / "outer_tiled.vulkan.npz")
+    assert status == 1 and "race" in text and "outer.wgsl.j2:7" in text and "params.N =" not in text
+    template.write_text(racy.replace("// barrier", "workgroupBarrier();"))
+    assert command("replay", saved)[0] == 0
+    status, text = command("replay", saved, "--debug")
+    assert status == 0 and text.count("outer.wgsl.j2:6 [group 0,0,0 thread 0] params.N = ") == 1
+
+
 def rewritten(path, **changes):
     with np.load(path) as arrays:
         contents = dict(arrays)

@@ -87,6 +87,34 @@ def test_check_fails_a_call_that_only_other_devices_serve(specs, command):
     assert "twice_small: `N % 2 == 0` is false" in text and "0 failed" in text
 
 
+def test_check_runs_a_kernel_with_the_devices_own_subgroups(write_specs):
+    specs = write_specs({
+        "total.yaml": """
+            op: total
+            inputs: {x: "R, 64"}
+            outputs: {y: R}
+            reference: reference.py:total
+            kernels:
+              shuffled: {template: total.wgsl.j2, workgroup: device.subgroup_size, grid: R}
+        """,
+        "total.wgsl.j2": """
+            fn run(group: vec3u, lane: u32, subgroup_size: u32) {
+              var sum = 0.0;
+              for (var i = lane; i < 64u; i += subgroup_size) { sum += load_x(group.x * 64u + i); }
+              for (var step = 1u; step < min(subgroup_size, 32u); step *= 2u) {
+                sum += subgroupShuffleXor(sum, step);
+              }
+              if lane == 0u { store_y(group.x, sum); }
+            }
+        """,
+        "reference.py": "def total(x):\n    return x.sum(1)\n",
+    })  # fmt: skip
+    (outcome,) = sl.check(specs, profile="apple_m1", effort="quick").having("passed")
+    assert not outcome.unchecked
+    with pytest.raises(sl.Error, match=r"(?s)with subgroups of 64 lanes.*should be"):
+        sl.check(specs, profile="amd_rdna3", effort="quick")
+
+
 def test_nothing_passes_unvalidated(specs, monkeypatch):
     sl.check(specs, profile="apple_m1", variant="*small", effort="quick")  # so that it is built
     monkeypatch.setenv("PATH", "")

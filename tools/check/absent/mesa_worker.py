@@ -18,9 +18,11 @@ def main() -> None:
         answers.write(pickle.dumps(str(error)))
         return
     answers.write(pickle.dumps(compiler.info))
-    while sys.stdin.buffer.peek():
+    while True:
         try:
             answer: object = compiler.statistics(pickle.load(sys.stdin.buffer))
+        except EOFError:
+            return
         except Error as error:
             answer = str(error)
         answers.write(pickle.dumps(answer))

@@ -15,9 +15,11 @@ from shaderloom.tools.profiles import Profile
 
 from ..failures import describe
 from ..options import FEW_VARIANTS, Options, Progress, select
-from ..plans import unsupported
+from ..plans import EFFORTS, CasePlanner, unsupported
 from ..report import Outcome, Report
 from ..sample import sample
+from ..sanitizing import Sanitizer
+from ..saved import save_all
 from ..subjects import Subject
 from .requests import Request, ordinary, reaching, roomy_devices
 from .shaders import Inspector
@@ -39,15 +41,36 @@ def run_as(
     chosen, outcomes = select(source, options), list[Outcome]()
     many = sum(map(len, chosen)) > FEW_VARIANTS
     thorough = (options.effort or ("quick" if many else "thorough")) == "thorough"
+    effort = EFFORTS["thorough" if thorough else "quick"]
+    sanitizer = Sanitizer(profile.device, source, effort, options.seed, alone=True)
     with Inspector(profile) as inspector:
         survey = Survey(profile, source, inspector, thorough=thorough, seed=options.seed)
         kept = {s for group in chosen for s in group if not survey.unsupported(s)}
         left_out = kept - sample([s for g in chosen for s in g if s in kept], f"{options.seed}")
         for group in chosen:
-            outcomes += (found := list(survey.check(group, left_out if options.sample else ())))
+            found = list(survey.check(group, left_out if options.sample else ()))
+            named = {subject.variant.name: subject for subject in group}
+            found = [_run_on_host(sanitizer, named[each.variant], each) for each in found]
+            outcomes += found
             if found:
                 progress(profile.device, found)
-    return survey.report(outcomes)
+    outcomes, unsaved = save_all(outcomes, source, options.save)
+    report = survey.report(outcomes)
+    return replace(report, notes=(*report.notes, *unsaved))
+
+
+def _run_on_host(sanitizer: Sanitizer, subject: Subject, outcome: Outcome) -> Outcome:
+    """With the device's constants and subgroups, against the reference."""
+    if outcome.status in ("unsupported", "failed"):
+        return outcome
+    if subject.reference is None:
+        return replace(outcome, unchecked=f"it was not run, as `{outcome.op}` has no reference")
+    planner = CasePlanner(subject, sanitizer.here, sanitizer.effort, sanitizer.seed)
+    planner.plan()
+    verdict = sanitizer.inspect(subject, planner)
+    if not (verdict.lanes or verdict.unchecked):
+        verdict.unchecked = "it was not run, as no call was found that has an answer"
+    return verdict.onto(outcome)
 
 
 class Survey:
