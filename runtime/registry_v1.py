@@ -235,6 +235,15 @@ class Program:
     alone: bool = False  # the op does nothing else, and its tensors may have any dtypes
 
     @cached_property
+    def absent(self) -> Mapping[str, Any]:
+        """The names that a program binds, as they are for a call with none."""
+        names: dict[str, Any] = {"program": (0,) * self.steps}
+        names |= {"program_scalars": (0,) * self.scalars, "program_on_input": False}
+        for name in self.operands:
+            names |= {name: (0,), f"has_{name}": False}
+        return names
+
+    @cached_property
     def table(self) -> Mapping[tuple[str, bool, tuple[tuple[str, str], ...]], Opcode]:
         return {(each.op, each.own, each.words): each for each in self.opcodes}
 
@@ -277,11 +286,9 @@ class Op:
         lengths = {"program": program.steps, "program_scalars": program.scalars}
         attrs = tuple(Attr(name, "u32", (0,) * n, length=n) for name, n in lengths.items())
         attrs += (Attr("program_on_input", "bool", False),)
-        names = [each.name for each in attrs]
-        names += [*program.operands, *(f"has_{name}" for name in program.operands)]
 
         def derive(env: Env) -> None:
-            given = {name: getattr(env, name) for name in names}
+            given = {name: getattr(env, name) for name in program.absent}
             self.derive(env)  # which gives the call an empty program
             vars(env).update(given)
 

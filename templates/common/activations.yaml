@@ -35,7 +35,7 @@ parts:
         type: enum
         default: none
         values:
-          none:
+          none: {}
           relu: {fuse: relu}
           clip: {fuse: clip, take: [low, high]}
           gelu: {fuse: gelu}

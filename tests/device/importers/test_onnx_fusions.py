@@ -43,7 +43,7 @@ PATTERNS = {
         l = Log(s) y = Sub(d, l)""",
     ),
     "log softmax that may overflow": (
-        ["exp", "sum", "log", "sub"],
+        ["sum", "log"],  # `exp` is in the first, and `sub` in the second
         "e = Exp(x) s = ReduceSum(e, last) l = Log(s) y = Sub(x, l)",
     ),
     "transposes": (

@@ -215,7 +215,7 @@ def test_a_rotary_model_is_as_close_at_a_far_position(device, llama):
     assert near < 0.02 and far < 1.5 * near
     (angles,) = (product for product in products(plan) if "f16" not in product)
     assert "matmul" in angles
-    calls = Counter(record.op for record in plan)
+    calls = Counter(op for record in plan for op in (record.op, *record.fused))
     assert calls["cast"] == 4  # the positions, the cosines, the sines and the logits
     assert calls["rms_norm"] == 5
 

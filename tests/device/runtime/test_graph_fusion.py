@@ -23,7 +23,17 @@ def quantized_matmul(graph, x, weight):
     return ops.quantized_matmul(x, *map(graph.weight, sl.quantize(weight.T, bits=8)), bits=8)
 
 
-PRODUCERS = {each.__name__: each for each in (matmul, conv2d, quantized_matmul)}
+def conv1d(graph, x, weight):
+    signal = ops.reshape(ops.permute(x, axes=(1, 0)), [1, 32, 8])
+    return ops.conv1d(signal, graph.weight(weight.T.reshape(8, 32, 1)))
+
+
+def conv3d(graph, x, weight):
+    volume = ops.reshape(ops.permute(x, axes=(1, 0)), [1, 32, 2, 2, 2])
+    return ops.conv3d(volume, graph.weight(weight.T.reshape(8, 32, 1, 1, 1)))
+
+
+PRODUCERS = {each.__name__: each for each in (matmul, conv1d, conv2d, conv3d, quantized_matmul)}
 
 
 def consume(graph, rule, y):
@@ -46,6 +56,8 @@ def test_a_rule_gives_what_its_calls_give(device, rng, name):
     x[np.arange(6), np.arange(6)] = SPECIAL
     weight = rng.standard_normal((32, 8), np.float32)
     for rule in LIBRARY.op(name).fuse:
+        if name in ("conv1d", "conv3d") and rule.input is None:
+            continue  # as conv2d's
         results = []
         for fused in (True, False):
             with sl.Graph(device) as graph:

@@ -223,7 +223,11 @@ def test_only_dynamic_calls_are_dispatched_indirectly(device, monkeypatch):
         return record(commands, resizable=resizable)
 
     monkeypatch.setattr(device.context.backend, "record", spy)
-    graph = graph_of(device, lambda _, a, b: ops.mul(ops.neg(a), ops.abs(b)), a=[1], b=["N"])
+
+    def build(_, a, b):
+        return ops.mul(ops.neg(a), ops.abs(b), variant="*")  # forced, and so not fused
+
+    graph = graph_of(device, build, a=[1], b=["N"])
     assert_array_equal(graph.run({"a": [2.0], "b": [-1.0, 3.0]})["y"], [-2, -6])
     assert seen == [{1, 2}]
 
