@@ -75,10 +75,14 @@ def _non_zero(x: Term) -> Term:
         found = context.graph.host(_places_on_host, x.array)
         if not isinstance(found, Symbol):
             return Term(context, "", INT64, found)
-        shape = (x.rank, context.size(np.count_nonzero, x.array))
+        shape = (x.rank, context.size(_count_on_host, x.array))
         return Term(context, "", INT64, found, device=context.upload(found, INT64, shape))
     places = _coordinates(context, _nonzero(context, x.unrounded), x.shape)
     return Term(context, "", INT64, device=places)
+
+
+def _count_on_host(x: Array) -> int:
+    return int(np.count_nonzero(x))
 
 
 def _places_on_host(x: Array) -> Array:
