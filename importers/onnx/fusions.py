@@ -2,7 +2,7 @@
 
 A pattern is matched backwards from its last node, and its op is recorded in that node's place. The
 steps before were recorded too, and the graph drops those that nothing else reads. A pattern
-must give what its steps give for NaN and infinities too.
+must give what its steps give for NaN and infinities too, but for `_atan2` at the origin.
 """
 
 from collections.abc import Iterator
@@ -249,6 +249,30 @@ def _times_one(term: Term) -> Value | None:
     return x.value
 
 
+def _atan2(term: Term) -> Value | None:
+    """atan(y / x), turned by pi where x is negative. At the origin it is PyTorch's 0, and not NaN.
+
+    Vocoders take the phase of bins that hold only rounding errors, which may well be exactly 0.
+    """
+    left, turned, angle = term.inputs
+    if (left.op, turned.op, angle.op) != ("Less", "Where", "Atan") or angle.inputs[0].op != "Div":
+        return None
+    (y, x), (above, more, less) = angle.inputs[0].inputs, turned.inputs
+    steps = (
+        (left, "Less", x, 0),
+        (above, "Greater", y, 0),
+        (more, "Add", angle, pi),
+        (less, "Sub", angle, pi),
+    )
+    for step, op, operand, wanted in steps:
+        found = number(step.inputs[1], operand) if step.op == op else None
+        if found is None or step.inputs[0] is not operand or not _near(found, wanted, term):
+            return None
+    assign(term, "Where", term.inputs)
+    origin = ops.logical_and(ops.equal(y.unrounded, 0), ops.equal(x.unrounded, 0))
+    return ops.where(origin, 0, ops.where(left.value, turned.value, angle.value))
+
+
 _PATTERNS = {
     "Add": (_affine, fuse_rotary),
     "Cast": (_narrowed_norm,),
@@ -260,4 +284,5 @@ _PATTERNS = {
     "Pad": (_unpadded,),
     "Reshape": (_swapped, _group_norm),
     "Sub": (_log_softmax,),
+    "Where": (_atan2,),
 }

@@ -213,3 +213,19 @@ def test_floats_that_are_cast_to_f64_are_computed_in_f32(device, rng):
     compare(device, model_of(text, by=np.float64(8)), {"x": normal(rng, 5)}, tolerance=0)
     with pytest.raises(sl.Error, match="`by` does not fit in f32"):
         sl.load_onnx(model_of(text, by=np.float64(1e300)), device)
+
+
+def test_an_exported_atan2_is_zero_at_the_origin(device):
+    model = model_of(
+        """(float[N] y, float[N] x) => (float[N] phase) {
+            slope = Div(y, x)  angle = Atan(slope)
+            above = Greater(y, zero)  more = Add(angle, pi)  less = Sub(angle, pi)
+            turned = Where(above, more, less)  left = Less(x, zero)
+            phase = Where(left, turned, angle)
+        }""",
+        zero=np.float32(0),
+        pi=np.float32(np.pi),
+    )
+    y, x = np.float32([[0, 1, -2, 3, np.nan, 0], [0, 0, -1, -4, 0, 5]])
+    with sl.load_onnx(model, device) as graph:
+        np.testing.assert_allclose(graph.run({"y": y, "x": x})["phase"], np.arctan2(y, x), 1e-6)
