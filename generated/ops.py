@@ -158,6 +158,7 @@ __all__ = [
     'rsqrt',
     'scatter',
     'scatter_elements',
+    'shift',
     'sigmoid',
     'silu',
     'sin',
@@ -4288,6 +4289,32 @@ def scatter_elements(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'scatter_elements', (x, indices, updates), (reduction, checked, axis), variant, out)[0]
+
+
+def shift(
+    a: _r.T | float,
+    b: _r.T | float,
+    *,
+    left: bool = True,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """Shifts the bits of a by b places. A right shift keeps the sign. A count that is negative, or
+    not less than the width, shifts every bit out.
+
+    Args:
+        a: Shape [...], broadcast.
+        b: Shape [...], broadcast.
+        left: Shift to the left, else to the right.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'shift', (a, b), (left,), variant, out)[0]
 
 
 def sigmoid(

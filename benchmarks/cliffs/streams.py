@@ -49,7 +49,7 @@ def elementwise(size: Sizes) -> Iterator[Case]:
     yield case("logical_and", "bool", x, x)
     yield case("logical_or", "bool", x, x)
     yield case("logical_not", "bool", x)
-    for op in ("bitwise_and", "bitwise_or", "bitwise_xor"):
+    for op in ("bitwise_and", "bitwise_or", "bitwise_xor", "shift"):
         yield case(op, "i32", x, x)
     yield case("bitwise_not", "i32", x)
     for dtype, to in (("f16", "f32"), ("f32", "f16"), ("f32", "i32"), ("f16", "bool")):

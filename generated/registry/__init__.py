@@ -156,6 +156,7 @@ LIBRARY = r.Library(
         'rsqrt',
         'scatter',
         'scatter_elements',
+        'shift',
         'sigmoid',
         'silu',
         'sin',

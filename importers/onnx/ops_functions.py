@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Literal
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from shaderloom.runtime.graph.nodes import Value
 
 from .model import Node
 from .table import Flag, maps
-from .terms import Term, cast
+from .terms import INT64, Term, cast
 
 _PLAIN: dict[str, Callable[..., Value]] = {
     "Acos": ops.acos,
@@ -64,3 +65,16 @@ def _is_inf(x: Term, *, detect_negative: Flag = 1, detect_positive: Flag = 1) ->
     if detect_negative:
         value = ops.abs(value) if detect_positive else ops.neg(value)
     return ops.greater(value, float(np.finfo(np.float32).max))
+
+
+@maps("BitShift")
+def _bit_shift(x: Term, count: Term, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
+    if direction == "RIGHT" or x.dtype != INT64:
+        return ops.shift(x.value, count.value, left=direction == "LEFT")
+    # As a product, a result that needs more than the device's 32 bits is reported.
+    kept = ops.logical_and(ops.greater_equal(count.value, 0), ops.less(count.value, 64))
+    value = ops.where(kept, x.value, 0)
+    power = ops.where(ops.equal(value, 0), 0, count.value)
+    half = ops.floor_div(power, 2)
+    value = ops.checked_mul(value, ops.checked_pow(2, half))
+    return ops.checked_mul(value, ops.checked_pow(2, ops.sub(power, half)))

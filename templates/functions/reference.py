@@ -7,3 +7,8 @@ log1p, expm1 = np.log1p, np.expm1
 
 def softplus(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.logaddexp(x, 0))
+
+
+def shift(a: np.ndarray, b: np.ndarray, *, left: bool) -> np.ndarray:
+    count = np.where((b < 0) | (b > 32), 32, b)
+    return np.asarray(a << count if left else a >> count)
