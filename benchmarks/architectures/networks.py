@@ -12,6 +12,7 @@ import timm
 import torch
 
 Network = tuple[torch.nn.Module, torch.Tensor]  # and its input
+_DECODERS = ("gpt2", "llama")
 
 
 class _Hidden(torch.nn.Module):
@@ -22,7 +23,10 @@ class _Hidden(torch.nn.Module):
         self.model = model
 
     def forward(self, x: torch.Tensor) -> Any:
-        return self.model(x).last_hidden_state
+        # With no mask, a decoder looks for packed sequences, which cannot be exported.
+        masked = torch.onnx.is_in_onnx_export() and self.model.config.model_type in _DECODERS
+        options = {"attention_mask": torch.ones_like(x)} if masked else {}
+        return self.model(x, **options).last_hidden_state
 
 
 def _vision(name: str, side: int = 224) -> Network:

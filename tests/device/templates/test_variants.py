@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -36,11 +37,19 @@ def session(_shared_device):
     return OneActivation(Bench(_shared_device), open_library(None), effort, seed=0)
 
 
+def one_of(session, group):
+    """Vulkan's sample covers every template, so on wgpu each op runs one variant."""
+    kept = Random(group[0].op.name).choice([s for s in group if not session.unsupported(s)])
+    return [subject for subject in group if subject is kept or session.unsupported(subject)]
+
+
 @pytest.fixture(scope="module")
-def chosen(request, session):
+def chosen(request, session, _shared_device):
     groups = select(session.source, Options())
     if not request.config.getoption("--every-variant"):
         groups = session.sample(groups)
+        if _shared_device.info.backend == "wgpu":
+            groups = [one_of(session, group) for group in groups]
     return {group[0].op.name: group for group in groups}
 
 
