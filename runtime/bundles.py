@@ -2,7 +2,7 @@
 
 import errno
 import json
-import zlib
+import lzma
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -32,7 +32,7 @@ class BundledFile:
     def read_bytes(self) -> bytes:
         try:
             return self._spirv() if self.name.endswith(".spv") else self._source()
-        except (ValueError, LookupError, TypeError, zlib.error):
+        except (ValueError, LookupError, TypeError, lzma.LZMAError):
             cause = "the bundle is damaged, or is of another version"
             raise FileNotFoundError(errno.ENOENT, cause, str(self)) from None
 
@@ -43,9 +43,15 @@ class BundledFile:
 
     def _spirv(self) -> bytes:
         with self.bundle.open("rb") as file:
-            offset, size = _versioned(file.readline())["shaders"][self.name]
-            file.seek(offset, 1)
-            return zlib.decompress(file.read(size))
+            header = _versioned(file.readline())
+            block, offset, size = header["shaders"][self.name]
+            file.seek(sum(header["blocks"][:block]), 1)
+            return _unpacked(file.read(header["blocks"][block]))[offset : offset + size]
+
+
+@lru_cache(4)
+def _unpacked(block: bytes) -> bytes:
+    return lzma.decompress(block)
 
 
 @lru_cache(8)

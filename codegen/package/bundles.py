@@ -2,13 +2,14 @@
 
 `OP.sources` is JSON. Each source is cut at its blank lines, and a paragraph that several shaders
 share is stored once, under a digest of its text. `OP.spirv` is a line of JSON, with each shader's
-offset and size, followed by the distinct modules. Each is compressed by itself, so that git
-stores an edit as a small delta, and runtime/bundles.py reads one shader at a time.
+block, offset and size, followed by blocks of the distinct modules, each compressed with xz.
+runtime/bundles.py reads one shader at a time.
 """
 
 import hashlib
+import io
 import json
-import zlib
+import lzma
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -17,7 +18,8 @@ from shaderloom.codegen.files import NOTE
 FORMAT = 1
 SOURCES, SPIRV = "sources", "spirv"  # the suffixes of the two files
 
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, zlib.error)
+_BLOCK = 1 << 20  # bytes. Neighbours are much alike, but a reader unpacks a whole block.
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, lzma.LZMAError)
 
 
 def pack_sources(sources: Mapping[str, str]) -> bytes:
@@ -36,20 +38,26 @@ def pack_sources(sources: Mapping[str, str]) -> bytes:
 
 
 def pack_spirv(modules: Mapping[str, bytes], previous: bytes | None = None) -> bytes:
-    """Builds of zlib differ in their output, so a `previous` bundle of these modules stands."""
+    """Builds of xz may differ in their output, so a `previous` bundle of these modules stands."""
     with suppress(*_DAMAGE):
         if previous and _modules(previous) == modules:
             return previous
-    spans: dict[bytes, tuple[int, int]] = {}
-    body = bytearray()
+    spans: dict[bytes, tuple[int, int, int]] = {}
+    blocks = [bytearray()]
     for _, module in sorted(modules.items()):
         if module not in spans:
-            packed = zlib.compress(module)
-            spans[module] = (len(body), len(packed))
-            body += packed
-    shaders = {name: spans[module] for name, module in sorted(modules.items())}
-    header = json.dumps({"note": NOTE, "format": FORMAT, "shaders": shaders})
-    return header.encode() + b"\n" + body
+            if len(blocks[-1]) >= _BLOCK:
+                blocks.append(bytearray())
+            spans[module] = (len(blocks) - 1, len(blocks[-1]), len(module))
+            blocks[-1] += module
+    packed = [lzma.compress(block, preset=1) for block in blocks]
+    header = {
+        "note": NOTE,
+        "format": FORMAT,
+        "blocks": list(map(len, packed)),
+        "shaders": {name: spans[module] for name, module in sorted(modules.items())},
+    }
+    return b"".join([json.dumps(header).encode(), b"\n", *packed])
 
 
 def unpack(sources: bytes, spirv: bytes) -> dict[str, bytes]:
@@ -66,6 +74,7 @@ def unpack(sources: bytes, spirv: bytes) -> dict[str, bytes]:
 
 
 def _modules(spirv: bytes) -> dict[str, bytes]:
-    header, _, body = spirv.partition(b"\n")
-    spans = json.loads(header)["shaders"].items()
-    return {name: zlib.decompress(body[offset : offset + size]) for name, (offset, size) in spans}
+    file = io.BytesIO(spirv)
+    header = json.loads(file.readline())
+    blocks = [lzma.decompress(file.read(size)) for size in header["blocks"]]
+    return {name: blocks[n][at : at + size] for name, (n, at, size) in header["shaders"].items()}

@@ -231,6 +231,7 @@ class Graph:
         """Run one dispatch at a time, and time each on the GPU. By default, on the last feeds."""
         with self._context.session():
             runner = self._runner or self._compile()
+            self._context.pipelines.background.wait()
             profile, tickets = Profile(), set()
 
             def launch(_: Runner, plan: Plan, ticket: object) -> None:

@@ -1,7 +1,7 @@
 """The built-in library's bundles: what goes in comes out, and they stay small."""
 
+import lzma
 import struct
-import zlib
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -27,7 +27,8 @@ kernels: {plain: {template: f.wgsl.j2, axes: {dtype: [f32, f16], twin: [1, 2]}}}
 TEMPLATE = "fn element(i: u32) -> f32 { return load_x(i) * {{ 2 if op == 'a' else 3 }}.0; }"
 
 
-def test_any_text_and_any_words_come_back(tmp_path):
+def test_any_text_and_any_words_come_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(bundles, "_BLOCK", 4096)
     random = Random(0)
     pieces = ["\n", "\n\n", "\r\n", " ", '"', "\\", "é\u2028", "fn f() {}"]
     sources = {f"s{n}.wgsl": "".join(random.choices(pieces, k=n)) for n in range(40)}
@@ -54,7 +55,7 @@ def test_identical_modules_are_stored_once():
 def test_another_compressors_bundle_is_not_stale(monkeypatch):
     modules = {"a.spv": bytes(range(256)) * 40}
     with monkeypatch.context() as patch:
-        patch.setattr(zlib, "compress", partial(zlib.compress, level=1))
+        patch.setattr(lzma, "compress", partial(lzma.compress, check=lzma.CHECK_CRC32))
         theirs = bundles.pack_spirv(modules)
     assert bundles.pack_spirv(modules, theirs) == theirs != bundles.pack_spirv(modules)
     assert bundles.pack_spirv({"a.spv": bytes(8)}, theirs) != theirs
