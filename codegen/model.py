@@ -88,6 +88,7 @@ class Binding:
     texture: bool
     writable: bool
     dimensions: int  # 1 for a buffer, and 2 or 3 for a texture
+    item: int = 0  # of a variadic input: how far past the dispatch's own, stopping at the last
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,7 @@ class StepInfo:
     free_sides: str
     bounds_checks: bool  # its params end with 16 bytes for each binding
     launch: Launch
+    together: int = 1  # a dispatch takes this many items of `each`
     later: tuple[int, ...] = ()  # constants that may be 0, for a pipeline that is quicker to build
 
 
@@ -166,9 +168,9 @@ def cost_name(term: str) -> str:
     return f"cost_{term}"
 
 
-def view_name(operand: str) -> str:
+def view_name(operand: str, item: int | None = None) -> str:
     """The local name of the list that says where a strided operand lies in its buffer."""
-    return f"{operand}_view"
+    return f"{operand}_view" if item is None else f"{operand}_view{item}"
 
 
 @dataclass(frozen=True)

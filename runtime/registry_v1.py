@@ -34,7 +34,8 @@ DENSE: Shape = (0,) * 13
 class Env:
     """The names that a rule may read. An operand is its shape, and `...` is `_lead`."""
 
-    _views: Mapping[str, Shape] = MappingProxyType({})  # of the operands that are not `DENSE`
+    # For each operand that is not `DENSE`, by its name and its place in a variadic input, or 0.
+    _views: Mapping[tuple[str, int], Shape] = MappingProxyType({})
 
     if TYPE_CHECKING:
 
@@ -75,6 +76,7 @@ class Binding(NamedTuple):
     dtype: str
     texture: bool = False
     writable: bool = False
+    item: int = 0  # of a variadic input: how far past the dispatch's own, stopping at the last
 
 
 class Launch(NamedTuple):
@@ -111,6 +113,7 @@ class Step:
     bounds_checks: bool = False
     # The ids of constants that are slow to build with. With 0 for them, it gives the same results.
     later: tuple[int, ...] = ()
+    together: int = 1  # a dispatch takes this many items of `each`
 
 
 @dataclass(frozen=True)

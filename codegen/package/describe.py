@@ -286,6 +286,7 @@ def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.StepInfo:
                 texture=b.operand.texture,
                 writable=b.writable,
                 dimensions=b.operand.arrangement.dimensions,
+                item=b.operand.item,
             )
             for b in shader.bindings
         ),
@@ -295,6 +296,7 @@ def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.StepInfo:
         packing=shader.packing,
         workgroup_bytes=binary.workgroup_bytes,
         each=shader.step.each,
+        together=shader.step.together,
         workgroup=model.Rule(lowering.lets(shader.workgroup), triple(shader.workgroup)),
         flexible=shader.flexible,
         any_size=shader.any_size,

@@ -311,7 +311,8 @@ class _Wrapper:
             if params.resolve(name, self.step, partial(self.at, field)).length:
                 raise fail(self.at(field), f"`{name}` is a list", "name its items in `params`")
         if field == "specialize":
-            specialized += [f"{view_name(needs.operand)}_runs" for needs in self.variant.views]
+            operands = self.step.operands.values()
+            specialized += [f"{view_name(each.name)}_runs" for each in operands if each.strided]
             specialized += programs.specialized(self.variant.signature.spec)
         names = () if self.by_naga else specialized
         return {name: read[name] for name in names if name in read}

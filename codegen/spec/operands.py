@@ -29,6 +29,7 @@ class Operand:
     broadcast: bool = False
     bits: bool = False  # it stands for any dtype of its width
     atomic: bool = False
+    item: int = 0  # of a variadic input, counted from the first that its dispatch binds
     strided: bool = False  # a graph may bind a view of a larger buffer
 
     @property

@@ -316,6 +316,7 @@ class StepSpec(_Model):
     specialize: Annotated[list[Name], Listed] = []
     specialize_later: Annotated[list[Name], Listed] = []
     each: str | None = Field(None, alias="for")
+    together: Expression | None = None
     writes: Name | None = None
     wgsl: bool = False
     bindings: dict[str, Name] = {}

@@ -39,9 +39,9 @@ def mark(
         place, model = at("strided", name), known.get(name)
         if model is None and name not in further:
             raise fail(place, f"no operand `{name}`", suggest(name, known))
-        own = isinstance(model, schema.InputSpec) and (model.variadic or model.update)
+        own = isinstance(model, schema.InputSpec) and model.update
         if own or name in kernel.prepack or name in kernel.atomic:
-            cause = f"`{name}` is variadic, updated, prepacked or atomic, so it cannot be strided"
+            cause = f"`{name}` is updated, prepacked or atomic, so it cannot be strided"
             raise fail(place, cause, "remove it from `strided`")
         marked[name] = replace(operands[name], strided=not operands[name].texture)
     return marked
@@ -49,23 +49,29 @@ def mark(
 
 def define(
     kernel: schema.KernelSpec,
-    operands: dict[str, Operand],
+    operand: Operand,
     scope: Scope,
     at: Callable[..., Place],
+    *,
+    item: bool = False,
 ) -> None:
-    for name, needs in kernel.strided.items():
-        if not operands[name].strided:
-            continue
-        place, view = at("strided", name), view_name(name)
-        scope.add(Symbol(view, place, x.named(view, x.INTS), x.constant(DENSE_VIEW), local=True))
-        for key, text, length in (
-            (f"{view}_runs", f"{view}[0]", None),
-            (f"{view}_ends", f"{view}[1:3]", 2),
-            (f"{view}_spans", f"{view}[5:9]", 4),
-            (f"{view}_moves", f"{view}[9:13]", 4),
-            (f"{name}_pitch", f"{view}[4] if {view}[0] > 0 else {needs.pitch}", None),
-        ):
-            scope.define(key, place, schema.Value(value=text, length=length))
+    """Add the names for one operand, or for an `item` of a variadic one."""
+    if not operand.strided:
+        return
+    place, view = at("strided", operand.source), view_name(operand.name)
+    given = view_name(operand.source, operand.item) if item else view
+    scope.add(Symbol(given, place, x.named(given, x.INTS), x.constant(DENSE_VIEW), local=True))
+    if given != view:
+        scope.define(view, place, schema.Value(value=given))
+    pitch = kernel.strided[operand.source].pitch
+    for key, text, length in (
+        (f"{view}_runs", f"{view}[0]", None),
+        (f"{view}_ends", f"{view}[1:3]", 2),
+        (f"{view}_spans", f"{view}[5:9]", 4),
+        (f"{view}_moves", f"{view}[9:13]", 4),
+        (f"{operand.name}_pitch", f"{view}[4] if {view}[0] > 0 else {pitch}", None),
+    ):
+        scope.define(key, place, schema.Value(value=text, length=length))
 
 
 def needs_of(

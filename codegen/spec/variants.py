@@ -25,6 +25,7 @@ from .specs import Spec
 
 MAX_VARIANTS = 20_000
 MAX_NAME = 160
+MAX_TOGETHER = 16
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class VariantStep:
     each: str | None
     sizes: tuple[tuple[int, ...], ...]  # other workgroups that it is right for
     wgsl: str | None = None  # its template, if the toolkit writes that
+    together: int = 1  # the items of `each` in one dispatch
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,9 @@ class _Expander:
         if is_excluded(self.model, axes, scope, self.at):
             return None
         operands = strided.mark(self.op, self.model, self.operands.define(scope, axes), self.at)
-        strided.define(self.model, operands, scope, self.at)
+        for key in self.model.strided:
+            if key not in self.op.inputs or not self.op.inputs[key].variadic:
+                strided.define(self.model, operands[key], scope, self.at)
         programs.define_params(self.signature.spec, scope)
         self.costs.define(scope, axes)
         looping = self.model.each is not None
@@ -240,7 +244,7 @@ class _Expander:
         operands: dict[str, Operand],
     ) -> VariantStep:
         keys: tuple[str, ...] = ("steps", key) if key else ()
-        at, scope, each = partial(self.at, *keys), Scope(outer), None
+        at, scope, each, together = partial(self.at, *keys), Scope(outer), None, 1
         if model.template is None:
             raise fail(at(), "`template` is missing", "add `template: NAME.wgsl.j2`")
         variadic = [name for name, operand in self.op.inputs.items() if operand.variadic]
@@ -252,10 +256,23 @@ class _Expander:
             item, each = loop.groups()
             if problem := schema.name_problem(item):
                 raise fail(at("for"), problem)
-            visible[item] = replace(operands[each], name=item)
             scope.add(Symbol("index", at("for"), x.named("index", x.INT), local=True))
-            chosen = scope.derived(item, at("for"), scope.compile(f"{each}[index]", at("for")))
-            scope.add(described(chosen, visible[item]))
+            names = [item]
+            if model.together is not None:
+                together = _together(model.together, outer, at("together"))
+                names = [f"{item}{number}" for number in range(together)]
+                batch = scope.compile(f"{each}[index:index + {together}]", at("for"))
+                scope.add(scope.derived(item, at("for"), batch))
+            for number, name in enumerate(names):
+                visible[name] = replace(operands[each], name=name, item=number)
+                place = f"min(index + {number}, len({each}) - 1)" if number else "index"
+                chosen = scope.derived(
+                    name, at("for"), scope.compile(f"{each}[{place}]", at("for"))
+                )
+                scope.add(described(chosen, visible[name]))
+                strided.define(self.model, visible[name], scope, self.at, item=True)
+        elif model.together is not None:
+            raise fail(at("together"), "`together` counts the items of a loop", "add `for`")
         if key or each:
             for name, param in model.params.items():
                 scope.define(name, at("params", name), param)
@@ -278,8 +295,17 @@ class _Expander:
             operands=visible,
             workgroup=workgroup,
             each=each,
+            together=together,
             sizes=others,
         )
+
+
+def _together(text: str, scope: Scope, place: Place) -> int:
+    count = scope.compile(text, place, x.INT)
+    if not count.static or not 1 <= count.value <= MAX_TOGETHER:
+        cause = f"`together` is a number from 1 to {MAX_TOGETHER} that is known at build time"
+        raise fail(place, cause, "make it an axis")
+    return int(count.value)
 
 
 def _other_workgroups(

@@ -77,7 +77,7 @@ class Encoder:
     ) -> tuple[Resource, ...]:
         resources = []
         for binding in dispatch.step.bindings:
-            stored: Stored | None = bound_to(dispatch, bound.get(binding.operand))
+            stored: Stored | None = bound_to(dispatch, bound.get(binding.operand), binding.item)
             if stored is None and binding.operand == FLAGS and choice.variant.faults:
                 reporter = self.faults.reporter(choice.call.op.name, choice.variant.faults)
                 self.faults.arm(reporter)

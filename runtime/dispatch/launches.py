@@ -120,7 +120,9 @@ def prepare(
             raise Unfit(f"it has {len(variant.steps)} steps, not {len(workgroups)}")
         for index, step in enumerate(variant.steps):
             size = workgroups[index] if workgroups else None
-            for item in range(len(getattr(env, step.each))) if step.each else (0,):
+            for item in (
+                range(0, len(getattr(env, step.each)), step.together) if step.each else (0,)
+            ):
                 dispatches.append(_dispatch(call, step, item, device, size))
     except RULE_ERRORS as error:
         raise Unfit(f"a rule of its spec failed: {error}") from None

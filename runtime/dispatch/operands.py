@@ -61,5 +61,6 @@ def scalar_dtype(op: Op, operand: Input, inputs: Sequence[Any]) -> str | None:
     return None
 
 
-def bound_to(dispatch: Dispatch, given: T | list[T] | None) -> T | None:
-    return given[dispatch.item] if isinstance(given, list) else given
+def bound_to(dispatch: Dispatch, given: T | list[T] | None, item: int = 0) -> T | None:
+    """What a binding takes. `item` is the binding's own."""
+    return given[min(dispatch.item + item, len(given) - 1)] if isinstance(given, list) else given

@@ -129,14 +129,16 @@ def compose(base: View | None, picks: View | None) -> View | None:
     return view if len(view.extents) <= MAX_RANK else None
 
 
-def through_views(choice: Choice, views: Mapping[str, View | None], device: DeviceInfo) -> Choice:
+def through_views(
+    choice: Choice, views: Mapping[tuple[str, int], View | None], device: DeviceInfo
+) -> Choice:
     """The same variant and workgroups, with some operands as views. An `Error` if it cannot."""
     call, variant = choice.call, choice.variant
     if not choice.dispatches:
         return choice
-    described = {name: describe(choice, name, view, device) for name, view in views.items()}
+    described = {key: describe(choice, key[0], view, device) for key, view in views.items()}
     if None in described.values():
-        raise Error(f"{call}: {variant.name} cannot follow the views of {', '.join(views)}")
+        raise Error(f"{call}: {variant.name} cannot follow its views")
     env = Env()
     env.__dict__ = vars(call.env) | {"_views": described}
     call = replace(call, env=env)
@@ -182,5 +184,5 @@ def _pitch(view: View, span: int, lines: int) -> int | None:
 def _element_bytes(choice: Choice, name: str) -> int:
     op = choice.call.op
     names = [*(operand.name for operand in op.inputs), *(output for output, _ in op.outputs)]
-    (form,) = flat([[*choice.call.inputs, *choice.outputs][names.index(name)]])
+    form, *_ = flat([[*choice.call.inputs, *choice.outputs][names.index(name)]])
     return DTYPES[form.dtype].nbytes

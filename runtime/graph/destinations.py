@@ -17,19 +17,19 @@ from shaderloom.runtime.dispatch.views import MOST_RUNS, View, compose, inverse,
 from shaderloom.runtime.formats import BUFFERS, DTYPES, Form
 from shaderloom.runtime.registry_v1 import Shape
 
-from .movement import LONGEST_CHAIN, Movement, lifted, part, whole
+from .movement import LONGEST_CHAIN, SECTOR, Movement, lifted, part, undone, whole
 from .nodes import Node, Value
 from .symbols import Values, freeze, symbols_in
 from .tasks import AnyView, Block
 
-_SECTOR = 32  # bytes; memory moves no fewer, so shorter stretches waste bandwidth
 _SMALL = 2**14  # elements; below this a dispatch costs more than any order of access
 _VECTOR = 4
+_TOGETHER = 16  # about as many inputs as one dispatch of a concat takes
 
 
 def coalesces(view: View, dtype: str) -> bool:
     """Whether following a view is cheaper than a copy through workgroup memory."""
-    return view.size <= _SMALL or view.stretch * DTYPES[dtype].nbytes >= _SECTOR
+    return view.size <= _SMALL or view.stretch * DTYPES[dtype].nbytes >= SECTOR
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,15 +78,10 @@ class Destinations:
 
     def _reorders(self, node: Node) -> bool:
         """Whether a node has all of its input's elements, once each, and is its only reader."""
-        movement = self._movement
-        if not movement.moves(node) and not movement.reshapes(node):
+        if not self._movement.reorders(node):
             return False
         (source,) = flat(node.inputs)
-        if len(self._readers[source]) > 1 or source in self._outputs:
-            return False
-        if node.kind == "view":
-            return True
-        return _undone(*self._values.resolve((movement.picks(node), source.shape))) is not None
+        return len(self._readers[source]) == 1 and source not in self._outputs
 
     def _pass_back(self, node: Node) -> None:
         (source,), (value,) = flat(node.inputs), node.outputs
@@ -100,7 +95,7 @@ class Destinations:
             if self._read_in_place(value, self._values.resolve(picks), LONGEST_CHAIN):
                 return
             wish = _fresh(value, "row_major")
-        view = lifted(compose, wish.view, lifted(_undone, picks, source.shape))
+        view = lifted(compose, wish.view, lifted(undone, picks, source.shape))
         if wish.depth < LONGEST_CHAIN and self._values.resolve(view) is not None:
             self.wishes[source] = Destination(wish.block, view, (node, *wish.saves), wish.depth + 1)
 
@@ -173,18 +168,19 @@ class Destinations:
             if not _aligned(stored(*self._values.resolve((view, each.shape)), layout), each.dtype):
                 return None
             parts.append(Destination(own.block, view, (node, *own.saves), own.depth + 1))
-            copies += each in seen or not self._written_in_place(each)
+            copies += each in seen or not self._written_in_place(each, seen)
             seen.add(each)
-        return Join(own, parts, axis) if 2 * copies <= len(inputs) else None
+        pays = copies < len(inputs) and copies <= 1 + len(inputs) // _TOGETHER
+        return Join(own, parts, axis) if pays else None
 
-    def _written_in_place(self, value: Value) -> bool:
-        """Whether a value's producer may be able to write it wherever it is asked to."""
+    def _written_in_place(self, value: Value, beside: set[Value]) -> bool:
+        """Whether a value's producer may be able to write it into the buffer of those `beside`."""
         while (maker := self._makers.get(value)) and not value._constant:
             if value in self.wishes:
                 return False
             if not self._reorders(maker):
                 name = maker.op.outputs[[v is value for v in maker.outputs].index(True)][0]
-                if self._movement.moves(maker):
+                if self._movement.moves(maker) or not beside.isdisjoint(flat(maker.inputs)):
                     return False
                 return self._movement.joins(maker) or self._movement.takes_views(maker, name)
             (value,) = flat(maker.inputs)
@@ -202,10 +198,6 @@ def _starts(inputs: Sequence[Value], axis: int) -> list[Any]:
     if not symbols_in(sizes):
         return list(accumulate(sizes[:-1], initial=0))
     return [lifted(sum, tuple(sizes[:index])) for index in range(len(sizes))]
-
-
-def _undone(picks: View, shape: Shape) -> View | None:
-    return inverse(picks) if picks.size == prod(shape) else None
 
 
 def _aligned(view: View | None, dtype: str) -> bool:

@@ -8,6 +8,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 from shaderloom.runtime import formats
@@ -227,8 +228,8 @@ class _Lowering:
             walked = lifted(stored, into.view, form.shape, layout)
             if not self._follows(group, "y", walked):  # it transposes, or is a user's kernel
                 group = self._group(group.request._replace(forced=f"{COPY}_strided_*"))
-            group = self._group(group.request, (("y", walked),))
-            result = Place(into.block, form._replace(layout="row_major"), into.view)
+            group = self._group(group.request, ((("y", 0), walked),))
+            result = Place(into.block, form, into.view)
             absorbed += tuple(node.op.name for node in into.saves)
             self._saved.update(into.saves)
         group.runs = True
@@ -357,7 +358,7 @@ class _Lowering:
         fixed = not group.reads and all(value._constant for value in values)
         if fixed and all(map(_is_constant, flat(inputs))):
             return [self._fold(group, bound, index) for index in range(len(shapes))]
-        views: dict[str, AnyView] = {}
+        views: dict[tuple[str, int], AnyView] = {}
         if choice.dispatches:
             bound = {name: self._ready(group, name, given, views) for name, given in bound.items()}
         outputs, absorbed = list[Place](), self._absorbed(flat(bound.values()))
@@ -368,8 +369,8 @@ class _Lowering:
             place = Place(Block(form), form)
             wish = wishes.get(values[len(outputs)]) if wishes and choice.dispatches else None
             if wish and (walked := self._writable(group, name, wish, form, bound)) is not None:
-                views[name] = walked
-                place = Place(wish.block, form._replace(layout="row_major"), wish.view)
+                views[name, 0] = walked
+                place = Place(wish.block, form, wish.view)
                 absorbed += tuple(node.op.name for node in wish.saves)
                 self._saved.update(wish.saves)
             outputs.append(place)
@@ -389,8 +390,10 @@ class _Lowering:
             return None
         if (walked := self._walked(group, name, wish.view, form)) is None:
             return None
+        view, room = self._values.resolve((walked, wish.block.form.shape))
+        needless = is_dense(view) and view.size == prod(room)
         # Scattered stores would only leave a conversion to the readers.
-        return walked if self._values.resolve(walked).stretch > 1 else None
+        return None if needless or view.stretch == 1 else walked
 
     def _fold(self, group: Group, bound: Mapping[str, Bound], index: int) -> Place:
         """An output of constants alone is a constant, which all graphs on the device share."""
@@ -405,20 +408,27 @@ class _Lowering:
         constant = self._context.weights.derive(call, recipe)
         return Place(Block(constant.form, constant), constant.form)
 
-    def _ready(self, group: Group, name: str, given: Bound, views: dict[str, AnyView]) -> Bound:
-        """An input as the variant reads it. If that is through a view, it is added to `views`."""
+    def _ready(
+        self, group: Group, name: str, given: Bound, views: dict[tuple[str, int], AnyView]
+    ) -> Bound:
+        """An input as the variant reads it. Any views that it follows are added to `views`."""
         choice = group.choice
         layout = choice.variant.layouts[name]
-        if isinstance(given, Place) and given.view is not None:
-            if dense := self._as_dense(given, layout):
-                given = dense
-            elif (walked := self._walked(group, name, given.view, given.form)) is not None:
-                views[name] = walked
-                return given
-            elif name in choice.prepack:
-                given = self._in(given, "row_major")
-        if not isinstance(given, Place) or name not in choice.prepack:
-            return mapped(lambda place: self._in(place, layout), given)
+
+        def readable(place: Place, item: int) -> Place:
+            if place.view is not None and not self._as_dense(place, layout):
+                walked = self._walked(group, name, place.view, place.form)
+                if walked is not None:
+                    views[name, item] = walked
+                    return place
+            return self._in(place, layout)
+
+        if isinstance(given, list):
+            return [readable(place, item) for item, place in enumerate(given)]
+        if given is None or name not in choice.prepack:
+            return given and readable(given, 0)
+        if given.view is not None:
+            given = self._in(given, "row_major")
         library, op, attrs = self._dispatcher.prepacker(choice, name)
         copies, key = self._copies[given.block], (library, op, freeze(attrs), freeze(given.form))
         if key not in copies:

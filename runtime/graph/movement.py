@@ -8,7 +8,7 @@ from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.dispatch.calls import bind
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.operands import flat, mapped
-from shaderloom.runtime.dispatch.views import View, compose, of_layout, view_of
+from shaderloom.runtime.dispatch.views import View, compose, inverse, of_layout, view_of
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
 from shaderloom.runtime.registry_v1 import Library, Op, Shape, strides
@@ -19,6 +19,7 @@ from .tasks import AnyView
 
 #: The built-in op that copies through a view.
 COPY = "as_strided"
+SECTOR = 32  # bytes; memory moves no fewer, so shorter stretches waste bandwidth
 #: A symbol is worked out by recursion, so a view is made of no more than this many others.
 LONGEST_CHAIN = 32
 
@@ -36,6 +37,11 @@ def exists(view: View | None) -> bool:
 
 def same_size(first: Shape, second: Shape) -> bool:
     return prod(first) == prod(second)
+
+
+def undone(picks: View | None, shape: Shape) -> View | None:
+    """The inverse of a view, if that has each element of a tensor of this shape once."""
+    return inverse(picks) if picks and picks.size == prod(shape) else None
 
 
 def whole(form: Form) -> AnyView:
@@ -72,6 +78,13 @@ class Movement:
             return False
         shapes = (flat(node.inputs)[0].shape, node.outputs[0].shape)
         return same_size(*self._values.resolve(shapes))
+
+    def reorders(self, node: Node) -> bool:
+        """Whether its output has each element of its input once."""
+        if not self.moves(node):
+            return self.reshapes(node)
+        shape = flat(node.inputs)[0].shape
+        return undone(*self._values.resolve((self.picks(node), shape))) is not None
 
     def picks(self, node: Node) -> AnyView:
         """For a node that moves, the index in its input of each element of its output."""

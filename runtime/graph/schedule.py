@@ -68,7 +68,7 @@ def _works(task: Task) -> Iterable[Work]:
     for step, dispatch in enumerate(task.group.choice.dispatches):
         work = Work(task, step, [], [])
         for binding in dispatch.step.bindings:
-            if place := bound_to(dispatch, task.bound.get(binding.operand)):
+            if place := bound_to(dispatch, task.bound.get(binding.operand), binding.item):
                 (work.writes if binding.writable else work.reads).append(place.block)
         yield work
 

@@ -19,8 +19,8 @@ from .symbols import Symbol, Values
 
 #: A view, or a symbol for one. It is None, or stands for None, where no view will do.
 AnyView = View | Symbol | None
-#: Those of some operands, by name, each in the order in which the variant walks that operand.
-Views = tuple[tuple[str, AnyView], ...]
+#: Those of some operands, by name and item, each in the order in which the variant walks it.
+Views = tuple[tuple[tuple[str, int], AnyView], ...]
 
 
 @dataclass(eq=False, slots=True)
@@ -48,7 +48,7 @@ class Place:
 
     block: Block
     form: Form
-    # Where in the block each element is, by its row-major index, unless `form` says so.
+    # Where in the block each element is, by its row-major index, unless the form's layout says so.
     view: AnyView = None
     trail: tuple[Node, ...] = ()  # the nodes that moved it with no dispatch
     source: "Place | None" = None  # what the trail's one node reads, if that fills its block

@@ -23,6 +23,7 @@ check:
     - {tensors: [[2, 4, 3, 4], [2, 8, 3, 4]], axis: 1}
     - {tensors: [[2, 3, 2, 5], [2, 3, 4, 5]], axis: -2}
     - {tensors: [[1, 3, 2, 2], [2, 3, 2, 2]]}
+    - {tensors: [[2, 4], [2, 8], [2, 0], [2, 4], [2, 4], [2, 12], [2, 4], [2, 4], [2, 2052]], axis: 1}
 
 kernels:
   copy:
@@ -30,9 +31,12 @@ kernels:
       dtype: [f32, f16, bool, all_widths]
       layout: [row_major, channels_last]
       width: [4, 1]
+      together: [3, 7, 16]  # inputs in a dispatch; every device can bind 3, and WebGPU's 7
     exclude:
       - layout != 'row_major' and dtype not in ['f32', 'f16']
       - {dtype: bool, width: 4}
+      - together > 3 and dtype not in ['f32', 'f16']
+      - {together: 7, width: 1}
     params:
       # The variants for each width also serve the devices that have no more than 128 threads.
       threads: 256 if dtype in ['f32', 'f16'] else 128
@@ -42,15 +46,22 @@ kernels:
         prod(first[along + 1:]) if layout == 'row_major' or rank < 3 or along < rank - 3
         else 1 if along == rank - 3 else prod(first[along + 1:]) * first[-3]
     when: all([t.shape[axis] * inner % width == 0 for t in tensors])
-    score: width
+    # The fewest dispatches win, and then the fewest bindings.
+    score: width - ceil_div(len(tensors), together) - together / 100
+    strided: [tensors, y]
     steps:
       each:
         template: concat.wgsl.j2
         for: part in tensors
+        together: together
         params:
-          total: part.size // width
-          stretch: part.shape[axis] * inner // width
+          count: len(part)
+          totals: {value: "[t.size // width for t in part]", max_length: 16}
+          stretches: {value: "[t.shape[axis] * inner // width for t in part]", max_length: 16}
+          before: sum([t.shape[axis] for t in tensors[:index]]) * inner // width
+          starts: {value: "[before + sum(stretches[:k]) for k in range(count)]", max_length: 16}
           pitch: y.shape[axis] * inner // width
-          start: sum([t.shape[axis] for t in tensors[:index]]) * inner // width
+          groups: "[ceil_div(total, items * threads) for total in totals]"
+          first_groups: {value: "[sum(groups[:k]) for k in range(count)]", max_length: 16}
         workgroup: threads
-        grid: ceil_div(total, items * threads)
+        grid: sum(groups)

@@ -241,9 +241,9 @@ class _Planner:
         return packed
 
     def step(self, dispatch, bound):
-        def binding(operand):
-            items = bound.get(operand)
-            tensor = items and items[dispatch.item if len(items) > 1 else 0]
+        def binding(slot):
+            items = bound.get(slot.operand)
+            tensor = items and items[min(dispatch.item + slot.item, len(items) - 1)]
             return (tensor.storage or tensor).shown() if tensor else None
 
         def constant(kind, value):
@@ -263,7 +263,7 @@ class _Planner:
             "constants": sorted(constants)
             if self.dispatcher.device.backend == "wgpu"
             else constants,
-            "bindings": [binding(b.operand) for b in dispatch.step.bindings],
+            "bindings": [binding(b) for b in dispatch.step.bindings],
         }
 
 

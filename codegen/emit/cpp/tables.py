@@ -212,7 +212,13 @@ class _Tables:
     def _stage(self, step: model.StepInfo, features: str) -> str:
         slots = (
             _braces(
-                b.binding, string(b.operand), dtype(b.dtype), b.texture, b.writable, b.dimensions
+                b.binding,
+                string(b.operand),
+                dtype(b.dtype),
+                b.texture,
+                b.writable,
+                b.dimensions,
+                b.item,
             )
             for b in step.bindings
         )
@@ -229,7 +235,7 @@ class _Tables:
         )
         each = self.inputs.index(step.each) if step.each else -1
         workgroup = self._rule("workgroup", "Ints", step.workgroup)
-        return _braces(shader, step.raw, each, workgroup, self._launch(step.launch))
+        return _braces(shader, step.raw, each, step.together, workgroup, self._launch(step.launch))
 
     def _launch(self, launch: model.Launch) -> str:
         lines = [f"launch.grid = {spell(launch.grid)};"]

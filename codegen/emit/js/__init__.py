@@ -240,6 +240,7 @@ class _Module:
                 "shader": _record(shader),
                 "raw": "true" if step.raw else None,
                 "each": step.each and _value(step.each),
+                "together": str(step.together) if step.together > 1 else None,
                 "workgroup": self._rule("workgroup", step.workgroup),
                 "launch": self._launch(step.launch),
             }

@@ -130,6 +130,7 @@ def _binding(binding: model.Binding) -> str:
         binding.dtype,
         texture=binding.texture,
         writable=binding.writable,
+        item=binding.item or None,
     )
 
 
@@ -301,6 +302,7 @@ class _Module:
             flexible=step.flexible,
             constants=tuple((constant.id, constant.type) for constant in constants),
             each=step.each,
+            together=step.together if step.together > 1 else None,
             workgroup_bytes=step.workgroup_bytes or None,
             any_size=step.any_size,
             raw=step.raw,

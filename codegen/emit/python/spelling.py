@@ -118,8 +118,9 @@ class Speller:
                 return f"e.device.{field}"
             case ("cost", place):
                 return f"_costs[{place}]"
-            case ("view", operand):
-                return f"e._views.get({operand!r}, r.DENSE)"
+            case ("view", operand, item):
+                place = "0" if item is None else f"index + {item}"
+                return f"e._views.get(({operand!r}, {place}), r.DENSE)"
             case ("word", word):
                 return repr(word)
             case ("index" | "workgroup" as name,):

@@ -120,18 +120,37 @@ def test_a_dense_block_grows_in_one_buffer(device, rng, nested):
 def test_a_concat_copies_what_was_not_written_in_place(device, rng):
     def joined(x, w):
         y = ops.matmul(x, w)
-        return ops.concat([x, y, ops.matmul(y, w), ops.softmax(x)], axis=1)
+        return ops.concat([y, ops.matmul(y, w), ops.softmax(x)], axis=1)
 
     graph = graph_of(device, lambda graph, x, w: joined(x, w), x=(5, 8), w=(8, 8))
     x, w = normal(rng, 5, 8), normal(rng, 8, 8)
     np.testing.assert_array_equal(graph.run({"x": x, "w": w})["y"], eagerly(device, joined, x, w))
     # The second product reads the concat's buffer, so it cannot write there too.
     assert sorted(calls(graph)) == [
-        *[("as_strided", "concat")] * 2,
+        ("as_strided", "concat"),
         ("matmul",),
         ("matmul", "concat"),
         ("softmax", "concat"),
     ]
+
+
+def test_a_concat_of_views_is_one_dispatch(device, rng):
+    def rolled(graph, x):
+        return ops.concat([x[:, 3:], x[:, :3], x[::-1, 1:2]], axis=1)
+
+    graph, x = graph_of(device, rolled, x=(2, 7, 8)), normal(rng, 2, 7, 8)
+    expected = np.concatenate([np.roll(x, -3, 1), x[::-1, 1:2]], 1)
+    np.testing.assert_array_equal(graph.run({"x": x})["y"], expected)
+    assert [(r.op, *r.absorbed) for r in graph.plan()] == [("concat", "slice", "slice", "slice")]
+
+
+@pytest.mark.parametrize("unit", [4, 1])
+def test_a_concat_takes_many_inputs_in_each_dispatch(device, rng, unit):
+    arrays = {f"x{n}": normal(rng, 3, unit * (n % 5)) for n in range(37)}
+    shapes = {name: array.shape for name, array in arrays.items()}
+    graph = graph_of(device, lambda graph, *parts: ops.concat(parts, axis=1), **shapes)
+    np.testing.assert_array_equal(graph.run(arrays)["y"], np.hstack(list(arrays.values())))
+    assert len(graph.plan()) == (3 if device.info.max_bindings > 16 else 6 if unit == 4 else 13)
 
 
 def test_a_slice_of_state_keeps_what_it_saw(device, build_library, rng):

@@ -82,6 +82,7 @@ struct Slot {
   bool texture;
   bool writable;
   std::uint32_t dimensions;  // 2 or 3 for an image
+  std::uint32_t item;        // of a variadic input, counted from the first that its step binds
 };
 
 struct Shader {

@@ -153,7 +153,8 @@ inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice,
     const Stage& stage = variant.stages[i];
     const std::int64_t* tuned = workgroups.size() ? &workgroups[3 * i] : nullptr;
     const std::size_t each = static_cast<std::size_t>(stage.each);
-    for (std::size_t item = 0; item < (stage.each < 0 ? 1 : call.inputs[each].size()); ++item) {
+    const std::size_t count = stage.each < 0 ? 1 : call.inputs[each].size();
+    for (std::size_t item = 0; item < count; item += stage.together) {
       if (Refusal why = add_dispatch(call, stage, item, tuned, choice); !why.empty()) return why;
     }
   }

@@ -185,7 +185,8 @@ class Planner {
         if (!contains(names, Word(slot.operand))) continue;
         const List<std::size_t> tensors = at(operands, position(names, Word(slot.operand)));
         if (tensors.empty()) continue;
-        const std::size_t tensor = tensors[tensors.size() > 1 ? dispatch.item : 0];
+        const std::size_t item = dispatch.item + slot.item;
+        const std::size_t tensor = item < tensors.size() ? tensors[item] : tensors.back();
         dispatch.step.bindings.back() = plan.tensors[tensor].storage;
       }
       steps.push_back(std::move(dispatch.step));

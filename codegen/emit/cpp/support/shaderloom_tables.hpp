@@ -229,7 +229,8 @@ struct Scratch {
 struct Stage {
   Shader shader;
   bool raw;  // its params hold no grid, and its grid is never folded
-  int each;  // the input with a dispatch for each item, or -1
+  int each;  // the input with a dispatch for each `together` items, or -1
+  std::size_t together;
   Ints (*workgroup)(const Call&);
   void (*launch)(const Call&, Launch&);
 };

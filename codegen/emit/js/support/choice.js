@@ -129,7 +129,7 @@ export function prepare(call, variant, workgroups = []) {
   choice.prepack = (variant.prepack ?? []).map((how) => ({ ...how, attrs: how.attrs(env) }));
   for (const [i, stage] of variant.stages.entries()) {
     const count = stage.each ? env[stage.each].length : 1;
-    for (let item = 0; item < count; item++) {
+    for (let item = 0; item < count; item += stage.together ?? 1) {
       choice.dispatches.push(dispatch(call, stage, item, workgroups[i]));
     }
   }

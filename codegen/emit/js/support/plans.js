@@ -161,9 +161,10 @@ class Planner {
         this.faults.push({ op: op.name, tensor, messages: variant.faults });
     }
     for (const { item, step } of dispatches.filter(({ step }) => step.grid[0])) {
-      const bindings = step.shader.slots.map(({ operand }) => {
-        const tensors = operands.get(operand) ?? []; // only a graph gives a program's operands
-        return tensors.length ? this.tensors[tensors[tensors.length > 1 ? item : 0]].storage : null;
+      const bindings = step.shader.slots.map((slot) => {
+        const tensors = operands.get(slot.operand) ?? []; // only a graph gives a program's operands
+        const tensor = tensors[Math.min(item + slot.item, tensors.length - 1)];
+        return tensors.length ? this.tensors[tensor].storage : null;
       });
       steps.push({ ...step, bindings });
     }

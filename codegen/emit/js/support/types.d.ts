@@ -46,6 +46,8 @@ export interface Slot {
   readonly writable: boolean;
   /** 1 for a buffer, and 2 or 3 for a texture. */
   readonly dimensions: number;
+  /** Of a variadic input, counted from the first item that its step binds. */
+  readonly item: number;
 }
 
 export interface Shader {
