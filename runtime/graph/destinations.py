@@ -9,13 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from math import prod
 from typing import Any
 
 from shaderloom.runtime.dispatch.operands import flat
-from shaderloom.runtime.dispatch.views import MOST_RUNS, View, compose, inverse, stored
+from shaderloom.runtime.dispatch.views import MOST_RUNS, View, compose, stored
 from shaderloom.runtime.formats import BUFFERS, DTYPES, Form
-from shaderloom.runtime.registry_v1 import Shape
 
 from .movement import LONGEST_CHAIN, SECTOR, Movement, lifted, part, undone, whole
 from .nodes import Node, Value

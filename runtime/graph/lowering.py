@@ -32,6 +32,7 @@ from .feeds import DeclaredInput
 from .inference import Inference
 from .movement import COPY, LONGEST_CHAIN, Movement, exists, lifted, same_size, whole
 from .nodes import Node, Value
+from .sinking import Sinking
 from .symbols import Symbol, SymbolTable, Values, freeze, symbols_in
 from .tasks import AnyView, Block, Bound, Group, Guard, Lowered, Place, Request, Task, Views
 
@@ -75,9 +76,11 @@ class _Lowering:
         for value, origin in outline.origins.items():
             places[value] = self._source(value, origin)
         calls = patterns.substitute(outline.nodes, outputs, self._dispatcher, self._assume)
-        nodes = fusion.fuse(calls, outputs, self._dispatcher, self._assume)
         sources = {value: place.form.layout for value, place in places.items()}
         movement = self._movement
+        sinking = Sinking(self._dispatcher, movement, self._values, self._assume)
+        calls = sinking.run(calls, sources, outputs)
+        nodes = fusion.fuse(calls, outputs, self._dispatcher, self._assume)
         hints = placement.assign(nodes, sources, outputs, self._offered, self._shape, movement.view)
         destinations = Destinations(nodes, outputs, hints, movement, self._values, self._assume)
         self._wishes = destinations.wishes
@@ -104,6 +107,8 @@ class _Lowering:
         for name, value in outline.outputs.items():
             place = places[value]
             self._result.outputs[name] = place if value._pinned else self._in(place, "row_major")
+        for task in self._result.tasks:
+            task.outputs = tuple(sinking.originals.get(value, value) for value in task.outputs)
         return self._result
 
     def _shape(self, value: Value) -> Shape:

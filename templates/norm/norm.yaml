@@ -76,7 +76,8 @@ family:
       epsilon: *epsilon
     values:
       C: x.shape[1]
-      length: C // groups * grain
+      stretch: C // groups
+      length: stretch * grain
       inner: 1
       grain: prod(x.shape[2:])
     assert:
@@ -87,6 +88,11 @@ family:
         - {x: [2, 6, 4, 5], scale: [6], bias: [6], groups: 3}
         - {x: [3, 4, 7], scale: [4], groups: 2}
         - {x: [1, 4, 60, 70], scale: [4], bias: [4], groups: 2}
+        - {x: [2, 24, 9, 7], scale: [24], bias: [24], groups: 3}
+        - {x: [2, 64, 5, 3], bias: [64], groups: 2}
+    kernels:
+      pixels: {include: [pixels, registers]}
+      pixels_split: {include: [pixels, split]}
   instance_norm:
     doc: A layer norm of each channel of each sample. x is [N, C, ...].
     include: common/activations.yaml:short_program
@@ -95,6 +101,7 @@ family:
     attrs: {epsilon: *epsilon}
     values:
       C: x.shape[1]
+      stretch: 1
       length: prod(x.shape[2:])
       inner: 1
       grain: length
@@ -104,6 +111,9 @@ family:
         - {x: [2, 3, 4, 5], scale: [3], bias: [3]}
         - {x: [3, 2, 7], bias: [2]}
         - {x: [1, 2, 90, 100], scale: [2], bias: [2]}
+    kernels:
+      pixels: {include: [pixels, registers], axes: {width: [1]}}
+      pixels_split: {include: [pixels, split], axes: {width: [1]}}
 
 inputs:
   x: ...
@@ -118,7 +128,7 @@ values:
 each_kernel:
   strided: [x, y]
 
-kernels:
+parts:
   registers:
     doc: A team of threads holds a row in registers, so that it is read once.
     template: registers.wgsl.j2
@@ -129,13 +139,13 @@ kernels:
       # Quads for each thread. Small inputs are spread thin, for low latency.
       wanted: min(8, x.size // 65536 + 1)
       # Enough neighbours to fill a cache line.
-      fewest: 1 if inner > 1 else min(length // width, 32 // width)
+      fewest: 1 if across else min(length // width, 32 // width)
       most_lanes: min(device.max_workgroup_threads, 1024)
       lanes: 2 ** log2(min(most_lanes, max(1, fewest, (2 * quads - 1) // wanted)))
       items: ceil_div(quads, lanes)
       most_items: 16
-      across: inner > 1
-    when: grain % width == 0 and items <= most_items
+      across: beside > 1
+    when: piece % width == 0 and items <= most_items
     score: width
     specialize: [lanes, items, across, has_scale, has_bias]
     workgroup: max(lanes, threads if across else 128)
@@ -147,18 +157,18 @@ kernels:
       dtype: [f32, f16]
       width: [4, 1]
     params:
-      across: inner > 1
+      across: beside > 1
       # Where rows are strided, up to 16 teams stand side by side so that their loads coalesce.
-      lanes: threads // 2 ** log2(2 * max(1, min(inner, 16)) - 1)
+      lanes: threads // 2 ** log2(2 * max(1, min(beside, 16)) - 1)
       groups_of_rows: ceil_div(rows, threads // lanes)
       parts: >-
-        max(1, min(2 * threads, 4 * lanes, ceil_div(quads, 4 * lanes),
+        max(1, min(2 * threads, merged * lanes, ceil_div(quads, 4 * lanes),
         ceil_div(8 * device.multiprocessors, max(groups_of_rows, 1))))
       # Registers would hold too few rows to fill the device or to coalesce, or would spill.
       wanted: >-
         length > 16384 and rows <= 32 or across and length > 1024 and x.size > 2 ** 19
         or length > 32768 and grain % 4 != 0 and not has_scale
-    when: grain % width == 0
+    when: piece % width == 0
     score: 10 + width if wanted else width - 10
     scratch:
       summaries: rows, parts, 4
@@ -173,3 +183,25 @@ kernels:
         specialize: [lanes, across, has_scale, has_bias]
         workgroup: threads
         grid: parts, groups_of_rows
+
+  rows:
+    params:
+      beside: inner  # the rows that lie side by side
+      piece: grain  # the values of a row that do
+      merged: 4  # the most summaries for a thread to merge
+
+  # In `channels_last`, a row is a `stretch` of channels from each pixel of an image.
+  pixels:
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+    when: x.rank == 4
+    params:
+      beside: min(C // max(stretch, 1), ceil_div(64, max(stretch, 1) * dtype.bytes))  # to fill 64 bytes
+      piece: stretch
+      merged: 8
+    specialize: stretch
+
+kernels:
+  registers: {include: [rows, registers]}
+  split: {include: [rows, split]}

@@ -92,6 +92,40 @@ def test_a_permute_and_a_change_of_layout_cancel(device, rng):
         graph.run({"x": x})["y"], eagerly(device, block, x, *weights), atol=1e-4
     )
     assert not {call[0] for call in calls(graph)} & {"permute", "to_layout", "as_strided"}
+    assert [record.fused for record in graph.plan() if record.op == "matmul"][-1] == ("add",)
+
+
+def test_a_1d_network_stays_in_channels_last(device, rng):
+    def network(x, shift, *filters):
+        for weight in filters:
+            y = ops.squeeze(ops.conv2d(ops.unsqueeze(x, [2]), weight, padding=(0, 1)), axes=[2])
+            x = ops.relu(ops.add(y, shift))
+        return ops.permute(x, axes=(0, 2, 1))
+
+    weights = [normal(rng, 8, 1), *(normal(rng, 8, 8, 1, 3) / 4 for _ in range(3))]
+    graph = sl.Graph(device)
+    graph.output("y", network(graph.input("x", ("N", 8, "T")), *map(graph.weight, weights)))
+    for shape in ((1, 8, 12), (3, 8, 7)):
+        x = normal(rng, *shape)
+        expected = eagerly(device, network, x, *weights)
+        np.testing.assert_allclose(graph.run({"x": x})["y"], expected, atol=1e-4)
+        assert [call[0] for call in calls(graph)] == ["to_layout", *["conv2d"] * 3]
+    (inner,) = graph.plan()[-1].outputs
+    last = graph.run({"x": x}, read={"inner": inner})["inner"]
+    np.testing.assert_allclose(last.transpose(0, 2, 1), expected, atol=1e-4)
+
+
+def test_a_group_norm_between_convs_needs_no_conversion(device, rng):
+    def network(x, weight, scale):
+        return ops.conv2d(ops.group_norm(ops.conv2d(x, weight), 2, scale, scale), weight)
+
+    weights, x = (normal(rng, 8, 8, 1, 1), normal(rng, 8)), normal(rng, 2, 8, 5, 6)
+    graph = sl.Graph(device)
+    image = graph.input("x", x.shape, layout="channels_last")
+    graph.output("y", ops.to_layout(network(image, *map(graph.weight, weights)), "channels_last"))
+    expected = eagerly(device, network, x, *weights)
+    np.testing.assert_allclose(graph.run({"x": x})["y"], expected, atol=1e-4)
+    assert calls(graph) == [("conv2d",), ("group_norm",), ("conv2d",)]
 
 
 @pytest.mark.parametrize("nested", [False, True])

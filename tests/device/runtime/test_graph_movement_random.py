@@ -98,12 +98,20 @@ class Builder:
 
     def compute(self, value, axis):
         """Small whole numbers stay exact, so that any misplaced element shows."""
-        size, kind = value.shape[-1], self.rng.integers(3)
+        size, kind = value.shape[-1], self.rng.integers(5)
         if kind == 0 and isinstance(size, int) and size in (4, 8):
             mix = np.eye(size, dtype=np.float32)[self.rng.permutation(size)]
             return ops.matmul(value, self.graph.weight(mix)), lambda array: array @ mix
         if kind == 1 and value.rank == 4 and all(isinstance(n, int) and n for n in value.shape[2:]):
             return ops.max_pool2d(value, 1), lambda array: array
+        if kind == 2 and isinstance(size := value.shape[axis], int):
+            shift = np.arange(size, dtype=np.float32).reshape(size, *[1] * (value.rank - axis - 1))
+            return ops.add(value, self.graph.weight(shift)), lambda array: array + shift
+        if kind == 3:  # with a value of its own shape, which is stored in another order
+            order = [int(n) for n in self.rng.permutation(value.rank)]
+            back = [int(n) for n in np.argsort(order)]
+            other = ops.permute(ops.abs(ops.permute(value, axes=order)), axes=back)
+            return ops.add(other, value), lambda array: abs(array) + array
         return ops.neg(value), lambda array: -array
 
 
