@@ -93,7 +93,7 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -114,7 +114,7 @@ def _strided_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _strided_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -139,7 +139,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _strided_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]

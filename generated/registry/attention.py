@@ -517,19 +517,19 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _decode_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     columns = 8 if E <= 8 else 16
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -561,19 +561,19 @@ def _decode_score_2(e: r.Env) -> float:
 def _decode_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     columns = 8 if E <= 32 else 16
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -609,19 +609,19 @@ def _decode_score_3(e: r.Env) -> float:
 def _decode_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     E = e.E
     columns = 8 if E <= 64 else 16
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -677,15 +677,15 @@ def _decode_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 8 else 16
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -704,7 +704,7 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _decode_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -754,15 +754,15 @@ def _decode_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 32 else 16
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -821,15 +821,15 @@ def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 32 else 16
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -844,7 +844,7 @@ def _decode_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
 
 
 def _decode_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -894,15 +894,15 @@ def _decode_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 64 else 16
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -949,15 +949,15 @@ def _decode_split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
     E = e.E
     columns = 8 if E <= 64 else 16
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -1000,19 +1000,19 @@ def _prefill_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1062,19 +1062,19 @@ def _prefill_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1117,19 +1117,19 @@ def _prefill_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1200,15 +1200,15 @@ def _prefill_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -1230,7 +1230,7 @@ def _prefill_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
 
 
 def _prefill_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1315,19 +1315,19 @@ def _prefill_fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1397,19 +1397,19 @@ def _prefill_fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1475,19 +1475,19 @@ def _prefill_fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1557,19 +1557,19 @@ def _prefill_fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1635,19 +1635,19 @@ def _prefill_fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1741,15 +1741,15 @@ def _prefill_fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent)
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -1775,7 +1775,7 @@ def _prefill_fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent)
 
 
 def _prefill_fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1874,15 +1874,15 @@ def _prefill_fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent)
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -1908,7 +1908,7 @@ def _prefill_fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent)
 
 
 def _prefill_fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2007,15 +2007,15 @@ def _prefill_fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent)
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -2041,7 +2041,7 @@ def _prefill_fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent)
 
 
 def _prefill_fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2099,19 +2099,19 @@ def _prefill_fragments_rolled_launch_1(e: r.Env, index: int, workgroup: r.Extent
     sections = t if 1 < t else 1
     t_1 = -(-heads // sections)
     together = t_1 if 1 < t_1 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2181,15 +2181,15 @@ def _prefill_fragments_split_rolled_launch_1(e: r.Env, index: int, workgroup: r.
     t_3 = room if t_2 > room else t_2
     t_4 = 64 if t_3 > 64 else t_3
     splits = r.power(2, r.log2(t_4 if 2 < t_4 else 2))
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
@@ -2213,7 +2213,7 @@ def _prefill_fragments_split_rolled_launch_1(e: r.Env, index: int, workgroup: r.
 
 
 def _prefill_fragments_split_rolled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2297,19 +2297,19 @@ def _prefill_matrices_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     sections = t_1 if 1 < t_1 else 1
     t_2 = -(-heads // sections)
     together = t_2 if 1 < t_2 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2385,19 +2385,19 @@ def _prefill_matrices_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.L
     sections = t_1 if 1 < t_1 else 1
     t_2 = -(-heads // sections)
     together = t_2 if 1 < t_2 else 1
-    k_view = e._views.get('k', r.DENSE)[0:]
+    k_view = e._views.get(('k', 0), r.DENSE)[0:]
     k_view_ends = k_view[1:3]
     k_view_moves = k_view[9:13]
     k_view_spans = k_view[5:9]
-    q_view = e._views.get('q', r.DENSE)[0:]
+    q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get('v', r.DENSE)[0:]
+    v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]

@@ -49,11 +49,11 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -156,11 +156,11 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = t_3 if threads > t_3 else threads
     lanes = r.power(2, r.log2(t_4 if 1 < t_4 else 1))
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -203,11 +203,11 @@ def _channels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_7 = t_6 if t_5 > t_6 else t_5
     lanes = r.power(2, r.log2(t_7 if 1 < t_7 else 1))
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]

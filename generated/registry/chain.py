@@ -165,13 +165,13 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
@@ -189,11 +189,11 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[3], t[4], t[5])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[3], t_1[4], t_1[5])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -202,9 +202,9 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand1_format = formats[1]
     operand2_format = formats[2]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -225,7 +225,7 @@ def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // t_7), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, x_view_runs, operand1_view_runs, operand2_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, int(has_operand1), int(has_operand2), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth),
+        (x_format, operand1_format, operand2_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, int(has_operand1), int(has_operand2), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth),
     )
 
 
@@ -236,13 +236,13 @@ def _stream_when_4(e: r.Env) -> bool:
 def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
@@ -260,11 +260,11 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[3], t[4], t[5])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[3], t_1[4], t_1[5])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -273,9 +273,9 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand1_format = formats[1]
     operand2_format = formats[2]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -296,20 +296,20 @@ def _stream_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // (t_7 * 2)), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, x_view_runs, operand1_view_runs, operand2_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, int(has_operand1), int(has_operand2), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth),
+        (x_format, operand1_format, operand2_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, int(has_operand1), int(has_operand2), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth),
     )
 
 
 def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
@@ -327,11 +327,11 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[4], t[5], t[3])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[4], t_1[5], t_1[3])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -340,9 +340,9 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand1_format = formats[1]
     operand2_format = formats[2]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -363,20 +363,20 @@ def _stream_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // t_7), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, x_view_runs, operand1_view_runs, operand2_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, int(has_operand1), int(has_operand2), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth),
+        (x_format, operand1_format, operand2_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, int(has_operand1), int(has_operand2), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth),
     )
 
 
 def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
@@ -394,11 +394,11 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[4], t[5], t[3])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[4], t_1[5], t_1[3])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -407,9 +407,9 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand1_format = formats[1]
     operand2_format = formats[2]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -430,7 +430,7 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // (t_7 * 2)), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, x_view_runs, operand1_view_runs, operand2_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, int(has_operand1), int(has_operand2), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth),
+        (x_format, operand1_format, operand2_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, int(has_operand1), int(has_operand2), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth),
     )
 
 
@@ -441,37 +441,37 @@ def _stream_when_5(e: r.Env) -> bool:
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
     has_operand3 = e.has_operand3
     operand3_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand3 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand3_view = e._views.get('operand3', r.DENSE)[0:]
+    operand3_view = e._views.get(('operand3', 0), r.DENSE)[0:]
     operand3_view_ends = operand3_view[1:3]
     operand3_view_moves = operand3_view[9:13]
     operand3_view_spans = operand3_view[5:9]
     has_operand4 = e.has_operand4
     operand4_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand4 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand4_view = e._views.get('operand4', r.DENSE)[0:]
+    operand4_view = e._views.get(('operand4', 0), r.DENSE)[0:]
     operand4_view_ends = operand4_view[1:3]
     operand4_view_moves = operand4_view[9:13]
     operand4_view_spans = operand4_view[5:9]
     has_operand5 = e.has_operand5
     operand5_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand5 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand5_view = e._views.get('operand5', r.DENSE)[0:]
+    operand5_view = e._views.get(('operand5', 0), r.DENSE)[0:]
     operand5_view_ends = operand5_view[1:3]
     operand5_view_moves = operand5_view[9:13]
     operand5_view_spans = operand5_view[5:9]
     has_operand6 = e.has_operand6
     operand6_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand6 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand6_view = e._views.get('operand6', r.DENSE)[0:]
+    operand6_view = e._views.get(('operand6', 0), r.DENSE)[0:]
     operand6_view_ends = operand6_view[1:3]
     operand6_view_moves = operand6_view[9:13]
     operand6_view_spans = operand6_view[5:9]
@@ -489,11 +489,11 @@ def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[3], t[4], t[5])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[3], t_1[4], t_1[5])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -506,13 +506,13 @@ def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand5_format = formats[5]
     operand6_format = formats[6]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
     operand3_view_runs = operand3_view[0]
     operand4_view_runs = operand4_view[0]
     operand5_view_runs = operand5_view[0]
     operand6_view_runs = operand6_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -548,44 +548,44 @@ def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // t_7), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *operand3_runs, *operand3_view_ends, *operand3_view_moves, *operand3_view_spans, *operand4_runs, *operand4_view_ends, *operand4_view_moves, *operand4_view_spans, *operand5_runs, *operand5_view_ends, *operand5_view_moves, *operand5_view_spans, *operand6_runs, *operand6_view_ends, *operand6_view_moves, *operand6_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
+        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
     )
 
 
 def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
     has_operand3 = e.has_operand3
     operand3_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand3 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand3_view = e._views.get('operand3', r.DENSE)[0:]
+    operand3_view = e._views.get(('operand3', 0), r.DENSE)[0:]
     operand3_view_ends = operand3_view[1:3]
     operand3_view_moves = operand3_view[9:13]
     operand3_view_spans = operand3_view[5:9]
     has_operand4 = e.has_operand4
     operand4_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand4 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand4_view = e._views.get('operand4', r.DENSE)[0:]
+    operand4_view = e._views.get(('operand4', 0), r.DENSE)[0:]
     operand4_view_ends = operand4_view[1:3]
     operand4_view_moves = operand4_view[9:13]
     operand4_view_spans = operand4_view[5:9]
     has_operand5 = e.has_operand5
     operand5_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand5 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand5_view = e._views.get('operand5', r.DENSE)[0:]
+    operand5_view = e._views.get(('operand5', 0), r.DENSE)[0:]
     operand5_view_ends = operand5_view[1:3]
     operand5_view_moves = operand5_view[9:13]
     operand5_view_spans = operand5_view[5:9]
     has_operand6 = e.has_operand6
     operand6_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand6 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand6_view = e._views.get('operand6', r.DENSE)[0:]
+    operand6_view = e._views.get(('operand6', 0), r.DENSE)[0:]
     operand6_view_ends = operand6_view[1:3]
     operand6_view_moves = operand6_view[9:13]
     operand6_view_spans = operand6_view[5:9]
@@ -603,11 +603,11 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[3], t[4], t[5])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[3], t_1[4], t_1[5])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -620,13 +620,13 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand5_format = formats[5]
     operand6_format = formats[6]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
     operand3_view_runs = operand3_view[0]
     operand4_view_runs = operand4_view[0]
     operand5_view_runs = operand5_view[0]
     operand6_view_runs = operand6_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -662,7 +662,7 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // (t_7 * 2)), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *operand3_runs, *operand3_view_ends, *operand3_view_moves, *operand3_view_spans, *operand4_runs, *operand4_view_ends, *operand4_view_moves, *operand4_view_spans, *operand5_runs, *operand5_view_ends, *operand5_view_moves, *operand5_view_spans, *operand6_runs, *operand6_view_ends, *operand6_view_moves, *operand6_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
+        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
     )
 
 
@@ -693,37 +693,37 @@ def _stream_when_11(e: r.Env) -> bool:
 def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
     has_operand3 = e.has_operand3
     operand3_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand3 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand3_view = e._views.get('operand3', r.DENSE)[0:]
+    operand3_view = e._views.get(('operand3', 0), r.DENSE)[0:]
     operand3_view_ends = operand3_view[1:3]
     operand3_view_moves = operand3_view[9:13]
     operand3_view_spans = operand3_view[5:9]
     has_operand4 = e.has_operand4
     operand4_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand4 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand4_view = e._views.get('operand4', r.DENSE)[0:]
+    operand4_view = e._views.get(('operand4', 0), r.DENSE)[0:]
     operand4_view_ends = operand4_view[1:3]
     operand4_view_moves = operand4_view[9:13]
     operand4_view_spans = operand4_view[5:9]
     has_operand5 = e.has_operand5
     operand5_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand5 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand5_view = e._views.get('operand5', r.DENSE)[0:]
+    operand5_view = e._views.get(('operand5', 0), r.DENSE)[0:]
     operand5_view_ends = operand5_view[1:3]
     operand5_view_moves = operand5_view[9:13]
     operand5_view_spans = operand5_view[5:9]
     has_operand6 = e.has_operand6
     operand6_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand6 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand6_view = e._views.get('operand6', r.DENSE)[0:]
+    operand6_view = e._views.get(('operand6', 0), r.DENSE)[0:]
     operand6_view_ends = operand6_view[1:3]
     operand6_view_moves = operand6_view[9:13]
     operand6_view_spans = operand6_view[5:9]
@@ -741,11 +741,11 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[4], t[5], t[3])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[4], t_1[5], t_1[3])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -758,13 +758,13 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand5_format = formats[5]
     operand6_format = formats[6]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
     operand3_view_runs = operand3_view[0]
     operand4_view_runs = operand4_view[0]
     operand5_view_runs = operand5_view[0]
     operand6_view_runs = operand6_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -800,44 +800,44 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // t_7), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *operand3_runs, *operand3_view_ends, *operand3_view_moves, *operand3_view_spans, *operand4_runs, *operand4_view_ends, *operand4_view_moves, *operand4_view_spans, *operand5_runs, *operand5_view_ends, *operand5_view_moves, *operand5_view_spans, *operand6_runs, *operand6_view_ends, *operand6_view_moves, *operand6_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
+        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
     )
 
 
 def _stream_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
     has_operand3 = e.has_operand3
     operand3_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand3 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand3_view = e._views.get('operand3', r.DENSE)[0:]
+    operand3_view = e._views.get(('operand3', 0), r.DENSE)[0:]
     operand3_view_ends = operand3_view[1:3]
     operand3_view_moves = operand3_view[9:13]
     operand3_view_spans = operand3_view[5:9]
     has_operand4 = e.has_operand4
     operand4_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand4 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand4_view = e._views.get('operand4', r.DENSE)[0:]
+    operand4_view = e._views.get(('operand4', 0), r.DENSE)[0:]
     operand4_view_ends = operand4_view[1:3]
     operand4_view_moves = operand4_view[9:13]
     operand4_view_spans = operand4_view[5:9]
     has_operand5 = e.has_operand5
     operand5_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand5 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand5_view = e._views.get('operand5', r.DENSE)[0:]
+    operand5_view = e._views.get(('operand5', 0), r.DENSE)[0:]
     operand5_view_ends = operand5_view[1:3]
     operand5_view_moves = operand5_view[9:13]
     operand5_view_spans = operand5_view[5:9]
     has_operand6 = e.has_operand6
     operand6_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][3]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3])) if has_operand6 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand6_view = e._views.get('operand6', r.DENSE)[0:]
+    operand6_view = e._views.get(('operand6', 0), r.DENSE)[0:]
     operand6_view_ends = operand6_view[1:3]
     operand6_view_moves = operand6_view[9:13]
     operand6_view_spans = operand6_view[5:9]
@@ -855,11 +855,11 @@ def _stream_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[4], t[5], t[3])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[4], t_1[5], t_1[3])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -872,13 +872,13 @@ def _stream_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand5_format = formats[5]
     operand6_format = formats[6]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
     operand3_view_runs = operand3_view[0]
     operand4_view_runs = operand4_view[0]
     operand5_view_runs = operand5_view[0]
     operand6_view_runs = operand6_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -914,7 +914,7 @@ def _stream_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // (t_7 * 2)), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *operand3_runs, *operand3_view_ends, *operand3_view_moves, *operand3_view_spans, *operand4_runs, *operand4_view_ends, *operand4_view_moves, *operand4_view_spans, *operand5_runs, *operand5_view_ends, *operand5_view_moves, *operand5_view_spans, *operand6_runs, *operand6_view_ends, *operand6_view_moves, *operand6_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
+        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
     )
 
 
@@ -1161,37 +1161,37 @@ def _stream_when_13(e: r.Env) -> bool:
 def _stream_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
     has_operand3 = e.has_operand3
     operand3_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand3 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand3_view = e._views.get('operand3', r.DENSE)[0:]
+    operand3_view = e._views.get(('operand3', 0), r.DENSE)[0:]
     operand3_view_ends = operand3_view[1:3]
     operand3_view_moves = operand3_view[9:13]
     operand3_view_spans = operand3_view[5:9]
     has_operand4 = e.has_operand4
     operand4_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand4 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand4_view = e._views.get('operand4', r.DENSE)[0:]
+    operand4_view = e._views.get(('operand4', 0), r.DENSE)[0:]
     operand4_view_ends = operand4_view[1:3]
     operand4_view_moves = operand4_view[9:13]
     operand4_view_spans = operand4_view[5:9]
     has_operand5 = e.has_operand5
     operand5_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand5 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand5_view = e._views.get('operand5', r.DENSE)[0:]
+    operand5_view = e._views.get(('operand5', 0), r.DENSE)[0:]
     operand5_view_ends = operand5_view[1:3]
     operand5_view_moves = operand5_view[9:13]
     operand5_view_spans = operand5_view[5:9]
     has_operand6 = e.has_operand6
     operand6_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand6 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand6_view = e._views.get('operand6', r.DENSE)[0:]
+    operand6_view = e._views.get(('operand6', 0), r.DENSE)[0:]
     operand6_view_ends = operand6_view[1:3]
     operand6_view_moves = operand6_view[9:13]
     operand6_view_spans = operand6_view[5:9]
@@ -1209,11 +1209,11 @@ def _stream_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[3], t[4], t[5])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[3], t_1[4], t_1[5])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1226,13 +1226,13 @@ def _stream_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand5_format = formats[5]
     operand6_format = formats[6]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
     operand3_view_runs = operand3_view[0]
     operand4_view_runs = operand4_view[0]
     operand5_view_runs = operand5_view[0]
     operand6_view_runs = operand6_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -1288,44 +1288,44 @@ def _stream_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // t_7), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *operand3_runs, *operand3_view_ends, *operand3_view_moves, *operand3_view_spans, *operand4_runs, *operand4_view_ends, *operand4_view_moves, *operand4_view_spans, *operand5_runs, *operand5_view_ends, *operand5_view_moves, *operand5_view_spans, *operand6_runs, *operand6_view_ends, *operand6_view_moves, *operand6_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, program_step12, program_step13, program_step14, program_step15, program_step16, program_step17, program_step18, program_step19, program_step20, program_step21, program_step22, program_step23, program_step24, program_step25, program_step26, program_step27, program_step28, program_step29, program_step30, program_step31, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
+        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, program_step12, program_step13, program_step14, program_step15, program_step16, program_step17, program_step18, program_step19, program_step20, program_step21, program_step22, program_step23, program_step24, program_step25, program_step26, program_step27, program_step28, program_step29, program_step30, program_step31, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
     )
 
 
 def _stream_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     has_operand1 = e.has_operand1
     operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand1_view = e._views.get('operand1', r.DENSE)[0:]
+    operand1_view = e._views.get(('operand1', 0), r.DENSE)[0:]
     operand1_view_ends = operand1_view[1:3]
     operand1_view_moves = operand1_view[9:13]
     operand1_view_spans = operand1_view[5:9]
     has_operand2 = e.has_operand2
     operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand2_view = e._views.get('operand2', r.DENSE)[0:]
+    operand2_view = e._views.get(('operand2', 0), r.DENSE)[0:]
     operand2_view_ends = operand2_view[1:3]
     operand2_view_moves = operand2_view[9:13]
     operand2_view_spans = operand2_view[5:9]
     has_operand3 = e.has_operand3
     operand3_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand3)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand3 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand3_view = e._views.get('operand3', r.DENSE)[0:]
+    operand3_view = e._views.get(('operand3', 0), r.DENSE)[0:]
     operand3_view_ends = operand3_view[1:3]
     operand3_view_moves = operand3_view[9:13]
     operand3_view_spans = operand3_view[5:9]
     has_operand4 = e.has_operand4
     operand4_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand4)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand4 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand4_view = e._views.get('operand4', r.DENSE)[0:]
+    operand4_view = e._views.get(('operand4', 0), r.DENSE)[0:]
     operand4_view_ends = operand4_view[1:3]
     operand4_view_moves = operand4_view[9:13]
     operand4_view_spans = operand4_view[5:9]
     has_operand5 = e.has_operand5
     operand5_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand5)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand5 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand5_view = e._views.get('operand5', r.DENSE)[0:]
+    operand5_view = e._views.get(('operand5', 0), r.DENSE)[0:]
     operand5_view_ends = operand5_view[1:3]
     operand5_view_moves = operand5_view[9:13]
     operand5_view_spans = operand5_view[5:9]
     has_operand6 = e.has_operand6
     operand6_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand6)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand6 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
-    operand6_view = e._views.get('operand6', r.DENSE)[0:]
+    operand6_view = e._views.get(('operand6', 0), r.DENSE)[0:]
     operand6_view_ends = operand6_view[1:3]
     operand6_view_moves = operand6_view[9:13]
     operand6_view_spans = operand6_view[5:9]
@@ -1343,11 +1343,11 @@ def _stream_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (t[0], t[1], t[2], t[3], t[4], t[5])
     t_3 = (t_1[0], t_1[1], t_1[2], t_1[3], t_1[4], t_1[5])
     x_runs = r.broadcast_runs(t_2, t_3)
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1360,13 +1360,13 @@ def _stream_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     operand5_format = formats[5]
     operand6_format = formats[6]
     x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
     operand1_view_runs = operand1_view[0]
     operand2_view_runs = operand2_view[0]
     operand3_view_runs = operand3_view[0]
     operand4_view_runs = operand4_view[0]
     operand5_view_runs = operand5_view[0]
     operand6_view_runs = operand6_view[0]
-    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -1422,7 +1422,7 @@ def _stream_launch_13(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (-(-t_6 // (t_7 * 2)), 1, 1),
         (*operand1_runs, *operand1_view_ends, *operand1_view_moves, *operand1_view_spans, *operand2_runs, *operand2_view_ends, *operand2_view_moves, *operand2_view_spans, *operand3_runs, *operand3_view_ends, *operand3_view_moves, *operand3_view_spans, *operand4_runs, *operand4_view_ends, *operand4_view_moves, *operand4_view_spans, *operand5_runs, *operand5_view_ends, *operand5_view_moves, *operand5_view_spans, *operand6_runs, *operand6_view_ends, *operand6_view_moves, *operand6_view_spans, *program_scalars0, *program_scalars1, *program_scalars2, *program_scalars3, *program_scalars4, *program_scalars5, *x_runs, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, 0, t_6),
-        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, program_step12, program_step13, program_step14, program_step15, program_step16, program_step17, program_step18, program_step19, program_step20, program_step21, program_step22, program_step23, program_step24, program_step25, program_step26, program_step27, program_step28, program_step29, program_step30, program_step31, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
+        (x_format, operand1_format, operand2_format, operand3_format, operand4_format, operand5_format, operand6_format, x_view_runs, y_view_runs, operand1_view_runs, operand2_view_runs, operand3_view_runs, operand4_view_runs, operand5_view_runs, operand6_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, program_step10, program_step11, program_step12, program_step13, program_step14, program_step15, program_step16, program_step17, program_step18, program_step19, program_step20, program_step21, program_step22, program_step23, program_step24, program_step25, program_step26, program_step27, program_step28, program_step29, program_step30, program_step31, int(has_operand1), int(has_operand2), int(has_operand3), int(has_operand4), int(has_operand5), int(has_operand6), x_mode, x_depth, operand1_mode, operand1_depth, operand2_mode, operand2_depth, operand3_mode, operand3_depth, operand4_mode, operand4_depth, operand5_mode, operand5_depth, operand6_mode, operand6_depth),
     )
 
 
@@ -1742,7 +1742,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='chain_stream_short_row_major_f32',
-        key=0x15081DB63DFCE200,
+        key=0x3B420893D32C75A6,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1766,7 +1766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f32',
-                key=0x15081DB63DFCE200,
+                key=0x3B420893D32C75A6,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1780,7 +1780,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_row_major_f16',
-        key=0xA0DC3133405FDA60,
+        key=0x71B24D4A14504581,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1805,7 +1805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f16',
-                key=0xA0DC3133405FDA60,
+                key=0x71B24D4A14504581,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1819,7 +1819,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f32',
-        key=0xEBE75ABD2FD7C72B,
+        key=0x2D1480389C9B9A6A,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1843,7 +1843,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f32',
-                key=0xEBE75ABD2FD7C72B,
+                key=0x2D1480389C9B9A6A,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1857,7 +1857,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f16',
-        key=0xE226B43E7162E4D8,
+        key=0x14B78F161EB67966,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1882,7 +1882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f16',
-                key=0xE226B43E7162E4D8,
+                key=0x14B78F161EB67966,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1896,7 +1896,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f32',
-        key=0x33BDA58BE11A77C9,
+        key=0xF134FE8201788490,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1919,7 +1919,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f32',
-                key=0x33BDA58BE11A77C9,
+                key=0xF134FE8201788490,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1937,7 +1937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f16',
-        key=0x72473B7036B43514,
+        key=0x94869AFAD6307C79,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1961,7 +1961,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f16',
-                key=0x72473B7036B43514,
+                key=0x94869AFAD6307C79,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1979,7 +1979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i32',
-        key=0x8F7A6F4B7650AAC4,
+        key=0xD0AFB1F8DBD38396,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2002,7 +2002,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i32',
-                key=0x8F7A6F4B7650AAC4,
+                key=0xD0AFB1F8DBD38396,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2020,7 +2020,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bool',
-        key=0x5CD41AFC2F90E5B1,
+        key=0x3A0F362ED4F41C9A,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2043,7 +2043,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bool',
-                key=0x5CD41AFC2F90E5B1,
+                key=0x3A0F362ED4F41C9A,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2061,7 +2061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bf16',
-        key=0x7277CFE17360A6F8,
+        key=0x7E1A3AAF62C34232,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2084,7 +2084,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bf16',
-                key=0x7277CFE17360A6F8,
+                key=0x7E1A3AAF62C34232,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2102,7 +2102,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i8',
-        key=0xAEC8FE7FD1CF71D3,
+        key=0x415F38FB22BBDB9D,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2125,7 +2125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i8',
-                key=0xAEC8FE7FD1CF71D3,
+                key=0x415F38FB22BBDB9D,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2143,7 +2143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u8',
-        key=0x84744DC3DC7BC8D8,
+        key=0xBEDC6A2113713731,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2166,7 +2166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u8',
-                key=0x84744DC3DC7BC8D8,
+                key=0xBEDC6A2113713731,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2184,7 +2184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u32',
-        key=0x115FADB80443BC28,
+        key=0x9028090F01289205,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2207,7 +2207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u32',
-                key=0x115FADB80443BC28,
+                key=0x9028090F01289205,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
@@ -2225,7 +2225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f32',
-        key=0x24C50B850799EAEE,
+        key=0xDF34D99D03C891A8,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2248,7 +2248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f32',
-                key=0x24C50B850799EAEE,
+                key=0xDF34D99D03C891A8,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2266,7 +2266,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f16',
-        key=0x343CB04BDC44CB1D,
+        key=0x47BC4B3B6FA32279,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2290,7 +2290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f16',
-                key=0x343CB04BDC44CB1D,
+                key=0x47BC4B3B6FA32279,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2494,7 +2494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f32',
-        key=0xC123F665E6036048,
+        key=0xF1B35D376D75F7C6,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2517,7 +2517,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f32',
-                key=0xC123F665E6036048,
+                key=0xF1B35D376D75F7C6,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2535,7 +2535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f16',
-        key=0xE24A10577A6939D8,
+        key=0x5A2282FBF8783C33,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2559,7 +2559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f16',
-                key=0xE24A10577A6939D8,
+                key=0x5A2282FBF8783C33,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2577,7 +2577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i32',
-        key=0xDB3819BA669C833D,
+        key=0x12A18EE7F825B66B,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2600,7 +2600,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i32',
-                key=0xDB3819BA669C833D,
+                key=0x12A18EE7F825B66B,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2618,7 +2618,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_bool',
-        key=0x06959A333EFF4329,
+        key=0x0BE271D3B61FEEA2,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2641,7 +2641,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bool',
-                key=0x06959A333EFF4329,
+                key=0x0BE271D3B61FEEA2,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2659,7 +2659,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_bf16',
-        key=0x6581B8F025300917,
+        key=0xCF425468F8508C0B,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2682,7 +2682,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bf16',
-                key=0x6581B8F025300917,
+                key=0xCF425468F8508C0B,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2700,7 +2700,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i8',
-        key=0x07CFB7BFC2257A8D,
+        key=0x3EC3171E57C492AD,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2723,7 +2723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i8',
-                key=0x07CFB7BFC2257A8D,
+                key=0x3EC3171E57C492AD,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2741,7 +2741,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u8',
-        key=0x75BBA76F379EAA2E,
+        key=0xA791BB509E2DC7BF,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2764,7 +2764,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u8',
-                key=0x75BBA76F379EAA2E,
+                key=0xA791BB509E2DC7BF,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2782,7 +2782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u32',
-        key=0x4456E85143164504,
+        key=0x51560891268D089C,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2805,7 +2805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u32',
-                key=0x4456E85143164504,
+                key=0x51560891268D089C,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),

@@ -24,11 +24,11 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _stream_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -74,11 +74,11 @@ def _stream_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -94,11 +94,11 @@ def _stream_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -114,11 +114,11 @@ def _stream_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -134,11 +134,11 @@ def _stream_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _stream_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]

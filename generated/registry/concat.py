@@ -22,46 +22,68 @@ def _joins_1(e: r.Env) -> int:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 5
+    scores = [-r.inf] * 8
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
+    t = len(tensors)
+    t_1 = (t + 2) // 3
+    t_2 = (t + 15) // 16
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
-        scores[0] = 4.0
-        scores[3] = 4.0
+        t_3 = 4 - t_1 - 0.03
+        scores[0] = t_3
+        scores[1] = 4 - (t + 6) // 7 - 0.07
+        scores[2] = 4 - t_2 - 0.16
+        scores[6] = t_3
     if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
-        scores[1] = 1.0
-        scores[2] = 1.0
-        scores[4] = 1.0
+        t_4 = 1 - t_1 - 0.03
+        scores[3] = t_4
+        scores[4] = 1 - t_2 - 0.16
+        scores[5] = t_4
+        scores[7] = t_4
     return scores
 
 
 def _scores_2(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 2
+    scores = [-r.inf] * 5
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     tensors = e.tensors
+    t = len(tensors)
+    t_1 = (t + 2) // 3
+    t_2 = (t + 15) // 16
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
-        scores[0] = 4.0
+        scores[0] = 4 - t_1 - 0.03
+        scores[1] = 4 - (t + 6) // 7 - 0.07
+        scores[2] = 4 - t_2 - 0.16
     if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
-        scores[1] = 1.0
+        scores[3] = 1 - t_1 - 0.03
+        scores[4] = 1 - t_2 - 0.16
     return scores
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 4
+    scores = [-r.inf] * 7
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     t = all([t_[e.axis] * inner % 4 == 0 for t_ in tensors])
-    t_1 = all([t_[e.axis] * inner % 1 == 0 for t_ in tensors])
+    t_1 = len(tensors)
+    t_2 = (t_1 + 2) // 3
+    t_3 = 4 - t_2 - 0.03
+    t_4 = all([t_[e.axis] * inner % 1 == 0 for t_ in tensors])
+    t_5 = 1 - t_2 - 0.03
     if 'f16' in e.device.features:
+        t_6 = (t_1 + 15) // 16
         if t:
-            scores[0] = 4.0
-        if t_1:
-            scores[1] = 1.0
+            scores[0] = t_3
+            scores[1] = 4 - (t_1 + 6) // 7 - 0.07
+            scores[2] = 4 - t_6 - 0.16
+        if t_4:
+            scores[3] = t_5
+            scores[4] = 1 - t_6 - 0.16
     if t:
-        scores[2] = 4.0
-    if t_1:
-        scores[3] = 1.0
+        scores[5] = t_3
+    if t_4:
+        scores[6] = t_5
     return scores
 
 
@@ -69,10 +91,11 @@ def _scores_4(e: r.Env) -> list[float]:
     scores = [-r.inf] * 2
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
+    t = (len(tensors) + 2) // 3
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
-        scores[0] = 4.0
+        scores[0] = 4 - t - 0.03
     if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
-        scores[1] = 1.0
+        scores[1] = 1 - t - 0.03
     return scores
 
 
@@ -81,8 +104,12 @@ def _copy_when_1(e: r.Env) -> bool:
     return bool(all([t_[e.axis] * inner % 4 == 0 for t_ in e.tensors]))
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _copy_score_1(e: r.Env) -> float:
-    return float(4.0)
+    return float(4 - (len(e.tensors) + 2) // 3 - 0.03)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -91,16 +118,217 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
-    part = tensors[index]
-    total = r.prod(part) // 4
+    part = tensors[index:index + 3]
+    totals = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
     inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
+    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     axis = e.axis
     pitch = e.y[axis] * inner // 4
-    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner // 4
-    stretch = part[axis] * inner // 4
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
     return r.Launch(
-        ((total + 1023) // 1024, 1, 1),
-        (pitch, start, stretch, total),
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
+    )
+
+
+def _copy_score_2(e: r.Env) -> float:
+    return float(4 - (len(e.tensors) + 6) // 7 - 0.07)
+
+
+def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 7]
+    totals = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    tensors_view3 = e._views.get(('tensors', index + 3), r.DENSE)[0:]
+    part3_view_ends = tensors_view3[1:3]
+    part3_view_moves = tensors_view3[9:13]
+    part3_view_spans = tensors_view3[5:9]
+    tensors_view4 = e._views.get(('tensors', index + 4), r.DENSE)[0:]
+    part4_view_ends = tensors_view4[1:3]
+    part4_view_moves = tensors_view4[9:13]
+    part4_view_spans = tensors_view4[5:9]
+    tensors_view5 = e._views.get(('tensors', index + 5), r.DENSE)[0:]
+    part5_view_ends = tensors_view5[1:3]
+    part5_view_moves = tensors_view5[9:13]
+    part5_view_spans = tensors_view5[5:9]
+    tensors_view6 = e._views.get(('tensors', index + 6), r.DENSE)[0:]
+    part6_view_ends = tensors_view6[1:3]
+    part6_view_moves = tensors_view6[9:13]
+    part6_view_spans = tensors_view6[5:9]
+    inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
+    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner // 4
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    part3_view_runs = tensors_view3[0]
+    part4_view_runs = tensors_view4[0]
+    part5_view_runs = tensors_view5[0]
+    part6_view_runs = tensors_view6[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs),
+    )
+
+
+def _copy_score_3(e: r.Env) -> float:
+    return float(4 - (len(e.tensors) + 15) // 16 - 0.16)
+
+
+def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 16]
+    totals = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view10 = e._views.get(('tensors', index + 10), r.DENSE)[0:]
+    part10_view_ends = tensors_view10[1:3]
+    part10_view_moves = tensors_view10[9:13]
+    part10_view_spans = tensors_view10[5:9]
+    tensors_view11 = e._views.get(('tensors', index + 11), r.DENSE)[0:]
+    part11_view_ends = tensors_view11[1:3]
+    part11_view_moves = tensors_view11[9:13]
+    part11_view_spans = tensors_view11[5:9]
+    tensors_view12 = e._views.get(('tensors', index + 12), r.DENSE)[0:]
+    part12_view_ends = tensors_view12[1:3]
+    part12_view_moves = tensors_view12[9:13]
+    part12_view_spans = tensors_view12[5:9]
+    tensors_view13 = e._views.get(('tensors', index + 13), r.DENSE)[0:]
+    part13_view_ends = tensors_view13[1:3]
+    part13_view_moves = tensors_view13[9:13]
+    part13_view_spans = tensors_view13[5:9]
+    tensors_view14 = e._views.get(('tensors', index + 14), r.DENSE)[0:]
+    part14_view_ends = tensors_view14[1:3]
+    part14_view_moves = tensors_view14[9:13]
+    part14_view_spans = tensors_view14[5:9]
+    tensors_view15 = e._views.get(('tensors', index + 15), r.DENSE)[0:]
+    part15_view_ends = tensors_view15[1:3]
+    part15_view_moves = tensors_view15[9:13]
+    part15_view_spans = tensors_view15[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    tensors_view3 = e._views.get(('tensors', index + 3), r.DENSE)[0:]
+    part3_view_ends = tensors_view3[1:3]
+    part3_view_moves = tensors_view3[9:13]
+    part3_view_spans = tensors_view3[5:9]
+    tensors_view4 = e._views.get(('tensors', index + 4), r.DENSE)[0:]
+    part4_view_ends = tensors_view4[1:3]
+    part4_view_moves = tensors_view4[9:13]
+    part4_view_spans = tensors_view4[5:9]
+    tensors_view5 = e._views.get(('tensors', index + 5), r.DENSE)[0:]
+    part5_view_ends = tensors_view5[1:3]
+    part5_view_moves = tensors_view5[9:13]
+    part5_view_spans = tensors_view5[5:9]
+    tensors_view6 = e._views.get(('tensors', index + 6), r.DENSE)[0:]
+    part6_view_ends = tensors_view6[1:3]
+    part6_view_moves = tensors_view6[9:13]
+    part6_view_spans = tensors_view6[5:9]
+    tensors_view7 = e._views.get(('tensors', index + 7), r.DENSE)[0:]
+    part7_view_ends = tensors_view7[1:3]
+    part7_view_moves = tensors_view7[9:13]
+    part7_view_spans = tensors_view7[5:9]
+    tensors_view8 = e._views.get(('tensors', index + 8), r.DENSE)[0:]
+    part8_view_ends = tensors_view8[1:3]
+    part8_view_moves = tensors_view8[9:13]
+    part8_view_spans = tensors_view8[5:9]
+    tensors_view9 = e._views.get(('tensors', index + 9), r.DENSE)[0:]
+    part9_view_ends = tensors_view9[1:3]
+    part9_view_moves = tensors_view9[9:13]
+    part9_view_spans = tensors_view9[5:9]
+    inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
+    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner // 4
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    part3_view_runs = tensors_view3[0]
+    part4_view_runs = tensors_view4[0]
+    part5_view_runs = tensors_view5[0]
+    part6_view_runs = tensors_view6[0]
+    part7_view_runs = tensors_view7[0]
+    part8_view_runs = tensors_view8[0]
+    part9_view_runs = tensors_view9[0]
+    part10_view_runs = tensors_view10[0]
+    part11_view_runs = tensors_view11[0]
+    part12_view_runs = tensors_view12[0]
+    part13_view_runs = tensors_view13[0]
+    part14_view_runs = tensors_view14[0]
+    part15_view_runs = tensors_view15[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
 
 
@@ -109,22 +337,158 @@ def _copy_when_2(e: r.Env) -> bool:
     return bool(all([t_[e.axis] * inner % 1 == 0 for t_ in e.tensors]))
 
 
-def _copy_score_2(e: r.Env) -> float:
-    return float(1.0)
+def _copy_score_4(e: r.Env) -> float:
+    return float(1 - (len(e.tensors) + 2) // 3 - 0.03)
 
 
-def _copy_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
-    part = tensors[index]
-    total = r.prod(part)
+    part = tensors[index:index + 3]
+    totals = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(total_ + 2047) // 2048 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
     inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    stretches = tuple([t_[e.axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     axis = e.axis
     pitch = e.y[axis] * inner
-    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner
-    stretch = part[axis] * inner
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
     return r.Launch(
-        ((total + 2047) // 2048, 1, 1),
-        (pitch, start, stretch, total),
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
+    )
+
+
+def _copy_score_5(e: r.Env) -> float:
+    return float(1 - (len(e.tensors) + 15) // 16 - 0.16)
+
+
+def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 16]
+    totals = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(total_ + 2047) // 2048 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view10 = e._views.get(('tensors', index + 10), r.DENSE)[0:]
+    part10_view_ends = tensors_view10[1:3]
+    part10_view_moves = tensors_view10[9:13]
+    part10_view_spans = tensors_view10[5:9]
+    tensors_view11 = e._views.get(('tensors', index + 11), r.DENSE)[0:]
+    part11_view_ends = tensors_view11[1:3]
+    part11_view_moves = tensors_view11[9:13]
+    part11_view_spans = tensors_view11[5:9]
+    tensors_view12 = e._views.get(('tensors', index + 12), r.DENSE)[0:]
+    part12_view_ends = tensors_view12[1:3]
+    part12_view_moves = tensors_view12[9:13]
+    part12_view_spans = tensors_view12[5:9]
+    tensors_view13 = e._views.get(('tensors', index + 13), r.DENSE)[0:]
+    part13_view_ends = tensors_view13[1:3]
+    part13_view_moves = tensors_view13[9:13]
+    part13_view_spans = tensors_view13[5:9]
+    tensors_view14 = e._views.get(('tensors', index + 14), r.DENSE)[0:]
+    part14_view_ends = tensors_view14[1:3]
+    part14_view_moves = tensors_view14[9:13]
+    part14_view_spans = tensors_view14[5:9]
+    tensors_view15 = e._views.get(('tensors', index + 15), r.DENSE)[0:]
+    part15_view_ends = tensors_view15[1:3]
+    part15_view_moves = tensors_view15[9:13]
+    part15_view_spans = tensors_view15[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    tensors_view3 = e._views.get(('tensors', index + 3), r.DENSE)[0:]
+    part3_view_ends = tensors_view3[1:3]
+    part3_view_moves = tensors_view3[9:13]
+    part3_view_spans = tensors_view3[5:9]
+    tensors_view4 = e._views.get(('tensors', index + 4), r.DENSE)[0:]
+    part4_view_ends = tensors_view4[1:3]
+    part4_view_moves = tensors_view4[9:13]
+    part4_view_spans = tensors_view4[5:9]
+    tensors_view5 = e._views.get(('tensors', index + 5), r.DENSE)[0:]
+    part5_view_ends = tensors_view5[1:3]
+    part5_view_moves = tensors_view5[9:13]
+    part5_view_spans = tensors_view5[5:9]
+    tensors_view6 = e._views.get(('tensors', index + 6), r.DENSE)[0:]
+    part6_view_ends = tensors_view6[1:3]
+    part6_view_moves = tensors_view6[9:13]
+    part6_view_spans = tensors_view6[5:9]
+    tensors_view7 = e._views.get(('tensors', index + 7), r.DENSE)[0:]
+    part7_view_ends = tensors_view7[1:3]
+    part7_view_moves = tensors_view7[9:13]
+    part7_view_spans = tensors_view7[5:9]
+    tensors_view8 = e._views.get(('tensors', index + 8), r.DENSE)[0:]
+    part8_view_ends = tensors_view8[1:3]
+    part8_view_moves = tensors_view8[9:13]
+    part8_view_spans = tensors_view8[5:9]
+    tensors_view9 = e._views.get(('tensors', index + 9), r.DENSE)[0:]
+    part9_view_ends = tensors_view9[1:3]
+    part9_view_moves = tensors_view9[9:13]
+    part9_view_spans = tensors_view9[5:9]
+    inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    stretches = tuple([t_[e.axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    part3_view_runs = tensors_view3[0]
+    part4_view_runs = tensors_view4[0]
+    part5_view_runs = tensors_view5[0]
+    part6_view_runs = tensors_view6[0]
+    part7_view_runs = tensors_view7[0]
+    part8_view_runs = tensors_view8[0]
+    part9_view_runs = tensors_view9[0]
+    part10_view_runs = tensors_view10[0]
+    part11_view_runs = tensors_view11[0]
+    part12_view_runs = tensors_view12[0]
+    part13_view_runs = tensors_view13[0]
+    part14_view_runs = tensors_view14[0]
+    part15_view_runs = tensors_view15[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
 
 
@@ -134,19 +498,214 @@ def _copy_when_3(e: r.Env) -> bool:
     return bool(all([t_[e.axis] * inner % 4 == 0 for t_ in e.tensors]))
 
 
-def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _copy_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
-    part = tensors[index]
-    total = r.prod(part) // 4
+    part = tensors[index:index + 3]
+    totals = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
+    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     axis = e.axis
     pitch = e.y[axis] * inner // 4
-    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner // 4
-    stretch = part[axis] * inner // 4
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
     return r.Launch(
-        ((total + 1023) // 1024, 1, 1),
-        (pitch, start, stretch, total),
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
+    )
+
+
+def _copy_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 7]
+    totals = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    tensors_view3 = e._views.get(('tensors', index + 3), r.DENSE)[0:]
+    part3_view_ends = tensors_view3[1:3]
+    part3_view_moves = tensors_view3[9:13]
+    part3_view_spans = tensors_view3[5:9]
+    tensors_view4 = e._views.get(('tensors', index + 4), r.DENSE)[0:]
+    part4_view_ends = tensors_view4[1:3]
+    part4_view_moves = tensors_view4[9:13]
+    part4_view_spans = tensors_view4[5:9]
+    tensors_view5 = e._views.get(('tensors', index + 5), r.DENSE)[0:]
+    part5_view_ends = tensors_view5[1:3]
+    part5_view_moves = tensors_view5[9:13]
+    part5_view_spans = tensors_view5[5:9]
+    tensors_view6 = e._views.get(('tensors', index + 6), r.DENSE)[0:]
+    part6_view_ends = tensors_view6[1:3]
+    part6_view_moves = tensors_view6[9:13]
+    part6_view_spans = tensors_view6[5:9]
+    rank = e.rank
+    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
+    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner // 4
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    part3_view_runs = tensors_view3[0]
+    part4_view_runs = tensors_view4[0]
+    part5_view_runs = tensors_view5[0]
+    part6_view_runs = tensors_view6[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs),
+    )
+
+
+def _copy_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 16]
+    totals = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view10 = e._views.get(('tensors', index + 10), r.DENSE)[0:]
+    part10_view_ends = tensors_view10[1:3]
+    part10_view_moves = tensors_view10[9:13]
+    part10_view_spans = tensors_view10[5:9]
+    tensors_view11 = e._views.get(('tensors', index + 11), r.DENSE)[0:]
+    part11_view_ends = tensors_view11[1:3]
+    part11_view_moves = tensors_view11[9:13]
+    part11_view_spans = tensors_view11[5:9]
+    tensors_view12 = e._views.get(('tensors', index + 12), r.DENSE)[0:]
+    part12_view_ends = tensors_view12[1:3]
+    part12_view_moves = tensors_view12[9:13]
+    part12_view_spans = tensors_view12[5:9]
+    tensors_view13 = e._views.get(('tensors', index + 13), r.DENSE)[0:]
+    part13_view_ends = tensors_view13[1:3]
+    part13_view_moves = tensors_view13[9:13]
+    part13_view_spans = tensors_view13[5:9]
+    tensors_view14 = e._views.get(('tensors', index + 14), r.DENSE)[0:]
+    part14_view_ends = tensors_view14[1:3]
+    part14_view_moves = tensors_view14[9:13]
+    part14_view_spans = tensors_view14[5:9]
+    tensors_view15 = e._views.get(('tensors', index + 15), r.DENSE)[0:]
+    part15_view_ends = tensors_view15[1:3]
+    part15_view_moves = tensors_view15[9:13]
+    part15_view_spans = tensors_view15[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    tensors_view3 = e._views.get(('tensors', index + 3), r.DENSE)[0:]
+    part3_view_ends = tensors_view3[1:3]
+    part3_view_moves = tensors_view3[9:13]
+    part3_view_spans = tensors_view3[5:9]
+    tensors_view4 = e._views.get(('tensors', index + 4), r.DENSE)[0:]
+    part4_view_ends = tensors_view4[1:3]
+    part4_view_moves = tensors_view4[9:13]
+    part4_view_spans = tensors_view4[5:9]
+    tensors_view5 = e._views.get(('tensors', index + 5), r.DENSE)[0:]
+    part5_view_ends = tensors_view5[1:3]
+    part5_view_moves = tensors_view5[9:13]
+    part5_view_spans = tensors_view5[5:9]
+    tensors_view6 = e._views.get(('tensors', index + 6), r.DENSE)[0:]
+    part6_view_ends = tensors_view6[1:3]
+    part6_view_moves = tensors_view6[9:13]
+    part6_view_spans = tensors_view6[5:9]
+    tensors_view7 = e._views.get(('tensors', index + 7), r.DENSE)[0:]
+    part7_view_ends = tensors_view7[1:3]
+    part7_view_moves = tensors_view7[9:13]
+    part7_view_spans = tensors_view7[5:9]
+    tensors_view8 = e._views.get(('tensors', index + 8), r.DENSE)[0:]
+    part8_view_ends = tensors_view8[1:3]
+    part8_view_moves = tensors_view8[9:13]
+    part8_view_spans = tensors_view8[5:9]
+    tensors_view9 = e._views.get(('tensors', index + 9), r.DENSE)[0:]
+    part9_view_ends = tensors_view9[1:3]
+    part9_view_moves = tensors_view9[9:13]
+    part9_view_spans = tensors_view9[5:9]
+    rank = e.rank
+    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
+    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner // 4
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    part3_view_runs = tensors_view3[0]
+    part4_view_runs = tensors_view4[0]
+    part5_view_runs = tensors_view5[0]
+    part6_view_runs = tensors_view6[0]
+    part7_view_runs = tensors_view7[0]
+    part8_view_runs = tensors_view8[0]
+    part9_view_runs = tensors_view9[0]
+    part10_view_runs = tensors_view10[0]
+    part11_view_runs = tensors_view11[0]
+    part12_view_runs = tensors_view12[0]
+    part13_view_runs = tensors_view13[0]
+    part14_view_runs = tensors_view14[0]
+    part15_view_runs = tensors_view15[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
 
 
@@ -156,19 +715,152 @@ def _copy_when_4(e: r.Env) -> bool:
     return bool(all([t_[e.axis] * inner % 1 == 0 for t_ in e.tensors]))
 
 
-def _copy_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _copy_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
-    part = tensors[index]
-    total = r.prod(part)
+    part = tensors[index:index + 3]
+    totals = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(total_ + 2047) // 2048 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    stretches = tuple([t_[e.axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     axis = e.axis
     pitch = e.y[axis] * inner
-    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner
-    stretch = part[axis] * inner
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
     return r.Launch(
-        ((total + 2047) // 2048, 1, 1),
-        (pitch, start, stretch, total),
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
+    )
+
+
+def _copy_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    tensors = e.tensors
+    part = tensors[index:index + 16]
+    totals = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(total_ + 2047) // 2048 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view10 = e._views.get(('tensors', index + 10), r.DENSE)[0:]
+    part10_view_ends = tensors_view10[1:3]
+    part10_view_moves = tensors_view10[9:13]
+    part10_view_spans = tensors_view10[5:9]
+    tensors_view11 = e._views.get(('tensors', index + 11), r.DENSE)[0:]
+    part11_view_ends = tensors_view11[1:3]
+    part11_view_moves = tensors_view11[9:13]
+    part11_view_spans = tensors_view11[5:9]
+    tensors_view12 = e._views.get(('tensors', index + 12), r.DENSE)[0:]
+    part12_view_ends = tensors_view12[1:3]
+    part12_view_moves = tensors_view12[9:13]
+    part12_view_spans = tensors_view12[5:9]
+    tensors_view13 = e._views.get(('tensors', index + 13), r.DENSE)[0:]
+    part13_view_ends = tensors_view13[1:3]
+    part13_view_moves = tensors_view13[9:13]
+    part13_view_spans = tensors_view13[5:9]
+    tensors_view14 = e._views.get(('tensors', index + 14), r.DENSE)[0:]
+    part14_view_ends = tensors_view14[1:3]
+    part14_view_moves = tensors_view14[9:13]
+    part14_view_spans = tensors_view14[5:9]
+    tensors_view15 = e._views.get(('tensors', index + 15), r.DENSE)[0:]
+    part15_view_ends = tensors_view15[1:3]
+    part15_view_moves = tensors_view15[9:13]
+    part15_view_spans = tensors_view15[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
+    tensors_view3 = e._views.get(('tensors', index + 3), r.DENSE)[0:]
+    part3_view_ends = tensors_view3[1:3]
+    part3_view_moves = tensors_view3[9:13]
+    part3_view_spans = tensors_view3[5:9]
+    tensors_view4 = e._views.get(('tensors', index + 4), r.DENSE)[0:]
+    part4_view_ends = tensors_view4[1:3]
+    part4_view_moves = tensors_view4[9:13]
+    part4_view_spans = tensors_view4[5:9]
+    tensors_view5 = e._views.get(('tensors', index + 5), r.DENSE)[0:]
+    part5_view_ends = tensors_view5[1:3]
+    part5_view_moves = tensors_view5[9:13]
+    part5_view_spans = tensors_view5[5:9]
+    tensors_view6 = e._views.get(('tensors', index + 6), r.DENSE)[0:]
+    part6_view_ends = tensors_view6[1:3]
+    part6_view_moves = tensors_view6[9:13]
+    part6_view_spans = tensors_view6[5:9]
+    tensors_view7 = e._views.get(('tensors', index + 7), r.DENSE)[0:]
+    part7_view_ends = tensors_view7[1:3]
+    part7_view_moves = tensors_view7[9:13]
+    part7_view_spans = tensors_view7[5:9]
+    tensors_view8 = e._views.get(('tensors', index + 8), r.DENSE)[0:]
+    part8_view_ends = tensors_view8[1:3]
+    part8_view_moves = tensors_view8[9:13]
+    part8_view_spans = tensors_view8[5:9]
+    tensors_view9 = e._views.get(('tensors', index + 9), r.DENSE)[0:]
+    part9_view_ends = tensors_view9[1:3]
+    part9_view_moves = tensors_view9[9:13]
+    part9_view_spans = tensors_view9[5:9]
+    rank = e.rank
+    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    stretches = tuple([t_[e.axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    axis = e.axis
+    pitch = e.y[axis] * inner
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
+    part3_view_runs = tensors_view3[0]
+    part4_view_runs = tensors_view4[0]
+    part5_view_runs = tensors_view5[0]
+    part6_view_runs = tensors_view6[0]
+    part7_view_runs = tensors_view7[0]
+    part8_view_runs = tensors_view8[0]
+    part9_view_runs = tensors_view9[0]
+    part10_view_runs = tensors_view10[0]
+    part11_view_runs = tensors_view11[0]
+    part12_view_runs = tensors_view12[0]
+    part13_view_runs = tensors_view13[0]
+    part14_view_runs = tensors_view14[0]
+    part15_view_runs = tensors_view15[0]
+    return r.Launch(
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
 
 
@@ -176,33 +868,85 @@ def _workgroup_2(e: r.Env) -> r.Extent:
     return (128, 1, 1)
 
 
-def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _copy_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
-    part = tensors[index]
-    total = r.prod(part)
+    part = tensors[index:index + 3]
+    totals = tuple([r.prod(t_) for t_ in part])
+    groups = tuple([(total_ + 1023) // 1024 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
     inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner
+    stretches = tuple([t_[e.axis] * inner for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     axis = e.axis
     pitch = e.y[axis] * inner
-    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner
-    stretch = part[axis] * inner
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
     return r.Launch(
-        ((total + 1023) // 1024, 1, 1),
-        (pitch, start, stretch, total),
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
     )
 
 
-def _copy_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+def _copy_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     tensors = e.tensors
-    part = tensors[index]
-    total = r.prod(part) // 4
+    part = tensors[index:index + 3]
+    totals = tuple([r.prod(t_) // 4 for t_ in part])
+    groups = tuple([(total_ + 511) // 512 for total_ in totals])
+    count = len(part)
+    t = r.span(count)
+    first_groups = tuple([sum(groups[0:k_]) for k_ in t])
+    tensors_view0 = e._views.get(('tensors', index + 0), r.DENSE)[0:]
+    part0_view_ends = tensors_view0[1:3]
+    part0_view_moves = tensors_view0[9:13]
+    part0_view_spans = tensors_view0[5:9]
+    tensors_view1 = e._views.get(('tensors', index + 1), r.DENSE)[0:]
+    part1_view_ends = tensors_view1[1:3]
+    part1_view_moves = tensors_view1[9:13]
+    part1_view_spans = tensors_view1[5:9]
+    tensors_view2 = e._views.get(('tensors', index + 2), r.DENSE)[0:]
+    part2_view_ends = tensors_view2[1:3]
+    part2_view_moves = tensors_view2[9:13]
+    part2_view_spans = tensors_view2[5:9]
     inner = r.prod(e.first[e.along + 1:])
+    before = sum([t_[e.axis] for t_ in tensors[0:index]]) * inner // 4
+    stretches = tuple([t_[e.axis] * inner // 4 for t_ in part])
+    starts = tuple([before + sum(stretches[0:k_]) for k_ in t])
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
     axis = e.axis
     pitch = e.y[axis] * inner // 4
-    start = sum([t_[axis] for t_ in tensors[0:index]]) * inner // 4
-    stretch = part[axis] * inner // 4
+    y_view_runs = y_view[0]
+    part0_view_runs = tensors_view0[0]
+    part1_view_runs = tensors_view1[0]
+    part2_view_runs = tensors_view2[0]
     return r.Launch(
-        ((total + 511) // 512, 1, 1),
-        (pitch, start, stretch, total),
+        (sum(groups), 1, 1),
+        (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
+        (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs),
     )
 
 
@@ -221,372 +965,948 @@ OP = r.Op(
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
-        name='concat_copy_f32_row_major_4',
-        key=0x83DD14E3C1FDBC49,
+        name='concat_copy_f32_row_major_4_3',
+        key=0x0583A22BC9BD740C,
         kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
-                name='concat_copy_f32_row_major_4_each',
-                key=0x538A876238DA0A55,
+                name='concat_copy_f32_row_major_4_3_each',
+                key=0xEBFCDC70677C6F5B,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_1, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_f32_row_major_1',
-        key=0xD49EA9489180626B,
+        name='concat_copy_f32_row_major_4_7',
+        key=0xF5B45A5685DD6BE2,
         kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 7},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
-                name='concat_copy_f32_row_major_1_each',
-                key=0xDF85CB5B9E6EDBD0,
+                name='concat_copy_f32_row_major_4_7_each',
+                key=0x80AD1F6992CD274D,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                    r.Binding(5, 'tensors', 'f32', item=3),
+                    r.Binding(6, 'tensors', 'f32', item=4),
+                    r.Binding(7, 'tensors', 'f32', item=5),
+                    r.Binding(8, 'tensors', 'f32', item=6),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_2, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), each='tensors', together=7,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_f32_channels_last_4',
-        key=0x8751632E740F4C86,
+        name='concat_copy_f32_row_major_4_16',
+        key=0x72DE2A35E8782E35,
         kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4},
+        axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 16},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_copy_score_3,
+        scores=_scores_1, place=2,
+        steps=(
+            r.Step(
+                name='concat_copy_f32_row_major_4_16_each',
+                key=0xA7B12D838C4AE88B,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                    r.Binding(5, 'tensors', 'f32', item=3),
+                    r.Binding(6, 'tensors', 'f32', item=4),
+                    r.Binding(7, 'tensors', 'f32', item=5),
+                    r.Binding(8, 'tensors', 'f32', item=6),
+                    r.Binding(9, 'tensors', 'f32', item=7),
+                    r.Binding(10, 'tensors', 'f32', item=8),
+                    r.Binding(11, 'tensors', 'f32', item=9),
+                    r.Binding(12, 'tensors', 'f32', item=10),
+                    r.Binding(13, 'tensors', 'f32', item=11),
+                    r.Binding(14, 'tensors', 'f32', item=12),
+                    r.Binding(15, 'tensors', 'f32', item=13),
+                    r.Binding(16, 'tensors', 'f32', item=14),
+                    r.Binding(17, 'tensors', 'f32', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f32_row_major_1_3',
+        key=0xFE9B718157CBF407,
+        kernel='copy',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1, 'together': 3},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
+        ),
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_4,
+        scores=_scores_1, place=3,
+        steps=(
+            r.Step(
+                name='concat_copy_f32_row_major_1_3_each',
+                key=0x3F31058D4DF57BA9,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f32_row_major_1_16',
+        key=0x2D1DD118EBF2A1B2,
+        kernel='copy',
+        axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1, 'together': 16},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
+        ),
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_5,
+        scores=_scores_1, place=4,
+        steps=(
+            r.Step(
+                name='concat_copy_f32_row_major_1_16_each',
+                key=0xD85530696802CB96,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                    r.Binding(5, 'tensors', 'f32', item=3),
+                    r.Binding(6, 'tensors', 'f32', item=4),
+                    r.Binding(7, 'tensors', 'f32', item=5),
+                    r.Binding(8, 'tensors', 'f32', item=6),
+                    r.Binding(9, 'tensors', 'f32', item=7),
+                    r.Binding(10, 'tensors', 'f32', item=8),
+                    r.Binding(11, 'tensors', 'f32', item=9),
+                    r.Binding(12, 'tensors', 'f32', item=10),
+                    r.Binding(13, 'tensors', 'f32', item=11),
+                    r.Binding(14, 'tensors', 'f32', item=12),
+                    r.Binding(15, 'tensors', 'f32', item=13),
+                    r.Binding(16, 'tensors', 'f32', item=14),
+                    r.Binding(17, 'tensors', 'f32', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f32_channels_last_4_3',
+        key=0xE898C812AE250E56,
+        kernel='copy',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
-                name='concat_copy_f32_channels_last_4_each',
-                key=0xA4359B5E771EB959,
+                name='concat_copy_f32_channels_last_4_3_each',
+                key=0x3D08C403D61D5C8E,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_3, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_f32_channels_last_1',
-        key=0xC16D087EA69D545E,
+        name='concat_copy_f32_channels_last_4_7',
+        key=0x306CEF5F7C2B6E51,
         kernel='copy',
-        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 7},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_2,
         scores=_scores_2, place=1,
         steps=(
             r.Step(
-                name='concat_copy_f32_channels_last_1_each',
-                key=0xE03AAFA799A09281,
+                name='concat_copy_f32_channels_last_4_7_each',
+                key=0x651DE3E2997A94AC,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                    r.Binding(5, 'tensors', 'f32', item=3),
+                    r.Binding(6, 'tensors', 'f32', item=4),
+                    r.Binding(7, 'tensors', 'f32', item=5),
+                    r.Binding(8, 'tensors', 'f32', item=6),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_4, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), each='tensors', together=7,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_f16_row_major_4',
-        key=0xDAF8CA494D374E38,
+        name='concat_copy_f32_channels_last_4_16',
+        key=0x26169F1493A87C51,
         kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4},
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 16},
+        layouts={'tensors': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_copy_score_3,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='concat_copy_f32_channels_last_4_16_each',
+                key=0xD5F8D483BB37A412,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                    r.Binding(5, 'tensors', 'f32', item=3),
+                    r.Binding(6, 'tensors', 'f32', item=4),
+                    r.Binding(7, 'tensors', 'f32', item=5),
+                    r.Binding(8, 'tensors', 'f32', item=6),
+                    r.Binding(9, 'tensors', 'f32', item=7),
+                    r.Binding(10, 'tensors', 'f32', item=8),
+                    r.Binding(11, 'tensors', 'f32', item=9),
+                    r.Binding(12, 'tensors', 'f32', item=10),
+                    r.Binding(13, 'tensors', 'f32', item=11),
+                    r.Binding(14, 'tensors', 'f32', item=12),
+                    r.Binding(15, 'tensors', 'f32', item=13),
+                    r.Binding(16, 'tensors', 'f32', item=14),
+                    r.Binding(17, 'tensors', 'f32', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f32_channels_last_1_3',
+        key=0x7AFE0B00D64199FC,
+        kernel='copy',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1, 'together': 3},
+        layouts={'tensors': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
+        ),
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_4,
+        scores=_scores_2, place=3,
+        steps=(
+            r.Step(
+                name='concat_copy_f32_channels_last_1_3_each',
+                key=0x6C4299B86CD5AD50,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f32_channels_last_1_16',
+        key=0xB60B6FB48CCAE5BE,
+        kernel='copy',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1, 'together': 16},
+        layouts={'tensors': 'channels_last', 'y': 'channels_last'},
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
+        ),
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_5,
+        scores=_scores_2, place=4,
+        steps=(
+            r.Step(
+                name='concat_copy_f32_channels_last_1_16_each',
+                key=0xEF60D8D4EB316284,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'tensors', 'f32'),
+                    r.Binding(3, 'tensors', 'f32', item=1),
+                    r.Binding(4, 'tensors', 'f32', item=2),
+                    r.Binding(5, 'tensors', 'f32', item=3),
+                    r.Binding(6, 'tensors', 'f32', item=4),
+                    r.Binding(7, 'tensors', 'f32', item=5),
+                    r.Binding(8, 'tensors', 'f32', item=6),
+                    r.Binding(9, 'tensors', 'f32', item=7),
+                    r.Binding(10, 'tensors', 'f32', item=8),
+                    r.Binding(11, 'tensors', 'f32', item=9),
+                    r.Binding(12, 'tensors', 'f32', item=10),
+                    r.Binding(13, 'tensors', 'f32', item=11),
+                    r.Binding(14, 'tensors', 'f32', item=12),
+                    r.Binding(15, 'tensors', 'f32', item=13),
+                    r.Binding(16, 'tensors', 'f32', item=14),
+                    r.Binding(17, 'tensors', 'f32', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f16_row_major_4_3',
+        key=0x703A274987ED590A,
+        kernel='copy',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_1,
         scores=_scores_3, place=0,
         steps=(
             r.Step(
-                name='concat_copy_f16_row_major_4_each',
-                key=0xCF91766A950AE034,
+                name='concat_copy_f16_row_major_4_3_each',
+                key=0x139F6C601F9B6C8C,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_1, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_f16_row_major_1',
-        key=0x0761151629BDD6E6,
+        name='concat_copy_f16_row_major_4_7',
+        key=0x93242C3B2F20CA3D,
         kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4, 'together': 7},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_2,
         scores=_scores_3, place=1,
         steps=(
             r.Step(
-                name='concat_copy_f16_row_major_1_each',
-                key=0x397CECD70AA705E0,
+                name='concat_copy_f16_row_major_4_7_each',
+                key=0xEE5F57FB696AF0AD,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                    r.Binding(5, 'tensors', 'f16', item=3),
+                    r.Binding(6, 'tensors', 'f16', item=4),
+                    r.Binding(7, 'tensors', 'f16', item=5),
+                    r.Binding(8, 'tensors', 'f16', item=6),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_2, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), each='tensors', together=7,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_f16_channels_last_4',
-        key=0xF8B160AD342A5064,
+        name='concat_copy_f16_row_major_4_16',
+        key=0x9CC9F923FA593E34,
         kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4},
+        axes={'dtype': 'f16', 'layout': 'row_major', 'width': 4, 'together': 16},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_copy_score_3,
+        scores=_scores_3, place=2,
+        steps=(
+            r.Step(
+                name='concat_copy_f16_row_major_4_16_each',
+                key=0xD4EA95AAAA77F9A8,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                    r.Binding(5, 'tensors', 'f16', item=3),
+                    r.Binding(6, 'tensors', 'f16', item=4),
+                    r.Binding(7, 'tensors', 'f16', item=5),
+                    r.Binding(8, 'tensors', 'f16', item=6),
+                    r.Binding(9, 'tensors', 'f16', item=7),
+                    r.Binding(10, 'tensors', 'f16', item=8),
+                    r.Binding(11, 'tensors', 'f16', item=9),
+                    r.Binding(12, 'tensors', 'f16', item=10),
+                    r.Binding(13, 'tensors', 'f16', item=11),
+                    r.Binding(14, 'tensors', 'f16', item=12),
+                    r.Binding(15, 'tensors', 'f16', item=13),
+                    r.Binding(16, 'tensors', 'f16', item=14),
+                    r.Binding(17, 'tensors', 'f16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f16_row_major_1_3',
+        key=0x27338BEF7256BA5F,
+        kernel='copy',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1, 'together': 3},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
+        ),
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_4,
+        scores=_scores_3, place=3,
+        steps=(
+            r.Step(
+                name='concat_copy_f16_row_major_1_3_each',
+                key=0x05D7505D3D5D2129,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f16_row_major_1_16',
+        key=0x7311AEC14C641434,
+        kernel='copy',
+        axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1, 'together': 16},
+        layouts={'tensors': 'row_major', 'y': 'row_major'},
+        requires=('f16',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
+        ),
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_5,
+        scores=_scores_3, place=4,
+        steps=(
+            r.Step(
+                name='concat_copy_f16_row_major_1_16_each',
+                key=0xD1960F604FC4CC29,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                    r.Binding(5, 'tensors', 'f16', item=3),
+                    r.Binding(6, 'tensors', 'f16', item=4),
+                    r.Binding(7, 'tensors', 'f16', item=5),
+                    r.Binding(8, 'tensors', 'f16', item=6),
+                    r.Binding(9, 'tensors', 'f16', item=7),
+                    r.Binding(10, 'tensors', 'f16', item=8),
+                    r.Binding(11, 'tensors', 'f16', item=9),
+                    r.Binding(12, 'tensors', 'f16', item=10),
+                    r.Binding(13, 'tensors', 'f16', item=11),
+                    r.Binding(14, 'tensors', 'f16', item=12),
+                    r.Binding(15, 'tensors', 'f16', item=13),
+                    r.Binding(16, 'tensors', 'f16', item=14),
+                    r.Binding(17, 'tensors', 'f16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f16_channels_last_4_3',
+        key=0x953B1B42485D7FBC,
+        kernel='copy',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
         ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_copy_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
-                name='concat_copy_f16_channels_last_4_each',
-                key=0x77220E90019314C0,
+                name='concat_copy_f16_channels_last_4_3_each',
+                key=0x171C89FB8E2DFCDD,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_3, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_f16_channels_last_1',
-        key=0x79B2147A29612660,
+        name='concat_copy_f16_channels_last_4_7',
+        key=0x60D4C5C7A1C38CF8,
         kernel='copy',
-        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4, 'together': 7},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_2,
         scores=_scores_2, place=1,
         steps=(
             r.Step(
-                name='concat_copy_f16_channels_last_1_each',
-                key=0xD45BD99948D0E195,
+                name='concat_copy_f16_channels_last_4_7_each',
+                key=0x3148A3E4F6226B6A,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                    r.Binding(5, 'tensors', 'f16', item=3),
+                    r.Binding(6, 'tensors', 'f16', item=4),
+                    r.Binding(7, 'tensors', 'f16', item=5),
+                    r.Binding(8, 'tensors', 'f16', item=6),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_1, launch=_copy_launch_4, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_7, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32')), each='tensors', together=7,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_bool_row_major_1',
-        key=0xE20F2A4FBC766725,
+        name='concat_copy_f16_channels_last_4_16',
+        key=0x8CA690D34C53A494,
         kernel='copy',
-        axes={'dtype': 'bool', 'layout': 'row_major', 'width': 1},
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4, 'together': 16},
+        layouts={'tensors': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_copy_score_3,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='concat_copy_f16_channels_last_4_16_each',
+                key=0x797A84C6C4A475FC,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                    r.Binding(5, 'tensors', 'f16', item=3),
+                    r.Binding(6, 'tensors', 'f16', item=4),
+                    r.Binding(7, 'tensors', 'f16', item=5),
+                    r.Binding(8, 'tensors', 'f16', item=6),
+                    r.Binding(9, 'tensors', 'f16', item=7),
+                    r.Binding(10, 'tensors', 'f16', item=8),
+                    r.Binding(11, 'tensors', 'f16', item=9),
+                    r.Binding(12, 'tensors', 'f16', item=10),
+                    r.Binding(13, 'tensors', 'f16', item=11),
+                    r.Binding(14, 'tensors', 'f16', item=12),
+                    r.Binding(15, 'tensors', 'f16', item=13),
+                    r.Binding(16, 'tensors', 'f16', item=14),
+                    r.Binding(17, 'tensors', 'f16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_8, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f16_channels_last_1_3',
+        key=0x24073F1396074BBE,
+        kernel='copy',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1, 'together': 3},
+        layouts={'tensors': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
+        ),
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_4,
+        scores=_scores_2, place=3,
+        steps=(
+            r.Step(
+                name='concat_copy_f16_channels_last_1_3_each',
+                key=0xA3FC44336D6572E7,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_9, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_f16_channels_last_1_16',
+        key=0x711A186328702119,
+        kernel='copy',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1, 'together': 16},
+        layouts={'tensors': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        when=(
+            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
+        ),
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_5,
+        scores=_scores_2, place=4,
+        steps=(
+            r.Step(
+                name='concat_copy_f16_channels_last_1_16_each',
+                key=0x45672F93CA0AB4A8,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'tensors', 'f16'),
+                    r.Binding(3, 'tensors', 'f16', item=1),
+                    r.Binding(4, 'tensors', 'f16', item=2),
+                    r.Binding(5, 'tensors', 'f16', item=3),
+                    r.Binding(6, 'tensors', 'f16', item=4),
+                    r.Binding(7, 'tensors', 'f16', item=5),
+                    r.Binding(8, 'tensors', 'f16', item=6),
+                    r.Binding(9, 'tensors', 'f16', item=7),
+                    r.Binding(10, 'tensors', 'f16', item=8),
+                    r.Binding(11, 'tensors', 'f16', item=9),
+                    r.Binding(12, 'tensors', 'f16', item=10),
+                    r.Binding(13, 'tensors', 'f16', item=11),
+                    r.Binding(14, 'tensors', 'f16', item=12),
+                    r.Binding(15, 'tensors', 'f16', item=13),
+                    r.Binding(16, 'tensors', 'f16', item=14),
+                    r.Binding(17, 'tensors', 'f16', item=15),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_1, launch=_copy_launch_10, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32')), each='tensors', together=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='concat_copy_bool_row_major_1_3',
+        key=0x38248202A73AE1A1,
+        kernel='copy',
+        axes={'dtype': 'bool', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
-        score=_copy_score_2,
-        scores=_scores_1, place=2,
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_4,
+        scores=_scores_1, place=5,
         steps=(
             r.Step(
-                name='concat_copy_bool_row_major_1_each',
-                key=0xC37145921A415835,
+                name='concat_copy_bool_row_major_1_3_each',
+                key=0x926C0287B3A33A60,
                 bindings=(
                     r.Binding(1, 'y', 'bool', writable=True),
                     r.Binding(2, 'tensors', 'bool'),
+                    r.Binding(3, 'tensors', 'bool', item=1),
+                    r.Binding(4, 'tensors', 'bool', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_copy_launch_5, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_i32_row_major_4',
-        key=0x7C4A0C40D8E9413E,
+        name='concat_copy_i32_row_major_4_3',
+        key=0xD701396A4CE7D6A3,
         kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'row_major', 'width': 4},
+        axes={'dtype': 'i32', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_copy_score_1,
-        scores=_scores_1, place=3,
+        scores=_scores_1, place=6,
         steps=(
             r.Step(
-                name='concat_copy_i32_row_major_4_each',
-                key=0xCBE105057E01293C,
+                name='concat_copy_i32_row_major_4_3_each',
+                key=0x1C4DFD32999FCE97,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'tensors', 'i32'),
+                    r.Binding(3, 'tensors', 'i32', item=1),
+                    r.Binding(4, 'tensors', 'i32', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_copy_launch_6, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_i32_row_major_1',
-        key=0x6BBA27EB25807653,
+        name='concat_copy_i32_row_major_1_3',
+        key=0xFBF2F7C6B568796E,
         kernel='copy',
-        axes={'dtype': 'i32', 'layout': 'row_major', 'width': 1},
+        axes={'dtype': 'i32', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
-        score=_copy_score_2,
-        scores=_scores_1, place=4,
+        strided=(
+            r.Strided('tensors', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_copy_score_4,
+        scores=_scores_1, place=7,
         steps=(
             r.Step(
-                name='concat_copy_i32_row_major_1_each',
-                key=0x0D5A3FA023E1DE9B,
+                name='concat_copy_i32_row_major_1_3_each',
+                key=0xC1AE78EC8AC2CAD4,
                 bindings=(
                     r.Binding(1, 'y', 'i32', writable=True),
                     r.Binding(2, 'tensors', 'i32'),
+                    r.Binding(3, 'tensors', 'i32', item=1),
+                    r.Binding(4, 'tensors', 'i32', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_copy_launch_5, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_bf16_row_major_4',
-        key=0x30BDFF8BD620CCD1,
+        name='concat_copy_bf16_row_major_4_3',
+        key=0x5D976D22D78FB567,
         kernel='copy',
-        axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 4},
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
         score=_copy_score_1,
-        scores=_scores_3, place=2,
+        scores=_scores_3, place=5,
         steps=(
             r.Step(
-                name='concat_copy_bf16_row_major_4_each',
-                key=0x4191FFBB8466A59F,
+                name='concat_copy_bf16_row_major_4_3_each',
+                key=0x2F57B52454B9A8D7,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_copy_launch_6, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_bf16_row_major_1',
-        key=0xD72E59568A5432FC,
+        name='concat_copy_bf16_row_major_1_3',
+        key=0x21271ECB4E746873,
         kernel='copy',
-        axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 1},
+        axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
-        score=_copy_score_2,
-        scores=_scores_3, place=3,
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_copy_score_4,
+        scores=_scores_3, place=6,
         steps=(
             r.Step(
-                name='concat_copy_bf16_row_major_1_each',
-                key=0xBF182DA4260038E8,
+                name='concat_copy_bf16_row_major_1_3_each',
+                key=0xACDB993DE9C19619,
                 bindings=(
                     r.Binding(1, 'y', 'bf16', writable=True),
                     r.Binding(2, 'tensors', 'bf16'),
+                    r.Binding(3, 'tensors', 'bf16', item=1),
+                    r.Binding(4, 'tensors', 'bf16', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_copy_launch_5, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_i8_row_major_4',
-        key=0x2C1D7E47DBD27248,
+        name='concat_copy_i8_row_major_4_3',
+        key=0x094FA7FCDCECEB63,
         kernel='copy',
-        axes={'dtype': 'i8', 'layout': 'row_major', 'width': 4},
+        axes={'dtype': 'i8', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+        ),
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
         ),
         score=_copy_score_1,
         scores=_scores_4, place=0,
         steps=(
             r.Step(
-                name='concat_copy_i8_row_major_4_each',
-                key=0xF4314958055D4392,
+                name='concat_copy_i8_row_major_4_3_each',
+                key=0xBFA89CD850B1D8E4,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_copy_launch_6, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_12, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),
     r.Variant(
-        name='concat_copy_i8_row_major_1',
-        key=0x3255D8A4DB7D269E,
+        name='concat_copy_i8_row_major_1_3',
+        key=0x05BC51D9DC587A4B,
         kernel='copy',
-        axes={'dtype': 'i8', 'layout': 'row_major', 'width': 1},
+        axes={'dtype': 'i8', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
             ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
-        score=_copy_score_2,
+        strided=(
+            r.Strided('tensors', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_copy_score_4,
         scores=_scores_4, place=1,
         steps=(
             r.Step(
-                name='concat_copy_i8_row_major_1_each',
-                key=0x744470870C39A3B5,
+                name='concat_copy_i8_row_major_1_3_each',
+                key=0x5B301AAA74F7A43C,
                 bindings=(
                     r.Binding(1, 'y', 'i8', writable=True),
                     r.Binding(2, 'tensors', 'i8'),
+                    r.Binding(3, 'tensors', 'i8', item=1),
+                    r.Binding(4, 'tensors', 'i8', item=2),
                 ),
-                params='<4IIIII',
-                workgroup=_workgroup_2, launch=_copy_launch_5, each='tensors',
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4I2I8x4I4I2I8x4I4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12x2I8x4I4III8x',
+                workgroup=_workgroup_2, launch=_copy_launch_11, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), each='tensors', together=3,
             ),
         ),
     ),

@@ -17,8 +17,9 @@ def _derive_1(e: r.Env) -> None:
         raise r.refusal('`scale` must have the shape [C]', C=e.C, scale=e.scale)
     if not (not e.has_bias or e.bias[-1] == e.C):
         raise r.refusal('`bias` must have the shape [C]', C=e.C, bias=e.bias)
+    e.stretch = e.C // e.groups
     e.grain = r.prod(e.x[2:])
-    e.length = e.C // e.groups * e.grain
+    e.length = e.stretch * e.grain
     e.rows = r.prod(e.x) // max(e.length, 1)
     e.quads = (e.length + 3) // 4
     e.threads = 256 if e.device.max_workgroup_threads >= 256 else 128
@@ -56,6 +57,86 @@ def _scores_1(e: r.Env) -> list[float]:
         scores[3] = float(11 if wanted_1 else -9)
         if items_1 <= 16:
             scores[1] = 1.0
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 4
+    x = e.x
+    if len(x) == 4:
+        stretch = e.stretch
+        max_workgroup_threads = e.device.max_workgroup_threads
+        most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+        t = 1 if stretch < 1 else stretch
+        t_1 = e.C // t
+        t_2 = -(-64 // (t * 4))
+        beside = t_2 if t_1 > t_2 else t_1
+        across = beside > 1
+        length = e.length
+        t_3 = r.prod(x)
+        t_4 = t_3 // 65536 + 1
+        wanted = t_4 if 8 > t_4 else 8
+        quads = e.quads
+        t_5 = (2 * quads - 1) // wanted
+        wanted_1 = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t_3 > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+        if stretch % 4 == 0:
+            fewest = 1 if across else min(length // 4, 8)
+            t_6 = fewest if 1 < fewest else 1
+            t_7 = t_5 if t_6 < t_5 else t_6
+            lanes = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
+            items = -(-quads // lanes)
+            scores[2] = float(14 if wanted_1 else -6)
+            if items <= 16:
+                scores[0] = 4.0
+        if stretch % 1 == 0:
+            fewest_1 = 1 if across else 32 if length > 32 else length
+            t_8 = fewest_1 if 1 < fewest_1 else 1
+            t_9 = t_5 if t_8 < t_5 else t_8
+            lanes_1 = r.power(2, r.log2(t_9 if most_lanes > t_9 else most_lanes))
+            items_1 = -(-quads // lanes_1)
+            scores[3] = float(11 if wanted_1 else -9)
+            if items_1 <= 16:
+                scores[1] = 1.0
+    return scores
+
+
+def _scores_3(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 4
+    x = e.x
+    if len(x) == 4:
+        stretch = e.stretch
+        max_workgroup_threads = e.device.max_workgroup_threads
+        most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+        t = 1 if stretch < 1 else stretch
+        t_1 = e.C // t
+        t_2 = -(-64 // (t * 2))
+        beside = t_2 if t_1 > t_2 else t_1
+        across = beside > 1
+        length = e.length
+        t_3 = r.prod(x)
+        t_4 = t_3 // 65536 + 1
+        wanted = t_4 if 8 > t_4 else 8
+        quads = e.quads
+        t_5 = (2 * quads - 1) // wanted
+        wanted_1 = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t_3 > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+        if stretch % 4 == 0:
+            fewest = 1 if across else min(length // 4, 8)
+            t_6 = fewest if 1 < fewest else 1
+            t_7 = t_5 if t_6 < t_5 else t_6
+            lanes = r.power(2, r.log2(t_7 if most_lanes > t_7 else most_lanes))
+            items = -(-quads // lanes)
+            scores[2] = float(14 if wanted_1 else -6)
+            if items <= 16:
+                scores[0] = 4.0
+        if stretch % 1 == 0:
+            fewest_1 = 1 if across else 32 if length > 32 else length
+            t_8 = fewest_1 if 1 < fewest_1 else 1
+            t_9 = t_5 if t_8 < t_5 else t_8
+            lanes_1 = r.power(2, r.log2(t_9 if most_lanes > t_9 else most_lanes))
+            items_1 = -(-quads // lanes_1)
+            scores[3] = float(11 if wanted_1 else -9)
+            if items_1 <= 16:
+                scores[1] = 1.0
     return scores
 
 
@@ -115,11 +196,11 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -192,11 +273,11 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -247,7 +328,7 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
@@ -268,11 +349,11 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -294,6 +375,584 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _split_score_2(e: r.Env) -> float:
     length = e.length
     wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(11 if wanted else -9))
+
+
+def _pixels_when_1(e: r.Env) -> bool:
+    return bool(len(e.x) == 4)
+
+
+def _pixels_when_2(e: r.Env) -> bool:
+    return bool(e.stretch % 4 == 0)
+
+
+def _pixels_when_3(e: r.Env) -> bool:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length // 4, 8)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    items = -(-quads // lanes)
+    return bool(items <= 16)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length // 4, 8)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    t_5 = (2 * e.quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    t_7 = e.threads if across else 128
+    return (t_7 if lanes < t_7 else lanes, 1, 1)
+
+
+def _pixels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length // 4, 8)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    rows = e.rows
+    t_7 = workgroup[0]
+    length = e.length
+    return r.Launch(
+        (-(-rows // (t_7 // lanes)), 1, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
+        (stretch, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _pixels_when_4(e: r.Env) -> bool:
+    return bool(e.stretch % 1 == 0)
+
+
+def _pixels_when_5(e: r.Env) -> bool:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    items = -(-quads // lanes)
+    return bool(items <= 16)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    t_5 = (2 * e.quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    t_7 = e.threads if across else 128
+    return (t_7 if lanes < t_7 else lanes, 1, 1)
+
+
+def _pixels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    rows = e.rows
+    t_7 = workgroup[0]
+    length = e.length
+    return r.Launch(
+        (-(-rows // (t_7 // lanes)), 1, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
+        (stretch, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _pixels_when_6(e: r.Env) -> bool:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length // 4, 8)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    items = -(-quads // lanes)
+    return bool(items <= 16)
+
+
+def _workgroup_6(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length // 4, 8)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    t_5 = (2 * e.quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    t_7 = e.threads if across else 128
+    return (t_7 if lanes < t_7 else lanes, 1, 1)
+
+
+def _pixels_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length // 4, 8)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    rows = e.rows
+    t_7 = workgroup[0]
+    length = e.length
+    return r.Launch(
+        (-(-rows // (t_7 // lanes)), 1, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
+        (stretch, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _pixels_when_7(e: r.Env) -> bool:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    items = -(-quads // lanes)
+    return bool(items <= 16)
+
+
+def _workgroup_7(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    t_5 = (2 * e.quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    t_7 = e.threads if across else 128
+    return (t_7 if lanes < t_7 else lanes, 1, 1)
+
+
+def _pixels_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t_3 = r.prod(e.x) // 65536 + 1
+    wanted = t_3 if 8 > t_3 else 8
+    t_4 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_5 = (2 * quads - 1) // wanted
+    t_6 = t_5 if t_4 < t_5 else t_4
+    lanes = r.power(2, r.log2(t_6 if most_lanes > t_6 else most_lanes))
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    rows = e.rows
+    t_7 = workgroup[0]
+    length = e.length
+    return r.Launch(
+        (-(-rows // (t_7 // lanes)), 1, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
+        (stretch, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _pixels_split_summaries_1(e: r.Env) -> r.Shape:
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    threads = e.threads
+    t_3 = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t_3 if 1 < t_3 else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    t_4 = min(2 * threads, 8 * lanes, -(-e.quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_4 if 1 < t_4 else 1
+    summaries = (rows, parts, 4)
+    return tuple(summaries)
+
+
+def _pixels_split_score_1(e: r.Env) -> float:
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(14 if wanted else -6))
+
+
+def _pixels_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    C = e.C
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    threads = e.threads
+    t_3 = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t_3 if 1 < t_3 else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    quads = e.quads
+    t_4 = min(2 * threads, 8 * lanes, -(-quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_4 if 1 < t_4 else 1
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    across = beside > 1
+    x_view_runs = x_view[0]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*x_view_ends, *x_view_moves, *x_view_spans, C, e.length, parts, quads, rows),
+        (lanes, int(across), stretch, x_view_runs),
+    )
+
+
+def _pixels_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    C = e.C
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    threads = e.threads
+    t_3 = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t_3 if 1 < t_3 else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    quads = e.quads
+    t_4 = min(2 * threads, 8 * lanes, -(-quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_4 if 1 < t_4 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    across = beside > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, e.length, parts, 0, quads, rows),
+        (lanes, int(across), e.has_scale, e.has_bias, stretch, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _pixels_split_score_2(e: r.Env) -> float:
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 4))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(11 if wanted else -9))
+
+
+def _pixels_split_summaries_2(e: r.Env) -> r.Shape:
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    threads = e.threads
+    t_3 = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t_3 if 1 < t_3 else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    t_4 = min(2 * threads, 8 * lanes, -(-e.quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_4 if 1 < t_4 else 1
+    summaries = (rows, parts, 4)
+    return tuple(summaries)
+
+
+def _pixels_split_score_3(e: r.Env) -> float:
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(14 if wanted else -6))
+
+
+def _pixels_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    C = e.C
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    threads = e.threads
+    t_3 = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t_3 if 1 < t_3 else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    quads = e.quads
+    t_4 = min(2 * threads, 8 * lanes, -(-quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_4 if 1 < t_4 else 1
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    across = beside > 1
+    x_view_runs = x_view[0]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*x_view_ends, *x_view_moves, *x_view_spans, C, e.length, parts, quads, rows),
+        (lanes, int(across), stretch, x_view_runs),
+    )
+
+
+def _pixels_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    C = e.C
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    threads = e.threads
+    t_3 = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t_3 if 1 < t_3 else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    quads = e.quads
+    t_4 = min(2 * threads, 8 * lanes, -(-quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_4 if 1 < t_4 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    across = beside > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, e.length, parts, 0, quads, rows),
+        (lanes, int(across), e.has_scale, e.has_bias, stretch, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _pixels_split_score_4(e: r.Env) -> float:
+    stretch = e.stretch
+    t = 1 if stretch < 1 else stretch
+    t_1 = e.C // t
+    t_2 = -(-64 // (t * 2))
+    beside = t_2 if t_1 > t_2 else t_1
+    across = beside > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
     return float(float(11 if wanted else -9))
 
 
@@ -374,7 +1033,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
         strided=(
@@ -406,7 +1065,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
         strided=(
@@ -439,7 +1098,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
         strided=(
@@ -472,7 +1131,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
         strided=(
@@ -504,7 +1163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -549,7 +1208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -595,7 +1254,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -641,7 +1300,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -675,6 +1334,326 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
                 workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='group_norm_pixels_f32_channels_last_4',
+        key=0x49796502D1F6AAC3,
+        kernel='pixels',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('piece % width == 0', _pixels_when_2),
+            ('items <= most_items', _pixels_when_3),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_registers_score_1,
+        scores=_scores_2, place=0,
+        steps=(
+            r.Step(
+                name='group_norm_pixels_f32_channels_last_4',
+                key=0x49796502D1F6AAC3,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'scale', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_4, launch=_pixels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='group_norm_pixels_f32_channels_last_1',
+        key=0x9D12D23C9F0A2B55,
+        kernel='pixels',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('piece % width == 0', _pixels_when_4),
+            ('items <= most_items', _pixels_when_5),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_registers_score_2,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='group_norm_pixels_f32_channels_last_1',
+                key=0x9D12D23C9F0A2B55,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'scale', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_5, launch=_pixels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='group_norm_pixels_f16_channels_last_4',
+        key=0xF738F2A21B460A97,
+        kernel='pixels',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('piece % width == 0', _pixels_when_2),
+            ('items <= most_items', _pixels_when_6),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_registers_score_1,
+        scores=_scores_3, place=0,
+        steps=(
+            r.Step(
+                name='group_norm_pixels_f16_channels_last_4',
+                key=0xF738F2A21B460A97,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'scale', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_6, launch=_pixels_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='group_norm_pixels_f16_channels_last_1',
+        key=0xD965356033765B4A,
+        kernel='pixels',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('piece % width == 0', _pixels_when_4),
+            ('items <= most_items', _pixels_when_7),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_registers_score_2,
+        scores=_scores_3, place=1,
+        steps=(
+            r.Step(
+                name='group_norm_pixels_f16_channels_last_1',
+                key=0xD965356033765B4A,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'scale', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_7, launch=_pixels_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='group_norm_pixels_split_f32_channels_last_4',
+        key=0x1C32ABA7C5AC3136,
+        kernel='pixels_split',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('piece % width == 0', _pixels_when_2),
+        ),
+        scratch=(
+            ('summaries', 'f32', _pixels_split_summaries_1),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_pixels_split_score_1,
+        scores=_scores_2, place=2,
+        steps=(
+            r.Step(
+                name='group_norm_pixels_split_f32_channels_last_4_summarise',
+                key=0x2E73E399DF7EA6B0,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'summaries', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='group_norm_pixels_split_f32_channels_last_4_apply',
+                key=0x8AF808A688A25121,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'scale', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                    r.Binding(5, 'summaries', 'f32'),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='group_norm_pixels_split_f32_channels_last_1',
+        key=0x79F908BB3D4E2DC5,
+        kernel='pixels_split',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('piece % width == 0', _pixels_when_4),
+        ),
+        scratch=(
+            ('summaries', 'f32', _pixels_split_summaries_1),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_pixels_split_score_2,
+        scores=_scores_2, place=3,
+        steps=(
+            r.Step(
+                name='group_norm_pixels_split_f32_channels_last_1_summarise',
+                key=0xC1AAA75E78F0E0D3,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'summaries', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='group_norm_pixels_split_f32_channels_last_1_apply',
+                key=0xDE348BDBEBBBF8DF,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'scale', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                    r.Binding(5, 'summaries', 'f32'),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='group_norm_pixels_split_f16_channels_last_4',
+        key=0xD0E893672CC35316,
+        kernel='pixels_split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('piece % width == 0', _pixels_when_2),
+        ),
+        scratch=(
+            ('summaries', 'f32', _pixels_split_summaries_2),
+        ),
+        strided=(
+            r.Strided('x', 4, _needs_1),
+            r.Strided('y', 4, _needs_1),
+        ),
+        score=_pixels_split_score_3,
+        scores=_scores_3, place=2,
+        steps=(
+            r.Step(
+                name='group_norm_pixels_split_f16_channels_last_4_summarise',
+                key=0x1F9CEE13F314666F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'summaries', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='group_norm_pixels_split_f16_channels_last_4_apply',
+                key=0x4973554A0A3DE46F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'scale', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'summaries', 'f32'),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='group_norm_pixels_split_f16_channels_last_1',
+        key=0xCE05FB5286367933,
+        kernel='pixels_split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('piece % width == 0', _pixels_when_4),
+        ),
+        scratch=(
+            ('summaries', 'f32', _pixels_split_summaries_2),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_pixels_split_score_4,
+        scores=_scores_3, place=3,
+        steps=(
+            r.Step(
+                name='group_norm_pixels_split_f16_channels_last_1_summarise',
+                key=0x035A7A9F121B3A6F,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'summaries', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='group_norm_pixels_split_f16_channels_last_1_apply',
+                key=0xBCA3EBFC97C9357C,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'scale', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'summaries', 'f32'),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

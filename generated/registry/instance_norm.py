@@ -57,6 +57,60 @@ def _scores_1(e: r.Env) -> list[float]:
     return scores
 
 
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    x = e.x
+    if len(x) == 4:
+        max_workgroup_threads = e.device.max_workgroup_threads
+        most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+        C = e.C
+        beside = 16 if C > 16 else C
+        across = beside > 1
+        length = e.length
+        fewest = 1 if across else 32 if length > 32 else length
+        t = r.prod(x)
+        t_1 = t // 65536 + 1
+        wanted = t_1 if 8 > t_1 else 8
+        quads = e.quads
+        t_2 = (2 * quads - 1) // wanted
+        t_3 = fewest if 1 < fewest else 1
+        t_4 = t_2 if t_3 < t_2 else t_3
+        lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
+        items = -(-quads // lanes)
+        wanted_1 = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+        scores[1] = float(11 if wanted_1 else -9)
+        if items <= 16:
+            scores[0] = 1.0
+    return scores
+
+
+def _scores_3(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    x = e.x
+    if len(x) == 4:
+        max_workgroup_threads = e.device.max_workgroup_threads
+        most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+        C = e.C
+        beside = 32 if C > 32 else C
+        across = beside > 1
+        length = e.length
+        fewest = 1 if across else 32 if length > 32 else length
+        t = r.prod(x)
+        t_1 = t // 65536 + 1
+        wanted = t_1 if 8 > t_1 else 8
+        quads = e.quads
+        t_2 = (2 * quads - 1) // wanted
+        t_3 = fewest if 1 < fewest else 1
+        t_4 = t_2 if t_3 < t_2 else t_3
+        lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
+        items = -(-quads // lanes)
+        wanted_1 = (length > 16384 and e.rows <= 32) or (across and length > 1024 and t > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+        scores[1] = float(11 if wanted_1 else -9)
+        if items <= 16:
+            scores[0] = 1.0
+    return scores
+
+
 def _registers_when_1(e: r.Env) -> bool:
     return bool(e.grain % 4 == 0)
 
@@ -113,11 +167,11 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -190,11 +244,11 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -245,7 +299,7 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
@@ -266,11 +320,11 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -293,6 +347,330 @@ def _split_score_2(e: r.Env) -> float:
     length = e.length
     wanted = (length > 16384 and e.rows <= 32) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
     return float(float(11 if wanted else -9))
+
+
+def _pixels_when_1(e: r.Env) -> bool:
+    return bool(len(e.x) == 4)
+
+
+def _pixels_when_2(e: r.Env) -> bool:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    beside = 16 if C > 16 else C
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    t_1 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    items = -(-quads // lanes)
+    return bool(items <= 16)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    beside = 16 if C > 16 else C
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    t_1 = fewest if 1 < fewest else 1
+    t_2 = (2 * e.quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    t_4 = e.threads if across else 128
+    return (t_4 if lanes < t_4 else lanes, 1, 1)
+
+
+def _pixels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    beside = 16 if C > 16 else C
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    t_1 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    rows = e.rows
+    t_4 = workgroup[0]
+    length = e.length
+    return r.Launch(
+        (-(-rows // (t_4 // lanes)), 1, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
+        (1, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _pixels_when_3(e: r.Env) -> bool:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    beside = 32 if C > 32 else C
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    t_1 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    items = -(-quads // lanes)
+    return bool(items <= 16)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    beside = 32 if C > 32 else C
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    t_1 = fewest if 1 < fewest else 1
+    t_2 = (2 * e.quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    t_4 = e.threads if across else 128
+    return (t_4 if lanes < t_4 else lanes, 1, 1)
+
+
+def _pixels_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    max_workgroup_threads = e.device.max_workgroup_threads
+    most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
+    C = e.C
+    beside = 32 if C > 32 else C
+    across = beside > 1
+    fewest = 1 if across else min(e.length, 32)
+    t = r.prod(e.x) // 65536 + 1
+    wanted = t if 8 > t else 8
+    t_1 = fewest if 1 < fewest else 1
+    quads = e.quads
+    t_2 = (2 * quads - 1) // wanted
+    t_3 = t_2 if t_1 < t_2 else t_1
+    lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    items = -(-quads // lanes)
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    rows = e.rows
+    t_4 = workgroup[0]
+    length = e.length
+    return r.Launch(
+        (-(-rows // (t_4 // lanes)), 1, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, length, 0, rows),
+        (1, lanes, items, int(across), e.has_scale, e.has_bias, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _pixels_split_summaries_1(e: r.Env) -> r.Shape:
+    C = e.C
+    beside = 16 if C > 16 else C
+    threads = e.threads
+    t = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    t_1 = min(2 * threads, 8 * lanes, -(-e.quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
+    summaries = (rows, parts, 4)
+    return tuple(summaries)
+
+
+def _pixels_split_score_1(e: r.Env) -> float:
+    C = e.C
+    beside = 16 if C > 16 else C
+    across = beside > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(11 if wanted else -9))
+
+
+def _pixels_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    C = e.C
+    beside = 16 if C > 16 else C
+    threads = e.threads
+    t = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    quads = e.quads
+    t_1 = min(2 * threads, 8 * lanes, -(-quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    across = beside > 1
+    x_view_runs = x_view[0]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*x_view_ends, *x_view_moves, *x_view_spans, C, e.length, parts, quads, rows),
+        (lanes, int(across), 1, x_view_runs),
+    )
+
+
+def _pixels_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    C = e.C
+    beside = 16 if C > 16 else C
+    threads = e.threads
+    t = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    quads = e.quads
+    t_1 = min(2 * threads, 8 * lanes, -(-quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    across = beside > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, e.length, parts, 0, quads, rows),
+        (lanes, int(across), e.has_scale, e.has_bias, 1, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _pixels_split_summaries_2(e: r.Env) -> r.Shape:
+    C = e.C
+    beside = 32 if C > 32 else C
+    threads = e.threads
+    t = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    t_1 = min(2 * threads, 8 * lanes, -(-e.quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
+    summaries = (rows, parts, 4)
+    return tuple(summaries)
+
+
+def _pixels_split_score_2(e: r.Env) -> float:
+    C = e.C
+    beside = 32 if C > 32 else C
+    across = beside > 1
+    length = e.length
+    wanted = (length > 16384 and e.rows <= 32) or (across and length > 1024 and r.prod(e.x) > 524288) or (length > 32768 and e.grain % 4 != 0 and not e.has_scale)
+    return float(float(11 if wanted else -9))
+
+
+def _pixels_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    C = e.C
+    beside = 32 if C > 32 else C
+    threads = e.threads
+    t = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    quads = e.quads
+    t_1 = min(2 * threads, 8 * lanes, -(-quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    across = beside > 1
+    x_view_runs = x_view[0]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*x_view_ends, *x_view_moves, *x_view_spans, C, e.length, parts, quads, rows),
+        (lanes, int(across), 1, x_view_runs),
+    )
+
+
+def _pixels_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    C = e.C
+    beside = 32 if C > 32 else C
+    threads = e.threads
+    t = 16 if beside > 16 else beside
+    lanes = threads // r.power(2, r.log2(2 * (t if 1 < t else 1) - 1))
+    rows = e.rows
+    groups_of_rows = -(-rows // (threads // lanes))
+    quads = e.quads
+    t_1 = min(2 * threads, 8 * lanes, -(-quads // (4 * lanes)), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
+    parts = t_1 if 1 < t_1 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
+    x_view_ends = x_view[1:3]
+    x_view_moves = x_view[9:13]
+    x_view_spans = x_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    across = beside > 1
+    x_view_runs = x_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    return r.Launch(
+        (parts, groups_of_rows, 1),
+        (*program_scalars0, *x_view_ends, *x_view_moves, *x_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, C, e.epsilon, e.length, parts, 0, quads, rows),
+        (lanes, int(across), e.has_scale, e.has_bias, 1, x_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3),
+    )
 
 
 OP = r.Op(
@@ -371,7 +749,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
         strided=(
@@ -403,7 +781,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
         strided=(
@@ -436,7 +814,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
         strided=(
@@ -469,7 +847,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
         strided=(
@@ -501,7 +879,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -546,7 +924,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -592,7 +970,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -638,7 +1016,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -672,6 +1050,162 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4I2I8x4I4I2I8x4I4IIfIIIIII',
                 workgroup=_workgroup_3, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='instance_norm_pixels_1_f32_channels_last',
+        key=0x99C9C76F17B97C33,
+        kernel='pixels',
+        axes={'width': 1, 'dtype': 'f32', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('items <= most_items', _pixels_when_2),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_registers_score_2,
+        scores=_scores_2, place=0,
+        steps=(
+            r.Step(
+                name='instance_norm_pixels_1_f32_channels_last',
+                key=0x99C9C76F17B97C33,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'scale', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_4, launch=_pixels_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='instance_norm_pixels_1_f16_channels_last',
+        key=0xE5D2F7A6D7D29A75,
+        kernel='pixels',
+        axes={'width': 1, 'dtype': 'f16', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+            ('items <= most_items', _pixels_when_3),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_registers_score_2,
+        scores=_scores_3, place=0,
+        steps=(
+            r.Step(
+                name='instance_norm_pixels_1_f16_channels_last',
+                key=0xE5D2F7A6D7D29A75,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'scale', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIII12x',
+                workgroup=_workgroup_5, launch=_pixels_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='instance_norm_pixels_split_1_f32_channels_last',
+        key=0x461269A3988FE81E,
+        kernel='pixels_split',
+        axes={'width': 1, 'dtype': 'f32', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+        ),
+        scratch=(
+            ('summaries', 'f32', _pixels_split_summaries_1),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_pixels_split_score_1,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='instance_norm_pixels_split_1_f32_channels_last_summarise',
+                key=0x26B03E48523DCED8,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'summaries', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='instance_norm_pixels_split_1_f32_channels_last_apply',
+                key=0xF3AAE0D35E4116FE,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'scale', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'y', 'f32', writable=True),
+                    r.Binding(5, 'summaries', 'f32'),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='instance_norm_pixels_split_1_f16_channels_last',
+        key=0x20DD2AE6701ECE36,
+        kernel='pixels_split',
+        axes={'width': 1, 'dtype': 'f16', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('x.rank == 4', _pixels_when_1),
+        ),
+        scratch=(
+            ('summaries', 'f32', _pixels_split_summaries_2),
+        ),
+        strided=(
+            r.Strided('x', 1, _needs_1),
+            r.Strided('y', 1, _needs_1),
+        ),
+        score=_pixels_split_score_2,
+        scores=_scores_3, place=1,
+        steps=(
+            r.Step(
+                name='instance_norm_pixels_split_1_f16_channels_last_summarise',
+                key=0x6746D258BFB53B63,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'summaries', 'f32', writable=True),
+                ),
+                params='<4I2I8x4I4IIIIII12x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='instance_norm_pixels_split_1_f16_channels_last_apply',
+                key=0x7E9C2E9A13C064A0,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'scale', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'y', 'f16', writable=True),
+                    r.Binding(5, 'summaries', 'f32'),
+                ),
+                params='<4I4I2I8x4I4I2I8x4I4IIfIIIII4x',
+                workgroup=_workgroup_3, launch=_pixels_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),

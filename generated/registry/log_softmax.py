@@ -58,7 +58,8 @@ def _registers_when_1(e: r.Env) -> bool:
 def _registers_when_2(e: r.Env) -> bool:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
-    fewest = 1 if e.inner > 1 else min(e.length // 4, 8)
+    across = e.inner > 1
+    fewest = 1 if across else min(e.length // 4, 8)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -105,11 +106,11 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (2 * quads - 1) // wanted
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -133,7 +134,8 @@ def _registers_when_3(e: r.Env) -> bool:
 def _registers_when_4(e: r.Env) -> bool:
     max_workgroup_threads = e.device.max_workgroup_threads
     most_lanes = 1024 if max_workgroup_threads > 1024 else max_workgroup_threads
-    fewest = 1 if e.inner > 1 else min(e.length, 32)
+    across = e.inner > 1
+    fewest = 1 if across else min(e.length, 32)
     t = r.prod(e.x) // 65536 + 1
     wanted = t if 8 > t else 8
     t_1 = fewest if 1 < fewest else 1
@@ -177,11 +179,11 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_2 = (2 * quads - 1) // wanted
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -234,7 +236,7 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_2 if 1 < t_2 else 1
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
@@ -258,11 +260,11 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_2 if 1 < t_2 else 1
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -294,7 +296,7 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_2 if 1 < t_2 else 1
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
@@ -318,11 +320,11 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_2 = min(2 * threads, t_1, -(-quads // t_1), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_2 if 1 < t_2 else 1
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -356,7 +358,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
         strided=(
@@ -385,7 +387,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
         strided=(
@@ -415,7 +417,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
         strided=(
@@ -445,7 +447,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
         strided=(
@@ -474,7 +476,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -516,7 +518,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -559,7 +561,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         requires=('f16',),
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -602,7 +604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         requires=('f16',),
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),

@@ -938,11 +938,11 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -955,11 +955,11 @@ def _tiled_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1017,11 +1017,11 @@ def _tiled_score_2(e: r.Env) -> float:
 
 
 def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -1034,11 +1034,11 @@ def _tiled_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1100,11 +1100,11 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -1117,11 +1117,11 @@ def _tiled_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1180,11 +1180,11 @@ def _workgroup_3(e: r.Env) -> r.Extent:
 
 
 def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -1197,11 +1197,11 @@ def _tiled_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1256,11 +1256,11 @@ def _tiled_score_5(e: r.Env) -> float:
 
 
 def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -1273,11 +1273,11 @@ def _tiled_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1473,11 +1473,11 @@ def _tiled_score_10(e: r.Env) -> float:
 
 
 def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -1490,11 +1490,11 @@ def _tiled_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1552,11 +1552,11 @@ def _tiled_score_11(e: r.Env) -> float:
 
 
 def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -1569,11 +1569,11 @@ def _tiled_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1631,11 +1631,11 @@ def _tiled_score_12(e: r.Env) -> float:
 
 
 def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -1648,11 +1648,11 @@ def _tiled_launch_10(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1707,11 +1707,11 @@ def _tiled_score_13(e: r.Env) -> float:
 
 
 def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -1724,11 +1724,11 @@ def _tiled_launch_11(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1783,11 +1783,11 @@ def _tiled_score_14(e: r.Env) -> float:
 
 
 def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -1800,11 +1800,11 @@ def _tiled_launch_12(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -1992,11 +1992,11 @@ def _sliced_score_1(e: r.Env) -> float:
 
 
 def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -2009,11 +2009,11 @@ def _sliced_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2068,11 +2068,11 @@ def _sliced_score_2(e: r.Env) -> float:
 
 
 def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -2085,11 +2085,11 @@ def _sliced_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2144,11 +2144,11 @@ def _sliced_score_3(e: r.Env) -> float:
 
 
 def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -2161,11 +2161,11 @@ def _sliced_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2366,11 +2366,11 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -2410,11 +2410,11 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2500,11 +2500,11 @@ def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -2544,11 +2544,11 @@ def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2630,11 +2630,11 @@ def _split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -2674,11 +2674,11 @@ def _split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -2801,11 +2801,11 @@ def _split_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 15) // 16 * 16
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -2863,11 +2863,11 @@ def _split_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -2925,11 +2925,11 @@ def _split_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -3056,11 +3056,11 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = filling if across else max(busy, filling // 2) * 256 // 256
     t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_1 if t > t_1 else t
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -3073,11 +3073,11 @@ def _matvec_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -3158,11 +3158,11 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
     t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_1 if t > t_1 else t
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -3175,11 +3175,11 @@ def _matvec_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -3258,11 +3258,11 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = filling if across else max(busy, filling // 2) * 256 // 256
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -3275,11 +3275,11 @@ def _matvec_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -3356,11 +3356,11 @@ def _matvec_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = filling if across else max(busy, filling // 2) * 256 // 256
     t_1 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_1 if t > t_1 else t
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -3373,11 +3373,11 @@ def _matvec_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -3456,11 +3456,11 @@ def _matvec_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = filling if across else max(busy, filling // 2) * 256 // 256
     t_2 = r.power(2, r.log2(2 * (1 if quads < 1 else quads) - 1))
     width = t_2 if t_1 > t_2 else t_1
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -3473,11 +3473,11 @@ def _matvec_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -3745,11 +3745,11 @@ def _matvec_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     aim = 256 if t_6 > 256 else t_6
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -3799,11 +3799,11 @@ def _matvec_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -3892,11 +3892,11 @@ def _matvec_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launc
     aim = 256 if t_6 > 256 else t_6
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 2047) // 2048 * 2048
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -4014,11 +4014,11 @@ def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rows = e.rows
     quads = e.quads
     workgroups = (batches * rows * quads + 127) // 128
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -4031,11 +4031,11 @@ def _small_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -4175,11 +4175,11 @@ def _workgroup_5(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -4192,11 +4192,11 @@ def _fragments_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -4277,11 +4277,11 @@ def _fragments_score_2(e: r.Env) -> float:
 
 
 def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -4294,11 +4294,11 @@ def _fragments_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -4379,11 +4379,11 @@ def _fragments_score_3(e: r.Env) -> float:
 
 
 def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -4396,11 +4396,11 @@ def _fragments_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -4477,11 +4477,11 @@ def _workgroup_6(e: r.Env) -> r.Extent:
 
 
 def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -4494,11 +4494,11 @@ def _fragments_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -4570,11 +4570,11 @@ def _fragments_score_5(e: r.Env) -> float:
 
 
 def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -4587,11 +4587,11 @@ def _fragments_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -4742,11 +4742,11 @@ def _fragments_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 31) // 32 * 32
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -4793,11 +4793,11 @@ def _fragments_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -4884,11 +4884,11 @@ def _fragments_split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -4935,11 +4935,11 @@ def _fragments_split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5031,11 +5031,11 @@ def _fragments_split_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5082,11 +5082,11 @@ def _fragments_split_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.La
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5171,11 +5171,11 @@ def _mma_score_1(e: r.Env) -> float:
 
 
 def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5188,11 +5188,11 @@ def _mma_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5249,11 +5249,11 @@ def _mma_score_2(e: r.Env) -> float:
 
 
 def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5266,11 +5266,11 @@ def _mma_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5327,11 +5327,11 @@ def _mma_score_3(e: r.Env) -> float:
 
 
 def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5344,11 +5344,11 @@ def _mma_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5405,11 +5405,11 @@ def _mma_score_4(e: r.Env) -> float:
 
 
 def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5422,11 +5422,11 @@ def _mma_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5483,11 +5483,11 @@ def _mma_score_5(e: r.Env) -> float:
 
 
 def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5500,11 +5500,11 @@ def _mma_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5561,11 +5561,11 @@ def _mma_score_6(e: r.Env) -> float:
 
 
 def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5578,11 +5578,11 @@ def _mma_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5639,11 +5639,11 @@ def _mma_score_7(e: r.Env) -> float:
 
 
 def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5656,11 +5656,11 @@ def _mma_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5717,11 +5717,11 @@ def _mma_score_8(e: r.Env) -> float:
 
 
 def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5734,11 +5734,11 @@ def _mma_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -5922,11 +5922,11 @@ def _mma_split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     aim = 256 if t_4 > 256 else t_4
     chunk = (-(-depth // (2 if aim < 2 else aim)) + 63) // 64 * 64
     splits = -(-depth // chunk)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -5966,11 +5966,11 @@ def _mma_split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -6074,11 +6074,11 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -6100,11 +6100,11 @@ def _padded_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -6125,7 +6125,7 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
@@ -6135,7 +6135,7 @@ def _padded_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -6243,11 +6243,11 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -6269,11 +6269,11 @@ def _padded_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -6294,7 +6294,7 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
@@ -6304,7 +6304,7 @@ def _padded_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -6441,11 +6441,11 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 127) // 128 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -6467,11 +6467,11 @@ def _padded_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -6492,7 +6492,7 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
@@ -6502,7 +6502,7 @@ def _padded_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = (columns + 127) // 128
     padded_columns = t_1 * 128
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -6639,11 +6639,11 @@ def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     columns = e.columns
     padded_columns = (columns + 31) // 32 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -6665,11 +6665,11 @@ def _padded_launch_7(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -6690,7 +6690,7 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
@@ -6700,7 +6700,7 @@ def _padded_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = (columns + 31) // 32
     padded_columns = t_1 * 32
     right_copy = (e.batches if copies_right else 0, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -6930,11 +6930,11 @@ def _copied_matrix_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     padded_columns = (columns + 255) // 256 * 256
     across = e.across
     right_copy = (batches, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -6979,11 +6979,11 @@ def _copied_matrix_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Laun
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -7018,11 +7018,11 @@ def _staged_score_1(e: r.Env) -> float:
 
 
 def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]
@@ -7049,11 +7049,11 @@ def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
-    residual_view = e._views.get('residual', r.DENSE)[0:]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
     residual_view_ends = residual_view[1:3]
     residual_view_moves = residual_view[9:13]
     residual_view_spans = residual_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -7082,11 +7082,11 @@ def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 
 
 def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    a_view = e._views.get('a', r.DENSE)[0:]
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
     a_view_ends = a_view[1:3]
     a_view_moves = a_view[9:13]
     a_view_spans = a_view[5:9]
-    b_view = e._views.get('b', r.DENSE)[0:]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
     b_view_ends = b_view[1:3]
     b_view_moves = b_view[9:13]
     b_view_spans = b_view[5:9]

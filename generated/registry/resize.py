@@ -52,7 +52,7 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     slack = (0.1 if t_8 > 0.1 else t_8, 0.1 if t_9 > 0.1 else t_9)
     start = tuple([int(v_) % 4294967296 for v_ in fixed[2:]])
     stride = tuple([int(v_) % 4294967296 for v_ in t_7])
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -100,7 +100,7 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     slack = (0.1 if t_8 > 0.1 else t_8, 0.1 if t_9 > 0.1 else t_9)
     start = tuple([int(v_) % 4294967296 for v_ in fixed[2:]])
     stride = tuple([int(v_) % 4294967296 for v_ in t_7])
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]

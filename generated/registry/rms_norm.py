@@ -113,11 +113,11 @@ def _registers_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_4 = t_3 if t_2 < t_3 else t_2
     lanes = r.power(2, r.log2(t_4 if most_lanes > t_4 else most_lanes))
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -190,11 +190,11 @@ def _registers_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_3 = t_2 if t_1 < t_2 else t_1
     lanes = r.power(2, r.log2(t_3 if most_lanes > t_3 else most_lanes))
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -245,7 +245,7 @@ def _split_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     quads = e.quads
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
@@ -266,11 +266,11 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t_1 = min(2 * threads, t, -(-quads // t), -(-(8 * e.device.multiprocessors) // (1 if groups_of_rows < 1 else groups_of_rows)))
     parts = t_1 if 1 < t_1 else 1
     program_scalars0 = e.program_scalars[0:4]
-    x_view = e._views.get('x', r.DENSE)[0:]
+    x_view = e._views.get(('x', 0), r.DENSE)[0:]
     x_view_ends = x_view[1:3]
     x_view_moves = x_view[9:13]
     x_view_spans = x_view[5:9]
-    y_view = e._views.get('y', r.DENSE)[0:]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
     y_view_ends = y_view[1:3]
     y_view_moves = y_view[9:13]
     y_view_spans = y_view[5:9]
@@ -372,7 +372,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
         strided=(
@@ -404,7 +404,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
         strided=(
@@ -437,7 +437,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
             ('items <= most_items', _registers_when_2),
         ),
         strided=(
@@ -470,7 +470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
             ('items <= most_items', _registers_when_4),
         ),
         strided=(
@@ -502,7 +502,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -547,7 +547,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -593,7 +593,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_1),
+            ('piece % width == 0', _registers_when_1),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),
@@ -639,7 +639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         requires=('f16',),
         runs_program=True,
         when=(
-            ('grain % width == 0', _registers_when_3),
+            ('piece % width == 0', _registers_when_3),
         ),
         scratch=(
             ('summaries', 'f32', _split_summaries_1),

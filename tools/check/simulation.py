@@ -96,7 +96,7 @@ class Simulator:
                 workgroup=dispatch.workgroup,
                 lanes=trial.dispatcher.device.subgroup_size,
                 tensors={
-                    each.binding: bound_to(dispatch, bound.get(each.operand))
+                    each.binding: bound_to(dispatch, bound.get(each.operand), each.item)
                     or _placeholder(choice, each, trial.poison)
                     for each in bindings
                 },
