@@ -52,6 +52,7 @@ def elementwise(size: Sizes) -> Iterator[Case]:
     for op in ("bitwise_and", "bitwise_or", "bitwise_xor", "shift"):
         yield case(op, "i32", x, x)
     yield case("bitwise_not", "i32", x)
+    yield case("bitcast", "f32", x, to="i32")
     for dtype, to in (("f16", "f32"), ("f32", "f16"), ("f32", "i32"), ("f16", "bool")):
         yield case("cast", dtype, x, to=to)
     yield case("cast", "u8", Input(x, between=(0, 255)), to="f16")
@@ -109,7 +110,11 @@ def reductions(size: Sizes) -> Iterator[Case]:
         yield case("argmin", FLOATS[index % 2], shape, axis=axis)
         if index % 4 == 3:
             yield case("vector_norm", FLOATS[index // 4 % 2], shape, axes=(axis,))
-            yield case("cumprod", "f32", Input(shape, between=(0.999, 1.001)), axis=axis)
+            # A product of millions of floats is too ill-conditioned to compare.
+            factors = Input(shape, between=(0.999, 1.001))
+            yield case(
+                "cumprod", *(("f32", factors) if shape[axis] < 10**4 else ("i32", shape)), axis=axis
+            )
     yield from floats(
         "prod", Input((aligned(2048), aligned(4096)), between=(0.99, 1.01)), axes=(1,)
     )

@@ -4,6 +4,9 @@ Its one binding, `NAME_atomics`, is an array of 32-bit atomics. A float is held 
 device feature is needed.
 """
 
+from collections.abc import Set
+from dataclasses import replace
+
 from shaderloom.codegen.spec.operands import Operand
 
 from . import accessors
@@ -48,6 +51,15 @@ while !result.exchanged && result.old_value == EXPECTED {
   result = atomicCompareExchangeWeak(PLACE, EXPECTED, VALUE);
 }
 return OLD;"""
+
+
+def as_used(operand: Operand, names: Set[str]) -> Operand:
+    """Scratch that a step only reads is plain there. Atomic loads are uncached, and take turns."""
+    if not operand.atomic or operand.role != "scratch":
+        return operand
+    writes = {f"{each}{operand.name}{at}" for each in (*PREFIXES, "store_") for at in ("", "_at")}
+    writes |= {f"store4_{operand.name}", f"store4_{operand.name}_at", binding(operand)}
+    return operand if writes & names else replace(operand, atomic=False)
 
 
 def declaration(operand: Operand) -> str:

@@ -1,6 +1,7 @@
 """An `element` or `run` template to its shader: the toolkit writes all that stands around it."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -78,6 +79,9 @@ def _uses(text: str) -> _Uses:
 
 class _Wrapper:
     def __init__(self, variant: Variant, step: VariantStep, path: Path, text: TemplateText) -> None:
+        names = text.names | {f"store_{step.model.writes}"}
+        operands = {name: atomics.as_used(each, names) for name, each in step.operands.items()}
+        step = replace(step, operands=operands)
         self.variant, self.step, self.path, self.text = variant, step, path, text
         self.at = partial(variant.place, *step.keys)
         # naga reads no constants that are set later, so such a shader has none.

@@ -7,11 +7,12 @@ from typing import Literal
 import numpy as np
 
 from shaderloom.generated import ops
+from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
 
-from .model import Node
+from .model import Node, numpy_dtype
 from .table import Flag, maps
-from .terms import INT64, Term, cast
+from .terms import INT64, STORED, Need, Term, cast
 
 _PLAIN: dict[str, Callable[..., Value]] = {
     "Acos": ops.acos,
@@ -78,3 +79,16 @@ def _bit_shift(x: Term, count: Term, *, direction: Literal["LEFT", "RIGHT"]) -> 
     half = ops.floor_div(power, 2)
     value = ops.checked_mul(value, ops.checked_pow(2, half))
     return ops.checked_mul(value, ops.checked_pow(2, ops.sub(power, half)))
+
+
+@maps("BitCast")
+def _bit_cast(x: Term, *, to: Literal[1, 2, 3, 6, 12]) -> Term:  # f32, u8, i8, i32 and u32
+    dtype = np.dtype(numpy_dtype(to))
+    if dtype.itemsize != x.dtype.itemsize:
+        raise Error(f"{x.dtype} and {dtype} differ in width")
+    value = x.stored_as(STORED[x.dtype.name])
+    if dtype.kind == "f" and x.dtype.kind != "f":
+        value = ops.bitcast(cast(value, "i32"), "f32")
+    elif dtype.kind != "f" and x.dtype.kind == "f":
+        value = ops.bitcast(value, "i32")
+    return Term(x.context, "", dtype, device=cast(value, STORED[dtype.name]), need=Need.EXACT)

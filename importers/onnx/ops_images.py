@@ -12,7 +12,7 @@ from shaderloom.runtime.graph.nodes import Value
 from shaderloom.runtime.graph.symbols import Symbol
 
 from .table import Flag, maps
-from .terms import Term, value_of
+from .terms import Term, cast, value_of
 from .windows import AutoPad, Axis, Ints, axes_of, planar, same
 
 
@@ -181,6 +181,9 @@ def _resize(
         for axis, (_, *rest) in moves.items():
             moves[axis] = (context.graph.host(_scaled_size, x.shape[axis], rest[0]), *rest)
     y, pending = x.value, list(moves)
+    if x.dtype.kind != "f" and x.dtype.itemsize > 1:
+        raise Error(f"{x.dtype} tensors are not supported, only floats, bytes and bools")
+    y = y if x.dtype.kind == "f" else cast(y, "f32")
     while pending:
         pending, pair = pending[:-2], pending[-2:]
         order = [axis for axis in range(x.rank) if axis not in pair] + pair
@@ -190,7 +193,7 @@ def _resize(
         size, scale, starts, ends = zip(down, moves[pair[-1]], strict=True)
         y = op(ops.unsqueeze(y, [-2]) if alone else y, size=size, scale=scale, roi=starts + ends)
         y = context.permute(ops.squeeze(y, axes=[-2]) if alone else y, np.argsort(order).tolist())
-    return y
+    return y if x.dtype.kind == "f" else cast(ops.round(y), x.value.dtype)
 
 
 def _scaled_size(size: int, scale: float) -> int:

@@ -56,6 +56,10 @@ def _reduce(
         result = cast(_log_sum_exp(cast(x.unrounded, "f32"), **op.keywords), value.dtype)
     elif value.dtype == "bool":
         result = ops.greater(op(cast(value, "i32")), 0)
+    elif value.dtype == "u32" and node.op != "ReduceMean":
+        # Sums and products wrap alike in i32, and flipping the top bit keeps the order.
+        flip = 0 if node.op in _CHECKED_REDUCTIONS else -(2**31)
+        result = cast(ops.bitwise_xor(op(ops.bitwise_xor(cast(value, "i32"), flip)), flip), "u32")
     elif value.dtype == "i32" and node.op == "ReduceMean":
         total = ops.checked_sum(value, **op.keywords)
         result = ops.checked_div(total, context.graph.host(_count, x.shape, chosen))

@@ -97,7 +97,7 @@ parts:
   pass:
     template: passes.wgsl.j2
     params:
-      together: max(1, (min(most, 1024) if strands * points < most * 8 * device.multiprocessors or points == n else most) // points)
+      together: max(1, (min(most, 1024) if points == n or strands * points < most * device.multiprocessors else most) // points)
       held: 2 * together * points
     specialize: [points, together, held]
     workgroup: threads

@@ -123,14 +123,13 @@ def deform_patches(
     dilation: Sizes,
 ) -> np.ndarray:
     batch, groups, taps, _, *sides = offsets.shape
-    planes = x.reshape(batch, groups, x.shape[1] // groups, *x.shape[2:])
-    y = np.zeros((*planes.shape[:3], taps, *sides))
-    reaches, corners = np.indices(window).reshape(2, -1, 1, 1), np.indices(sides)
-    for n, g in np.ndindex(batch if y.size else 0, groups):
-        axes = []
-        for i in (0, 1):
-            place = corners[i] * stride[i] + reaches[i] * dilation[i] - padding[i]
-            moved = _filter_taps(place + offsets[n, g, :, i], "linear")
-            axes.append(_padded(moved, x.shape[2 + i], "zeros"))
-        y[n, g] = _terms(planes[n, g], axes).sum(0) * (1 if mask is None else mask[n, g])
-    return y.reshape(batch, x.shape[1] * taps, sides[0] * sides[1])
+    shape = batch, x.shape[1] * taps, sides[0] * sides[1]
+    if not all(shape):
+        return np.zeros(shape)
+    planes = np.moveaxis(x.reshape(batch, groups, -1, *x.shape[2:]), 2, 0)
+    image, group, tap, *corners = np.indices((batch, groups, taps, *sides), sparse=True)
+    axes = [[(image, np.ones(1))], [(group, np.ones(1) if mask is None else mask)]]
+    for i, reach in enumerate(np.divmod(tap, window[1])):
+        place = corners[i] * stride[i] + reach * dilation[i] - padding[i] + offsets[:, :, :, i]
+        axes.append(_padded(_filter_taps(place, "linear"), x.shape[2 + i], "zeros"))
+    return np.moveaxis(_terms(planes, axes).sum(0), 0, 2).reshape(shape)

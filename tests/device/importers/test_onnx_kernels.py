@@ -229,3 +229,20 @@ def test_an_exported_atan2_is_zero_at_the_origin(device):
     y, x = np.float32([[0, 1, -2, 3, np.nan, 0], [0, 0, -1, -4, 0, 5]])
     with sl.load_onnx(model, device) as graph:
         np.testing.assert_allclose(graph.run({"y": y, "x": x})["phase"], np.arctan2(y, x), 1e-6)
+
+
+def test_bytes_are_resized_and_unsigned_words_reduced(device, rng):
+    model = model_of(
+        """(uint8[1, 2, 3, 4] x, uint32[3] words) => (uint8[1, 2, 6, 6] y, uint32[1] most) {
+            y = Resize(x, , scales)
+            most = ReduceMax(words)
+        }""",
+        scales=np.float32([1, 1, 2, 1.5]),
+    )
+    x = rng.integers(0, 256, (1, 2, 3, 4), np.uint8)
+    with sl.load_onnx(model, device) as graph:
+        results = graph.run({"x": x, "words": np.uint32([7, 2**31 + 1, 0])})
+    np.testing.assert_array_equal(
+        results["y"], x.repeat(2, 2)[..., [0, 0, 1, 2, 2, 3]], strict=True
+    )
+    assert results["most"] == 2**31 + 1
