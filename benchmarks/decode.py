@@ -13,6 +13,7 @@ import numpy as np
 
 import shaderloom as sl
 from examples import llama
+from shaderloom.templates.quantized.gguf_reference import FORMATS
 
 from .peers import Absent
 from .peers.llama_cpp import LlamaBench, Rates, repeated_rows
@@ -25,13 +26,15 @@ MODELS = [
     ("135M", SMOLLM2_135M, "f16"),
     ("1B", LLAMA3_1B, "f16"),
     ("1B", LLAMA3_1B, "int4"),
+    ("1B", LLAMA3_1B, "q4_0"),
     ("8B", LLAMA3_8B, "int4"),
+    ("8B", LLAMA3_8B, "q4_0"),
 ]
 
 
 def main(device: sl.Device, small: bool, pattern: str = "*") -> None:
     prompt, steps = (8, 4) if small else (512, 128)
-    models = [("tiny", TINY, "f16"), ("tiny", TINY, "int4")] if small else MODELS
+    models = [("tiny", TINY, each) for each in ("f16", "int4", "q4_0")] if small else MODELS
     if "f16" not in device.info.features:
         models = [(*models[0][:2], "f32")]
     peer = None if small or device.info.backend != "vulkan" else _peer()
@@ -48,7 +51,8 @@ def main(device: sl.Device, small: bool, pattern: str = "*") -> None:
             with ThreadPoolExecutor(1) as pool:
                 writing = pool.submit(peer.write, path, config, precision) if peer else None
                 parameters = _random_parameters(config, precision, device.info.max_binding_bytes)
-                model = llama.Llama(device, config, parameters, precision=precision)
+                floats = "f32" if precision == "f32" else "f16"
+                model = llama.Llama(device, config, parameters, precision=floats)
                 model.step([1] * prompt)
                 model.step([1])
                 device.wait(pipelines=True)
@@ -82,14 +86,17 @@ def _random_parameters(config: llama.Config, precision: str, most_bytes: int) ->
     dtype = np.float32 if precision == "f32" else np.float16
 
     def matrix(rows: int, depth: int, bits: int = 4) -> llama.Matrix:
+        name = {"int4": f"int{bits}", "q4_0": f"q{bits}_0"}.get(precision, "float")
+
         def pack(few: np.ndarray) -> tuple[np.ndarray, ...]:
+            if layout := FORMATS.get(name):  # the floats' bytes are random enough
+                length = depth // layout.block_size * layout.block_bytes
+                return (layout.valid(few.view(np.uint8)[:, :length]),)
             few = few.astype(dtype)
-            return sl.quantize(few, bits=bits) if precision == "int4" else (few,)
+            return (few,) if name == "float" else sl.quantize(few, bits=bits)
 
         parts = repeated_rows(rows, depth, pack, next(seeds))
-        return llama.Matrix(
-            [llama.Rows(f"int{bits}" if precision == "int4" else "float", parts)], most_bytes
-        )
+        return llama.Matrix([llama.Rows(name, parts)], most_bytes)
 
     ones = np.ones(config.width, dtype)
     queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size

@@ -45,10 +45,10 @@ class LlamaBench:
             raise Absent("llama-bench finds no Vulkan GPU")
 
     def write(self, path: Path, config: Config, precision: str) -> None:
-        """A model with no tokenizer. As ours, "int4" keeps 8 bits for the tied embedding."""
+        """A model with no tokenizer. As ours, one of 4 bits keeps 8 for the tied embedding."""
         kinds = self._gguf.GGMLQuantizationType
-        pairs = {"f32": ("F32", "F32"), "f16": ("F16", "F16"), "int4": ("Q4_0", "Q8_0")}
-        layer_kind, table_kind = (kinds[name] for name in pairs[precision])
+        pairs = {"f32": ("F32", "F32"), "f16": ("F16", "F16")}
+        layer_kind, table_kind = (kinds[name] for name in pairs.get(precision, ("Q4_0", "Q8_0")))
         writer = self._gguf.GGUFWriter(path, "llama")
         writer.add_tokenizer_model("none")
         writer.add_vocab_size(config.vocabulary)

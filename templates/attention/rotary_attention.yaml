@@ -67,10 +67,16 @@ kernels:
     doc: A workgroup for each head.
     include: [attending, attend]
     axes:
-      tile: [{threads: 512, keys: 4, heads: 1}]
-    params: {splits: 1}
-    # Even when such a cache is full, sharing it out would save little more than the merge costs.
-    score: 2 if S * D <= 2 ** 18 or (B * H >= device.multiprocessors and sharing == 1) else -1
+      tile:
+        - {threads: 512, keys: 4, heads: 1}
+        - {threads: 512, keys: 8, heads: 1}
+    exclude: dtype == 'f32' and tile.keys == 8
+    params:
+      splits: 1
+      # More keys in flight help over a long cache, where the device has the registers.
+      suits: (tile.keys == 8) == (S * D > 2 ** 16 and device.kind == 'discrete' and device.vendor != 'intel')
+    # Only the capacity is known here. This saves the merge while the cache has a few hundred keys.
+    score: 2 + suits / 2 if S * D <= 2 ** 18 or (B * H >= device.multiprocessors and sharing == 1) else -1
 
   split:
     doc: Several workgroups share each head's keys, so that a long cache fills the device.

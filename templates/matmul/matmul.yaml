@@ -48,6 +48,7 @@ typical:  # the calls that `shaderloom tune --fit` times
 check:
   cases:
     - {a: [3, 8], b: [8, 4], residual: [2, 3, 4]}
+    - {a: [1, 1, 2504], b: [19, 2504], bias: [19], residual: [1, 1, 19], transpose_b: true}
 
 each_kernel:
   product: operands.wgsl.j2
@@ -127,6 +128,16 @@ kernels:
         - {name: 64x64x32, m: 64, n: 64, k: 32, tm: 4, tn: 4}
         - {name: 32x32x32, m: 32, n: 32, k: 32, tm: 4, tn: 4}
     exclude: not vector and tile.name == '64x64x32'
+
+  row:
+    doc: One row times a linear layer's weight, as a language model has for each token.
+    include: matvec/matvec.yaml:matvec
+    when: transpose_b and rows == 1 and batches == 1 and K % 8 == 0
+    # This is a rank. Short rows leave threads idle, and a few long ones need their depth shared out.
+    score: preference if K >= 256 and (K <= 4096 or N >= 4 * device.multiprocessors) else -1e20
+    params: {packed: false, normed: false, gated: false, F: N, runs: K // 8}
+    specialize: [has_bias, has_residual]
+    strided: [a, b, residual, y]
 
   matvec:
     include: [narrow_stores, common/product.yaml:matvec]

@@ -1,7 +1,7 @@
 # One row times a weight [N, K], which is most of a language model's time as it writes. The weight is
 # read once, so the kernel is as fast as memory, and what comes before and after it is free to join in.
 parts:
-  # The kernel. The op says how many `runs` a row of the weight has, and a thread takes one at a time.
+  # The kernel. The op says whether the weight is `packed`, and how many `runs` a row of it has.
   matvec:
     template: matvec.wgsl.j2
     axes:
@@ -13,10 +13,14 @@ parts:
       rounds: max(ceil_div(runs, tile.threads), 1)
       lanes: round_up(max(ceil_div(runs, rounds), 1), 32 if runs > 32 else 8)
       teams: max(128 // lanes, 1)
-      results: tile.n // 2 if gated else tile.n  # of a team
       # Many rows to a thread save work, as long as there are threads enough to fill the device.
-      fills: N * lanes >= 256 * tile.n * device.multiprocessors
-      preference: 1 + tile.n / (16 if fills else -16)
+      # Floats take little work, and want many more loads in flight.
+      rows_each: N * lanes // ((480 if packed else 2048) * device.multiprocessors)
+      preference: 1 + tile.n / (16 if rows_each >= (2 if packed else 4) else -16)
+      most_passes: 4 if packed and tile.n == 4 else 1
+      passes: 2 ** log2(max(1, min(most_passes, rows_each // tile.n, lanes // tile.n)))
+      results: passes * (tile.n // 2 if gated else tile.n)  # of a team
+    strided: [y]  # so that q, k and v in different formats can fill one tensor
     workgroup: lanes, teams
     grid: M, ceil_div(F, results * teams)
 
@@ -34,6 +38,8 @@ parts:
     replaces:
       normed: rms_norm(a, norm_scale, epsilon=epsilon)
       y: swiglu(product, scale=gate_scale) if gated else product
+    fuse:  # With a gate, a vector as long as the result is too short for a bias, and so stays out.
+      - {op: add, input: bias, from: [a, b], along: -1}
     vars: {normed: true, ragged: false}
     values:
       M: prod(...)
@@ -62,6 +68,7 @@ replaces:
   product: matmul(normed, weight, bias, transpose_b=True)
 values:
   runs: K // 8
+  packed: false
 reference: reference.py:normed_matmul
 check:
   cases:

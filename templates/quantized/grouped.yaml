@@ -55,6 +55,7 @@ reference: reference.py:quantized_matmul
 check:
   cases:
     - {a: [1, 4224], weight: [19, 528], scales: [19, 33], zeros: [19, 33], bias: [19]}
+    - {a: [1, 1024], weight: [1029, 128], scales: [1029, 32], residual: [1, 1029]}
     - {a: [2, 80], weight: [9, 20], scales: [9, 5], residual: [2, 9], bits: 8, activation: silu}
     - {a: [2, 67, 72], weight: [131, 9], scales: [131, 3], residual: [2, 67, 131], bias: [131]}
     - {a: [33, 64], weight: [64, 16], scales: [64, 1], zeros: [64, 1], bits: 8}
@@ -107,6 +108,7 @@ reference: reference.py:normed_quantized_matmul
 check:
   cases:
     - {a: [1, 4224], norm_scale: [4224], weight: [19, 528], scales: [19, 33], zeros: [19, 33], bias: [19]}
+    - {a: [1, 1024], norm_scale: [1024], weight: [1030, 128], scales: [1030, 32], bias: [1030], gated: true}
     - {a: [80], norm_scale: [80], weight: [38, 20], scales: [38, 5], bits: 8, gated: true}
 ---
 op: dequantize

@@ -9,6 +9,7 @@ parts:
       scale_span: 8  # so many consecutive weights share a scale and an offset: 8, 16 or 32
       has_offsets: true  # if not, every offset is 0
       format_constant: 0  # any number that the decoder wants fixed when a pipeline is built
+      packed: true
       zero: 0  # which the compiler cannot fold
 
   # For every step that includes format.wgsl.j2.

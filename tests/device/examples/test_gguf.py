@@ -126,6 +126,8 @@ def test_logits_equal_the_reference(
     logits = [model.logits(tokens) for tokens in (PROMPT, [7], [8])]
     expected = following(MODELS[architecture][0], weights, PROMPT, [7, 8, 0])
     assert error(np.array(logits), expected) < allowed
+    if mix == "Q4_K_M":  # v in a format of its own adds a product, and no copy
+        assert len(model.decode.plan()) <= 5 + 6 + 4
 
 
 @pytest.mark.parametrize(

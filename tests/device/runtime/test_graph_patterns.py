@@ -63,6 +63,19 @@ def test_a_norm_and_a_gate_join_their_product(device, rng, name):
         np.testing.assert_allclose(together, apart, 1e-4, 1e-5 * abs(apart).max())
 
 
+@pytest.mark.parametrize("gated", [False, True])
+def test_a_later_sum_is_a_bias_only_with_no_gate(device, rng, gated):
+    with sl.Graph(device) as graph:
+        norm, weight = normed(graph, rng), graph.weight(rng.standard_normal((N, K), np.float32))
+        y = ops.matmul(norm, weight, transpose_b=True)
+        y = ops.swiglu(y) if gated else y
+        graph.output("y", y + graph.weight(rng.standard_normal(y.shape[-1], np.float32)))
+        given = feeds(rng)
+        together = graph.run(given)["y"]
+        assert len(graph.plan()) == 1 + gated
+        np.testing.assert_allclose(together, graph.run(given, read={"n": norm})["y"], 1e-4, 1e-4)
+
+
 def test_one_graph_swaps_for_one_row_and_back_for_more(device, rng):
     with sl.Graph(device) as graph:
         graph.output("y", ops.swiglu(linear(graph, rng, "matmul")(normed(graph, rng, "T"))))
