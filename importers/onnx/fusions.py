@@ -16,7 +16,7 @@ from shaderloom.runtime.graph.nodes import Value
 
 from .fused_attention import fuse_attention
 from .fused_rotary import fuse_partial_rotary, fuse_rotary, fuse_rotary_halves
-from .matching import either, number, piece, reduced, scaling, swapped
+from .matching import either, number, peeled, piece, reduced, scaling, swapped
 from .ops_norms import absorb, normalize
 from .precision import assign
 from .table import MAPPINGS
@@ -232,6 +232,20 @@ def _look_up(term: Term) -> Value | None:
     return context.cast(context.tables[table.device](indices.value), context.stored(term.dtype))
 
 
+def _packed_product(term: Term) -> Value | None:
+    """A product with the rows of a matrix of blocks, which are never stored as floats."""
+    a, b, *bias = term.inputs
+    attrs = term.node.attrs if term.node else {}
+    weight, _, order = peeled(b, scales=False)
+    linear = term.context.linears.get(weight.device) if weight.device else None
+    if not linear or tuple(order) != ((0, 1) if attrs.get("transB") else (1, 0)):
+        return None
+    if attrs.get("transA") or attrs.get("alpha", 1) != 1 or attrs.get("beta", 1) != 1:
+        return None
+    assign(term, term.op, term.inputs)
+    return ops.add(linear(a.value), bias[0].value) if bias else linear(a.value)
+
+
 def _unpadded(term: Term) -> Value | None:
     x, pads = term.inputs[:2]
     if pads.constant is None or pads.constant.any():
@@ -279,7 +293,8 @@ _PATTERNS = {
     "Concat": (_alone, fuse_rotary_halves, fuse_partial_rotary),
     "Div": (_times_one, _gelu, _norm),
     "Gather": (_look_up,),
-    "MatMul": (fuse_attention,),
+    "Gemm": (_packed_product,),
+    "MatMul": (_packed_product, fuse_attention),
     "Mul": (_times_one, _gelu, _silu, _swiglu, _norm, _affine),
     "Pad": (_unpadded,),
     "Reshape": (_swapped, _group_norm),

@@ -17,10 +17,12 @@ from .ops_quantized import F32, dequantize, dynamic_quantize, floats, nonzero, q
 from .packing import Scaling
 from .recording import apply, converted
 from .table import Flag, maps
-from .terms import INT64, Context, Term, cast, value_of
+from .terms import INT64, Context, Need, Term, cast, value_of
 from .windows import AutoPad, Ints, axes_of, same
 
 _I32 = np.dtype(np.int32)
+#: f32 holds every sum of this many products of bytes.
+_EXACT_DEPTH = 2**24 // 255**2
 
 
 def _product(
@@ -145,9 +147,13 @@ def _conv_integer(
     kernel_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
+    node: Node,
 ) -> Term:
     """Each group's filters, times a matrix with a column for the patch under each result."""
     context, window = x.context, _filter(weight, kernel_shape)
+    depth = prod(weight.shape[1:])
+    if group > 1 and weight.shape[1] == 1 and type(depth) is int and depth <= _EXACT_DEPTH:
+        return _depthwise(x, weight, x_zero, weight_zero, node)
     axes = same(x, axes_of(x, window, strides, dilations, pads, auto_pad), auto_pad)
     (batch, channels, *sizes), filters = x.shape, weight.shape[0]
     moves = [(axis.window, axis.stride, axis.dilation, axis.before) for axis in axes]
@@ -164,7 +170,6 @@ def _conv_integer(
         taps = context.graph.host(_taps, sizes, counts, moves)
         places = context.upload(taps, INT64, (prod(window), prod(counts)))
         patches = ops.gather(patches, places, axis=2)
-    depth = prod(weight.shape[1:])
     left = ops.reshape(weight.value, [group, filters // group, depth])
     left_zero = value_of(nonzero(weight_zero))
     if weight_zero and left_zero and group > 1 and weight_zero.shape not in ((), (1,)):
@@ -172,6 +177,20 @@ def _conv_integer(
     right = ops.reshape(patches, [batch, group, depth, prod(counts)])
     y = _product(context, left, right, left_zero, zero)
     return Term(context, "", _I32, device=ops.reshape(y, [batch, filters, *counts]))
+
+
+def _depthwise(
+    x: Term, weight: Term, x_zero: Term | None, weight_zero: Term | None, node: Node
+) -> Term:
+    """A filter for each channel makes no product to tile, and its short sums are exact in f32."""
+    operands = []
+    for codes, zero in (x, x_zero), (weight, weight_zero):
+        value = floats(codes)
+        if zero:
+            value = ops.sub(value, ops.reshape(floats(zero), [-1, *[1] * (x.rank - 1)]))
+        operands.append(Term(x.context, "", F32, device=value, need=Need.PINNED))
+    sums = apply("Conv", operands[0], operands[1], **node.attrs).unrounded
+    return Term(x.context, "", _I32, device=cast(sums, "i32"))
 
 
 def _positions(room: int, stride: int) -> int:
@@ -213,7 +232,7 @@ def _qlinear_conv(
     strides: Ints = (),
     node: Node,
 ) -> Term:
-    sums = _conv_integer(x, weight, x_zero, weight_zero, **node.attrs).value
+    sums = _conv_integer(x, weight, x_zero, weight_zero, **node.attrs, node=node).value
     by_channel = [-1, *[1] * (x.rank - 2)]
     if bias:
         sums = ops.add(sums, ops.reshape(bias.value, by_channel))

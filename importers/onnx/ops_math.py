@@ -158,11 +158,11 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    left = ops.unsqueeze(a.value, [0]) if a.rank == 1 else a.value
+    left = ops.unsqueeze(a.value, [0]) if a.known_rank == 1 else a.value
     if transA and a.rank > 1:
         left = a.context.permute(left, last_two_swapped(a.rank))
     result = product(a, left, b.value, bool(transB))
-    if a.rank == 1:
+    if a.known_rank == 1:
         result = ops.squeeze(result, axes=[0])
     if alpha != 1:
         result = ops.mul(result, alpha)

@@ -42,7 +42,7 @@ class Scaling:
     @staticmethod
     def of(shape: Sequence[Any], scales: Sequence[Any], axis: int, block: int) -> "Scaling":
         if not block and len(scales) < 2 and prod(scales) == 1:
-            return Scaling(tuple(shape), None, 0)
+            return Scaling(shape if isinstance(shape, tuple) else (), None, 0)  # of any rank
         if not -len(shape) <= axis < len(shape):
             raise Error(f"the axis {axis} is out of range for a tensor of rank {len(shape)}")
         found = Scaling(tuple(shape), axis % len(shape), block)

@@ -12,6 +12,7 @@ from math import prod
 
 import numpy as np
 
+from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Array
 from shaderloom.runtime.graph.symbols import freeze
 
@@ -76,7 +77,7 @@ def _linear(node: Node, constants: Constants, readers: Readers) -> _Linear | Non
         return None
     shapes = [constants[name].shape if name in constants else None for name in node.inputs[1:]]
     if node.op == "MatMul":
-        if not shapes[0] or len(shapes[0]) != 2:
+        if not shapes[0] or len(shapes[0]) != 2 or not all(shapes[0]):
             return None
         width, bias = shapes[0][1], ""
     else:
@@ -164,10 +165,11 @@ def _stacked(
             rows = contents(source).T if transposed else contents(source).reshape(width, -1)
             if result is None:
                 result = np.zeros((sum(widths), rows.shape[1]), rows.dtype)
+            if (rows.dtype, rows.shape[1]) != (result.dtype, result.shape[1]):
+                raise Error("the weights of products with one input differ in dtype or in depth")
             step = _BAND if transposed else rows.shape[1]
             for at in range(0, rows.shape[1], step):
-                target = result[start : start + width, at : at + step]
-                np.copyto(target, rows[:, at : at + step], casting="no")
+                result[start : start + width, at : at + step] = rows[:, at : at + step]
         start += width
     assert result is not None
     return result

@@ -86,6 +86,8 @@ class Context:
     codes: dict[Value, Value] = field(default_factory=dict)  # the f32 value behind quantized codes
     #: For a weight that is dequantized, the function that gives only some of its rows.
     tables: dict[Value, Callable[[Value], Value]] = field(default_factory=dict)
+    #: For such a weight w, the function that gives `a @ w.T` from its codes.
+    linears: dict[Value, Callable[[Value], Value]] = field(default_factory=dict)
     widened: dict[Value, Value] = field(default_factory=dict)  # the f16 value behind an f32 one
     _calls: dict[Hashable, tuple[Value, Any]] = field(default_factory=dict)
 

@@ -97,6 +97,27 @@ def test_activations_and_float_weights_pass_through_codes(device, dtype):
         assert "matmul_nbits" in {record.op for record in graph.plan()}
 
 
+def test_gguf_blocks_stay_packed(device):
+    blocks = codes("u1", 64, 2, 18)
+    blocks[..., :2] = scales(64, 2, 1).astype("<f2").view("u1")
+    model = model_of(
+        """(float[M, 64] x, int64[2] ids) => (float[M, 64] y, float[2, 64] rows, float[M, 64] z) {
+            w = DequantizePacked<format = "gguf:q4_0", shape = [64, 64]>(blocks)
+            t = Transpose<perm = [1, 0]>(w)  y = MatMul(x, t)  rows = Gather(w, ids)
+            z = MatMul(x, w)
+        }""",
+        29,
+        blocks=blocks.ravel(),
+    )
+    feeds, before = {"x": normal(3, 64), "ids": np.array([5, -1])}, device.stats.weight_bytes
+    with sl.load_onnx(model, device) as graph:
+        found = graph.run(feeds).values()
+        assert "matmul_q4_0" in {record.op for record in graph.plan()}
+        assert device.stats.weight_bytes - before < 64 * 64
+    for pair in zip(found, reference.ReferenceEvaluator(model).run(None, feeds), strict=True):
+        np.testing.assert_allclose(*pair, 1e-4, 1e-5)
+
+
 RESULT = [Weight(np.float32(0.9)), Weight(np.uint8(120))]
 FINE = [Weight(np.float32(0.03)), Weight(np.uint8(120))]
 IMAGE = quantized("u1", 2, 4, 5, 6)
