@@ -172,6 +172,12 @@ CASES = {
         [normal(2, 3, 20), *held(quantized("i1", 20, 4, each=[4])), normal(4)],
         {},
     ),
+    "resize": ("Resize", [IMAGE[0], None, Weight(np.float32([1, 1, 2, 2]))], {}),
+    "linear resize": (
+        "Resize",
+        [IMAGE[0], None, Weight(np.float32([1, 1, 2, 2]))],
+        {"mode": "linear"},
+    ),
     "add": (MS + "QLinearAdd", [*IMAGE, *quantized("u1", 6), *FINE], {}),
     "mul": (MS + "QLinearMul", [*IMAGE, *quantized("u1", 6), *FINE], {}),
     "sigmoid": (MS + "QLinearSigmoid", [*IMAGE, *FINE], {}),
