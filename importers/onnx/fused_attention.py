@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import inf, isfinite
+from math import inf, isfinite, prod
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from shaderloom.generated import ops
 from shaderloom.runtime.graph.nodes import Value
 
+from .heads import Operand
 from .heads import operands as heads_of
 from .matching import either, number, peeled, scaling
 from .ops_attention import additive, attend
@@ -26,6 +27,7 @@ class _Mask:
     term: Term
     fill: float | None = None
     hides: bool = False  # the condition is true of the scores that are replaced
+    viewed: tuple[tuple[Any, ...], Term] | None = None  # other batch axes, and the term for those
 
 
 @dataclass(frozen=True)
@@ -41,51 +43,91 @@ class _Scores:
 def fuse_attention(term: Term) -> Value | None:
     weights, v = term.inputs
     weights, guarded = _without_nan_guard(_uncast(weights))
-    if weights.op != "Softmax" or (rank := weights.known_rank) not in (2, 3, 4):
+    if weights.op != "Softmax" or weights.returned or (rank := weights.known_rank) not in (2, 3, 4):
         return None
     assert weights.node
     axis = weights.node.attrs.get("axis", -1 if weights.node.version >= 13 else 1)
     scores = _scores(weights.inputs[0]) if axis in (-1, rank - 1) else None
     if scores is None or scores.view:
         return None
-    (q, q_factor, q_order), (k, k_factor, k_order) = map(peeled, scores.product.inputs)
-    scale = scores.scale * q_factor * k_factor
-    if not 1e-30 < abs(scale) < 1e30 or v.known_rank != rank:
+    if v.known_rank != rank:
         return None
     # The unfused product gives the sizes that everything broadcasts to.
-    sizes = ops.matmul(weights.stored_as(v.unrounded.dtype), v.unrounded).shape[:-1]
-    if not _suits_the_op(scores, v, sizes):
+    whole = ops.matmul(weights.stored_as(v.unrounded.dtype), v.unrounded).shape
+    if not _suits_the_op(scores, v, whole[:-1]):
+        return None
+    (q, q_factor, q_order), (k, k_factor, k_order) = map(peeled, scores.product.inputs)
+    sources = [(q, q_order), (k, [k_order[axis] for axis in last_two_swapped(rank)])]
+    sources.append(peeled(v, scales=False)[::2])
+    scale, masks, sizes = scores.scale * q_factor * k_factor, scores.masks, whole[:-1]
+    if merged := _before_merging(sources):
+        found = [peeled(x, scales=x is not merged[2]) for x in merged]
+        sources, scale = [each[::2] for each in found], scale * found[0][1] * found[1][1]
+        sizes = (*merged[0].shape[:2], sizes[1])
+        masks = tuple(_by_head(mask, sizes[:2]) for mask in masks)
+    if not 1e-30 < abs(scale) < 1e30:
         return None
 
-    context, added = term.context, list(range(4 - rank))
-    v, _, v_order = peeled(v, scales=False)
-    assign(term, "Attention", [q, k, v])
-    sources = (q, q_order), (k, [k_order[axis] for axis in last_two_swapped(rank)]), (v, v_order)
-    operands = (
-        [context.permute(x.value, order) for x, order in sources] if added else heads_of(*sources)
-    )
+    context, added = term.context, list(range(3 - len(sizes)))
+    assign(term, "Attention", [x for x, _ in sources])
+    if added:
+        operands = [ops.unsqueeze(context.permute(x.value, order), added) for x, order in sources]
+    else:
+        operands = heads_of(*sources)
     if len({operand.dtype for operand in operands}) > 1:
         operands = [context.cast(operand, "f32") for operand in operands]
-    if added:
-        operands = [ops.unsqueeze(operand, added) for operand in operands]
-    settings = _masking(context, scores.masks, operands[0])
-    sizes = (1,) * len(added) + sizes
+    settings = _masking(context, masks, operands[0])
     settings |= {"scale": scale, "softcap": scores.softcap}
     settings |= {"nan_rows": "zero" if guarded else "nan"}
+    sizes = (1,) * len(added) + sizes
     y = attend(context, operands[0], operands[1], operands[2], sizes, **settings)
-    return context.cast(ops.squeeze(y, axes=added) if added else y, context.stored(term.dtype))
+    y = context.cast(y, context.stored(term.dtype))
+    return y if rank == 4 else ops.flatten(y, end=4 - rank)
+
+
+def _before_merging(sources: Sequence[Operand]) -> list[Term] | None:
+    """[B, H, T, D] of each operand, where the model makes one axis of the batches and heads."""
+    if any(x.op != "Reshape" or tuple(order) != (0, 1, 2) for x, order in sources):
+        return None
+    wholes: list[Term] = [x.inputs[0] for x, _ in sources]
+    for (x, _), whole in zip(sources, wholes, strict=True):
+        if whole.known_rank != 4 or whole.shape != (*wholes[0].shape[:2], *x.shape[1:]):
+            return None
+    heads = wholes[0].shape[1]
+    return wholes if type(heads) is int and heads > 1 else None
+
+
+def _by_head(mask: _Mask, batches: tuple[Any, ...]) -> _Mask:
+    """A mask of [B * H, T, S] as one of [B, H, T, S]."""
+    if mask.viewed and mask.viewed[0] == batches:
+        return replace(mask, term=mask.viewed[1])
+    if mask.term.rank < 3 or mask.term.shape[0] == 1:
+        return mask
+    sizes = [prod(batches), 1, 1], [*batches, *mask.term.shape[1:]]
+    value = mask.term.context.once(_regrouped, mask.term.unrounded, *sizes)
+    return replace(mask, term=_like(mask.term, value))
 
 
 def _uncast(term: Term) -> Term:
-    """The op keeps its weights in f32, whichever floats the model rounds them to."""
-    while term.op == "Cast" and term.inputs[0].dtype.kind == "f":
-        term = term.inputs[0]
+    """The op keeps its weights in f32, whichever floats the model rounds them to.
+
+    A model that has the option to return its weights also reshapes them there and back.
+    """
+    if term.returned:
+        return term
+    if term.op == "Cast" and term.inputs[0].dtype.kind == "f":
+        return _uncast(term.inputs[0])
+    if term.op == "Reshape" and term.known_rank and term.inputs[0].op == "Reshape":
+        before: Term = term.inputs[0].inputs[0]
+        same = before.known_rank == term.rank and before.shape[1:] == term.shape[1:]
+        if same and not term.inputs[0].returned:
+            return _uncast(before)
     return term
 
 
 def _without_nan_guard(weights: Term) -> tuple[Term, bool]:
     """PyTorch replaces weights that are NaN by 0, for the sake of rows that see no key."""
-    if weights.op == "Where":
+    if weights.op == "Where" and not weights.returned:
         test, zero, kept = weights.inputs
         if test.op == "IsNaN" and test.inputs[0] is kept and number(zero, kept) == 0:
             return _uncast(kept), True
@@ -147,8 +189,12 @@ def _reshaped(found: _Scores, term: Term) -> _Scores | None:
             return None
         sizes = [*middle[:-kept], *[1] * kept], [*before[:-kept], *shape[-kept:]]
         value = term.context.once(_regrouped, mask.term.unrounded, *sizes)
-        masks.append(replace(mask, term=Term(term.context, "", mask.term.dtype, device=value)))
+        masks.append(replace(mask, term=_like(mask.term, value), viewed=(middle[:-2], mask.term)))
     return replace(found, masks=tuple(masks), view=None)
+
+
+def _like(term: Term, value: Value) -> Term:
+    return Term(term.context, "", term.dtype, device=value)
 
 
 def _regrouped(mask: Value, groups: Sequence[Any], shape: Sequence[Any]) -> Value:

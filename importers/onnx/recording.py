@@ -61,6 +61,7 @@ def record(context: Context, model: Model, given: Mapping[str, Term]) -> list[Te
     """The outputs of a prepared model, given its inputs and what it captures."""
     outer, terms = context.uses, dict(given)
     readers = Counter(name for node in model.nodes for name in node.inputs)
+    returned = {name for _, name in model.outputs}
     readers.update([*given, *(name for _, name in model.outputs)])
 
     def find(name: str, reader: str, place: str) -> Term:
@@ -76,6 +77,8 @@ def record(context: Context, model: Model, given: Mapping[str, Term]) -> list[Te
         for node in model.nodes:
             inputs = [find(name, node.op, node.label) if name else None for name in node.inputs]
             terms.update(zip(node.outputs, _add(context, node, inputs), strict=False))
+            for name in returned.intersection(node.outputs):
+                terms[name].returned = True
             readers.subtract(node.inputs)
             for name in node.inputs:
                 if name and not readers[name]:

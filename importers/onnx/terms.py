@@ -188,6 +188,7 @@ class Term:
     need: Need = Need.ANY
     uploads: dict[str, Value] = field(default_factory=dict)  # of `host`, by dtype
     dims: tuple[Any, ...] | None = None  # its shape, if that is too long and `device` is flat
+    returned: bool = False  # it is an output of its model, so no fusion saves computing it
     members: Any = None  # what it holds, if it is a sequence
 
     @property

@@ -266,6 +266,9 @@ def _lifted(function: Callable[..., Any], kind: type | None = None) -> Callable[
         if not traced:
             return function(*args)
         run, plain = traced[0].run, _unwrap(items)
+        rest = [item for item in plain if type(item) is not int or item != 0]
+        if function is max and len(rest) == 1 and natural(rest[0]):
+            return run.wrap(rest[0])  # so that a slice keeps the sizes of the axes it does not cut
         whole = all((i._kind if isinstance(i, Symbol) else type(i)) is int for i in plain)
         symbol = run.scope.apply(function, *_unwrap(args), kind=kind or (int if whole else None))
         symbol._natural |= (any if function is max else all)(map(natural, plain))

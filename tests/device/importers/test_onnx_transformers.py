@@ -187,6 +187,52 @@ def test_attention_with_reshaped_or_capped_scores(device, rng, monkeypatch, name
     assert "attention" in found and "matmul" not in found
 
 
+MERGED_MASKS = {
+    "by batch": """g = Reshape(s, by_head)  h = Add(g, padding)  m = Reshape(h, merged_scores)
+        p = Softmax(m)  shown = Reshape(p, by_head)  w = Reshape(shown, merged_scores)""",
+    "by head": "m = Add(s, bias)  w = Softmax(m)",
+}
+
+
+@pytest.mark.parametrize("name", MERGED_MASKS)
+def test_attention_whose_batches_and_heads_are_merged(device, rng, monkeypatch, name):
+    heads = "\n".join(
+        f"{n}_split = Reshape({n}, split)  {n}_new = Transpose<perm = [0, 2, 1, 3]>({n}_split)"
+        for n in "qkv"
+    )
+    model = model_of(
+        f"""(float[B, 3, 16] x, float[B, 3, 16] k, float[B, 3, 16] v, float[B, 2, P, 8] past_k,
+        float[B, 2, P, 8] past_v, float[B, 1, 3, S] padding, float[N, 1, S] bias)
+        => (float[B, 3, 2, 8] y, float[B, 2, S, 8] keys, float[B, 2, S, 8] values) {{
+            q = Mul(x, half)  {heads}
+            keys = Concat<axis = 2>(past_k, k_new)  values = Concat<axis = 2>(past_v, v_new)
+            batch = Shape<end = 1>(x)  all = Mul(batch, i2)  merged = Concat<axis = 0>(all, i_1, i8)
+            a = Reshape(q_new, merged)  b = Reshape(keys, merged)  c = Reshape(values, merged)
+            length = Shape<start = 1, end = 2>(b)  by_head = Concat<axis = 0>(batch, i2, i3, length)
+            merged_scores = Concat<axis = 0>(all, i3, length)
+            t = Transpose<perm = [0, 2, 1]>(b)  s = MatMul(a, t)  {MERGED_MASKS[name]}
+            o = MatMul(w, c)  unmerged = Concat<axis = 0>(batch, i2, i3, i8)
+            u = Reshape(o, unmerged)  y = Transpose<perm = [0, 2, 1, 3]>(u)
+        }}""",
+        split=[0, 0, 2, 8],
+        **CONSTANTS,
+    )
+    shapes = dict.fromkeys("xkv", (4, 3, 16)) | dict.fromkeys(("past_k", "past_v"), (4, 2, 2, 8))
+    feeds = normal(rng, **shapes, padding=(4, 1, 3, 5), bias=(8, 1, 5))
+    found = fused_ops(device, monkeypatch, model, feeds, spoiled(feeds, "x", "k", "past_v"))
+    assert found == ["extend_kv", "attention"]
+
+
+def test_attention_whose_weights_are_an_output_is_computed_once(device, rng):
+    model = model_of(
+        """(float[2, 5, 8] x) => (float[2, 5, 8] y, float[2, 5, 5] p) {
+            t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  p = Softmax(s)  y = MatMul(p, x)
+        }"""
+    )
+    plan = compare(device, model, normal(rng, x=(2, 5, 8)))
+    assert [record.op for record in plan] == ["matmul", "softmax", "matmul"]
+
+
 @pytest.mark.parametrize("gate", ["a", "b"])
 def test_a_gated_mlp_is_one_product(device, rng, monkeypatch, gate):
     model = model_of(
