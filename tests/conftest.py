@@ -42,6 +42,16 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*tools): skip without these tools, or in CI fail")
+    config.addinivalue_line("markers", "slow_on(backend): its run on that backend is `slow`")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        backend = item.callspec.params.get("_shared_device") if hasattr(item, "callspec") else None
+        chosen = any(marker.args == (backend,) for marker in item.iter_markers("slow_on"))
+        if chosen and not item.get_closest_marker("models"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -94,6 +94,8 @@ def block_formats(size: Sizes) -> Iterator[Case]:
         a, b = Input((m, depth), "i8", (-128, 127)), Input((depth, columns), "i8", (-128, 127))
         yield case("matmul_integer", "i8", a, b)
     yield case("pack_columns", "u8", Input((k, n), "u8", BYTES))
+    for shape in (aligned(2048), k), (odd(500), odd(999)):
+        yield case("dynamic_quantize", "f32", shape)
 
 
 def decode_steps(size: Sizes) -> Iterator[Case]:
@@ -204,6 +206,10 @@ def attentions(size: Sizes) -> Iterator[Case]:
         yield from floats("append_kv", new, new, cache, cache, start)
         qkv, cache = (batch, tokens, 32, width), (batch, tokens + 3, 8, width)
         yield from floats("rotary_qkv", qkv, table, table, cache, cache, start)
+        q, k, table = (batch, tokens, 32, width), (batch, tokens, 8, width), (batch, tokens, width)
+        yield from floats("rotate_heads", q, table, table)
+        past = (batch, 8, 19, width)
+        yield from floats("extend_kv", q, k, k, past, past, table, table)
 
 
 FAMILIES = (matmuls, quantized, block_formats, decode_steps, convs, attentions)

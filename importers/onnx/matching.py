@@ -63,6 +63,8 @@ def piece(term: Term) -> tuple[Term, range] | None:
     if any(each and each.constant is None for each in settings):
         return None
     if term.op == "Split":
+        if term.name not in term.node.outputs:  # it is the result of a body, under another name
+            return None
         count, index = len(term.node.outputs), term.node.outputs.index(term.name)
         sizes = settings[0].listed if settings else [-(-width // count)] * count
         axes, cut = (

@@ -242,6 +242,8 @@ def _qlinear_conv(
 
 def _between_codes(op: str, operands: Sequence[Any], result: Sequence[Any], **attrs: Any) -> Term:
     """A standard op in f32. Each operand is codes, their scale and their zero point."""
+    if not all((*operands[::3], *operands[1::3], result[0])):
+        raise Error("it lacks an operand or a scale")
     whole, last = Scaling((), None, 0), attrs.pop("channels_last", 0)
     triples = zip(operands[::3], operands[1::3], operands[2::3], strict=True)
     inputs = [dequantize(x, scale, zero, whole) for x, scale, zero in triples]

@@ -101,7 +101,7 @@ def _dequantize_linear(
         return converted(dequantize(x, scale, zero, scaling), dtype)
     zeros, rows = zero.constant if zero else None, Rows.of(scaling)
     if rows and x.dtype.name in BITS and rows.length >= 8 and codes.size > _SMALL:
-        half = context.uses is not None and node.outputs[0] in context.uses.narrowed
+        half = context.uses and node.outputs[0] in context.uses.narrowed and _suit_f16(factors)
         stored = "f16" if half or dtype == np.float16 else "f32"
         value = _Packed.of(context, rows, codes, factors, zeros, stored).whole()
         return converted(
@@ -113,6 +113,12 @@ def _dequantize_linear(
     return constant(
         context, (steps.astype(F32) * scaling.spread(factors.astype(F32))).astype(dtype)
     )
+
+
+def _suit_f16(scales: Array) -> bool:
+    """Whether f16 holds the largest scale well, and its multiples too."""
+    half = np.finfo(np.float16)
+    return bool(half.smallest_normal <= np.abs(scales).max() <= half.max / 256)
 
 
 def dequantize(x: Term, scale: Term, zero: Term | None, scaling: Scaling) -> Term:
@@ -229,7 +235,7 @@ def _gather_block_quantized(
     rows = Rows.of(Scaling.of(codes.shape, factors.shape, quantize_axis, block_size))
     if not rows or block_size < 1 or not prod(codes.shape):
         raise Error("it needs some data, and a `block_size` that is a multiple of 16")
-    stored = "f16" if context.uses else context.stored(scales.dtype)
+    stored = "f16" if scales.dtype == np.float16 or (context.uses and _suit_f16(factors)) else "f32"
     table = _Packed.of(context, rows, codes, factors, points, stored).whole()
     if data.axis(gather_axis) == 0 and table in context.tables:
         y = context.tables[table](indices.value)

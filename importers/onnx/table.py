@@ -39,12 +39,25 @@ def keywords(op: str) -> Mapping[str, Any]:
     return {each.name: each.annotation for each in parameters if each.kind == each.KEYWORD_ONLY}
 
 
+def _lacking(node: Node) -> Iterator[str]:
+    parameters = inspect.signature(MAPPINGS[node.op]).parameters.values()
+    known = {*node.attrs, "node", "context"}
+    for index, each in enumerate(parameters):
+        needed = each.kind == each.POSITIONAL_OR_KEYWORD and not get_args(each.annotation)
+        if needed and not any(node.inputs[index : index + 1]):
+            yield f"it lacks its input {index}"
+        if each.kind == each.KEYWORD_ONLY and each.default is each.empty and each.name not in known:
+            yield f"it lacks `{each.name}`"
+
+
 def faults(node: Node) -> Iterator[str]:
     """What can be said against a node without knowing its inputs."""
     if node.op not in MAPPINGS and node.op != "Constant":
         yield from node.faults or ([] if has_body(node) else ["the op is not supported"])
         return
     yield from node.faults
+    if not node.version and node.op in MAPPINGS:  # no schema has checked it
+        yield from _lacking(node)
     for name, value in node.attrs.items():
         if node.op == "Constant" or any(f"`{name}`" in fault for fault in node.faults):
             continue

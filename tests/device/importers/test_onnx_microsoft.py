@@ -7,6 +7,8 @@ from onnx_nodes import Weight, node_model
 
 import shaderloom as sl
 
+pytestmark = pytest.mark.slow_on("wgpu")
+
 RNG = np.random.default_rng(0)
 
 
@@ -149,6 +151,12 @@ def test_an_input_with_no_kernel_is_refused(device):
     inputs = grouped(1, 1, 2, [3], None, None, None, None, normal(4))
     model, _ = node_model("com.microsoft.GroupQueryAttention", inputs, PRESENT, **GQA)
     with pytest.raises(sl.Error, match="`head_sink` is not supported"):
+        sl.load_onnx(model, device)
+
+
+def test_what_a_node_lacks_is_listed(device):
+    model, _ = node_model("com.microsoft.Attention", [X, None, GAMMA])
+    with pytest.raises(sl.Error, match=r"(?s)lacks its input 1.*lacks `num_heads`"):
         sl.load_onnx(model, device)
 
 

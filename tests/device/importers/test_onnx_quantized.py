@@ -9,6 +9,8 @@ from onnx_nodes import Weight, node_model
 
 import shaderloom as sl
 
+pytestmark = pytest.mark.slow_on("vulkan")
+
 RNG = np.random.default_rng(0)
 I4, U4 = ml_dtypes.int4, ml_dtypes.uint4
 
