@@ -17,6 +17,7 @@ from shaderloom.codegen.package.export.gather import Builtin, gather, retarget
 from shaderloom.codegen.package.export.tuning import bake
 from shaderloom.codegen.package.generate import writing
 from shaderloom.runtime.backends.protocol import DeviceInfo
+from shaderloom.runtime.dispatch.bypass import bypassed_wgsl
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.tuning import entries, fits
 from shaderloom.runtime.tuning.entries import Entry, Unusable
@@ -97,6 +98,7 @@ def export(
         _check_left(library, found.wanted, used or ops)
         if filters.vulkan:
             library = retarget(library, filters.vulkan)
+        library = _without_programs(library)
         contents = files.files(library, target, name)
         written, removed = files.write(folder, contents)
         if depfile:
@@ -122,6 +124,15 @@ def _tuning_files(named: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     beside = (path.parent / (path.name.removesuffix(TABLE) + COSTS) for path in tables)
     costs = [*(path for path in named if path not in tables), *filter(Path.is_file, beside)]
     return tables, list(dict.fromkeys(costs))
+
+
+def _without_programs(library: model.Library) -> model.Library:
+    """An exported call has no program, so a browser need not compile the interpreter."""
+    code = {
+        name: replace(each, wgsl=each.wgsl and bypassed_wgsl(each.wgsl.encode()).decode())
+        for name, each in library.code.items()
+    }
+    return replace(library, code=code)
 
 
 def _with_fits(

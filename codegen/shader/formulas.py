@@ -44,13 +44,15 @@ class Table:
     functions: Mapping[Function, tuple[int, str]]  # each one's opcode, and a name for it
     opcodes: tuple[model.Opcode, ...]
     cheap: int  # the last opcode that any step can have
+    # By opcode and dtype, a float's own formula, where nothing can follow that needs f32's.
+    quicker: Mapping[tuple[int, str], Function]
 
-    def for_templates(self) -> list[dict[str, Any]]:
+    def for_templates(self, dtype: str) -> list[dict[str, Any]]:
         return [
             {
                 "code": code,
                 "name": name,
-                "text": function.text(name),
+                "text": self.quicker.get((code, dtype), function).text(name),
                 "types": [kind for _, kind in function.parameters],
                 "result": function.result,
                 "cheap": code <= self.cheap,
@@ -141,7 +143,7 @@ def table(formulas: Formulas) -> Table:
             raise fail(place, cause, "split the library in two")
         return functions.setdefault(of, (number, f"formula{number}_{stem}"))[0]
 
-    opcodes, cheap = [], 0
+    opcodes, cheap, quicker = [], 0, {}
     for index, (spec, own) in enumerate(formulas.known):
         place, (y,) = spec.op_document.place("formula"), spec.op.outputs
         for words in _settings(spec, floats_only=not formulas.alone):
@@ -153,6 +155,10 @@ def table(formulas: Formulas) -> Table:
                 cause = f"a formula reads up to {programs.MAX_ARGUMENTS} inputs and params in all"
                 raise fail(place, cause, "split the op, or remove its `formula`")
             codes = [code(closed, spec.name, place)]
+            if not formulas.alone and not any(own for _, own in formulas.known):
+                plain = _closed(spec, function(spec, dtypes), words)[0]
+                if plain.parameters == closed.parameters:
+                    quicker[codes[0], dtypes[y]] = plain
             result = dtypes.pop(y)
             # A float stays f32 from step to step, unless the op is there to change its dtype.
             kept = DTYPES[result].kind == "float" and result in dtypes.values()
@@ -162,7 +168,7 @@ def table(formulas: Formulas) -> Table:
             opcodes.append(model.Opcode(spec.name, settings, tuple(codes), scalars, own))
         if index < formulas.cheap:
             cheap = len(functions)
-    return Table(functions, tuple(opcodes), cheap)
+    return Table(functions, tuple(opcodes), cheap, quicker)
 
 
 def _settings(spec: Spec, *, floats_only: bool) -> Iterator[dict[str, str]]:

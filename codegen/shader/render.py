@@ -144,13 +144,14 @@ def _context(variant: Variant, step: VariantStep) -> dict[str, Any]:
         context["formula"] = formulas.function(spec, dtypes, types).text("apply")
         context["formula_inputs"] = [context[name] for name in spec.op.inputs]
         context["formula_output"] = context[next(iter(spec.op.outputs))]
-    context[FORMULAS] = {"program": _program(spec), "activation": partial(_activation, spec)}
+    context[FORMULAS] = {"program": _program(spec, step), "activation": partial(_activation, spec)}
     return {name: wrap(value) for name, value in context.items()}
 
 
-def _program(spec: Spec) -> dict[str, Any] | None:
+def _program(spec: Spec, step: VariantStep) -> dict[str, Any] | None:
     if not (program := programs.of(spec)) or not spec.formulas:
         return None
+    result = step.operands[next(iter(spec.op.outputs))]
     narrow = [dtype for dtype in DTYPES.values() if dtype.nbytes < 4]
     return {
         "steps": program.steps,
@@ -158,7 +159,7 @@ def _program(spec: Spec) -> dict[str, Any] | None:
         "input": program.input,
         "scalars": program.scalars,
         "operands": programs.operands(spec),
-        "formulas": formulas.table(spec.formulas).for_templates(),
+        "formulas": formulas.table(spec.formulas).for_templates(result.dtype),
         "narrow_dtypes": [
             {"number": [*DTYPES].index(d.name), "bytes": d.nbytes, "decode": d.decode}
             for d in narrow

@@ -10,6 +10,7 @@ from shaderloom.runtime.backends.protocol import Backend, Pipeline, PipelineSour
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Binding, Variant
 
+from .bypass import bypassed_spirv, bypassed_wgsl
 from .launches import Choice, Dispatch, texture_type
 from .threads import Background, parallel_map
 
@@ -135,6 +136,8 @@ def source_of(choice: Choice, dispatch: Dispatch, backend: str) -> PipelineSourc
         code = path.read_bytes()
     except OSError as error:
         raise Error(f"{path}: {error.strerror}. Run `shaderloom generate` again.") from None
+    if choice.variant.runs_program and not choice.call.op.plain:
+        code = bypassed_spirv(code) if backend == "vulkan" else bypassed_wgsl(code)
     return PipelineSource(
         label=step.name,
         key=step.key,

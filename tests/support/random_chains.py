@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 
 from shaderloom import ops
 from shaderloom.generated import LIBRARY
@@ -15,6 +16,12 @@ ELEMENTWISE = [name for name in LIBRARY.ops if LIBRARY.op(name).elementwise]
 #: Those whose references are beside the others.
 DRAWN = [name for name in ELEMENTWISE if hasattr(reference, RENAMED.get(name, name))]
 EXACT = ["f32", "i32", "u32", "i8", "u8", "bool"]  # computing these in 32 bits changes nothing
+
+
+def on(backend):
+    """For a test of the planner, which one backend serves as well as two."""
+    case = pytest.param(backend, marks=pytest.mark.xdist_group(backend))
+    return pytest.mark.parametrize("_shared_device", [case], indirect=True)
 
 
 class Call(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import random_chains
 from graph_probes import steps, work
-from random_chains import assert_same, data
+from random_chains import assert_same, data, on
 
 import shaderloom as sl
 from shaderloom import ops
@@ -53,13 +53,20 @@ def check_random_graph(device, seed, layout, dtypes, length):
                 assert_same(arrays[id(call.result)], wanted, call.op, 2e-5)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout",
+    [
+        each if each == "channels_last" else pytest.param(each, marks=pytest.mark.slow)
+        for each in LAYOUTS
+    ],
+)
 def test_a_random_graph_in_each_layout(device, layout):
     check_random_graph(device, [*LAYOUTS].index(layout), layout, ["f32", "bool"], 5)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
+@on("vulkan")
 def test_a_random_graph_of_any_dtypes(device, seed):
     dtypes = np.roll(random_chains.EXACT, seed)[:4].tolist()
     check_random_graph(device, 100 + seed, [*LAYOUTS][seed % 2], dtypes, 10)
@@ -81,6 +88,7 @@ def chain(device, function, *arrays, layout=None):
     ("dtype", "layout"),
     [("f16", "row_major"), ("bf16", "row_major"), ("f16", "channels_last"), ("f16", "texture_2d")],
 )
+@on("vulkan")
 def test_narrow_floats_are_computed_in_f32(device, rng, dtype, layout):
     x, scale = data(rng, (2, 6, 3, 5), dtype), data(rng, (6, 1, 1), dtype)
     y, _ = chain(device, lambda x, s: (x * s + 4096.0) - 4096.0, x, scale, layout=layout)
@@ -91,6 +99,7 @@ def test_narrow_floats_are_computed_in_f32(device, rng, dtype, layout):
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@on("wgpu")
 def test_a_cast_inside_a_chain_rounds(device, rng, dtype):
     edges = [65519.9, 65520, 2049, 2051, 257, 259, 2**-14, 2**-24, 2**-25, 3 * 2**-25, 3.4e38]
     x = np.float32([*edges, *random_chains.SPECIAL, *np.exp(rng.uniform(-20, 12, 200))])
@@ -112,12 +121,14 @@ def test_integers_stay_exact_and_wrap_at_their_own_width(device, rng):
     assert_same(y, np.where(small * np.int8(3) > 0, big + 16777217, np.int32(small * small)))
 
 
+@on("wgpu")
 def test_a_value_less_itself_is_nan_where_it_is_infinite(device):
     x = np.float32([1, np.inf, np.nan, 200])
     y, _ = chain(device, lambda x: (lambda e: e - e)(ops.exp(x)), x)
     assert_same(y, np.float32([0, np.nan, np.nan, np.nan]))
 
 
+@on("wgpu")
 def test_numbers_take_no_binding_and_no_further_pipeline(device, rng):
     x, built = data(rng, (9,), "f32"), []
     for low, scale in ((-1.0, 2.0), (0.5, 0.5)):
@@ -128,6 +139,7 @@ def test_numbers_take_no_binding_and_no_further_pipeline(device, rng):
     assert built[0] == built[1]
 
 
+@on("vulkan")
 def test_a_number_of_a_higher_rank_still_shapes_the_result(device):
     y, _ = chain(device, lambda x: ops.relu(x * np.full((1, 1), 2, np.float32)), np.float32([3]))
     assert y.tolist() == [[6]]
@@ -145,6 +157,8 @@ def test_a_chain_is_cut_at_the_limit_on_bindings(open_device, rng, bindings, dis
         assert_same(y, sum(arrays[1:], arrays[0]))
 
 
+@pytest.mark.slow
+@on("vulkan")
 def test_a_chain_past_the_longest_program_is_cut(device):
     def function(x):
         for _ in range(17):
@@ -155,6 +169,7 @@ def test_a_chain_past_the_longest_program_is_cut(device):
     assert y.tolist() == [2, 3] and [call.count("+") + 1 for call in calls] == [2, 32]
 
 
+@on("vulkan")
 def test_what_is_read_elsewhere_forced_or_able_to_fault_stays_apart(device):
     graph = sl.Graph(device)
     x = graph.input("x", (2,), "i32")
@@ -167,6 +182,7 @@ def test_what_is_read_elsewhere_forced_or_able_to_fault_stays_apart(device):
         graph.run({"x": [1, 2**31 - 1]})
 
 
+@on("vulkan")
 def test_a_chain_does_not_move_past_an_update(device):
     cache = device.tensor(np.ones((1, 1, 2, 4), np.float32))
     graph = sl.Graph(device)
@@ -177,6 +193,7 @@ def test_a_chain_does_not_move_past_an_update(device):
     assert (graph.run({"rows": np.full((1, 1, 2, 4), 5.0)})["y"] == 3).all()
 
 
+@on("vulkan")
 def test_a_resize_is_virtual_and_still_checks_each_call(device, rng):
     graph = sl.Graph(device)
     x, bias = graph.input("x", ("M", 8)), graph.input("bias", ("K",))

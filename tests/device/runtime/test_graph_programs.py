@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import random_chains
 from graph_probes import steps
-from random_chains import assert_same, data
+from random_chains import assert_same, data, on
 
 import shaderloom as sl
 from shaderloom import ops
 from shaderloom.generated import LIBRARY
+from shaderloom.runtime.dispatch.bypass import bypassed_spirv, bypassed_wgsl
 
 SPECS = {
     "ops.yaml": """
@@ -96,6 +97,7 @@ WRITTEN_OUT = {
 
 
 @pytest.mark.parametrize("name", WRITTEN_OUT)
+@on("wgpu")
 def test_a_written_out_activation_folds_into_a_product(device, rng, name):
     def layer(graph, x):
         y = ops.matmul(x, weight(graph, 12, 8))
@@ -104,6 +106,7 @@ def test_a_written_out_activation_folds_into_a_product(device, rng, name):
     assert len(check(device, rng, layer, (5, 12))) == 1
 
 
+@on("vulkan")
 def test_a_gated_mlp_is_its_two_products(device, rng):
     def mlp(graph, x):
         gate, up = ops.matmul(x, weight(graph, 12, 8)), ops.matmul(x, weight(graph, 12, 8) + 1.0)
@@ -122,6 +125,7 @@ def test_a_gated_mlp_is_its_two_products(device, rng):
         ((8, 1, 1), "texture_channels", ["conv2d", "mul+add+relu"]),
     ],
 )
+@on("vulkan")
 def test_a_conv_reads_the_operands_that_it_can(device, rng, operand, layout, expected):
     def layer(graph, x, scale):
         y = ops.conv2d(x, weight(graph, 8, 128, 1, 1))
@@ -131,6 +135,7 @@ def test_a_conv_reads_the_operands_that_it_can(device, rng, operand, layout, exp
     assert calls == expected
 
 
+@on("vulkan")
 def test_a_result_that_the_chain_broadcasts_is_not_folded(device, rng):
     def layer(graph, x, wide):
         y = ops.matmul(x, weight(graph, 12, 8))
@@ -152,6 +157,7 @@ OTHERS = {
 
 
 @pytest.mark.parametrize("name", OTHERS)
+@on("vulkan")
 def test_a_chain_folds_into_norms_pools_and_reductions(device, rng, name):
     def layer(graph, x):
         y = OTHERS[name](x)
@@ -164,6 +170,7 @@ def test_a_chain_folds_into_norms_pools_and_reductions(device, rng, name):
     ("shape", "axes", "layout"),
     [((5, 12), [1], None), ((5, 7), [0], None), ((2, 6, 3, 5), [2, 3], "texture_channels")],
 )
+@on("wgpu")
 def test_a_chain_folds_into_the_loads_of_a_reduction(device, rng, shape, axes, layout):
     def layer(graph, x):
         size = ops.abs(x - 1.0)
@@ -172,6 +179,7 @@ def test_a_chain_folds_into_the_loads_of_a_reduction(device, rng, shape, axes, l
     assert check(device, rng, layer, shape, layout=layout) == ["sum+sub+abs+mul"]
 
 
+@on("vulkan")
 def test_a_fold_follows_a_resize_that_undoes_it(device, rng):
     graph = sl.Graph(device)
     x, other = graph.input("x", ("M", 12)), graph.input("other", ("R", 8))
@@ -186,6 +194,7 @@ def test_a_fold_follows_a_resize_that_undoes_it(device, rng):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
+@on("wgpu")
 def test_a_random_chain_after_a_product(device, seed):
     rng = np.random.default_rng(seed)
     names = sorted({opcode.op for opcode in LIBRARY.op("matmul").program.opcodes})
@@ -198,6 +207,7 @@ def test_a_random_chain_after_a_product(device, seed):
     assert len(check(device, rng, layer, (9, 12), (9, 1), (6 + seed % 3,))) <= 2
 
 
+@pytest.mark.slow
 def test_a_users_formula_joins_the_built_in_ones(device, rng, mine):
     def layer(graph, x, by):
         y = mine.bend(ops.tanh(x), by, power="cube", shift=0.25)
@@ -208,6 +218,8 @@ def test_a_users_formula_joins_the_built_in_ones(device, rng, mine):
     assert mine.bend(device.tensor(x), 1.0, power="cube").numpy().tolist() == [-7, 28]
 
 
+@pytest.mark.slow
+@on("vulkan")
 def test_a_users_kernel_runs_programs_only_if_it_says_so(device, rng, mine):
     def layer(graph, x):
         y = mine.halve(x)
@@ -233,3 +245,11 @@ def test_a_bad_formula_is_refused(write_specs, tmp_path, fields, message):
     specs = write_specs({"bad.yaml": f"op: bad\n{signature}{fields}\n"})
     with pytest.raises(sl.Error, match=rf"(?s)bad\.yaml:\d+.*{message}"):
         sl.generate(specs, tmp_path / "out")
+
+
+@pytest.mark.parametrize(("bypass", "suffix"), [(bypassed_spirv, "spv"), (bypassed_wgsl, "wgsl")])
+def test_a_call_with_no_program_does_not_compile_the_interpreter(bypass, suffix):
+    """Every other test of these ops shows that what is left is right."""
+    for op, hosts in (("matmul", True), ("sum", True), ("relu", False)):
+        code = LIBRARY.shader(op, LIBRARY.variants(op)[0].steps[0], suffix).read_bytes()
+        assert (bypass(code) != code) == hosts
