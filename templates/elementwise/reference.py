@@ -19,6 +19,15 @@ bitwise_not, floor_div = np.invert, np.floor_divide
 erf = np.vectorize(math.erf, otypes=[float])
 
 
+def past_knees(x: Array) -> Array:
+    """Test data for an activation. A range would do as well, but would rule hard data out."""
+    return np.asarray(x * 2.5)
+
+
+def far_out(x: Array) -> Array:
+    return np.asarray(x * 8)
+
+
 def rsqrt(x: Array) -> Array:
     return np.asarray(1 / np.sqrt(x))
 

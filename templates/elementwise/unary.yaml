@@ -80,7 +80,7 @@ family:
   sigmoid:
     doc: y = 1 / (1 + exp(-x)).
     reference: reference.py:sigmoid
-    check: *wide
+    check: {prepare: {x: far_out}}
     formula: safe_sigmoid(x)
   relu:
     doc: y = maximum(x, 0).
@@ -98,7 +98,7 @@ family:
   gelu:
     doc: y = x * (1 + erf(x / sqrt(2))) / 2.
     reference: reference.py:gelu
-    check: &knee {ranges: {x: [-5, 5]}}
+    check: &knee {prepare: {x: past_knees}}
     attrs:
       approximate:
         type: enum

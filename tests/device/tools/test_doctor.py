@@ -4,6 +4,7 @@ import os
 
 from shaderloom.runtime.backends import list_adapters
 from shaderloom.tools.cli import doctor, main
+from shaderloom.tools.profiles import load_profile
 
 
 def test_lists_the_devices_and_the_folders(capsys, monkeypatch, tmp_path):
@@ -32,3 +33,9 @@ def test_gives_a_fix_for_each_thing_missing(capsys, monkeypatch, tmp_path):
     assert report.count("no device\n    fix: ") == 2
     for fix in ("unset SHADERLOOM_SHADERC", "cargo install naga-cli", "set SHADERLOOM_CACHE"):
         assert fix in report
+
+
+def test_a_written_profile_is_the_device(device, tmp_path, capsys):
+    words = ["doctor", "--backend", device.info.backend, "--write-profile", f"{tmp_path}/own.toml"]
+    assert main(words) == 0 and load_profile(tmp_path / "own.toml") == device.info
+    assert main(words) == 1 and "exists already" in capsys.readouterr().err
