@@ -51,10 +51,11 @@ def _rule(variant: Variant, step: Step, binding: Binding) -> Callable[[Env, int]
 
     def bound(env: Env, item: int) -> Extent:
         shape = scratch(env) if scratch else getattr(env, name)
-        if view := env._views.get(name):
+        place = min(item + binding.item, len(shape) - 1) if name == step.each else 0
+        if view := env._views.get((name, place)):
             shape = (view[3],)
         elif name == step.each:
-            shape = shape[item]
+            shape = shape[place]
         form = Form(shape, binding.dtype, layout if binding.texture else "row_major")
         return form.extent or (min(form.nbytes, 0xFFFF_0000), 0, 0)
 

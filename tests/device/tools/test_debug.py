@@ -140,6 +140,15 @@ def test_a_built_in_kernel_is_checked_too(debugged, rng):
         debugged.wait()
 
 
+def test_views_and_the_items_of_a_variadic_input_have_their_own_bounds(debugged, rng):
+    arrays = [rng.standard_normal((3, width), np.float32) for width in (1, 2, 5, 9, 7)]
+    joined = sl.ops.concat([debugged.tensor(array) for array in arrays], axis=1)
+    assert (joined.numpy() == np.hstack(arrays)).all()
+    graph = sl.Graph(debugged)
+    graph.output("y", -graph.input("x", (3, 24), "f32")[:, 16:])
+    assert (graph.run({"x": np.hstack(arrays)})["y"] == -np.hstack(arrays)[:, 16:]).all()
+
+
 RAW = {
     "wgsl": """@group(0) @binding(0) var<storage, read_write> x: array<f32>;
         override by: f32 = 2.0;
