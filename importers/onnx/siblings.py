@@ -1,7 +1,8 @@
 """Merging products that share an input into one, which is then split.
 
 That pays where the next kernel reads the parts in place: attention's queries, keys and values, and
-the two halves of a gated MLP.
+the two halves of a gated MLP. A merged weight is kept as [N, K], and so are a decoder's others,
+because one token reads that form faster.
 """
 
 from collections import defaultdict
@@ -17,7 +18,7 @@ from shaderloom.runtime.formats import Array
 from shaderloom.runtime.graph.symbols import freeze
 
 from .files import Deferred, contents
-from .model import Model, Node
+from .model import Model, Node, Port
 
 NBITS = "com.microsoft.MatMulNBits"
 #: The ops that take whole queries, keys or values.
@@ -46,6 +47,7 @@ class _Linear:
 
 def merge_products(model: Model, most_bytes: int) -> Model:
     """The model must be sorted. No merged weight is larger than `most_bytes`."""
+    model = _fold_transposes(model)
     readers: dict[str, list[Node | None]] = defaultdict(list)
     for node in model.nodes:
         for name in node.inputs:
@@ -68,8 +70,43 @@ def merge_products(model: Model, most_bytes: int) -> Model:
             if parts and size * (1 if parts[0].product.op == NBITS else 4) <= most_bytes:
                 rewritten |= {node: [] for each in parts for node in (each.product, each.add)}
                 rewritten[min(parts, key=family.index).product] = _merged(parts, constants)
+    if any(_is_cache(port, readers) for port in model.inputs):
+        for node in (each.product for family in families.values() for each in family):
+            alone = all(reader is node for reader in readers[node.inputs[1]])
+            if node.op == "MatMul" and node not in rewritten and alone:
+                rewritten[node] = [_by_rows(node, constants)]
     nodes = [new for node in model.nodes for new in rewritten.get(node, [node])]
     return replace(model, constants=constants, nodes=nodes)
+
+
+def _fold_transposes(model: Model) -> Model:
+    """An exporter may leave it to the model to transpose a large weight."""
+    constants, nodes = dict(model.constants), []
+    for node in model.nodes:
+        plain = node.op == "Transpose" and not node.faults and not node.mapping
+        weight = constants.get(node.inputs[0]) if plain else None
+        swaps = node.attrs.get("perm") == (1, 0)
+        if isinstance(weight, Deferred) and len(weight.shape) == 2 and swaps:
+            constants[node.outputs[0]] = Deferred(weight.shape[::-1], partial(_transposed, weight))
+        else:
+            nodes.append(node)
+    return replace(model, constants=constants, nodes=nodes)
+
+
+def _transposed(weight: Deferred) -> Array:
+    return weight.read().T
+
+
+def _is_cache(port: Port, readers: Readers) -> bool:
+    return len(port.shape or ()) == 4 and any(_reading(port.name, readers, "Concat", *_ATTENTION))
+
+
+def _by_rows(product: Node, constants: dict[str, Array | Deferred]) -> Node:
+    x, name = product.inputs
+    weight, rows = constants[name], f"{name} (rows)"
+    read = partial(_stacked, [weight], weight.shape[1:], True)
+    constants[rows] = Deferred(weight.shape[::-1], read)
+    return replace(product, op="Gemm", inputs=[x, rows], attrs={"transB": 1})
 
 
 def _linear(node: Node, constants: Constants, readers: Readers) -> _Linear | None:

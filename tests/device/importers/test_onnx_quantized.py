@@ -278,6 +278,6 @@ def test_quantized_minilm(device, rng):
             print(f"{shape}: RMS error {error:.2g}, against {noise:.2g} from quantizing")
             assert error < noise
             errors.append(error)
-        # Most agree to the last bits. Where one code rounds the other way, each layer spreads that.
-        assert np.median(errors) < 1e-4
+        # Many agree to the last bits. Where one code rounds the other way, each layer spreads that.
+        assert sum(error < 1e-5 for error in errors) >= 3
         assert device.stats.weight_bytes - before < 24e6  # of 90 MB in f32

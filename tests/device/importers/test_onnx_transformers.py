@@ -122,6 +122,20 @@ def test_a_cache_is_narrowed_as_it_is_copied(device, rng):
     assert not [record for record in plan if record.shape == feeds["past_k"].shape]
 
 
+def test_a_decoder_keeps_its_weights_by_rows(device, rng):
+    model = model_of(
+        """(float[1, 1, 32] x, float[1, 1, P, 8] past) => (float[1, 1, 8] y, float[1, 1, ?, 8] k) {
+            n = RMSNormalization(x, scale)  y = MatMul(n, w)  new = Unsqueeze(y, i0)
+            k = Concat<axis = 2>(past, new)
+        }""",
+        23,
+        **normal(rng, scale=32, w=(32, 8)),
+        **CONSTANTS,
+    )
+    plan = compare(device, model, normal(rng, x=(1, 1, 32), past=(1, 1, 3, 8)))
+    assert "normed_matmul" in {record.op for record in plan}
+
+
 def test_a_long_prompt_stores_no_scores(device, rng):
     with sl.load_onnx(decoder(rng, "expand"), device) as graph:
         shapes = {name: array.shape for name, array in decoder_feeds(rng, 1, 1, 0).items()}
@@ -239,10 +253,11 @@ def test_attention_whose_weights_are_an_output_is_computed_once(device, rng):
 def test_a_gated_mlp_is_one_product(device, rng, monkeypatch, gate):
     model = model_of(
         f"""(float[B, 3, 70] x) => (float[B, 3, 8] y) {{
-            a = MatMul(x, wa)  p = MatMul(x, wb)  b = Add(bias, p)  s = Sigmoid({gate})
+            t = Transpose<perm = [1, 0]>(wa)  a = MatMul(x, t)
+            p = MatMul(x, wb)  b = Add(bias, p)  s = Sigmoid({gate})
             g = Mul({gate}, s)  y = Mul(g, {"b" if gate == "a" else "a"})
         }}""",
-        **{name: w / 8 for name, w in normal(rng, wa=(70, 8), wb=(70, 8), bias=8).items()},
+        **{name: w / 8 for name, w in normal(rng, wa=(8, 70), wb=(70, 8), bias=8).items()},
     )
     feeds = normal(rng, x=(4, 3, 70))
     assert fused_ops(device, monkeypatch, model, feeds, spoiled(feeds, *"xxx")) == [
