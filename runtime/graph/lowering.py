@@ -30,7 +30,7 @@ from . import fusion, patterns, placement
 from .destinations import Destination, Destinations, Join, coalesces
 from .feeds import DeclaredInput
 from .inference import Inference
-from .movement import COPY, LONGEST_CHAIN, Movement, exists, lifted, same_size, whole
+from .movement import COPY, LONGEST_CHAIN, Movement, exists, lifted, may_slide, same_size, whole
 from .nodes import Node, Value
 from .sinking import Sinking
 from .symbols import Symbol, SymbolTable, Values, freeze, symbols_in
@@ -251,7 +251,7 @@ class _Lowering:
 
         Not if a symbol sets where it starts, as the plan would then serve that one start alone.
         """
-        if layout not in BUFFERS or any(symbols_in(node.attrs) for node in place.trail):
+        if layout not in BUFFERS or any(map(may_slide, place.trail)):
             return None
         if self._assume(is_dense, lifted(stored, place.view, place.form.shape, layout)):
             return Place(place.block, place.form._replace(layout=layout), trail=place.trail)

@@ -44,6 +44,11 @@ def undone(picks: View | None, shape: Shape) -> View | None:
     return inverse(picks) if picks and picks.size == prod(shape) else None
 
 
+def may_slide(node: Node) -> bool:
+    """Whether a symbol may set where a node's view starts. A copy's offset is its last attr."""
+    return bool(symbols_in(node.attrs[-1:] if node.op.name == COPY else node.attrs))
+
+
 def whole(form: Form) -> AnyView:
     """The view of a tensor that fills its buffer."""
     view: AnyView = lifted(of_layout, form.shape, form.layout)

@@ -137,7 +137,10 @@ kernels:
   depthwise:
     doc: For a filter of its own on each channel, where there is no product to tile.
     template: depthwise.wgsl.j2
-    strided: [residual, y]
+    strided:
+      x: {run: C, pitch: C, lines: N * H * W}
+      residual:
+      y:
     axes:
       dtype: [f32, f16]
       layout: [channels_last, texture_channels]
