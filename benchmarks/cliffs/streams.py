@@ -211,6 +211,9 @@ def movement(size: Sizes) -> Iterator[Case]:
     yield from floats("expand", (rows, 1), shape=(rows, columns))
     yield from floats("expand", (columns,), shape=(rows, columns))
     yield from floats("expand", (8, 1, aligned(2048), 128), shape=(8, 4, 1, 128))
+    tokens = aligned(4096)  # the keys of one projection, by heads and then transposed too
+    for shape, steps in (((12, tokens, 64), (64, 2304, 1)), ((12, 64, tokens), (64, 1, 2304))):
+        yield from floats("as_strided", (tokens, 2304), shape=shape, steps=steps, offset=768)
     for shapes, axis in (
         ([(aligned(1024), 4096)] * 2, 0),
         ([(rows, odd(1400)), (rows, odd(1400))], 1),

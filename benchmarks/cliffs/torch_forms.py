@@ -130,6 +130,7 @@ FORMS: dict[str, Form] = {
     "permute": lambda call, x: _copied(x.permute(call.axes)),
     "slice": _slice,
     "expand": lambda call, x: _copied(x.expand(np.broadcast_shapes(x.shape, call.shape))),
+    "as_strided": lambda call, x: _copied(x.as_strided(call.shape, call.steps, call.offset)),
     "concat": lambda call, tensors: torch.cat(tensors, call.axis),
     "gather": lambda call, x, indices: x.index_select(call.axis, indices),
     "pad": _pad,
