@@ -151,18 +151,9 @@ class Sinking:
             extents, moves = (lifted(operator.getitem, picks, field) for field in (1, 2))
             copy = self._value(value, extents)
             copy._constant = value._constant and not symbols_in(picks)
-            call = {"library": builtin, "op": self._dispatcher.op(builtin, COPY), "check": None}
-            dtypes = {"dtype": value.dtype}
-            self._add(
-                replace(
-                    node,
-                    inputs=[value],
-                    attrs=(extents, moves, 0),
-                    outputs=(copy,),
-                    dtypes=dtypes,
-                    **call,
-                )
-            )
+            call = replace(node, library=builtin, op=self._dispatcher.op(builtin, COPY), check=None)
+            call = replace(call, attrs=(extents, moves, 0), dtypes={"dtype": value.dtype})
+            self._add(replace(call, inputs=[value], outputs=(copy,)))
             value = copy
         shaped = self._value(value, shape)
         shaped._constant = value._constant and not symbols_in(shape)
