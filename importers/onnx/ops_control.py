@@ -174,6 +174,8 @@ def _repeat(
         body.give(kind, term)
     if stops := again.constant is None or not again.item:
         body.give(body.kind_of(again), again)
+    elif limit is None and going is True:
+        raise Error("it has neither a count nor a condition that can end it")
     starts = [wire for kind, term in zip(wider, carried, strict=True) for wire in kind.send(term)]
     shapes = [kind.patterns[0] or () for kind in parts]
     empty = [(STORED[kind.dtype.name], shape) for kind, shape in zip(parts, shapes, strict=True)]

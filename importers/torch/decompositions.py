@@ -1,22 +1,36 @@
 """Rewrites of ATen ops before they are exported.
 
-In inference, `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` take fast paths that the
-exporter has no ONNX form of, so those are decomposed.
+The exporter has no ONNX form of the fast paths that `nn.MultiheadAttention` and
+`nn.TransformerEncoderLayer` take in inference, and it misreads a few other calls. Those are
+decomposed. A decomposition that gives `NotImplemented` leaves its call as it is.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import GraphModule
+from torch._decomp import get_decompositions
+from torch.fx import Graph, GraphModule
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.nn import functional
 
+from shaderloom.runtime.errors import Error
+
 aten = torch.ops.aten
 
+_FLASH = aten._scaled_dot_product_flash_attention_for_cpu.default
 _VIEWS = (aten.view.default, aten._unsafe_view.default)
 _PRODUCTS = (aten.addmm.default, aten.mm.default)
+#: The exporter takes these to use running statistics, even where they use the batch's.
+_BATCH_STATISTICS = [
+    aten._native_batch_norm_legit,
+    aten._native_batch_norm_legit_functional,
+    aten._batch_norm_with_update,
+    aten._batch_norm_with_update_functional,
+]
 _PADDING = 1  # the type of a mask that has a row of keys for each sequence
 
 
@@ -88,15 +102,66 @@ def _encoder_layer(
     return x
 
 
+def _grouped_attention(query: Tensor, key: Tensor, value: Tensor, *args: Any, **named: Any) -> Any:
+    if key.shape[1] == query.shape[1]:
+        return NotImplemented
+    group = query.shape[1] // key.shape[1]
+    key, value = (x.unsqueeze(2).expand(-1, -1, group, -1, -1).flatten(1, 2) for x in (key, value))
+    return _FLASH(query, key, value, *args, **named)
+
+
+def _pool_with_divisor(
+    pool: Any,
+    axes: int,
+    x: Tensor,
+    window: list[int],
+    stride: Sequence[int] = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Any:
+    if divisor_override is None:
+        return NotImplemented
+    if ceil_mode:
+        raise Error(f"{pool}: `divisor_override` with `ceil_mode` is not supported")
+    area = prod(window * (axes // len(window)))
+    return pool(x, window, stride, padding) * (area / divisor_override)
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._native_multi_head_attention.default: _attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    _FLASH: _grouped_attention,
+    aten.avg_pool2d.default: partial(_pool_with_divisor, aten.avg_pool2d, 2),
+    aten.avg_pool3d.default: partial(_pool_with_divisor, aten.avg_pool3d, 3),
+    **get_decompositions(_BATCH_STATISTICS),
 }
 
 
-def restore_linears(module: GraphModule) -> None:
+def rewrite(module: GraphModule) -> None:
+    _restore_linears(module.graph)
+    _zero_masked_rows(module.graph)
+    module.graph.eliminate_dead_code()
+    module.recompile()
+
+
+def _zero_masked_rows(graph: Graph) -> None:
+    """Attention gives 0 for a query that may see no key, where the exporter's form gives NaN."""
+    for call in graph.find_nodes(op="call_function", target=_FLASH):
+        masked = call.kwargs.get("attn_mask") is not None
+        for result in [user for user in call.users if masked and user.args[1] == 0]:
+            readers = list(result.users)
+            with graph.inserting_before(result.next):
+                hidden = graph.call_function(aten.isnan.default, (result,))
+                safe = graph.call_function(aten.where.ScalarSelf, (hidden, 0.0, result))
+            safe.meta["val"] = result.meta["val"]
+            for reader in readers:
+                reader.replace_input_with(result, safe)
+
+
+def _restore_linears(graph: Graph) -> None:
     """Undo the views that AOTAutograd puts around a linear layer, which would hinder fusion."""
-    graph = module.graph
     for view in list(graph.nodes):
         if view.target not in _VIEWS or view.args[0].target not in _PRODUCTS:
             continue
@@ -109,5 +174,3 @@ def restore_linears(module: GraphModule) -> None:
         same = sym_eq((shape[:-1], shape[-1:]), (outer[:-1], inner[-1:]))
         if statically_known_true(same) and all(each.meta["val"].ndim == 1 for each in bias):
             view.target, view.args = aten.linear.default, (x, weight, *bias)
-    graph.eliminate_dead_code()
-    module.recompile()

@@ -1,5 +1,6 @@
 """A compiled graph as PyTorch calls it: tensors in, a run of a loaded graph, and tensors out."""
 
+import atexit
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -21,10 +22,18 @@ from shaderloom.runtime.formats import Array, check_choice
 from shaderloom.runtime.graph.graph import Graph
 
 from . import weights
-from .decompositions import DECOMPOSITIONS, restore_linears
+from .decompositions import DECOMPOSITIONS, rewrite
 from .exporting import LABEL, Exported, export, results_of
 
 _default_device = cache(Device)
+_devices: weakref.WeakSet[Device] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_devices() -> None:
+    """PyTorch keeps compiled code, and so its devices, until the drivers' bindings are gone."""
+    for device in list(_devices):
+        device.close()
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ def compile_graph(module: GraphModule, args: Sequence[Any], options: Options) ->
 def _compile(options: Options, module: GraphModule, _: Sequence[Any]) -> "_Compiled":
     found = TracingContext.get().fw_metadata
     assert found
-    restore_linears(module)
+    rewrite(module)
     changed = {place for place, info in enumerate(found.input_info) if info.mutates_data}
     return _Compiled(module, set(found.static_input_indices) - changed, options)
 
@@ -161,9 +170,11 @@ class _Compiled:
         }
         options = self._options
         device = options.device or _default_device()
-        return load_with_weights(
+        graph = load_with_weights(
             exported.model, device, constants, LABEL, precision=options.precision, ops=options.ops
         )
+        _devices.add(device)
+        return graph
 
 
 def _is_number(example: Any) -> bool:

@@ -71,6 +71,10 @@ def test_a_sample_of_node_tests(cases, device):
     assert score(chosen, device) > len(chosen) / 2
 
 
-@pytest.mark.slow
-def test_all_node_tests(cases, device):
-    assert score(cases, device) >= 1700
+@pytest.mark.parametrize(
+    "turn", [pytest.param(0, marks=pytest.mark.slow), pytest.param(1, marks=pytest.mark.models)]
+)
+def test_all_node_tests(cases, device, turn):
+    """In each turn the backends share the cases, and in the second they swap."""
+    chosen = cases[(turn + (device.info.backend == "wgpu")) % 2 :: 2]
+    assert score(chosen, device) >= 0.75 * len(chosen)

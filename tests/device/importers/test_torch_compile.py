@@ -100,6 +100,28 @@ def test_attention_with_padding(torch, compiled, same):
     )
 
 
+def test_calls_that_the_exporter_would_misread(torch, compiled, same):
+    functional, norm = torch.nn.functional, torch.nn.BatchNorm2d(4)
+
+    def function(x):
+        pooled = functional.avg_pool2d(x, 2, padding=1, divisor_override=3)
+        mixed = functional.scaled_dot_product_attention(x, x[:, :2], x[:, 2:], enable_gqa=True)
+        heads, seen = x.transpose(1, 2), torch.ones(4, 4, dtype=torch.bool).tril(-1)
+        masked = functional.scaled_dot_product_attention(heads, heads, heads, seen)
+        return norm(x), functional.instance_norm(x), pooled, mixed, masked.transpose(1, 2).view(-1)
+
+    same(compiled(function), function, torch.randn(2, 4, 6, 8))
+
+
+def test_branches_and_sizes_that_depend_on_data(torch, compiled, same):
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))[x.abs() > 0.5]
+
+    fast, x = compiled(function, fullgraph=True), torch.rand(9)
+    same(fast, function, x)
+    same(fast, function, x - 1)
+
+
 def test_numbers_and_other_dtypes(torch, compiled, same, calls):
     def function(x, ids, start, scale):
         y = x[start : start + 2] * scale
