@@ -78,16 +78,10 @@ def load_with_weights(
     if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
         raise Error(f"`seed` must be a whole number from 0 up, or None, and not {seed!r}")
     mappings = checked({} if ops is None else ops)
-    graph = Graph(device)
-    try:
-        with comparing_expressions():
-            proto, name, tensor = open_model(model)
-            parsed = read(proto, label or name, tensor, mappings, weights)
-            build(parsed, graph, precision == "f16", {} if state is None else state, seed)
-    except BaseException:
-        graph.close()
-        raise
-    return graph
+    proto, name, tensor = open_model(model)
+    parsed = read(proto, label or name, tensor, mappings, weights)
+    with comparing_expressions():
+        return build(parsed, device, precision == "f16", {} if state is None else state, seed)
 
 
 def external_files(model: Path) -> set[Path]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shaderloom.runtime.device import Device
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import MAX_RANK
 from shaderloom.runtime.graph.graph import Graph
@@ -17,7 +18,7 @@ from . import host, table
 from .caches import bind_state
 from .model import Model, Port
 from .recording import declare, fault_of, prepare, record
-from .terms import INT64, Blocked, Context, Dtype, Term
+from .terms import INT64, Blocked, BranchRanks, Context, Dtype, Term
 from .uses import find_uses
 
 __all__ = ["build", "table"]
@@ -30,8 +31,29 @@ for _module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f".{_module.name}", __package__)
 
 
-def build(model: Model, graph: Graph, half: bool, state: object, seed: int | None) -> None:
-    context = Context(graph, None, host.read_back, seeds=np.random.SeedSequence(seed))
+def build(model: Model, device: Device, half: bool, state: object, seed: int | None) -> Graph:
+    """Where branches differ in rank and later ops need one, each branch's is tried in turn."""
+    errors: list[str] = []
+    for branch in (None, 0, 1):
+        graph, ranks = Graph(device), BranchRanks(branch)
+        seeds = np.random.SeedSequence(seed)
+        context = Context(graph, None, host.read_back, seeds=seeds, branch_ranks=ranks)
+        try:
+            _record(context, model, half, state)
+        except BaseException:
+            graph.close()
+            raise
+        if not context.faults:
+            return graph
+        graph.close()
+        lines = (_line(fault, list(places)) for fault, places in context.faults.items())
+        errors.append("\n  ".join([f"{model.label} cannot be loaded:", *lines]))
+        if not ranks.differ:
+            break
+    raise Error(min(errors, key=lambda text: text.count("\n")))
+
+
+def _record(context: Context, model: Model, half: bool, state: object) -> None:
     model = prepare(context, model)
     if half:
         context.uses = find_uses(model)
@@ -40,11 +62,8 @@ def build(model: Model, graph: Graph, half: bool, state: object, seed: int | Non
     results = zip(model.outputs, record(context, model, inputs), strict=True)
     dtypes = {port.name: _output(context, port, term) for (port, _), term in results}
     widened = {name: dtype for name, dtype in dtypes.items() if dtype.itemsize == 8}
-    if context.faults:
-        lines = (_line(fault, list(places)) for fault, places in context.faults.items())
-        raise Error("\n  ".join([f"{model.label} cannot be loaded:", *lines]))
     if widened:
-        graph._finish = partial(_widen, widened)
+        context.graph._finish = partial(_widen, widened)
 
 
 def _input(context: Context, port: Port) -> Term:

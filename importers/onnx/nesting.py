@@ -83,6 +83,7 @@ class Body:
         self.context = Context(
             self.graph, outer.uses, outer.read_back, outer.faults, outer.within, outer.seeds
         )
+        self.context.branch_ranks = outer.branch_ranks
         self.captured: list[Any] = []  # values and symbols of the outer graph
         self._names: dict[Symbol, str] = {}  # of the outer graph's sizes
         self._outer: dict[Symbol, Symbol] = {}

@@ -23,7 +23,7 @@ from .nesting import Body, Kind, kind_of, nest
 from .ops_sequences import joined
 from .recording import apply, constant, record
 from .table import maps
-from .terms import INT64, STORED, Blocked, Context, Term
+from .terms import INT64, STORED, Blocked, Context, Term, ranked
 
 _UNROLLED = 2000  # the most nodes that a loop is written out to
 _JOINED = 64  # how many turns' results one call joins
@@ -67,13 +67,37 @@ def _if(
         given = {name: body.capture(outer[name]) for name in branch.captured}
         results.append(record(body.context, branch, given))
     _sound(results[0] + results[1])
-    kinds = [bodies[0].kind_of(a) | bodies[1].kind_of(b) for a, b in zip(*results, strict=True)]
+    pairs = [(bodies[0].kind_of(a), bodies[1].kind_of(b)) for a, b in zip(*results, strict=True)]
+    kinds = [a | b for a, b in pairs]
     for body, terms in zip(bodies, results, strict=True):
         for kind, term in zip(kinds, terms, strict=True):
             body.give(kind, term)
     choose = partial(_choose, bodies[0].graph, bodies[1].graph)
     args = [condition.item, *bodies[0].captured, *bodies[1].captured]
-    return nest(context, choose, bodies, args, kinds)
+    outputs = nest(context, choose, bodies, args, kinds)
+    for output, kind, pair in zip(outputs, kinds, pairs, strict=True):
+        if kind.is_packed and not kind.is_sequence:
+            _assume_rank(output, pair, node.label)
+    return outputs
+
+
+def _assume_rank(output: Term, kinds: Sequence[Kind], label: str) -> None:
+    context, ranks = output.context, output.context.branch_ranks
+    ranks.differ = True
+    if ranks.assumed is not None and (pattern := kinds[ranks.assumed].patterns[0]) is not None:
+        shape = context.graph.host(_of_rank, output.shape, len(pattern), label)
+        elements = ranked(ops.reshape(output.unrounded, shape), len(pattern))
+        sizes = zip(pattern, elements.shape, strict=True)
+        output.device = ops.reshape(elements, [size if n is None else n for n, size in sizes])
+
+
+def _of_rank(shape: Sequence[int], rank: int, label: str) -> Sequence[int]:
+    if len(shape) != rank:
+        raise Error(
+            f"the If at `{label}` gave the shape {list(shape)}, and the ops after it were loaded "
+            f"for rank {rank}\n  fix: give the model's inputs fixed shapes, which choose the branch"
+        )
+    return shape
 
 
 def _choose(yes: Graph, no: Graph, launch: Launch, condition: bool, *args: Any) -> list[Tensor]:

@@ -32,10 +32,10 @@ def upgrade(model: Model) -> Model:
 
 
 def _upgraded(node: Node, constants: Constants) -> Iterator[Node]:
+    node = replace(node, inputs=list(node.inputs), attrs=dict(node.attrs))
     if node.faults:
         yield node
         return
-    node = replace(node, inputs=list(node.inputs), attrs=dict(node.attrs))
     if node.op in _MOVED:
         node.version = NEWEST_OPSET
     for place, attr in enumerate(_MOVED.get(node.op, ()), 1):

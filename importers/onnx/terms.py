@@ -71,6 +71,14 @@ class Rotation:
     term: "Term | None" = field(default=None, compare=False)  # what `x` is the value of
 
 
+@dataclass
+class BranchRanks:
+    """What to make of an If whose branches give different ranks, as an exported `squeeze` does."""
+
+    assumed: int | None = None  # the branch whose rank a run must give, or None for either
+    differ: bool = False  # the model has such an If
+
+
 @dataclass(eq=False)
 class Context:
     graph: Graph
@@ -79,6 +87,7 @@ class Context:
     faults: dict[str, dict[str, None]] = field(default_factory=dict)  # each with its places
     within: str = ""  # what an error says of the function body that is being recorded
     seeds: np.random.SeedSequence = field(default_factory=np.random.SeedSequence)  # of random ops
+    branch_ranks: BranchRanks = field(default_factory=BranchRanks)
     floats: str | None = None  # the dtype in which the current node computes, if not the model's
     permuted: dict[Value, tuple[Value, tuple[int, ...]]] = field(default_factory=dict)
     norms: dict[Value, Norm] = field(default_factory=dict)

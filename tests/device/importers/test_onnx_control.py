@@ -80,6 +80,25 @@ def test_branches_may_differ_in_rank(device, rng):
     compare(device, model, *({"x": normal(rng, rows, 3)} for rows in (1, 4)))
 
 
+def test_an_op_that_needs_a_rank_gets_that_of_one_branch(device, rng):
+    text = SQUEEZE.format(rows="N").replace("Relu(z)", "Softsign(z)  t = Flatten(r)")
+    text = text.replace("(r, last)", "(t, last)")
+    model = model_of(text, ones=[1], zeros=[0], last=[-1])
+    compare(device, model, {"x": normal(rng, 1, 3)})
+    with sl.load_onnx(model, device) as graph, pytest.raises(sl.Error, match="loaded for rank 1"):
+        graph.run({"x": normal(rng, 2, 3)})
+
+
+def test_a_loop_that_cannot_end_is_refused(device):
+    model = model_of("""(float[1] x) => (float[1] y) {
+        y = Loop("", "", x) <body = turn (int64 i, bool on, float[1] a) => (bool on, float[1] b) {
+            b = Neg(a)
+        }>
+    }""")
+    with pytest.raises(sl.Error, match="neither a count nor a condition"):
+        sl.load_onnx(model, device)
+
+
 def test_a_branch_that_fixed_shapes_decide_costs_nothing(device, rng):
     model = model_of(SQUEEZE.format(rows=4), ones=[1], zeros=[0], last=[-1])
     with sl.load_onnx(model, device) as graph:
