@@ -51,7 +51,7 @@ def extend(
     """The queries, and the keys and values after their `past`. All are [B, H, T, D]."""
     sources = [context.permute(x, SWAP) for x in (q, k, v)]
     first, second = (context.rotations.get(x) for x in sources[:2])
-    if first and second and replace(first, x=second.x) == second:
+    if first and second and "cos" not in settings and replace(first, x=second.x) == second:
         sources[:2] = first.x, second.x
         settings |= {"cos": first.cos, "sin": first.sin, "interleaved": first.interleaved}
     # The op takes as many queries as new keys, and broadcasts no batch.

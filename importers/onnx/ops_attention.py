@@ -58,12 +58,21 @@ def _heads(x: Term, count: int | None, name: str) -> Value:
 
 def split_heads(context: Context, x: Value, count: Any) -> Value:
     """[B, H, T, D], from [B, T, H * D]."""
+    if x in context.joined and context.joined[x].shape[1] == count:
+        return context.joined[x]
     batch, tokens, width = x.shape
     return context.permute(ops.reshape(x, [batch, tokens, count, width // count]), SWAP)
 
 
+def join_heads(context: Context, heads: Value) -> Value:
+    """[B, T, H * D], from [B, H, T, D]."""
+    y = ops.flatten(context.permute(heads, SWAP), start=2)
+    context.joined[y] = heads
+    return y
+
+
 def _as_given(x: Term, y: Value) -> Value:
-    return y if x.rank == 4 else ops.flatten(x.context.permute(y, SWAP), start=2)
+    return y if x.rank == 4 else join_heads(x.context, y)
 
 
 @maps("Attention")

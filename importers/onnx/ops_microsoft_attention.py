@@ -10,9 +10,9 @@ from shaderloom.generated import ops
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
 
-from .heads import SWAP, as_past, each_element, extend
+from .heads import as_past, each_element, extend
 from .model import Node
-from .ops_attention import additive, attend, split_heads, turn
+from .ops_attention import additive, attend, join_heads, split_heads, turn
 from .table import Flag, maps
 from .terms import INT64, Context, Term, cast, value_of
 
@@ -27,10 +27,6 @@ def _refuse(**inputs: Any) -> None:
 def _columns(x: Value, widths: Sequence[Any]) -> list[Value]:
     bounds = pairwise(accumulate(widths, initial=0))
     return [ops.slice(x, [start], [end], axes=[-1]) for start, end in bounds]
-
-
-def _join_heads(context: Context, y: Value) -> Value:
-    return ops.flatten(context.permute(y, SWAP), start=2)
 
 
 def _counting(context: Context, count: Any) -> Value:
@@ -61,7 +57,7 @@ def _rotary_embedding(
     if position_ids.rank < 2:
         ids = context.once(_places, context, ids, heads.shape[2])
     y = turn(context, heads, cos.value, sin.value, ids, bool(interleaved), rotary_embedding_dim)
-    return _join_heads(context, y) if x.rank == 3 else y
+    return join_heads(context, y) if x.rank == 3 else y
 
 
 @maps("com.microsoft.GroupQueryAttention")
@@ -129,7 +125,7 @@ def _group_query_attention(
     window = local_window_size - 1 if local_window_size > 0 else -1, -1
     scoring: dict[str, Any] = {"scale": scale, "softcap": softcap, "window": window}
     y = ops.attention(q, k, v, mask, position=position, causal=True, **scoring)
-    return [_join_heads(context, y), k, v]
+    return [join_heads(context, y), k, v]
 
 
 def _given_places(context: Context, ids: Value, total: Any) -> Value:
@@ -236,7 +232,7 @@ def _attend(
         before = past[0].shape[2] if past else 0
         offset = context.size(_causal_offset, q.shape[2], k.shape[2], before)
         settings |= {"causal": True, "offset": offset}
-    return [_join_heads(context, attend(context, q, k, v, **settings)), k, v]
+    return [join_heads(context, attend(context, q, k, v, **settings)), k, v]
 
 
 def _causal_offset(tokens: int, keys: int, past: int) -> int:

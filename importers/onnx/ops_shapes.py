@@ -145,7 +145,7 @@ def _expand(x: Term, shape: Term) -> Value:
 
 
 @maps("Tile")
-def _tile(x: Term, repeats: Term) -> Term:
+def _tile(x: Term, repeats: Term) -> Term | Value:
     counts = repeats.items
     if isinstance(counts, Symbol):
         counts = x.context.sizes(x.rank, _one_each, counts, x.rank)
@@ -153,7 +153,8 @@ def _tile(x: Term, repeats: Term) -> Term:
     pairs = list(zip(_one_each(counts, x.rank), x.shape, strict=True))
     own = [size for _, size in pairs for size in (1, size)]
     tiles = ranks.expanded(x.flat, own, [size for pair in pairs for size in pair])
-    return ranks.shaped(x, tiles, [count * size for count, size in pairs])
+    y = ranks.shaped(x, tiles, [count * size for count, size in pairs])
+    return y if y.dims else y.unrounded  # a value keeps its node, which patterns can then match
 
 
 def _one_each(counts: Sequence[Any], rank: int) -> list[Any]:

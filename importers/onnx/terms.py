@@ -91,6 +91,7 @@ class Context:
     floats: str | None = None  # the dtype in which the current node computes, if not the model's
     permuted: dict[Value, tuple[Value, tuple[int, ...]]] = field(default_factory=dict)
     norms: dict[Value, Norm] = field(default_factory=dict)
+    joined: dict[Value, Value] = field(default_factory=dict)  # [B, H, T, D] behind [B, T, H * D]
     rotations: dict[Value, Rotation] = field(default_factory=dict)
     codes: dict[Value, Value] = field(default_factory=dict)  # the f32 value behind quantized codes
     #: For a weight that is dequantized, the function that gives only some of its rows.

@@ -154,6 +154,27 @@ def test_an_input_with_no_kernel_is_refused(device):
         sl.load_onnx(model, device)
 
 
+@pytest.mark.parametrize("again", [0, 1])
+def test_heads_that_are_turned_before_attention(device, again):
+    model = model_of(
+        f"""(float[B, T, 64] a, float[B, T, 32] b, float[B, 2, P, 16] past, int64[B, T] ids)
+        => (float[B, T, 64] y, float[B, 2, S, 16] k, float[B, 2, S, 16] v) {{
+            q = com.microsoft.RotaryEmbedding(a, ids, cos, sin)
+            new = com.microsoft.RotaryEmbedding(b, ids, cos, sin)
+            y, k, v = com.microsoft.GroupQueryAttention
+                <num_heads = 4, kv_num_heads = 2, do_rotary = {again}>
+                (q, new, b, past, past, last, total, cos, sin)
+        }}""",
+        cos=TABLES[0].array,
+        sin=TABLES[1].array,
+        last=i32(4),
+        total=np.int32(5),
+    )
+    feeds = {"a": normal(1, 3, 64), "b": normal(1, 3, 32), "past": normal(1, 2, 2, 16)}
+    plan = compare(device, model, feeds | {"ids": np.int64([[7, 2, 9]])})
+    assert ("rotary_embedding" in {record.op for record in plan}) == again
+
+
 def test_what_a_node_lacks_is_listed(device):
     model, _ = node_model("com.microsoft.Attention", [X, None, GAMMA])
     with pytest.raises(sl.Error, match=r"(?s)lacks its input 1.*lacks `num_heads`"):

@@ -56,11 +56,12 @@ def turned(x):
 def repeated(x, how):
     if how == "gather":
         return f"{x}_all = Gather<axis = 1>({x}, order)"
+    copies = f"Tile({x}_one, twice)" if how == "tile" else f"Expand({x}_one, {x}_five)"
     # The sizes are worked out from other inputs' shapes, as `torch.export` does it.
     return f"""{x}_p = Shape<start = 2, end = 3>(past_{x})  {x}_length = Add(tokens, {x}_p)
         {x}_five = Concat<axis = 0>(batch, i2, i2, {x}_length, i8)
         {x}_four = Concat<axis = 0>(batch, i4, {x}_length, i8)
-        {x}_one = Unsqueeze({x}, i2)  {x}_many = Expand({x}_one, {x}_five)
+        {x}_one = Unsqueeze({x}, i2)  {x}_many = {copies}
         {x}_all = Reshape({x}_many, {x}_four)"""
 
 
@@ -87,6 +88,7 @@ def decoder(rng, how, batches="BBBB"):
             n = IsNaN(p)  w = Where(n, zero, p)  y = MatMul(w, v_all)
         }}""",
         order=[0, 0, 1, 1],
+        twice=[1, 1, 2, 1, 1],
         **{name: weight / 4 for name, weight in weights.items()},
         **CONSTANTS,
     )
@@ -101,7 +103,8 @@ def decoder_feeds(rng, batch, tokens, past):
 
 
 @pytest.mark.parametrize(
-    ("how", "batches"), [("expand", "BBBB"), ("expand", "ABCD"), ("gather", "BBBB")]
+    ("how", "batches"),
+    [("expand", "BBBB"), ("expand", "ABCD"), ("gather", "BBBB"), ("tile", "BBBB")],
 )
 def test_attention_with_a_cache_and_grouped_heads(device, rng, monkeypatch, how, batches):
     feeds = [decoder_feeds(rng, *sizes) for sizes in ((2, 3, 0), (6, 3, 2), (2, 1, 5))]
@@ -113,6 +116,23 @@ def test_attention_with_a_cache_and_grouped_heads(device, rng, monkeypatch, how,
         "matmul",
         "where",
     ]
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_the_standard_rotary_and_attention_ops_share_a_dispatch(device, rng, interleaved):
+    turn = f"RotaryEmbedding<num_heads = 2, rotary_embedding_dim = 4, interleaved = {interleaved}>"
+    model = model_of(
+        f"""(float[B, T, 16] a, float[B, T, 16] b, float[B, 2, P, 8] past, int64[B, T] ids)
+        => (float[B, T, 16] y, float[B, 2, S, 8] k, float[B, 2, S, 8] v) {{
+            q = {turn}(a, cos, sin, ids)  new = {turn}(b, cos, sin, ids)
+            y, k, v = Attention<q_num_heads = 2, kv_num_heads = 2>(q, new, a, , past, past)
+        }}""",
+        23,
+        **normal(rng, cos=(9, 2), sin=(9, 2)),
+    )
+    feeds = normal(rng, a=(2, 3, 16), b=(2, 3, 16), past=(2, 2, 4, 8))
+    plan = compare(device, model, feeds | {"ids": rng.integers(0, 9, (2, 3))})
+    assert "rotary_embedding" not in {record.op for record in plan}
 
 
 def test_a_cache_is_narrowed_as_it_is_copied(device, rng):
