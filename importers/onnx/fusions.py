@@ -284,7 +284,8 @@ def _atan2(term: Term) -> Value | None:
             return None
     assign(term, "Where", term.inputs)
     origin = ops.logical_and(ops.equal(y.unrounded, 0), ops.equal(x.unrounded, 0))
-    return ops.where(origin, 0, ops.where(left.value, turned.value, angle.value))
+    result: Value = ops.where(origin, 0, ops.where(left.value, turned.value, angle.value))
+    return result
 
 
 _PATTERNS = {
