@@ -38,7 +38,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _find(source: library.Source, wanted: str) -> tuple[str, Variant]:
     # A name starts with its op's, which saves loading the others.
-    likely = [op for op in source.ops if wanted.startswith(f"{op}_")]
+    named = [*source.ops, *filter(None, [source.library.chain])]  # a plan shows that one too
+    likely = [op for op in named if wanted.startswith(f"{op}_")]
     for ops in (likely, source.ops):
         every = [(op, variant) for op in ops for variant in source.library.variants(op)]
         found = [pair for pair in every if matches(pair[1], wanted) or _is_key(pair[1], wanted)]
