@@ -141,7 +141,8 @@ def test_a_conv_that_is_read_twice_keeps_its_batch_norm(device, rng):
         v=rng.uniform(0.5, 2, 3).astype(np.float32),
     )
     plan = compare(device, model, {"x": normal(rng, 1, 3, 5, 5)})
-    assert sorted(ops_of(plan)) == ["add", "conv2d", "conv2d", "mul"]
+    assert sorted(ops_of(plan)) == ["conv2d", "conv2d", "mul"]
+    assert [record.fused for record in plan if record.op == "mul"] == [("add",)]
 
 
 @pytest.mark.parametrize(
@@ -311,4 +312,5 @@ def test_branches_that_are_summed_share_their_memory(open_device, device, rng, i
             graph.resize({"x": (4096,)})
             return fresh.stats.live_bytes - fresh.stats.weight_bytes
 
-    assert peak(40) < peak(5) + 4 * 4096  # less than one more tensor
+    # A fused sum reads up to seven tensors at once, however many branches there are.
+    assert max(peak(40), peak(120)) < 10 * 4 * 4096

@@ -25,8 +25,8 @@ def assert_bert_is_fused(plan, layers):
     assert found.pop("attention") == found.pop("matmul + add + gelu") == layers
     assert found.pop("matmul + add") == layers
     assert found.pop("matmul + add + add") == found.pop("layer_norm") - 1 == 2 * layers
-    assert set(found) <= {"checked_gather", "add", "cast", "sub", "mul"}, found
-    assert found.total() <= 10  # the embeddings and the mask
+    assert set(found) <= {"checked_gather", "add + add", "cast", "cast + sub + mul"}, found
+    assert found.total() <= 6  # the embeddings and the mask
 
 
 def assert_resnet_is_fused(plan):
