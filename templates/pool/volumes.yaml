@@ -21,6 +21,8 @@ family:
         value: "[moves[i] + (0 if ceil_mode and moves[i] * stride[i] >= sides[i] + padding[i] else 1) for i in range(3)]"
         length: 3
       work: y.size * prod(window)
+    assert:
+      - {that: min(counts) > 0, else: the window is larger than the padded input}
     kernels:
       direct:
         include: direct
@@ -44,6 +46,7 @@ family:
       counts: {value: "[room[i] // stride[i] + 1 for i in range(3)]", length: 3}
       work: x.size + y.size
     assert:
+      - {that: min(counts) > 0, else: the window is larger than the padded volume}
       - {that: taps == prod(window), else: "`x` must have a value for each tap of the window"}
       - {that: L == prod(counts), else: "`x` must have a column for each window that fits"}
     kernels:
@@ -69,8 +72,6 @@ attrs:
 values:
   # How far a window can slide.
   room: "[sides[i] + padding[i] + padding[3 + i] - dilation[i] * (window[i] - 1) - 1 for i in range(3)]"
-assert:
-  - {that: min(counts) > 0, else: the window is larger than the padded input}
 
 parts:
   direct:

@@ -132,4 +132,4 @@ def deform_patches(
     for i, reach in enumerate(np.divmod(tap, window[1])):
         place = corners[i] * stride[i] + reach * dilation[i] - padding[i] + offsets[:, :, :, i]
         axes.append(_padded(_filter_taps(place, "linear"), x.shape[2 + i], "zeros"))
-    return np.moveaxis(_terms(planes, axes).sum(0), 0, 2).reshape(shape)
+    return np.asarray(np.moveaxis(_terms(planes, axes).sum(0), 0, 2).reshape(shape))

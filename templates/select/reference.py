@@ -12,7 +12,7 @@ def nonzero(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def whole_boxes(boxes: np.ndarray) -> np.ndarray:
     """Their areas are exact in f32."""
-    return np.round(8 * boxes)
+    return np.asarray(np.round(8 * boxes))
 
 
 def falling(scores: np.ndarray) -> np.ndarray:
