@@ -55,6 +55,7 @@ def tests(session: nox.Session) -> None:
     env = Environment(session, groups=["tests"], tools=True, validation=True)
     env.add_to_path(provide_compilers(session, ROOT / ".nox" / "tools"))
     chosen = "not slow and not models and not browser and not swiftshader and not mesa"
+    chosen += " and not mutants"
     env.run("pytest", "-n", "2", "--dist", "loadgroup", "-m", chosen, *session.posargs)
 
 
@@ -74,6 +75,13 @@ def variants(session: nox.Session) -> None:
     arguments += ["tests/unit/templates/test_other_gpus.py"]
     arguments += ["tests/device/templates/test_sanitized.py"]
     env.run("pytest", "-n", "2", "--dist", "loadgroup", *arguments, *session.posargs)
+
+
+@nox.session(default=False)
+def mutants(session: nox.Session) -> None:
+    """Plant mistakes in the built-in kernels, and count how many `check` catches."""
+    env = Environment(session, groups=["tests"], tools=True, validation=True)
+    env.run("pytest", "-s", "-m", "mutants", "tests/device/tools/test_mutants.py", *session.posargs)
 
 
 @nox.session(default=False)

@@ -22,12 +22,15 @@ from .plans import CasePlanner, Effort, Planned, ruled_out
 from .report import Outcome
 from .shrinking import shrink
 from .simulation import Mistake, Simulator, Trial
+from .solver import Cap
 from .subjects import Subject
 from .verdicts import POISONS
 
-#: Once a variant's cases have cost this, no other is begun. A unit is about a nanosecond.
+#: What a variant's cases may cost, after the first two. A unit is about a nanosecond.
 _BUDGETS = {False: 100_000_000, True: 1_000_000_000}  # by whether the effort is exhaustive
 _LONGEST_CASE = 10_000_000_000
+_PIPELINES = 8
+_SMALL = Cap(elements=1 << 14, work=1 << 18, threads=1 << 12, side=5000)
 
 _LANES_FIX = (
     "a subgroup has 4 to 128 lanes: work from `subgroup_size`, or say what the kernel needs, "
@@ -181,6 +184,7 @@ class _Inspection:
                 served = {id(case.planned) for case in cases}
                 rest = [each for each in planned if id(each) not in served]
                 cases += self.cases(planner, rest, owner.here)
+                cases[2:2] = self.other_pipelines(dispatcher, cases)
             elif 2 * len(cases) < len(planned) or not cases:
                 effort = replace(owner.effort, cases=3)
                 (own := CasePlanner(self.subject, dispatcher, effort, owner.seed)).plan()
@@ -215,6 +219,18 @@ class _Inspection:
             _Case(planner, each, dispatcher, there) for each, there in pairs if there and planner
         ]
 
+    def other_pipelines(self, dispatcher: Dispatcher, known: list[_Case]) -> list[_Case]:
+        """A device can afford few sets of constants. On the host they cost nothing."""
+        effort, steps = self.owner.effort, self.subject.variant.steps
+        if effort.pipelines >= _PIPELINES or not any(step.constants for step in steps):
+            return []
+        effort = replace(effort, pipelines=_PIPELINES, large=1, cap=_SMALL)
+        (planner := CasePlanner(self.subject, dispatcher, effort, self.owner.seed + 1)).plan()
+        taken = {_constants(case.choice) for case in known}
+        others = {_constants(each.choice): each for each in _in_order(planner)[::-1]}
+        fresh = [each for constants, each in reversed(others.items()) if constants not in taken]
+        return self.cases(planner, fresh, dispatcher)
+
     def prepared(self, choice: Choice, dispatcher: Dispatcher) -> Choice | None:
         """The same call on another device."""
         subject, call = self.subject, choice.call
@@ -226,14 +242,14 @@ class _Inspection:
         return dispatcher.attempt(call, dispatcher.candidate(subject.library, subject.variant), ())
 
     def try_cases(self, cases: list[_Case], budget: int) -> Failure | None:
-        """Run cases until the budget is spent."""
+        """Run two cases, and then more until the budget is spent."""
         start, done, cut_short = self.verdict.cost, 0, False
         for turn, case in enumerate(cases):
             if self.verdict.cost - start > (budget if done > 1 else 2 * _LONGEST_CASE):
                 break
             try:
                 oracle = Oracle(self.subject, case.choice.call, self.owner.seed + turn)
-                limit = 10 * budget if done else _LONGEST_CASE
+                limit = (_LONGEST_CASE, 10 * budget, budget // 2)[min(done, 2)]
                 failure = self.attempt(
                     case.choice, oracle, Trial(case.dispatcher, limit, POISONS[turn % 2])
                 )
@@ -247,6 +263,7 @@ class _Inspection:
                     case.planner, case.planned, failure, partial(self.retry, case, failure)
                 )
             done += 1
+            start = self.verdict.cost if done == 2 else start
         if cut_short and not done:
             raise Unchecked("each of its cases runs for too long")
         return None
@@ -314,10 +331,14 @@ class _Inspection:
         return None
 
 
+def _constants(choice: Choice) -> tuple[object, ...]:
+    return tuple(dispatch.constants for dispatch in choice.dispatches)
+
+
 def _in_order(planner: CasePlanner) -> list[Planned]:
     """The large case, then one with no padding to hide in, then one for each further pipeline."""
     planned = [p for p in planner.planned.values() if any(d.grid[0] for d in p.choice.dispatches)]
-    firsts = {tuple(d.constants for d in each.choice.dispatches): each for each in planned[::-1]}
+    firsts = {_constants(each.choice): each for each in planned[::-1]}
     ordered = [*planned[:1], *islice(_aligned(planner), 1), *reversed(firsts.values()), *planned]
     return list({id(each): each for each in ordered}.values())
 

@@ -45,6 +45,11 @@ ROW_SUM = {
             axes: {fault: [none, barriers, unset]}
             workgroup: 64
             grid: R
+          raw:
+            template: raw.comp
+            axes: {last: [0, 4]}
+            constants: {LAST: last}
+            grid: R
     """,
     "tree.wgsl.j2": """
         var<workgroup> sums: array<f32, 64>;
@@ -106,6 +111,31 @@ ROW_SUM = {
           if (local_index == 0) store_y(group.x, sums[0]);
         }
     """,  # noqa: E501
+    "raw.comp": """
+        #version 450
+        layout(local_size_x = 64) in;
+        layout(constant_id = 0) const uint LAST = 0;
+        layout(push_constant) uniform Sizes { uint C; };
+        layout(binding = 0) readonly buffer X { float x[]; };
+        layout(binding = 1) buffer Y { float y[]; };
+        #include "fold.glsl"
+        void main() {
+          uint t = gl_LocalInvocationIndex, row = gl_WorkGroupID.x;
+          sums[t] = 0;
+          for (uint c = t; c < C; c += 64) sums[t] += x[row * C + c];
+          fold(t);
+          if (t == 0) y[row] = sums[0];
+        }
+    """,
+    "fold.glsl": """
+        shared float sums[64];
+        void fold(uint t) {
+          for (uint step = 32; step > 0; step /= 2) {
+            if (step > LAST) barrier();
+            if (t < step) sums[t] += sums[t + step];
+          }
+        }
+    """,
     "reference.py": "def row_sum(x):\n    return x.sum(-1)\n",
 }
 
@@ -119,6 +149,7 @@ FAULTS = {
     "shuffled_capped": r"with subgroups of 64 lanes:\n.*should be.*\n.*shuffled.wgsl.j2:7: ",
     "warp_16u": r"with subgroups of 32 lanes:\n.*should be.*\n.*shuffled.wgsl.j2:7: ",
     "glsl_barriers": r"tree.glsl.j2:8: a race on `sums\[\d\]`",
+    "raw_4": r"fold.glsl:5: a race on `sums\[\d\]`(?s:.*)called from .*raw.comp:12",
     "glsl_unset": r"only if memory that nothing has written holds zeros|differs between runs",
 }
 
@@ -147,7 +178,7 @@ def test_a_hidden_fault_fails(outcome, name):
     assert found.status == "failed" and re.search(FAULTS[name], found.detail), text
 
 
-@pytest.mark.parametrize("name", ["tree_none", "shuffled_own", "shuffled_spec", "glsl_none"])
+@pytest.mark.parametrize("name", ["tree_none", "shuffled_own", "shuffled_spec", "glsl_none", "raw_0"])
 def test_a_right_kernel_passes(outcome, name):
     found, text = outcome(name)
     assert (found.status, found.unchecked) == ("passed", ""), text
