@@ -184,7 +184,7 @@ class Solver:
                         break
             if not gaps[value]:
                 # Go no further than is needed.
-                near = origin
+                near = min(max(origin, bounds[0]), bounds[1])  # as no probe leaves the bounds
                 while abs(value - near) > max(abs(value) // 16, 1):
                     middle = probe((near + value) // 2)
                     near, value = (middle, value) if gaps[middle] else (near, middle)
