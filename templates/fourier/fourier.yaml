@@ -41,6 +41,7 @@ family:
       outs: 2
       frames: (L - length) // step + 1
     assert:
+      - {that: "P in [1, 2]", else: the last axis must have a size of 1 or 2}
       - {that: length <= L, else: a frame is longer than the signal}
     check:
       cases:
