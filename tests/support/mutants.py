@@ -50,7 +50,7 @@ def swapped_indices(editor, listing, subject, lanes):
 def fixed_lane_counts(editor, listing, subject, lanes):
     """This device's own count, with which the kernel still works here."""
     rules = subject.model.model.params
-    names = [name for name, rule in rules.items() if str(rule).endswith("subgroup_size")]
+    names = [name for name, rule in rules.items() if "subgroup_size" in str(rule)]
     spellings = [("subgroup_size",), ("gl_SubgroupSize",), *((f"fixed_{n}",) for n in names)]
     for tokens in (*spellings, *(("params", ".", name) for name in names)):
         for at in editor.find(*tokens):

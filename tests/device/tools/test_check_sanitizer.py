@@ -178,7 +178,9 @@ def test_a_hidden_fault_fails(outcome, name):
     assert found.status == "failed" and re.search(FAULTS[name], found.detail), text
 
 
-@pytest.mark.parametrize("name", ["tree_none", "shuffled_own", "shuffled_spec", "glsl_none", "raw_0"])
+@pytest.mark.parametrize(
+    "name", ["tree_none", "shuffled_own", "shuffled_spec", "glsl_none", "raw_0"]
+)
 def test_a_right_kernel_passes(outcome, name):
     found, text = outcome(name)
     assert (found.status, found.unchecked) == ("passed", ""), text

@@ -63,6 +63,22 @@ def mutants(info):
                 break
 
 
+def never_ends(info, mutant):
+    """Such a mutant would hang the device, and so is counted apart."""
+    sanitizer = sanitizer_for(info, EFFORTS["quick"], mutant)
+    for choice, _, _ in CasePlanner(mutant.subject, sanitizer.here, sanitizer.effort, SEED).plan():
+        try:
+            inputs = Oracle(mutant.subject, choice.call, SEED).inputs
+            sanitizer.simulator.run(mutant.subject, choice, inputs, Trial(sanitizer.here, 1e10, 0))
+        except TooLong:
+            return True
+        except Mistake:
+            break
+        except Error:
+            continue
+    return False
+
+
 def is_caught(device, effort, mutant, folder):
     sanitizer = sanitizer_for(device.info, EFFORTS[effort], mutant)
     session = Session(Bench(device), open_library(None), EFFORTS[effort], SEED, sanitizer)
@@ -112,7 +128,7 @@ def watching(mutant):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Expressions, "value", value)
-        yield reached if listing.language == "wgsl" else [True]
+        yield reached if listing.language == "wgsl" and "barrier" not in mutant.kind else [True]
 
 
 def test_mutants_are_caught(open_device, tmp_path):
@@ -120,7 +136,9 @@ def test_mutants_are_caught(open_device, tmp_path):
     with open_device("vulkan") as device:
         for _, mutant in zip(range(COUNT), mutants(device.info), strict=False):
             fate, note = "caught", ""
-            if not is_caught(device, "quick", mutant, tmp_path):
+            if mutant.kind in list(KINDS)[1:3] and never_ends(device.info, mutant):
+                fate, note = "endless", "a loop runs for too long, so the check would not end"
+            elif not is_caught(device, "quick", mutant, tmp_path):
                 with watching(mutant) as reached:
                     call, calls = difference(device.info, mutant)
                 if call is None and not reached:
