@@ -23,6 +23,7 @@ __all__ = [
     'atanh',
     'attention',
     'avg_pool2d',
+    'bitcast',
     'bitwise_and',
     'bitwise_not',
     'bitwise_or',
@@ -564,6 +565,29 @@ def avg_pool2d(
         y: Shape [N, C, OH, OW].
     """
     return _r.call(_LIBRARY, 'avg_pool2d', (x,), (window, stride, padding, dilation, ceil_mode, count_include_pad, divisor), variant, out)[0]
+
+
+def bitcast(
+    x: _r.T,
+    to: Literal['f32', 'i32'],
+    *,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """The same 32 bits as another dtype.
+
+    Args:
+        x: Shape [...].
+        to: The dtype of the result, which is not that of x.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [...].
+    """
+    return _r.call(_LIBRARY, 'bitcast', (x,), (to,), variant, out)[0]
 
 
 def bitwise_and(
@@ -1382,9 +1406,9 @@ def deform_patches(
 
     Args:
         x: Shape [N, C, H, W].
-        offsets: Shape [N, G, taps, 2, OH, OW], f32. Down and across, for each of G groups of
-            channels.
-        mask: Shape [N, G, taps, OH, OW]. A factor for each sample.
+        offsets: Shape [N, G, window[0] * window[1], 2, OH, OW], f32. Down and across, for each
+            of G groups of channels.
+        mask: Shape [N, G, window[0] * window[1], OH, OW]. A factor for each sample.
         window: Height and width.
         stride: Down and across.
         padding: Top and left.

@@ -21,6 +21,7 @@ LIBRARY = r.Library(
         'atanh',
         'attention',
         'avg_pool2d',
+        'bitcast',
         'bitwise_and',
         'bitwise_not',
         'bitwise_or',

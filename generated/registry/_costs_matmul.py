@@ -5,10 +5,11 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 30
+    scores = [-r.inf] * 32
     K = e.K
     across = e.across
-    aligned = K % 4 == 0 and (not across or e.N % 4 == 0)
+    N = e.N
+    aligned = K % 4 == 0 and (not across or N % 4 == 0)
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
@@ -97,74 +98,75 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     load_6 = -(-workgroups_1 // multiprocessors)
     t_22 = -(-load_6 // _costs[102])
     t_23 = 0.0 + other_steps_1
-    aligned_1 = K % 8 == 0 and (not across or e.N % 4 == 0)
-    t_24 = t - _costs[124] / 1000.0
-    spilled = 0.0 if t_24 < 0.0 else t_24
+    t_24 = rows == 1
+    t_25 = K % 8 == 0
+    aligned_1 = t_25 and (not across or N % 4 == 0)
+    t_26 = t - _costs[124] / 1000.0
+    spilled = 0.0 if t_26 < 0.0 else t_26
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_25 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_26 = 1 if quads < 1 else quads
-    t_27 = r.power(2, r.log2(2 * t_26 - 1))
-    width = t_27 if t_25 > t_27 else t_25
+    t_27 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_28 = 1 if quads < 1 else quads
+    t_29 = r.power(2, r.log2(2 * t_28 - 1))
+    width = t_29 if t_27 > t_29 else t_27
     pace = 1.0 + 1.0 / (4 * width)
-    t_28 = passes * depth * 4 * quads * megabytes
-    reading_9 = _costs[118] * (t_28 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
-    t_29 = depth * width
+    t_30 = passes * depth * 4 * quads * megabytes
+    reading_9 = _costs[118] * (t_30 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    t_31 = depth * width
     tiles_5 = -(-quads // width) * passes
     load_7 = -(-tiles_5 // multiprocessors)
-    t_30 = -(-load_7 // _costs[113])
-    t_31 = rows == 1
-    slowdown = (2 if multiprocessors > 64 else 4) if t_31 else 1
-    t_32 = t - _costs[150] / 1000.0
-    spilled_1 = 0.0 if t_32 < 0.0 else t_32
+    t_32 = -(-load_7 // _costs[113])
+    slowdown = (2 if multiprocessors > 64 else 4) if t_24 else 1
+    t_33 = t - _costs[150] / 1000.0
+    spilled_1 = 0.0 if t_33 < 0.0 else t_33
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_33 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_27 if t_33 > t_27 else t_33
+    t_34 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_29 if t_34 > t_29 else t_34
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    t_34 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_35 = across and width_1 < 16
-    reading_10 = _costs[144] * t_34 + spilled_1 * (_costs[149] if t_35 else _costs[148])
-    t_36 = depth * width_1
+    t_35 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_36 = across and width_1 < 16
+    reading_10 = _costs[144] * t_35 + spilled_1 * (_costs[149] if t_36 else _costs[148])
+    t_37 = depth * width_1
     tiles_6 = -(-quads // width_1) * passes_1
     load_8 = -(-tiles_6 // multiprocessors)
-    t_37 = -(-load_8 // _costs[139])
-    rounds_6 = (t_29 + 1023) // 1024
-    each_round_7 = (_costs[116] + 1.0 * _costs[120]) * load_7 + (_costs[117] + 1.0 * _costs[121]) * t_30
+    t_38 = -(-load_8 // _costs[139])
+    rounds_6 = (t_31 + 1023) // 1024
+    each_round_7 = (_costs[116] + 1.0 * _costs[120]) * load_7 + (_costs[117] + 1.0 * _costs[121]) * t_32
     each_workgroup_7 = _costs[115] + 1.0 * _costs[125]
-    rounds_7 = (t_36 + 1023) // 1024
-    each_round_8 = (_costs[142] + 1.0 * _costs[146]) * load_8 + (_costs[143] + 1.0 * _costs[147]) * t_37
+    rounds_7 = (t_37 + 1023) // 1024
+    each_round_8 = (_costs[142] + 1.0 * _costs[146]) * load_8 + (_costs[143] + 1.0 * _costs[147]) * t_38
     each_workgroup_8 = _costs[141] + 1.0 * _costs[151]
-    t_38 = depth > 2048
-    t_39 = multiprocessors * _costs[165] // tiles_6
-    t_40 = depth // 4096
-    t_41 = t_40 if t_39 > t_40 else t_39
-    aim_2 = 256 if t_41 > 256 else t_41
+    t_39 = depth > 2048
+    t_40 = multiprocessors * _costs[165] // tiles_6
+    t_41 = depth // 4096
+    t_42 = t_41 if t_40 > t_41 else t_40
+    aim_2 = 256 if t_42 > 256 else t_42
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = _costs[152] * -(-splits_2 // team_2)
-    t_42 = t - _costs[164] / 1000.0
-    spilled_2 = 0.0 if t_42 < 0.0 else t_42
-    reading_11 = _costs[160] * t_34 + spilled_2 * (_costs[157] if t_35 else _costs[156])
-    t_43 = chunk_2 * width_1
+    t_43 = t - _costs[164] / 1000.0
+    spilled_2 = 0.0 if t_43 < 0.0 else t_43
+    reading_11 = _costs[160] * t_35 + spilled_2 * (_costs[157] if t_36 else _costs[156])
+    t_44 = chunk_2 * width_1
     workgroups_2 = tiles_6 * splits_2
     load_9 = -(-workgroups_2 // multiprocessors)
-    t_44 = -(-load_9 // _costs[165])
-    t_45 = 0.0 + other_steps_2
-    slowdown_1 = 2 if t_31 and depth > 512 else 1
-    lines = (32.0 / t_26 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_45 = -(-load_9 // _costs[165])
+    t_46 = 0.0 + other_steps_2
+    slowdown_1 = 2 if t_24 and depth > 512 else 1
+    lines = (32.0 / t_28 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
     reading_12 = _costs[171] * t + _costs[167] * (rounds_8 * load_10 * lines)
-    t_46 = -(-load_10 // _costs[176])
-    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_46
+    t_47 = -(-load_10 // _costs[176])
+    each_round_9 = (_costs[166] + 1.0 * _costs[174]) * load_10 + (_costs[170] + 1.0 * _costs[175]) * t_47
     each_workgroup_9 = _costs[169] + 1.0 * _costs[173]
     scores[5] = -(_costs[11] + each_workgroup * load + rounds_1 * each_round + reading) * t_1 - (0.0 + 1.0 * _costs[16])
     scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - (0.0 + 1.0 * _costs[26])
@@ -173,13 +175,13 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[12] = -(_costs[51] + each_workgroup_4 * load_3 + rounds * each_round_4 + reading_4) * t_9 - (0.0 + 1.0 * _costs[56])
     scores[13] = -(_costs[61] + each_workgroup_5 * load_2 + rounds_2 * each_round_5 + reading_5) - (0.0 + 1.0 * _costs[66])
     scores[14] = -(_costs[71] + each_workgroup_6 * load_4 + rounds_3 * each_round_6 + reading_6) - (0.0 + 1.0 * _costs[76])
-    scores[23] = -(_costs[114] + each_workgroup_7 * load_7 + rounds_6 * each_round_7 + reading_9) - (0.0 + 1.0 * _costs[119])
-    scores[24] = -(_costs[140] + each_workgroup_8 * load_8 + rounds_7 * each_round_8 + reading_10) * slowdown - (0.0 + 1.0 * _costs[145])
-    scores[28] = -(_costs[168] + each_workgroup_9 * load_10 + rounds_8 * each_round_9 + reading_12) * slowdown_1 - (0.0 + 1.0 * _costs[172])
-    scores[29] = -1e+30
+    scores[25] = -(_costs[114] + each_workgroup_7 * load_7 + rounds_6 * each_round_7 + reading_9) - (0.0 + 1.0 * _costs[119])
+    scores[26] = -(_costs[140] + each_workgroup_8 * load_8 + rounds_7 * each_round_8 + reading_10) * slowdown - (0.0 + 1.0 * _costs[145])
+    scores[30] = -(_costs[168] + each_workgroup_9 * load_10 + rounds_8 * each_round_9 + reading_12) * slowdown_1 - (0.0 + 1.0 * _costs[172])
+    scores[31] = -1e+30
     if aligned:
-        t_47 = e.N % 4 == 0
-        if t_47:
+        t_48 = N % 4 == 0
+        if t_48:
             reading_13 = _costs[5] * t
             each_round_10 = (_costs[3] + 0.0 * _costs[7]) * load + (_costs[4] + 0.0 * _costs[8]) * -(-load // _costs[0])
             each_workgroup_10 = _costs[2] + 0.0 * _costs[9]
@@ -197,7 +199,7 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             each_workgroup_16 = _costs[62] + 0.0 * _costs[69]
             each_round_17 = (_costs[73] + 0.0 * _costs[77]) * load_4 + (_costs[74] + 0.0 * _costs[78]) * t_11
             each_workgroup_17 = _costs[72] + 0.0 * _costs[79]
-            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_46
+            each_round_18 = (_costs[166] + 0.0 * _costs[174]) * load_10 + (_costs[170] + 0.0 * _costs[175]) * t_47
             each_workgroup_18 = _costs[169] + 0.0 * _costs[173]
             scores[0] = -(_costs[1] + each_workgroup_10 * load + rounds * each_round_10 + reading_13) * t_1 - (0.0 + 0.0 * _costs[6])
             scores[1] = -(_costs[11] + each_workgroup_11 * load + rounds_1 * each_round_11 + reading) * t_1 - (0.0 + 0.0 * _costs[16])
@@ -207,15 +209,15 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
             scores[9] = -(_costs[51] + each_workgroup_15 * load_3 + rounds * each_round_15 + reading_4) * t_9 - (0.0 + 0.0 * _costs[56])
             scores[10] = -(_costs[61] + each_workgroup_16 * load_2 + rounds_2 * each_round_16 + reading_5) - (0.0 + 0.0 * _costs[66])
             scores[11] = -(_costs[71] + each_workgroup_17 * load_4 + rounds_3 * each_round_17 + reading_6) - (0.0 + 0.0 * _costs[76])
-            scores[27] = -(_costs[168] + each_workgroup_18 * load_10 + rounds_8 * each_round_18 + reading_12) * slowdown_1 - (0.0 + 0.0 * _costs[172])
+            scores[29] = -(_costs[168] + each_workgroup_18 * load_10 + rounds_8 * each_round_18 + reading_12) * slowdown_1 - (0.0 + 0.0 * _costs[172])
             if t_12:
                 each_round_19 = (_costs[83] + 0.0 * _costs[87]) * load_5 + (_costs[84] + 0.0 * _costs[88]) * t_16
                 each_workgroup_19 = _costs[82] + 0.0 * _costs[90]
                 scores[15] = -(_costs[81] + each_workgroup_19 * load_5 + rounds_4 * each_round_19 + reading_7) * t_1 - (t_17 + 0.0 * _costs[86])
             if t_18:
-                t_48 = multiprocessors * _costs[91] // tiles_1
-                t_49 = t_19 if t_48 > t_19 else t_48
-                aim_3 = 256 if t_49 > 256 else t_49
+                t_49 = multiprocessors * _costs[91] // tiles_1
+                t_50 = t_19 if t_49 > t_19 else t_49
+                aim_3 = 256 if t_50 > 256 else t_50
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -238,37 +240,59 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
         each_round_23 = (_costs[105] + 1.0 * _costs[109]) * load_6 + (_costs[106] + 1.0 * _costs[110]) * t_22
         each_workgroup_23 = _costs[104] + 1.0 * _costs[112]
         scores[19] = -(_costs[103] + each_workgroup_23 * load_6 + rounds_5 * each_round_23 + reading_8) - (t_23 + 1.0 * _costs[108])
+    if e.transpose_b:
+        if t_24:
+            if batches == 1:
+                if t_25:
+                    runs = K // 8
+                    t_51 = (runs + 255) // 256
+                    rounds_10 = 1 if t_51 < 1 else t_51
+                    t_52 = -(-runs // rounds_10)
+                    t_53 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_52 < 1 else t_52, t_53)
+                    t_54 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_54
+                    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+                    t_55 = K >= 256 and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_56 = (runs + 127) // 128
+                    rounds_11 = 1 if t_56 < 1 else t_56
+                    t_57 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_57 < 1 else t_57, t_53)
+                    rows_each_1 = N * lanes_1 // t_54
+                    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
+                    scores[20] = preference if t_55 else -1e+20
+                    scores[21] = preference_1 if t_55 else -1e+20
     if aligned_1:
-        rounds_10 = (t_29 + 2047) // 2048
-        each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_30
+        rounds_12 = (t_31 + 2047) // 2048
+        each_round_24 = (_costs[116] + 0.0 * _costs[120]) * load_7 + (_costs[117] + 0.0 * _costs[121]) * t_32
         each_workgroup_24 = _costs[115] + 0.0 * _costs[125]
-        t_50 = t - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_50 < 0.0 else t_50
-        t_51 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_27 if t_51 > t_27 else t_51
+        t_58 = t - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_58 < 0.0 else t_58
+        t_59 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_29 if t_59 > t_29 else t_59
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_15 = _costs[131] * (t_28 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
-        rounds_11 = (depth * width_2 + 8191) // 8192
+        reading_15 = _costs[131] * (t_30 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_25 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
         each_workgroup_25 = _costs[128] + 0.0 * _costs[138]
-        rounds_12 = (t_36 + 2047) // 2048
-        each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_37
+        rounds_14 = (t_37 + 2047) // 2048
+        each_round_26 = (_costs[142] + 0.0 * _costs[146]) * load_8 + (_costs[143] + 0.0 * _costs[147]) * t_38
         each_workgroup_26 = _costs[141] + 0.0 * _costs[151]
-        scores[20] = -(_costs[114] + each_workgroup_24 * load_7 + rounds_10 * each_round_24 + reading_9) - (0.0 + 0.0 * _costs[119])
-        scores[21] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_11 * each_round_25 + reading_15) - (0.0 + 0.0 * _costs[132])
-        scores[22] = -(_costs[140] + each_workgroup_26 * load_8 + rounds_12 * each_round_26 + reading_10) * slowdown - (0.0 + 0.0 * _costs[145])
-        if t_38:
-            rounds_13 = (t_43 + 2047) // 2048
-            each_round_27 = (_costs[154] + 0.0 * _costs[155]) * load_9 + (_costs[159] + 0.0 * _costs[163]) * t_44
+        scores[22] = -(_costs[114] + each_workgroup_24 * load_7 + rounds_12 * each_round_24 + reading_9) - (0.0 + 0.0 * _costs[119])
+        scores[23] = -(_costs[127] + each_workgroup_25 * load_12 + rounds_13 * each_round_25 + reading_15) - (0.0 + 0.0 * _costs[132])
+        scores[24] = -(_costs[140] + each_workgroup_26 * load_8 + rounds_14 * each_round_26 + reading_10) * slowdown - (0.0 + 0.0 * _costs[145])
+        if t_39:
+            rounds_15 = (t_44 + 2047) // 2048
+            each_round_27 = (_costs[154] + 0.0 * _costs[155]) * load_9 + (_costs[159] + 0.0 * _costs[163]) * t_45
             each_workgroup_27 = _costs[153] + 0.0 * _costs[162]
-            scores[25] = -(_costs[158] + each_workgroup_27 * load_9 + rounds_13 * each_round_27 + reading_11) * slowdown - (t_45 + 0.0 * _costs[161])
-    if t_38:
-        rounds_14 = (t_43 + 1023) // 1024
-        each_round_28 = (_costs[154] + 1.0 * _costs[155]) * load_9 + (_costs[159] + 1.0 * _costs[163]) * t_44
+            scores[27] = -(_costs[158] + each_workgroup_27 * load_9 + rounds_15 * each_round_27 + reading_11) * slowdown - (t_46 + 0.0 * _costs[161])
+    if t_39:
+        rounds_16 = (t_44 + 1023) // 1024
+        each_round_28 = (_costs[154] + 1.0 * _costs[155]) * load_9 + (_costs[159] + 1.0 * _costs[163]) * t_45
         each_workgroup_28 = _costs[153] + 1.0 * _costs[162]
-        scores[26] = -(_costs[158] + each_workgroup_28 * load_9 + rounds_14 * each_round_28 + reading_11) * slowdown - (t_45 + 1.0 * _costs[161])
+        scores[28] = -(_costs[158] + each_workgroup_28 * load_9 + rounds_16 * each_round_28 + reading_11) * slowdown - (t_46 + 1.0 * _costs[161])
     return scores
 
 
@@ -303,7 +327,7 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
 
 
 def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
-    scores = [-r.inf] * 62
+    scores = [-r.inf] * 64
     K = e.K
     across = e.across
     N = e.N
@@ -388,37 +412,37 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     load_5 = -(-workgroups_1 // multiprocessors)
     t_26 = -(-load_5 // _costs[102])
     t_27 = 0.0 + other_steps_1
-    t_28 = K % 8
-    t_29 = t_28 == 0
-    aligned_1 = t_29 and (not across or t_1)
-    t_30 = t_2 - _costs[124] / 1000.0
-    spilled = 0.0 if t_30 < 0.0 else t_30
+    t_28 = rows == 1
+    t_29 = K % 8
+    t_30 = t_29 == 0
+    aligned_1 = t_30 and (not across or t_1)
+    t_31 = t_2 - _costs[124] / 1000.0
+    spilled = 0.0 if t_31 < 0.0 else t_31
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_31 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_32 = 1 if quads < 1 else quads
-    t_33 = r.power(2, r.log2(2 * t_32 - 1))
-    width = t_33 if t_31 > t_33 else t_31
+    t_32 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_33 = 1 if quads < 1 else quads
+    t_34 = r.power(2, r.log2(2 * t_33 - 1))
+    width = t_34 if t_32 > t_34 else t_32
     pace = 1.0 + 1.0 / (4 * width)
-    t_34 = passes * depth * 4 * quads * megabytes
-    reading_6 = _costs[118] * (t_34 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
-    t_35 = depth * width
+    t_35 = passes * depth * 4 * quads * megabytes
+    reading_6 = _costs[118] * (t_35 * pace) + spilled * (_costs[123] if across and width < 16 else _costs[122])
+    t_36 = depth * width
     tiles_4 = -(-quads // width) * passes
     load_6 = -(-tiles_4 // multiprocessors)
-    t_36 = -(-load_6 // _costs[113])
-    t_37 = rows == 1
-    slowdown = (2 if multiprocessors > 64 else 4) if t_37 else 1
+    t_37 = -(-load_6 // _costs[113])
+    slowdown = (2 if multiprocessors > 64 else 4) if t_28 else 1
     t_38 = t_2 - _costs[150] / 1000.0
     spilled_1 = 0.0 if t_38 < 0.0 else t_38
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
     t_39 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_33 if t_39 > t_33 else t_39
+    width_1 = t_34 if t_39 > t_34 else t_39
     pace_1 = 2.0 + 4.0 / (4 * width_1)
     t_40 = passes_1 * depth * 4 * quads * megabytes * pace_1
     t_41 = across and width_1 < 16
@@ -427,8 +451,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     tiles_5 = -(-quads // width_1) * passes_1
     load_7 = -(-tiles_5 // multiprocessors)
     t_43 = -(-load_7 // _costs[139])
-    rounds_6 = (t_35 + 1023) // 1024
-    each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_6 + (_costs[117] + 1.0 * _costs[121]) * t_36
+    rounds_6 = (t_36 + 1023) // 1024
+    each_round_4 = (_costs[116] + 1.0 * _costs[120]) * load_6 + (_costs[117] + 1.0 * _costs[121]) * t_37
     each_workgroup_4 = _costs[115] + 1.0 * _costs[125]
     rounds_7 = (t_42 + 1023) // 1024
     each_round_5 = (_costs[142] + 1.0 * _costs[146]) * load_7 + (_costs[143] + 1.0 * _costs[147]) * t_43
@@ -450,8 +474,8 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     load_8 = -(-workgroups_2 // multiprocessors)
     t_50 = -(-load_8 // _costs[165])
     t_51 = 0.0 + other_steps_2
-    slowdown_1 = 2 if t_37 and depth > 512 else 1
-    lines = (32.0 / t_32 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    slowdown_1 = 2 if t_28 and depth > 512 else 1
+    lines = (32.0 / t_33 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_9 = -(-workgroups_3 // multiprocessors)
@@ -464,10 +488,10 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
     scores[6] = -(_costs[21] + each_workgroup_1 * load_1 + rounds_1 * each_round_1 + reading_1) * t_5 - (0.0 + 1.0 * _costs[26])
     scores[7] = -(_costs[31] + each_workgroup_2 * load_1 + rounds * each_round_2 + reading_2) - (0.0 + 1.0 * _costs[36])
     scores[8] = -(_costs[41] + each_workgroup_3 * load_2 + rounds * each_round_3 + reading_3) - (0.0 + 1.0 * _costs[46])
-    scores[20] = -(_costs[114] + each_workgroup_4 * load_6 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
-    scores[21] = -(_costs[140] + each_workgroup_5 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[145])
-    scores[25] = -(_costs[168] + each_workgroup_6 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - (0.0 + 1.0 * _costs[172])
-    scores[61] = -1e+30
+    scores[22] = -(_costs[114] + each_workgroup_4 * load_6 + rounds_6 * each_round_4 + reading_6) - (0.0 + 1.0 * _costs[119])
+    scores[23] = -(_costs[140] + each_workgroup_5 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - (0.0 + 1.0 * _costs[145])
+    scores[27] = -(_costs[168] + each_workgroup_6 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - (0.0 + 1.0 * _costs[172])
+    scores[63] = -1e+30
     if aligned:
         if t_1:
             reading_10 = _costs[5] * t_2
@@ -503,7 +527,7 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
             scores[9] = -(_costs[51] + each_workgroup_12 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - (0.0 + 0.0 * _costs[56])
             scores[10] = -(_costs[61] + each_workgroup_13 * load_2 + rounds_2 * each_round_13 + reading_12) - (0.0 + 0.0 * _costs[66])
             scores[11] = -(_costs[71] + each_workgroup_14 * load_3 + rounds_3 * each_round_14 + reading_13) - (0.0 + 0.0 * _costs[76])
-            scores[24] = -(_costs[168] + each_workgroup_15 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - (0.0 + 0.0 * _costs[172])
+            scores[26] = -(_costs[168] + each_workgroup_15 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - (0.0 + 0.0 * _costs[172])
             if t_16:
                 each_round_16 = (_costs[83] + 0.0 * _costs[87]) * load_4 + (_costs[84] + 0.0 * _costs[88]) * t_20
                 each_workgroup_16 = _costs[82] + 0.0 * _costs[90]
@@ -534,406 +558,428 @@ def _scores_3(_costs: r.Costs, e: r.Env) -> list[float]:
         each_round_20 = (_costs[105] + 1.0 * _costs[109]) * load_5 + (_costs[106] + 1.0 * _costs[110]) * t_26
         each_workgroup_20 = _costs[104] + 1.0 * _costs[112]
         scores[16] = -(_costs[103] + each_workgroup_20 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_27 + 1.0 * _costs[108])
+    if e.transpose_b:
+        if t_28:
+            if batches == 1:
+                if t_30:
+                    runs = K // 8
+                    t_55 = (runs + 255) // 256
+                    rounds_10 = 1 if t_55 < 1 else t_55
+                    t_56 = -(-runs // rounds_10)
+                    t_57 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_56 < 1 else t_56, t_57)
+                    t_58 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_58
+                    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+                    t_59 = K >= 256 and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_60 = (runs + 127) // 128
+                    rounds_11 = 1 if t_60 < 1 else t_60
+                    t_61 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_61 < 1 else t_61, t_57)
+                    rows_each_1 = N * lanes_1 // t_58
+                    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
+                    scores[17] = preference if t_59 else -1e+20
+                    scores[18] = preference_1 if t_59 else -1e+20
     if aligned_1:
-        rounds_10 = (t_35 + 2047) // 2048
-        each_round_21 = (_costs[116] + 0.0 * _costs[120]) * load_6 + (_costs[117] + 0.0 * _costs[121]) * t_36
+        rounds_12 = (t_36 + 2047) // 2048
+        each_round_21 = (_costs[116] + 0.0 * _costs[120]) * load_6 + (_costs[117] + 0.0 * _costs[121]) * t_37
         each_workgroup_21 = _costs[115] + 0.0 * _costs[125]
-        t_55 = t_2 - _costs[137] / 1000.0
-        spilled_3 = 0.0 if t_55 < 0.0 else t_55
-        t_56 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_33 if t_56 > t_33 else t_56
+        t_62 = t_2 - _costs[137] / 1000.0
+        spilled_3 = 0.0 if t_62 < 0.0 else t_62
+        t_63 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_34 if t_63 > t_34 else t_63
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_15 = _costs[131] * (t_34 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
-        rounds_11 = (depth * width_2 + 8191) // 8192
+        reading_15 = _costs[131] * (t_35 * pace_2) + spilled_3 * (_costs[136] if across and width_2 < 16 else _costs[135])
+        rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_22 = (_costs[129] + 0.0 * _costs[133]) * load_12 + (_costs[130] + 0.0 * _costs[134]) * -(-load_12 // _costs[126])
         each_workgroup_22 = _costs[128] + 0.0 * _costs[138]
-        rounds_12 = (t_42 + 2047) // 2048
+        rounds_14 = (t_42 + 2047) // 2048
         each_round_23 = (_costs[142] + 0.0 * _costs[146]) * load_7 + (_costs[143] + 0.0 * _costs[147]) * t_43
         each_workgroup_23 = _costs[141] + 0.0 * _costs[151]
-        scores[17] = -(_costs[114] + each_workgroup_21 * load_6 + rounds_10 * each_round_21 + reading_6) - (0.0 + 0.0 * _costs[119])
-        scores[18] = -(_costs[127] + each_workgroup_22 * load_12 + rounds_11 * each_round_22 + reading_15) - (0.0 + 0.0 * _costs[132])
-        scores[19] = -(_costs[140] + each_workgroup_23 * load_7 + rounds_12 * each_round_23 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
+        scores[19] = -(_costs[114] + each_workgroup_21 * load_6 + rounds_12 * each_round_21 + reading_6) - (0.0 + 0.0 * _costs[119])
+        scores[20] = -(_costs[127] + each_workgroup_22 * load_12 + rounds_13 * each_round_22 + reading_15) - (0.0 + 0.0 * _costs[132])
+        scores[21] = -(_costs[140] + each_workgroup_23 * load_7 + rounds_14 * each_round_23 + reading_7) * slowdown - (0.0 + 0.0 * _costs[145])
         if t_44:
-            rounds_13 = (t_49 + 2047) // 2048
+            rounds_15 = (t_49 + 2047) // 2048
             each_round_24 = (_costs[154] + 0.0 * _costs[155]) * load_8 + (_costs[159] + 0.0 * _costs[163]) * t_50
             each_workgroup_24 = _costs[153] + 0.0 * _costs[162]
-            scores[22] = -(_costs[158] + each_workgroup_24 * load_8 + rounds_13 * each_round_24 + reading_8) * slowdown - (t_51 + 0.0 * _costs[161])
+            scores[24] = -(_costs[158] + each_workgroup_24 * load_8 + rounds_15 * each_round_24 + reading_8) * slowdown - (t_51 + 0.0 * _costs[161])
     if t_44:
-        rounds_14 = (t_49 + 1023) // 1024
+        rounds_16 = (t_49 + 1023) // 1024
         each_round_25 = (_costs[154] + 1.0 * _costs[155]) * load_8 + (_costs[159] + 1.0 * _costs[163]) * t_50
         each_workgroup_25 = _costs[153] + 1.0 * _costs[162]
-        scores[23] = -(_costs[158] + each_workgroup_25 * load_8 + rounds_14 * each_round_25 + reading_8) * slowdown - (t_51 + 1.0 * _costs[161])
+        scores[25] = -(_costs[158] + each_workgroup_25 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_51 + 1.0 * _costs[161])
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
         tiles_8 = t_8 * t_4 * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_57 = 'cooperative_matrix2' in features
-        t_58 = subgroup_size == 32
-        t_59 = (columns + 255) // 256
-        t_60 = depth > 0
+        t_64 = 'cooperative_matrix2' in features
+        t_65 = subgroup_size == 32
+        t_66 = (columns + 255) // 256
+        t_67 = depth > 0
         padded_rows = t_4 * 128
         padded_depth = rounds * 32
         if 'subgroups' in features:
-            aligned_2 = t_29 and (not across or N % 8 == 0)
-            t_61 = e.device.min_subgroup_size == subgroup_size
+            aligned_2 = t_30 and (not across or N % 8 == 0)
+            t_68 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_62 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            t_69 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_2 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_62 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable = tuple([3 * i_ for i_ in t_69 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_63 = fragment_m > 0
-            t_64 = fragment_m >= 16
+            t_70 = fragment_m > 0
+            t_71 = fragment_m >= 16
             reading_16 = _costs[202] * t_2
-            t_65 = -(-load_1 // _costs[197])
-            suitable_1 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            t_72 = -(-load_1 // _costs[197])
+            suitable_1 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_66 = fragment_m_1 > 0
+            t_73 = fragment_m_1 > 0
             reading_17 = _costs[212] * t_2
-            t_67 = -(-load_1 // _costs[216])
-            suitable_2 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            t_74 = -(-load_1 // _costs[216])
+            suitable_2 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_68 = fragment_m_2 > 0
+            t_75 = fragment_m_2 > 0
             reading_18 = _costs[222] * t_2
-            t_69 = -(-load_2 // _costs[217])
-            t_70 = depth > 64
-            t_71 = multiprocessors * _costs[238] // tiles_1
-            t_72 = depth // 128
-            t_73 = t_72 if t_71 > t_72 else t_71
-            aim_4 = 256 if t_73 > 256 else t_73
+            t_76 = -(-load_2 // _costs[217])
+            t_77 = depth > 64
+            t_78 = multiprocessors * _costs[238] // tiles_1
+            t_79 = depth // 128
+            t_80 = t_79 if t_78 > t_79 else t_78
+            aim_4 = 256 if t_80 > 256 else t_80
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
             other_steps_4 = _costs[247] * -(-splits_4 // team_4)
             reading_19 = _costs[243] * t_2
-            rounds_15 = (chunk_4 + 63) // 64
+            rounds_17 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_14 = -(-workgroups_5 // multiprocessors)
-            t_74 = -(-load_14 // _costs[238])
-            t_75 = 0.0 + other_steps_4
-            t_76 = vendor == 'nvidia'
-            t_77 = t_2 - 0.2
-            t_78 = 0.0 if t_77 < 0.0 else t_77
-            t_79 = rounds * load if across else 0
-            t_80 = (rows + 95) // 96
-            tiles_9 = t_3 * t_80 * batches
+            t_81 = -(-load_14 // _costs[238])
+            t_82 = 0.0 + other_steps_4
+            t_83 = vendor == 'nvidia'
+            t_84 = t_2 - 0.2
+            t_85 = 0.0 if t_84 < 0.0 else t_84
+            t_86 = rounds * load if across else 0
+            t_87 = (rows + 95) // 96
+            tiles_9 = t_3 * t_87 * batches
             load_15 = -(-tiles_9 // multiprocessors)
-            t_81 = rounds_2 * load_15 if across else 0
+            t_88 = rounds_2 * load_15 if across else 0
             tiles_10 = t_3 * t_9 * batches
             load_16 = -(-tiles_10 // multiprocessors)
-            t_82 = rounds_3 * load_16 if across else 0
-            rounds_16 = (depth + 255) // 256
-            t_83 = rounds_16 * load_2 if across else 0
-            copies_left = t_28 != 0
-            t_84 = batches if copies_left else 0
-            left_copy = (t_84, padded_rows, padded_depth)
+            t_89 = rounds_3 * load_16 if across else 0
+            rounds_18 = (depth + 255) // 256
+            t_90 = rounds_18 * load_2 if across else 0
+            copies_left = t_29 != 0
+            t_91 = batches if copies_left else 0
+            left_copy = (t_91, padded_rows, padded_depth)
             copies_right = t != 0 if across else copies_left
             padded_columns = t_3 * 128
-            t_85 = batches if copies_right else 0
-            right_copy = (t_85, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_86 = r.prod(left_copy) + r.prod(right_copy)
-            t_87 = t_86 <= 268435456
-            first_step = _costs[369] * (t_86 * megabytes)
-            reading_20 = _costs[378] * t_2 + _costs[372] * t_78 + _costs[371] * t_79
-            t_88 = -(-load // _costs[381])
-            t_89 = first_step + 0.0
+            t_92 = batches if copies_right else 0
+            right_copy = (t_92, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_93 = r.prod(left_copy) + r.prod(right_copy)
+            t_94 = t_93 <= 268435456
+            first_step = _costs[369] * (t_93 * megabytes)
+            reading_20 = _costs[378] * t_2 + _costs[372] * t_85 + _costs[371] * t_86
+            t_95 = -(-load // _costs[381])
+            t_96 = first_step + 0.0
             padded_rows_1 = t_9 * 64
             padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_84, padded_rows_1, padded_depth_1)
-            right_copy_1 = (t_85, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
-            t_90 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_91 = t_90 <= 268435456
-            first_step_1 = _costs[382] * (t_90 * megabytes)
-            reading_21 = _costs[391] * t_2 + _costs[385] * t_78 + _costs[384] * t_82
-            t_92 = -(-load_16 // _costs[394])
-            t_93 = first_step_1 + 0.0
+            left_copy_1 = (t_91, padded_rows_1, padded_depth_1)
+            right_copy_1 = (t_92, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
+            t_97 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_98 = t_97 <= 268435456
+            first_step_1 = _costs[382] * (t_97 * megabytes)
+            reading_21 = _costs[391] * t_2 + _costs[385] * t_85 + _costs[384] * t_89
+            t_99 = -(-load_16 // _costs[394])
+            t_100 = first_step_1 + 0.0
             if aligned_2:
                 if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_62 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    suitable_3 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_94 = fragment_m_3 > 0
-                    t_95 = fragment_m_3 >= 16
-                    if t_61:
-                        suitable_4 = tuple([3 * i_ for i_ in t_62 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_101 = fragment_m_3 > 0
+                    t_102 = fragment_m_3 >= 16
+                    if t_68:
+                        suitable_4 = tuple([3 * i_ for i_ in t_69 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_94:
-                            if t_95:
+                        if t_101:
+                            if t_102:
                                 reading_22 = _costs[182] * t_2
                                 each_round_26 = (_costs[180] + 0.0 * _costs[184]) * load + (_costs[181] + 0.0 * _costs[185]) * -(-load // _costs[177])
                                 each_workgroup_26 = _costs[179] + 0.0 * _costs[186]
-                                scores[26] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * slowdown_2 - (0.0 + 0.0 * _costs[183])
+                                scores[28] = -(_costs[178] + each_workgroup_26 * load + rounds * each_round_26 + reading_22) * slowdown_2 - (0.0 + 0.0 * _costs[183])
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
                                 reading_23 = _costs[192] * t_2
                                 each_round_27 = (_costs[190] + 0.0 * _costs[194]) * load_13 + (_costs[191] + 0.0 * _costs[195]) * -(-load_13 // _costs[187])
                                 each_workgroup_27 = _costs[189] + 0.0 * _costs[196]
-                                scores[27] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * slowdown_2 - (0.0 + 0.0 * _costs[193])
-                        if t_63:
-                            if t_64:
-                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_65
+                                scores[29] = -(_costs[188] + each_workgroup_27 * load_13 + rounds * each_round_27 + reading_23) * slowdown_2 - (0.0 + 0.0 * _costs[193])
+                        if t_70:
+                            if t_71:
+                                each_round_28 = (_costs[200] + 0.0 * _costs[204]) * load_1 + (_costs[201] + 0.0 * _costs[205]) * t_72
                                 each_workgroup_28 = _costs[199] + 0.0 * _costs[206]
-                                scores[28] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_2 - (0.0 + 0.0 * _costs[203])
-                        if t_66:
-                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_67
+                                scores[30] = -(_costs[198] + each_workgroup_28 * load_1 + rounds_2 * each_round_28 + reading_16) * slowdown_2 - (0.0 + 0.0 * _costs[203])
+                        if t_73:
+                            each_round_29 = (_costs[207] + 0.0 * _costs[209]) * load_1 + (_costs[211] + 0.0 * _costs[215]) * t_74
                             each_workgroup_29 = _costs[208] + 0.0 * _costs[214]
-                            scores[29] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_17) * slowdown_2 - (0.0 + 0.0 * _costs[213])
-                        if t_68:
-                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_69
+                            scores[31] = -(_costs[210] + each_workgroup_29 * load_1 + rounds * each_round_29 + reading_17) * slowdown_2 - (0.0 + 0.0 * _costs[213])
+                        if t_75:
+                            each_round_30 = (_costs[220] + 0.0 * _costs[224]) * load_2 + (_costs[221] + 0.0 * _costs[225]) * t_76
                             each_workgroup_30 = _costs[219] + 0.0 * _costs[226]
-                            scores[30] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_2 - (0.0 + 0.0 * _costs[223])
+                            scores[32] = -(_costs[218] + each_workgroup_30 * load_2 + rounds_3 * each_round_30 + reading_18) * slowdown_2 - (0.0 + 0.0 * _costs[223])
                     if t_22:
-                        if t_61:
-                            if t_94:
-                                if t_95:
-                                    t_96 = multiprocessors * _costs[227] // tiles
-                                    t_97 = t_23 if t_96 > t_23 else t_96
-                                    aim_5 = 256 if t_97 > 256 else t_97
+                        if t_68:
+                            if t_101:
+                                if t_102:
+                                    t_103 = multiprocessors * _costs[227] // tiles
+                                    t_104 = t_23 if t_103 > t_23 else t_103
+                                    aim_5 = 256 if t_104 > 256 else t_104
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_5 = _costs[236] * -(-splits_5 // team_5)
                                     reading_24 = _costs[232] * t_2
-                                    rounds_17 = (chunk_5 + 31) // 32
+                                    rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
                                     load_17 = -(-workgroups_6 // multiprocessors)
                                     each_round_31 = (_costs[230] + 0.0 * _costs[234]) * load_17 + (_costs[231] + 0.0 * _costs[235]) * -(-load_17 // _costs[227])
                                     each_workgroup_31 = _costs[229] + 0.0 * _costs[237]
-                                    scores[34] = -(_costs[228] + each_workgroup_31 * load_17 + rounds_17 * each_round_31 + reading_24) * slowdown_2 - (0.0 + other_steps_5 + 0.0 * _costs[233])
-                    if t_70:
-                        if t_61:
-                            suitable_5 = tuple([3 * i_ for i_ in t_62 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                                    scores[36] = -(_costs[228] + each_workgroup_31 * load_17 + rounds_19 * each_round_31 + reading_24) * slowdown_2 - (0.0 + other_steps_5 + 0.0 * _costs[233])
+                    if t_77:
+                        if t_68:
+                            suitable_5 = tuple([3 * i_ for i_ in t_69 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_63:
-                                if t_64:
-                                    each_round_32 = (_costs[241] + 0.0 * _costs[245]) * load_14 + (_costs[242] + 0.0 * _costs[246]) * t_74
+                            if t_70:
+                                if t_71:
+                                    each_round_32 = (_costs[241] + 0.0 * _costs[245]) * load_14 + (_costs[242] + 0.0 * _costs[246]) * t_81
                                     each_workgroup_32 = _costs[240] + 0.0 * _costs[248]
-                                    scores[35] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_15 * each_round_32 + reading_19) * slowdown_2 - (t_75 + 0.0 * _costs[244])
+                                    scores[37] = -(_costs[239] + each_workgroup_32 * load_14 + rounds_17 * each_round_32 + reading_19) * slowdown_2 - (t_82 + 0.0 * _costs[244])
                             if fragment_m_5 > 0:
                                 tiles_11 = t_3 * t_15 * batches
-                                t_98 = multiprocessors * _costs[249] // tiles_11
-                                t_99 = t_72 if t_98 > t_72 else t_98
-                                aim_6 = 256 if t_99 > 256 else t_99
+                                t_105 = multiprocessors * _costs[249] // tiles_11
+                                t_106 = t_79 if t_105 > t_79 else t_105
+                                aim_6 = 256 if t_106 > 256 else t_106
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_6 = _costs[258] * -(-splits_6 // team_6)
                                 reading_25 = _costs[254] * t_2
-                                rounds_18 = (chunk_6 + 63) // 64
+                                rounds_20 = (chunk_6 + 63) // 64
                                 workgroups_7 = tiles_11 * splits_6
                                 load_18 = -(-workgroups_7 // multiprocessors)
                                 each_round_33 = (_costs[252] + 0.0 * _costs[256]) * load_18 + (_costs[253] + 0.0 * _costs[257]) * -(-load_18 // _costs[249])
                                 each_workgroup_33 = _costs[251] + 0.0 * _costs[259]
-                                scores[36] = -(_costs[250] + each_workgroup_33 * load_18 + rounds_18 * each_round_33 + reading_25) * slowdown_2 - (0.0 + other_steps_6 + 0.0 * _costs[255])
-                    if t_76:
-                        if t_57:
-                            if t_58:
-                                tiles_12 = t_59 * t_9 * batches
+                                scores[38] = -(_costs[250] + each_workgroup_33 * load_18 + rounds_20 * each_round_33 + reading_25) * slowdown_2 - (0.0 + other_steps_6 + 0.0 * _costs[255])
+                    if t_83:
+                        if t_64:
+                            if t_65:
+                                tiles_12 = t_66 * t_9 * batches
                                 load_19 = -(-tiles_12 // multiprocessors)
-                                reading_26 = _costs[268] * t_2 + _costs[262] * t_78 + _costs[261] * (rounds * load_19 if across else 0)
+                                reading_26 = _costs[268] * t_2 + _costs[262] * t_85 + _costs[261] * (rounds * load_19 if across else 0)
                                 each_round_34 = (_costs[263] + 0.0 * _costs[265]) * load_19 + (_costs[267] + 0.0 * _costs[270]) * -(-load_19 // _costs[271])
                                 each_workgroup_34 = _costs[264] + 0.0 * _costs[260]
-                                scores[38] = -(_costs[266] + each_workgroup_34 * load_19 + rounds * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[269])
-            if t_61:
-                if t_63:
-                    if t_64:
-                        each_round_35 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_65
+                                scores[40] = -(_costs[266] + each_workgroup_34 * load_19 + rounds * each_round_34 + reading_26) - (0.0 + 0.0 * _costs[269])
+            if t_68:
+                if t_70:
+                    if t_71:
+                        each_round_35 = (_costs[200] + 1.0 * _costs[204]) * load_1 + (_costs[201] + 1.0 * _costs[205]) * t_72
                         each_workgroup_35 = _costs[199] + 1.0 * _costs[206]
-                        scores[31] = -(_costs[198] + each_workgroup_35 * load_1 + rounds_2 * each_round_35 + reading_16) * slowdown_2 - (0.0 + 1.0 * _costs[203])
-                if t_66:
-                    each_round_36 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_67
+                        scores[33] = -(_costs[198] + each_workgroup_35 * load_1 + rounds_2 * each_round_35 + reading_16) * slowdown_2 - (0.0 + 1.0 * _costs[203])
+                if t_73:
+                    each_round_36 = (_costs[207] + 1.0 * _costs[209]) * load_1 + (_costs[211] + 1.0 * _costs[215]) * t_74
                     each_workgroup_36 = _costs[208] + 1.0 * _costs[214]
-                    scores[32] = -(_costs[210] + each_workgroup_36 * load_1 + rounds * each_round_36 + reading_17) * slowdown_2 - (0.0 + 1.0 * _costs[213])
-                if t_68:
-                    each_round_37 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_69
+                    scores[34] = -(_costs[210] + each_workgroup_36 * load_1 + rounds * each_round_36 + reading_17) * slowdown_2 - (0.0 + 1.0 * _costs[213])
+                if t_75:
+                    each_round_37 = (_costs[220] + 1.0 * _costs[224]) * load_2 + (_costs[221] + 1.0 * _costs[225]) * t_76
                     each_workgroup_37 = _costs[219] + 1.0 * _costs[226]
-                    scores[33] = -(_costs[218] + each_workgroup_37 * load_2 + rounds_3 * each_round_37 + reading_18) * slowdown_2 - (0.0 + 1.0 * _costs[223])
-            if t_70:
-                if t_61:
-                    if t_63:
-                        if t_64:
-                            each_round_38 = (_costs[241] + 1.0 * _costs[245]) * load_14 + (_costs[242] + 1.0 * _costs[246]) * t_74
+                    scores[35] = -(_costs[218] + each_workgroup_37 * load_2 + rounds_3 * each_round_37 + reading_18) * slowdown_2 - (0.0 + 1.0 * _costs[223])
+            if t_77:
+                if t_68:
+                    if t_70:
+                        if t_71:
+                            each_round_38 = (_costs[241] + 1.0 * _costs[245]) * load_14 + (_costs[242] + 1.0 * _costs[246]) * t_81
                             each_workgroup_38 = _costs[240] + 1.0 * _costs[248]
-                            scores[37] = -(_costs[239] + each_workgroup_38 * load_14 + rounds_15 * each_round_38 + reading_19) * slowdown_2 - (t_75 + 1.0 * _costs[244])
+                            scores[39] = -(_costs[239] + each_workgroup_38 * load_14 + rounds_17 * each_round_38 + reading_19) * slowdown_2 - (t_82 + 1.0 * _costs[244])
             if aligned_1:
-                reading_27 = _costs[280] * t_2 + _costs[274] * t_78 + _costs[273] * t_79
-                t_100 = -(-load // _costs[283])
-                reading_28 = _costs[304] * t_2 + _costs[298] * t_78 + _costs[297] * t_82
-                t_101 = -(-load_16 // _costs[307])
+                reading_27 = _costs[280] * t_2 + _costs[274] * t_85 + _costs[273] * t_86
+                t_107 = -(-load // _costs[283])
+                reading_28 = _costs[304] * t_2 + _costs[298] * t_85 + _costs[297] * t_89
+                t_108 = -(-load_16 // _costs[307])
                 tiles_13 = t_12 * t_4 * batches
                 load_20 = -(-tiles_13 // multiprocessors)
-                reading_29 = _costs[316] * t_2 + _costs[310] * t_78 + _costs[309] * (rounds * load_20 if across else 0)
-                t_102 = -(-load_20 // _costs[319])
-                reading_30 = _costs[340] * t_2 + _costs[334] * t_78 + _costs[333] * t_83
-                t_103 = -(-load_2 // _costs[343])
-                rounds_19 = (depth + 511) // 512
-                reading_31 = _costs[352] * t_2 + _costs[346] * t_78 + _costs[345] * (rounds_19 * load_3 if across else 0)
-                t_104 = -(-load_3 // _costs[355])
+                reading_29 = _costs[316] * t_2 + _costs[310] * t_85 + _costs[309] * (rounds * load_20 if across else 0)
+                t_109 = -(-load_20 // _costs[319])
+                reading_30 = _costs[340] * t_2 + _costs[334] * t_85 + _costs[333] * t_90
+                t_110 = -(-load_2 // _costs[343])
+                rounds_21 = (depth + 511) // 512
+                reading_31 = _costs[352] * t_2 + _costs[346] * t_85 + _costs[345] * (rounds_21 * load_3 if across else 0)
+                t_111 = -(-load_3 // _costs[355])
                 if t_1:
-                    if t_76:
-                        if t_57:
-                            if t_58:
-                                each_round_39 = (_costs[275] + 0.0 * _costs[277]) * load + (_costs[279] + 0.0 * _costs[282]) * t_100
+                    if t_83:
+                        if t_64:
+                            if t_65:
+                                each_round_39 = (_costs[275] + 0.0 * _costs[277]) * load + (_costs[279] + 0.0 * _costs[282]) * t_107
                                 each_workgroup_39 = _costs[276] + 0.0 * _costs[272]
-                                reading_32 = _costs[292] * t_2 + _costs[286] * t_78 + _costs[285] * t_81
+                                reading_32 = _costs[292] * t_2 + _costs[286] * t_85 + _costs[285] * t_88
                                 each_round_40 = (_costs[287] + 0.0 * _costs[289]) * load_15 + (_costs[291] + 0.0 * _costs[294]) * -(-load_15 // _costs[295])
                                 each_workgroup_40 = _costs[288] + 0.0 * _costs[284]
-                                each_round_41 = (_costs[299] + 0.0 * _costs[301]) * load_16 + (_costs[303] + 0.0 * _costs[306]) * t_101
+                                each_round_41 = (_costs[299] + 0.0 * _costs[301]) * load_16 + (_costs[303] + 0.0 * _costs[306]) * t_108
                                 each_workgroup_41 = _costs[300] + 0.0 * _costs[296]
-                                each_round_42 = (_costs[311] + 0.0 * _costs[313]) * load_20 + (_costs[315] + 0.0 * _costs[318]) * t_102
+                                each_round_42 = (_costs[311] + 0.0 * _costs[313]) * load_20 + (_costs[315] + 0.0 * _costs[318]) * t_109
                                 each_workgroup_42 = _costs[312] + 0.0 * _costs[308]
                                 tiles_14 = t_8 * t_13 * batches
                                 load_21 = -(-tiles_14 // multiprocessors)
-                                reading_33 = _costs[328] * t_2 + _costs[322] * t_78 + _costs[321] * (rounds_16 * load_21 if across else 0)
+                                reading_33 = _costs[328] * t_2 + _costs[322] * t_85 + _costs[321] * (rounds_18 * load_21 if across else 0)
                                 each_round_43 = (_costs[323] + 0.0 * _costs[325]) * load_21 + (_costs[327] + 0.0 * _costs[330]) * -(-load_21 // _costs[331])
                                 each_workgroup_43 = _costs[324] + 0.0 * _costs[320]
-                                each_round_44 = (_costs[335] + 0.0 * _costs[337]) * load_2 + (_costs[339] + 0.0 * _costs[342]) * t_103
+                                each_round_44 = (_costs[335] + 0.0 * _costs[337]) * load_2 + (_costs[339] + 0.0 * _costs[342]) * t_110
                                 each_workgroup_44 = _costs[336] + 0.0 * _costs[332]
-                                each_round_45 = (_costs[347] + 0.0 * _costs[349]) * load_3 + (_costs[351] + 0.0 * _costs[354]) * t_104
+                                each_round_45 = (_costs[347] + 0.0 * _costs[349]) * load_3 + (_costs[351] + 0.0 * _costs[354]) * t_111
                                 each_workgroup_45 = _costs[348] + 0.0 * _costs[344]
-                                scores[39] = -(_costs[278] + each_workgroup_39 * load + rounds * each_round_39 + reading_27) - (0.0 + 0.0 * _costs[281])
-                                scores[40] = -(_costs[290] + each_workgroup_40 * load_15 + rounds_2 * each_round_40 + reading_32) - (0.0 + 0.0 * _costs[293])
-                                scores[41] = -(_costs[302] + each_workgroup_41 * load_16 + rounds_3 * each_round_41 + reading_28) - (0.0 + 0.0 * _costs[305])
-                                scores[42] = -(_costs[314] + each_workgroup_42 * load_20 + rounds * each_round_42 + reading_29) - (0.0 + 0.0 * _costs[317])
-                                scores[43] = -(_costs[326] + each_workgroup_43 * load_21 + rounds_16 * each_round_43 + reading_33) - (0.0 + 0.0 * _costs[329])
-                                scores[44] = -(_costs[338] + each_workgroup_44 * load_2 + rounds_16 * each_round_44 + reading_30) - (0.0 + 0.0 * _costs[341])
-                                scores[45] = -(_costs[350] + each_workgroup_45 * load_3 + rounds_19 * each_round_45 + reading_31) - (0.0 + 0.0 * _costs[353])
-                    if t_70:
-                        if t_76:
-                            if t_57:
-                                if t_58:
-                                    t_105 = multiprocessors * _costs[368] // tiles_10
-                                    t_106 = t_72 if t_105 > t_72 else t_105
-                                    aim_7 = 256 if t_106 > 256 else t_106
+                                scores[41] = -(_costs[278] + each_workgroup_39 * load + rounds * each_round_39 + reading_27) - (0.0 + 0.0 * _costs[281])
+                                scores[42] = -(_costs[290] + each_workgroup_40 * load_15 + rounds_2 * each_round_40 + reading_32) - (0.0 + 0.0 * _costs[293])
+                                scores[43] = -(_costs[302] + each_workgroup_41 * load_16 + rounds_3 * each_round_41 + reading_28) - (0.0 + 0.0 * _costs[305])
+                                scores[44] = -(_costs[314] + each_workgroup_42 * load_20 + rounds * each_round_42 + reading_29) - (0.0 + 0.0 * _costs[317])
+                                scores[45] = -(_costs[326] + each_workgroup_43 * load_21 + rounds_18 * each_round_43 + reading_33) - (0.0 + 0.0 * _costs[329])
+                                scores[46] = -(_costs[338] + each_workgroup_44 * load_2 + rounds_18 * each_round_44 + reading_30) - (0.0 + 0.0 * _costs[341])
+                                scores[47] = -(_costs[350] + each_workgroup_45 * load_3 + rounds_21 * each_round_45 + reading_31) - (0.0 + 0.0 * _costs[353])
+                    if t_77:
+                        if t_83:
+                            if t_64:
+                                if t_65:
+                                    t_112 = multiprocessors * _costs[368] // tiles_10
+                                    t_113 = t_79 if t_112 > t_79 else t_112
+                                    aim_7 = 256 if t_113 > 256 else t_113
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
                                     other_steps_7 = _costs[356] * -(-splits_7 // team_7)
-                                    rounds_20 = (chunk_7 + 63) // 64
+                                    rounds_22 = (chunk_7 + 63) // 64
                                     workgroups_8 = tiles_10 * splits_7
                                     load_22 = -(-workgroups_8 // multiprocessors)
-                                    reading_34 = _costs[365] * t_2 + _costs[359] * t_78 + _costs[358] * (rounds_20 * load_22 if across else 0)
+                                    reading_34 = _costs[365] * t_2 + _costs[359] * t_85 + _costs[358] * (rounds_22 * load_22 if across else 0)
                                     each_round_46 = (_costs[360] + 0.0 * _costs[362]) * load_22 + (_costs[364] + 0.0 * _costs[367]) * -(-load_22 // _costs[368])
                                     each_workgroup_46 = _costs[361] + 0.0 * _costs[357]
-                                    scores[51] = -(_costs[363] + each_workgroup_46 * load_22 + rounds_20 * each_round_46 + reading_34) - (0.0 + other_steps_7 + 0.0 * _costs[366])
-                if t_76:
-                    if t_57:
-                        if t_58:
-                            each_round_47 = (_costs[275] + 1.0 * _costs[277]) * load + (_costs[279] + 1.0 * _costs[282]) * t_100
+                                    scores[53] = -(_costs[363] + each_workgroup_46 * load_22 + rounds_22 * each_round_46 + reading_34) - (0.0 + other_steps_7 + 0.0 * _costs[366])
+                if t_83:
+                    if t_64:
+                        if t_65:
+                            each_round_47 = (_costs[275] + 1.0 * _costs[277]) * load + (_costs[279] + 1.0 * _costs[282]) * t_107
                             each_workgroup_47 = _costs[276] + 1.0 * _costs[272]
-                            each_round_48 = (_costs[299] + 1.0 * _costs[301]) * load_16 + (_costs[303] + 1.0 * _costs[306]) * t_101
+                            each_round_48 = (_costs[299] + 1.0 * _costs[301]) * load_16 + (_costs[303] + 1.0 * _costs[306]) * t_108
                             each_workgroup_48 = _costs[300] + 1.0 * _costs[296]
-                            each_round_49 = (_costs[311] + 1.0 * _costs[313]) * load_20 + (_costs[315] + 1.0 * _costs[318]) * t_102
+                            each_round_49 = (_costs[311] + 1.0 * _costs[313]) * load_20 + (_costs[315] + 1.0 * _costs[318]) * t_109
                             each_workgroup_49 = _costs[312] + 1.0 * _costs[308]
-                            each_round_50 = (_costs[335] + 1.0 * _costs[337]) * load_2 + (_costs[339] + 1.0 * _costs[342]) * t_103
+                            each_round_50 = (_costs[335] + 1.0 * _costs[337]) * load_2 + (_costs[339] + 1.0 * _costs[342]) * t_110
                             each_workgroup_50 = _costs[336] + 1.0 * _costs[332]
-                            each_round_51 = (_costs[347] + 1.0 * _costs[349]) * load_3 + (_costs[351] + 1.0 * _costs[354]) * t_104
+                            each_round_51 = (_costs[347] + 1.0 * _costs[349]) * load_3 + (_costs[351] + 1.0 * _costs[354]) * t_111
                             each_workgroup_51 = _costs[348] + 1.0 * _costs[344]
-                            scores[46] = -(_costs[278] + each_workgroup_47 * load + rounds * each_round_47 + reading_27) - (0.0 + 1.0 * _costs[281])
-                            scores[47] = -(_costs[302] + each_workgroup_48 * load_16 + rounds_3 * each_round_48 + reading_28) - (0.0 + 1.0 * _costs[305])
-                            scores[48] = -(_costs[314] + each_workgroup_49 * load_20 + rounds * each_round_49 + reading_29) - (0.0 + 1.0 * _costs[317])
-                            scores[49] = -(_costs[338] + each_workgroup_50 * load_2 + rounds_16 * each_round_50 + reading_30) - (0.0 + 1.0 * _costs[341])
-                            scores[50] = -(_costs[350] + each_workgroup_51 * load_3 + rounds_19 * each_round_51 + reading_31) - (0.0 + 1.0 * _costs[353])
+                            scores[48] = -(_costs[278] + each_workgroup_47 * load + rounds * each_round_47 + reading_27) - (0.0 + 1.0 * _costs[281])
+                            scores[49] = -(_costs[302] + each_workgroup_48 * load_16 + rounds_3 * each_round_48 + reading_28) - (0.0 + 1.0 * _costs[305])
+                            scores[50] = -(_costs[314] + each_workgroup_49 * load_20 + rounds * each_round_49 + reading_29) - (0.0 + 1.0 * _costs[317])
+                            scores[51] = -(_costs[338] + each_workgroup_50 * load_2 + rounds_18 * each_round_50 + reading_30) - (0.0 + 1.0 * _costs[341])
+                            scores[52] = -(_costs[350] + each_workgroup_51 * load_3 + rounds_21 * each_round_51 + reading_31) - (0.0 + 1.0 * _costs[353])
             if t_1:
-                if t_60:
-                    if t_87:
-                        if t_76:
-                            if t_57:
-                                if t_58:
-                                    each_round_52 = (_costs[373] + 0.0 * _costs[375]) * load + (_costs[377] + 0.0 * _costs[380]) * t_88
+                if t_67:
+                    if t_94:
+                        if t_83:
+                            if t_64:
+                                if t_65:
+                                    each_round_52 = (_costs[373] + 0.0 * _costs[375]) * load + (_costs[377] + 0.0 * _costs[380]) * t_95
                                     each_workgroup_52 = _costs[374] + 0.0 * _costs[370]
-                                    scores[52] = -(_costs[376] + each_workgroup_52 * load + rounds * each_round_52 + reading_20) - (t_89 + 0.0 * _costs[379])
-                    if t_91:
-                        if t_76:
-                            if t_57:
-                                if t_58:
-                                    each_round_53 = (_costs[386] + 0.0 * _costs[388]) * load_16 + (_costs[390] + 0.0 * _costs[393]) * t_92
+                                    scores[54] = -(_costs[376] + each_workgroup_52 * load + rounds * each_round_52 + reading_20) - (t_96 + 0.0 * _costs[379])
+                    if t_98:
+                        if t_83:
+                            if t_64:
+                                if t_65:
+                                    each_round_53 = (_costs[386] + 0.0 * _costs[388]) * load_16 + (_costs[390] + 0.0 * _costs[393]) * t_99
                                     each_workgroup_53 = _costs[387] + 0.0 * _costs[383]
-                                    scores[53] = -(_costs[389] + each_workgroup_53 * load_16 + rounds_3 * each_round_53 + reading_21) - (t_93 + 0.0 * _costs[392])
-            if t_60:
-                padded_rows_2 = t_80 * 96
+                                    scores[55] = -(_costs[389] + each_workgroup_53 * load_16 + rounds_3 * each_round_53 + reading_21) - (t_100 + 0.0 * _costs[392])
+            if t_67:
+                padded_rows_2 = t_87 * 96
                 padded_depth_2 = rounds_2 * 64
-                left_copy_2 = (t_84, padded_rows_2, padded_depth_2)
-                right_copy_2 = (t_85, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
-                t_107 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                left_copy_2 = (t_91, padded_rows_2, padded_depth_2)
+                right_copy_2 = (t_92, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
+                t_114 = r.prod(left_copy_2) + r.prod(right_copy_2)
                 padded_rows_3 = t_13 * 32
-                padded_depth_3 = rounds_16 * 256
-                left_copy_3 = (t_84, padded_rows_3, padded_depth_3)
+                padded_depth_3 = rounds_18 * 256
+                left_copy_3 = (t_91, padded_rows_3, padded_depth_3)
                 padded_columns_1 = t_12 * 32
-                right_copy_3 = (t_85, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
-                t_108 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                if t_87:
-                    if t_76:
-                        if t_57:
-                            if t_58:
-                                each_round_54 = (_costs[373] + 1.0 * _costs[375]) * load + (_costs[377] + 1.0 * _costs[380]) * t_88
+                right_copy_3 = (t_92, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
+                t_115 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                if t_94:
+                    if t_83:
+                        if t_64:
+                            if t_65:
+                                each_round_54 = (_costs[373] + 1.0 * _costs[375]) * load + (_costs[377] + 1.0 * _costs[380]) * t_95
                                 each_workgroup_54 = _costs[374] + 1.0 * _costs[370]
-                                scores[54] = -(_costs[376] + each_workgroup_54 * load + rounds * each_round_54 + reading_20) - (t_89 + 1.0 * _costs[379])
-                if t_107 <= 268435456:
-                    if t_76:
-                        if t_57:
-                            if t_58:
-                                first_step_2 = _costs[395] * (t_107 * megabytes)
-                                reading_35 = _costs[404] * t_2 + _costs[398] * t_78 + _costs[397] * t_81
+                                scores[56] = -(_costs[376] + each_workgroup_54 * load + rounds * each_round_54 + reading_20) - (t_96 + 1.0 * _costs[379])
+                if t_114 <= 268435456:
+                    if t_83:
+                        if t_64:
+                            if t_65:
+                                first_step_2 = _costs[395] * (t_114 * megabytes)
+                                reading_35 = _costs[404] * t_2 + _costs[398] * t_85 + _costs[397] * t_88
                                 each_round_55 = (_costs[399] + 1.0 * _costs[401]) * load_15 + (_costs[403] + 1.0 * _costs[406]) * -(-load_15 // _costs[407])
                                 each_workgroup_55 = _costs[400] + 1.0 * _costs[396]
-                                scores[55] = -(_costs[402] + each_workgroup_55 * load_15 + rounds_2 * each_round_55 + reading_35) - (first_step_2 + 0.0 + 1.0 * _costs[405])
-                if t_91:
-                    if t_76:
-                        if t_57:
-                            if t_58:
-                                each_round_56 = (_costs[386] + 1.0 * _costs[388]) * load_16 + (_costs[390] + 1.0 * _costs[393]) * t_92
+                                scores[57] = -(_costs[402] + each_workgroup_55 * load_15 + rounds_2 * each_round_55 + reading_35) - (first_step_2 + 0.0 + 1.0 * _costs[405])
+                if t_98:
+                    if t_83:
+                        if t_64:
+                            if t_65:
+                                each_round_56 = (_costs[386] + 1.0 * _costs[388]) * load_16 + (_costs[390] + 1.0 * _costs[393]) * t_99
                                 each_workgroup_56 = _costs[387] + 1.0 * _costs[383]
-                                scores[56] = -(_costs[389] + each_workgroup_56 * load_16 + rounds_3 * each_round_56 + reading_21) - (t_93 + 1.0 * _costs[392])
-                if t_108 <= 268435456:
-                    if t_76:
-                        if t_57:
-                            if t_58:
-                                first_step_3 = _costs[408] * (t_108 * megabytes)
-                                reading_36 = _costs[417] * t_2 + _costs[411] * t_78 + _costs[410] * t_83
+                                scores[58] = -(_costs[389] + each_workgroup_56 * load_16 + rounds_3 * each_round_56 + reading_21) - (t_100 + 1.0 * _costs[392])
+                if t_115 <= 268435456:
+                    if t_83:
+                        if t_64:
+                            if t_65:
+                                first_step_3 = _costs[408] * (t_115 * megabytes)
+                                reading_36 = _costs[417] * t_2 + _costs[411] * t_85 + _costs[410] * t_90
                                 each_round_57 = (_costs[412] + 1.0 * _costs[414]) * load_2 + (_costs[416] + 1.0 * _costs[419]) * -(-load_2 // _costs[420])
                                 each_workgroup_57 = _costs[413] + 1.0 * _costs[409]
-                                scores[57] = -(_costs[415] + each_workgroup_57 * load_2 + rounds_16 * each_round_57 + reading_36) - (first_step_3 + 0.0 + 1.0 * _costs[418])
-        if t_57:
-            tiles_15 = t_59 * t_4 * batches
+                                scores[59] = -(_costs[415] + each_workgroup_57 * load_2 + rounds_18 * each_round_57 + reading_36) - (first_step_3 + 0.0 + 1.0 * _costs[418])
+        if t_64:
+            tiles_15 = t_66 * t_4 * batches
             load_23 = -(-tiles_15 // multiprocessors)
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
                         if N % 64 == 0:
-                            if t_58:
+                            if t_65:
                                 if rows >= 128:
                                     slowdown_3 = 1.0 if across else 1.15
                                     if N >= 256:
                                         reading_37 = _costs[426] * t_2
                                         each_round_58 = (_costs[424] + 0.0 * _costs[428]) * load_23 + (_costs[425] + 0.0 * _costs[429]) * -(-load_23 // _costs[421])
                                         each_workgroup_58 = _costs[423] + 0.0 * _costs[430]
-                                        scores[58] = -(_costs[422] + each_workgroup_58 * load_23 + rounds * each_round_58 + reading_37) * slowdown_3 - (0.0 + 0.0 * _costs[427])
+                                        scores[60] = -(_costs[422] + each_workgroup_58 * load_23 + rounds * each_round_58 + reading_37) * slowdown_3 - (0.0 + 0.0 * _costs[427])
                                     if N >= 64:
                                         reading_38 = _costs[436] * t_2
                                         each_round_59 = (_costs[434] + 0.0 * _costs[438]) * load_13 + (_costs[435] + 0.0 * _costs[439]) * -(-load_13 // _costs[431])
                                         each_workgroup_59 = _costs[433] + 0.0 * _costs[440]
-                                        scores[59] = -(_costs[432] + each_workgroup_59 * load_13 + rounds_2 * each_round_59 + reading_38) * slowdown_3 - (0.0 + 0.0 * _costs[437])
-            if t_58:
-                if t_60:
+                                        scores[61] = -(_costs[432] + each_workgroup_59 * load_13 + rounds_2 * each_round_59 + reading_38) * slowdown_3 - (0.0 + 0.0 * _costs[437])
+            if t_65:
+                if t_67:
                     left_copy_4 = (batches, padded_rows, padded_depth)
-                    padded_columns_2 = t_59 * 256
+                    padded_columns_2 = t_66 * 256
                     right_copy_4 = (batches, padded_depth if across else padded_columns_2, padded_columns_2 if across else padded_depth)
-                    t_109 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_109 <= 268435456:
-                        first_step_4 = _costs[441] * (t_109 * megabytes)
+                    t_116 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_116 <= 268435456:
+                        first_step_4 = _costs[441] * (t_116 * megabytes)
                         reading_39 = _costs[447] * t_2
                         each_round_60 = (_costs[442] + 1.0 * _costs[444]) * load_23 + (_costs[446] + 1.0 * _costs[450]) * -(-load_23 // _costs[451])
                         each_workgroup_60 = _costs[443] + 1.0 * _costs[449]
-                        scores[60] = -(_costs[445] + each_workgroup_60 * load_23 + rounds * each_round_60 + reading_39) - (first_step_4 + 0.0 + 1.0 * _costs[448])
+                        scores[62] = -(_costs[445] + each_workgroup_60 * load_23 + rounds * each_round_60 + reading_39) - (first_step_4 + 0.0 + 1.0 * _costs[448])
     return scores
 
 
@@ -1735,6 +1781,34 @@ def _split_score_10(_costs: r.Costs, e: r.Env) -> float:
     each_round = (_costs[105] + 1.0 * _costs[109]) * load + (_costs[106] + 1.0 * _costs[110]) * -(-load // _costs[102])
     each_workgroup = _costs[104] + 1.0 * _costs[112]
     return float(-(_costs[103] + each_workgroup * load + rounds * each_round + reading) - (0.0 + other_steps + 1.0 * _costs[108]))
+
+
+def _row_score_1(_costs: r.Costs, e: r.Env) -> float:
+    K = e.K
+    runs = K // 8
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    N = e.N
+    multiprocessors = e.device.multiprocessors
+    rows_each = N * lanes // (2048 * multiprocessors)
+    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+    return float(preference if K >= 256 and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
+
+
+def _row_score_2(_costs: r.Costs, e: r.Env) -> float:
+    K = e.K
+    runs = K // 8
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    N = e.N
+    multiprocessors = e.device.multiprocessors
+    rows_each = N * lanes // (2048 * multiprocessors)
+    preference = 1.0 + 4.0 / (16 if rows_each >= 4 else -16)
+    return float(preference if K >= 256 and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
 
 
 def _matvec_score_1(_costs: r.Costs, e: r.Env) -> float:
@@ -3493,100 +3567,104 @@ MODEL = r.CostModel(
     ),
     usual=(6, 2.16, 3.55, 2.8, 0.141, 14.7, 1.67, 0.0155, 0.00414, 0.00648, 2, 3.22, 1.64, 1.2, 0.263, 25.2, 1.51, 0.176, 0.0394, 0.00599, 2, 4.76, 0.313, 0.043, 0.698, 23.9, 3.24, 0.0241, 0.0445, 0.00656, 2, 3.18, 0.937, 0.639, 0.329, 0.231, 1.93, 0.0493, 0.145, 0.00594, 4, 3.26, 0.234, 0.146, 0.377, 5.64, 1.46, 0.0284, 0.101, 0.00614, 3, 3.82, 0.676, 0.498, 0.283, 11.6, 1.4, 0.0011, 0.153, 0.00682, 2, 2.87, 0.571, 0.411, 0.23, 4.87, 0.667, 0.0402, 0.135, 0.00571, 1, 2.37, 1.22, 0.403, 0.353, 11.6, 0.542, 0.0446, 0.177, 0.00612, 6, 6.75, 0.571, 0.346, 0.548, 0.4, 0.33, 0.00183, 0.121, 0.114, 0.00491, 2, 5.16, 1.03, 0.622, 0.483, 5.33, 0.47, 0.00399, 0.00333, 0.178, 0.00549, 8, 6.13, 0.197, 0.228, 0.202, 7.49, 0.42, 0.0525, 0.113, 0.167, 0.00532, 8, 3.4, 0.155, 0.00592, 0.431, 7.78, 0.388, 0.00401, 0.0599, 28.7, 37.7, 100, 0.0258, 2, 3.0, 0.72, 0.00975, 1.14, 6.93, 0.155, 0.00701, 0.0177, 28.5, 64.9, 200, 0.014, 2, 2.6, 1.06, 0.00652, 0.546, 5.72, 0.15, 0.00441, 0.0108, 6.19, 21.4, 50, 0.00991, 0.391, 0.799, 0.0384, 0.0353, 5.23, 20.5, 5.54, 0.143, 9.83, 0.61, 0.00494, 0.0673, 100, 2, 0.0221, 0.00116, 2.98, 0.127, 0.179, 10.5, 0.529, 0.00474, 0.0138, 0.195, 8, 2, 5.1, 2.48, 0.304, 0.288, 24.7, 0.41, 0.0188, 0.00787, 0.00609, 3, 4.04, 0.868, 0.238, 0.151, 21.2, 0.429, 0.00983, 0.00823, 0.00637, 2, 2.68, 1.02, 0.145, 0.296, 24.4, 0.414, 0.278, 0.703, 0.00652, 0.111, 0.265, 0.13, 2.85, 0.211, 34.6, 0.301, 0.00562, 0.358, 2, 2, 2.6, 0.531, 0.25, 0.161, 19.4, 0.289, 0.124, 0.898, 0.00566, 2, 5.19, 4.21, 0.0122, 0.919, 0.514, 0.526, 0.0227, 0.00406, 0.129, 0.00587, 3, 5.52, 1.05, 0.34, 0.0115, 19.9, 0.372, 0.519, 0.196, 0.125, 0.00549, 3, 5.65, 0.465, 0.334, 0.0121, 25.3, 0.514, 0.00553, 0.00397, 0.174, 0.00573, 1.17, 0.0958, 30.5, 0.171, 1.13, 0.0768, 3.16, 0.311, 17.0, 0.234, 0.0319, 2, 1.32, 0.0912, 34.6, 0.173, 1.13, 0.0695, 3.21, 0.308, 14.3, 0.248, 0.031, 2, 0.944, 0.328, 21.4, 0.596, 1.82, 0.124, 2.22, 0.0933, 15.0, 0.252, 0.0344, 2, 0.632, 0.374, 15.9, 0.82, 1.63, 0.129, 2.51, 0.144, 16.2, 0.255, 0.0326, 2, 0.296, 0.0538, 28.7, 0.0807, 0.366, 0.0207, 2.89, 0.205, 11.3, 0.246, 0.031, 4, 0.175, 0.371, 14.0, 0.611, 1.4, 0.0919, 2.38, 0.184, 8.62, 0.28, 0.0382, 2, 0.0661, 0.118, 15.3, 0.285, 0.414, 0.0325, 2.98, 0.219, 7.6, 0.18, 0.027, 2, 0.0344, 0.229, 22.1, 0.542, 0.486, 0.034, 2.87, 0.0988, 7.31, 0.184, 0.0294, 2, 0.19, 1.06, 0.13, 18.5, 0.116, 2.24, 0.24, 4.2, 0.58, 3.2, 0.615, 0.0824, 2, 86.6, 1.48, 0.0816, 59.7, 0.214, 0.937, 0.0643, 4.47, 0.272, 7.32, 1.13, 0.0304, 2, 116.0, 0.884, 0.361, 42.6, 0.819, 1.64, 0.136, 3.56, 0.121, 6.3, 1.03, 0.0339, 2, 147.0, 1.39, 0.271, 46.5, 0.462, 1.71, 0.155, 3.16, 0.0888, 6.62, 0.861, 0.0307, 2, 133.0, 0.188, 0.141, 22.3, 0.239, 0.25, 0.0586, 3.39, 0.134, 5.07, 0.902, 0.0385, 2, 2, 0.786, 10.3, 0.766, 0.0, 31.5, 0.0, 0.224, 0.0, 0.01, 1, 2.7, 2.52, 0.278, 0.278, 16.4, 0.0, 0.135, 0.135, 0.01, 38.1, 0.53, 6.36, 0.491, 7.38, 0.0706, 12.4, 0.591, 0.00465, 0.0375, 2),
     estimates={
-        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='657ca0ebe25e6001'),
-        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='6377f1737af426a0'),
-        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='3446747f6336f524'),
-        'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='c4337efd3ffb0424'),
-        'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='c8ead84940db6d38'),
-        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='3e0975867638e702'),
-        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='71b184b5b7a92c3a'),
-        'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='4838105716f54c76'),
-        'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='c91560bc623a4056'),
-        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='1c2b141b985e3a5c'),
-        'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='3f604509007284c1'),
-        'matmul_tiled_f16_row_major_vector_128x128x32': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x32', key='bea1796b81d6b738'),
-        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.128x128x16', key='fd951a644f9f545e'),
-        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x16', key='6e1c5eed6850a358'),
-        'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.64x64x32', key='389ccf89c779c70e'),
-        'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.32x32x32', key='dc439aab10e53aba'),
-        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.128x128x16', key='cfaff197972dc9ea'),
-        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x16', key='ea74ee0698fa919d'),
-        'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.64x64x32', key='e6f3c59c349f1d07'),
-        'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_3, entry='tiled.32x32x32', key='e932752097521977'),
-        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_4, entry='tiled.64x64x16', key='849df45edf4b7605'),
-        'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_4, entry='tiled.32x32x32', key='87ad602c7397eba5'),
-        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='7042e60520a00f91'),
-        'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='a12bc1c9e1cb63b0'),
-        'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='2aa27c613303c90e'),
-        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='95ed1fbf0332e881'),
-        'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='a6bcedde11752bf4'),
-        'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='a099db5e069766fc'),
-        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='01c21a44fb5fb4c6'),
-        'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='e1a87f3e9436214d'),
-        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='54976fb443817227'),
-        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='98ac13d8f62b50c4', fixed=('resident',)),
-        'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='82c75835eadbb419', fixed=('resident',)),
-        'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='5dd22b8c2d88c751', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='5900bddf2bf00eea', fixed=('resident',)),
-        'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='6de2538011436f50', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='313ec438d850f114', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='a2e110d2c7e19a4a', fixed=('resident',)),
-        'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='1086e426ca3fcec0', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='bfcd27aad92bc075', fixed=('resident',)),
-        'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='b71de6389c7737f8', fixed=('resident',)),
-        'matmul_matvec_f32_row_major_vector_1x256': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='5f4ebc653cfb4e2a'),
-        'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='e7e4e2787cef59ff'),
-        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='fc7af5a870977a99'),
-        'matmul_matvec_f32_row_major_novector_1x256': r.Estimate(_matvec_score_4, scores=_scores_1, entry='matvec.1x256', key='ac30f014161a8c6c'),
-        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='c05f2f9e6308e790'),
-        'matmul_matvec_f16_row_major_vector_1x256': r.Estimate(_matvec_score_6, scores=_scores_3, entry='matvec.1x256', key='c09176b41081128b'),
-        'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='2972ca1b4e3bbe5d'),
-        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='ce0eae6b02438867'),
-        'matmul_matvec_f16_row_major_novector_1x256': r.Estimate(_matvec_score_9, scores=_scores_3, entry='matvec.1x256', key='e785d70eb845a914'),
-        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='17d7df07ae0d0b36'),
-        'matmul_matvec_split_f32_row_major_vector_4x256': r.Estimate(_matvec_split_score_1, scores=_scores_1, entry='matvec_split.4x256', key='e9c13c3b0e4e7229', fixed=('resident',)),
-        'matmul_matvec_split_f32_row_major_novector_4x256': r.Estimate(_matvec_split_score_2, scores=_scores_1, entry='matvec_split.4x256', key='1959a6f45c970154', fixed=('resident',)),
-        'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='dd4beffb3678c9d0', fixed=('resident',)),
-        'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='150f6e36b7d81a50', fixed=('resident',)),
-        'matmul_small_f32_row_major_vector': r.Estimate(_small_score_1, scores=_scores_1, entry='small.all', key='dd70f6d60512dc39'),
-        'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='5cb7048d778c59a9'),
-        'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='592bf44dbed483ab'),
-        'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='26aba17f2aa77606'),
-        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='71247663ec8afe10'),
-        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='6bd7eafa84a77859'),
-        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='1489a2aedd05fece'),
-        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='fbc5338ac192917b'),
-        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='fbd635449d6cf0e5'),
-        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='a076abff6cf47ee6'),
-        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='f6112b0630391d59'),
-        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='d5b07d5c0ec26018'),
-        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='9f1bd6c8cfe614ba', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='aa481c41a6110e80', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='51316d82d8cda0c8', fixed=('resident',)),
-        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='5c56202627ce7f07', fixed=('resident',)),
-        'matmul_mma_f16_row_major_vector_64x256x32': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.64x256x32', key='fa6bcf1a6a32a9a7'),
-        'matmul_mma_f16_row_major_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='87d8d2700bd674b8'),
-        'matmul_mma_f16_row_major_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.96x128x64', key='cc73687371ade0de'),
-        'matmul_mma_f16_row_major_vector_64x128x128': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.64x128x128', key='26b8c6bdcd0963ae'),
-        'matmul_mma_f16_row_major_vector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.128x32x32', key='aa967d1e88780e9a'),
-        'matmul_mma_f16_row_major_vector_32x64x256': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.32x64x256', key='107a2ae4dffcfbef'),
-        'matmul_mma_f16_row_major_vector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='167d37057f1b9226'),
-        'matmul_mma_f16_row_major_vector_16x32x512': r.Estimate(_mma_score_8, scores=_scores_3, entry='mma.16x32x512', key='0fbd2dcace8fa418'),
-        'matmul_mma_f16_row_major_novector_128x128x32': r.Estimate(_mma_score_9, scores=_scores_3, entry='mma.128x128x32', key='4bdfeb4e14a7b4bc'),
-        'matmul_mma_f16_row_major_novector_64x128x128': r.Estimate(_mma_score_10, scores=_scores_3, entry='mma.64x128x128', key='005be3454397a4eb'),
-        'matmul_mma_f16_row_major_novector_128x32x32': r.Estimate(_mma_score_11, scores=_scores_3, entry='mma.128x32x32', key='1b094abaf1711694'),
-        'matmul_mma_f16_row_major_novector_32x32x256': r.Estimate(_mma_score_12, scores=_scores_3, entry='mma.32x32x256', key='bbbc8d1481411126'),
-        'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_13, scores=_scores_3, entry='mma.16x32x512', key='2a755b4b971dbd00'),
-        'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='2412d7410537e5d6', fixed=('resident',)),
-        'matmul_padded_f16_row_major_vector_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='364fe3dd3a7d0ee9'),
-        'matmul_padded_f16_row_major_vector_64x128x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x128x128', key='489a56b87b0fa594'),
-        'matmul_padded_f16_row_major_novector_128x128x32': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x128x32', key='5f9a6d8fc2878e54'),
-        'matmul_padded_f16_row_major_novector_96x128x64': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.96x128x64', key='e0e56322fb9d48eb'),
-        'matmul_padded_f16_row_major_novector_64x128x128': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x128x128', key='8be1255bd90dd6a6'),
-        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x256', key='2616d7e30a945660'),
-        'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='8b2d7f0f2d079c73'),
-        'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='c8adc3ecbf4249f8'),
-        'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='0653943d7f734e16'),
+        'matmul_tiled_f32_row_major_vector_128x128x32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.128x128x32', key='31daee5f988c6913'),
+        'matmul_tiled_f32_row_major_vector_128x128x16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.128x128x16', key='b87c6b1345518401'),
+        'matmul_tiled_f32_row_major_vector_64x64x16': r.Estimate(_tiled_score_3, scores=_scores_1, entry='tiled.64x64x16', key='5ee2100f610e2bbc'),
+        'matmul_tiled_f32_row_major_vector_64x64x32': r.Estimate(_tiled_score_4, scores=_scores_1, entry='tiled.64x64x32', key='e17c315cbe3307e2'),
+        'matmul_tiled_f32_row_major_vector_32x32x32': r.Estimate(_tiled_score_5, scores=_scores_1, entry='tiled.32x32x32', key='ad68745298467647'),
+        'matmul_tiled_f32_row_major_novector_128x128x16': r.Estimate(_tiled_score_6, scores=_scores_1, entry='tiled.128x128x16', key='c305d306b90b407c'),
+        'matmul_tiled_f32_row_major_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_1, entry='tiled.64x64x16', key='6744c4930ef27d40'),
+        'matmul_tiled_f32_row_major_novector_64x64x32': r.Estimate(_tiled_score_8, scores=_scores_1, entry='tiled.64x64x32', key='9a40be9532cf485c'),
+        'matmul_tiled_f32_row_major_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_1, entry='tiled.32x32x32', key='27ea7e9971f46711'),
+        'matmul_tiled_f32_texture_width_novector_64x64x16': r.Estimate(_tiled_score_7, scores=_scores_2, entry='tiled.64x64x16', key='967b08661e5311af'),
+        'matmul_tiled_f32_texture_width_novector_32x32x32': r.Estimate(_tiled_score_9, scores=_scores_2, entry='tiled.32x32x32', key='3681877ca4442f11'),
+        'matmul_tiled_f16_row_major_vector_128x128x32': r.Estimate(_tiled_score_10, scores=_scores_3, entry='tiled.128x128x32', key='beca3ef988c9c1bf'),
+        'matmul_tiled_f16_row_major_vector_128x128x16': r.Estimate(_tiled_score_11, scores=_scores_3, entry='tiled.128x128x16', key='850a56c387edad2b'),
+        'matmul_tiled_f16_row_major_vector_64x64x16': r.Estimate(_tiled_score_12, scores=_scores_3, entry='tiled.64x64x16', key='19ca62f71470fde0'),
+        'matmul_tiled_f16_row_major_vector_64x64x32': r.Estimate(_tiled_score_13, scores=_scores_3, entry='tiled.64x64x32', key='6f512346941d238f'),
+        'matmul_tiled_f16_row_major_vector_32x32x32': r.Estimate(_tiled_score_14, scores=_scores_3, entry='tiled.32x32x32', key='bdaaea13fe36c949'),
+        'matmul_tiled_f16_row_major_novector_128x128x16': r.Estimate(_tiled_score_15, scores=_scores_3, entry='tiled.128x128x16', key='1403fad040dae6be'),
+        'matmul_tiled_f16_row_major_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_3, entry='tiled.64x64x16', key='a117437ef9adb8b1'),
+        'matmul_tiled_f16_row_major_novector_64x64x32': r.Estimate(_tiled_score_17, scores=_scores_3, entry='tiled.64x64x32', key='1acb1e621ce3e583'),
+        'matmul_tiled_f16_row_major_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_3, entry='tiled.32x32x32', key='528fa0d03e58f763'),
+        'matmul_tiled_f16_texture_width_novector_64x64x16': r.Estimate(_tiled_score_16, scores=_scores_4, entry='tiled.64x64x16', key='25cd9bf4332b5a99'),
+        'matmul_tiled_f16_texture_width_novector_32x32x32': r.Estimate(_tiled_score_18, scores=_scores_4, entry='tiled.32x32x32', key='b54f0608e57ac47e'),
+        'matmul_sliced_f32_row_major_vector_48x64x32': r.Estimate(_sliced_score_1, scores=_scores_1, entry='sliced.48x64x32', key='39e51431e0e5114f'),
+        'matmul_sliced_f32_row_major_vector_32x32x64': r.Estimate(_sliced_score_2, scores=_scores_1, entry='sliced.32x32x64', key='f1c9a347d683a414'),
+        'matmul_sliced_f32_row_major_vector_16x32x128': r.Estimate(_sliced_score_3, scores=_scores_1, entry='sliced.16x32x128', key='6cc47b906a3efd9e'),
+        'matmul_sliced_f32_row_major_novector_48x64x32': r.Estimate(_sliced_score_4, scores=_scores_1, entry='sliced.48x64x32', key='0968d529a90dcd2d'),
+        'matmul_sliced_f32_row_major_novector_32x32x64': r.Estimate(_sliced_score_5, scores=_scores_1, entry='sliced.32x32x64', key='8073447a041104d4'),
+        'matmul_sliced_f32_row_major_novector_16x32x128': r.Estimate(_sliced_score_6, scores=_scores_1, entry='sliced.16x32x128', key='0156973fce682058'),
+        'matmul_sliced_f16_row_major_vector_48x64x32': r.Estimate(_sliced_score_7, scores=_scores_3, entry='sliced.48x64x32', key='773b64682b2db095'),
+        'matmul_sliced_f16_row_major_vector_32x32x64': r.Estimate(_sliced_score_8, scores=_scores_3, entry='sliced.32x32x64', key='87013a2fbb24334a'),
+        'matmul_sliced_f16_row_major_vector_16x32x128': r.Estimate(_sliced_score_9, scores=_scores_3, entry='sliced.16x32x128', key='133669231a2e9263'),
+        'matmul_split_f32_row_major_vector_64x64x16': r.Estimate(_split_score_1, scores=_scores_1, entry='split.64x64x16', key='f753420f3df7eadb', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_64x64x32': r.Estimate(_split_score_2, scores=_scores_1, entry='split.64x64x32', key='451c1b01515682cc', fixed=('resident',)),
+        'matmul_split_f32_row_major_vector_32x32x32': r.Estimate(_split_score_3, scores=_scores_1, entry='split.32x32x32', key='4f6c97c928a7a459', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_64x64x16': r.Estimate(_split_score_4, scores=_scores_1, entry='split.64x64x16', key='b11d9e0cc88dcc69', fixed=('resident',)),
+        'matmul_split_f32_row_major_novector_32x32x32': r.Estimate(_split_score_5, scores=_scores_1, entry='split.32x32x32', key='51e844a15ea4a4d7', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x16': r.Estimate(_split_score_6, scores=_scores_3, entry='split.64x64x16', key='34f99f824d4f9b7c', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_64x64x32': r.Estimate(_split_score_7, scores=_scores_3, entry='split.64x64x32', key='039516ce2a49fdfd', fixed=('resident',)),
+        'matmul_split_f16_row_major_vector_32x32x32': r.Estimate(_split_score_8, scores=_scores_3, entry='split.32x32x32', key='59e7aaa3b755d45a', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_64x64x16': r.Estimate(_split_score_9, scores=_scores_3, entry='split.64x64x16', key='4eb810cdfd94ef35', fixed=('resident',)),
+        'matmul_split_f16_row_major_novector_32x32x32': r.Estimate(_split_score_10, scores=_scores_3, entry='split.32x32x32', key='e537322435ecfdff', fixed=('resident',)),
+        'matmul_row_f32_2x256': r.Estimate(_row_score_1, scores=_scores_1),
+        'matmul_row_f32_4x128': r.Estimate(_row_score_2, scores=_scores_1),
+        'matmul_row_f16_2x256': r.Estimate(_row_score_1, scores=_scores_3),
+        'matmul_row_f16_4x128': r.Estimate(_row_score_2, scores=_scores_3),
+        'matmul_matvec_f32_row_major_vector_1x256': r.Estimate(_matvec_score_1, scores=_scores_1, entry='matvec.1x256', key='529e57e44a7ffae0'),
+        'matmul_matvec_f32_row_major_vector_1x1024': r.Estimate(_matvec_score_2, scores=_scores_1, entry='matvec.1x1024', key='7a42e5e2a65d38b8'),
+        'matmul_matvec_f32_row_major_vector_4x256': r.Estimate(_matvec_score_3, scores=_scores_1, entry='matvec.4x256', key='f73e7754218a9b2b'),
+        'matmul_matvec_f32_row_major_novector_1x256': r.Estimate(_matvec_score_4, scores=_scores_1, entry='matvec.1x256', key='1402c31beca37256'),
+        'matmul_matvec_f32_row_major_novector_4x256': r.Estimate(_matvec_score_5, scores=_scores_1, entry='matvec.4x256', key='8e7d128c2aacc170'),
+        'matmul_matvec_f16_row_major_vector_1x256': r.Estimate(_matvec_score_6, scores=_scores_3, entry='matvec.1x256', key='bb5c1106fbd937a7'),
+        'matmul_matvec_f16_row_major_vector_1x1024': r.Estimate(_matvec_score_7, scores=_scores_3, entry='matvec.1x1024', key='46cafa8d3c913ea7'),
+        'matmul_matvec_f16_row_major_vector_4x256': r.Estimate(_matvec_score_8, scores=_scores_3, entry='matvec.4x256', key='8bab3aaa0c39c271'),
+        'matmul_matvec_f16_row_major_novector_1x256': r.Estimate(_matvec_score_9, scores=_scores_3, entry='matvec.1x256', key='c5f5ca873cafddda'),
+        'matmul_matvec_f16_row_major_novector_4x256': r.Estimate(_matvec_score_10, scores=_scores_3, entry='matvec.4x256', key='8f79642b79d2ff45'),
+        'matmul_matvec_split_f32_row_major_vector_4x256': r.Estimate(_matvec_split_score_1, scores=_scores_1, entry='matvec_split.4x256', key='a7dc1e47849b7996', fixed=('resident',)),
+        'matmul_matvec_split_f32_row_major_novector_4x256': r.Estimate(_matvec_split_score_2, scores=_scores_1, entry='matvec_split.4x256', key='4c011a13dff48e15', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_vector_4x256': r.Estimate(_matvec_split_score_3, scores=_scores_3, entry='matvec_split.4x256', key='33598974dfe23d9f', fixed=('resident',)),
+        'matmul_matvec_split_f16_row_major_novector_4x256': r.Estimate(_matvec_split_score_4, scores=_scores_3, entry='matvec_split.4x256', key='6e84faf57f1d56a8', fixed=('resident',)),
+        'matmul_small_f32_row_major_vector': r.Estimate(_small_score_1, scores=_scores_1, entry='small.all', key='a562a2fc461f4cf5'),
+        'matmul_small_f32_row_major_novector': r.Estimate(_small_score_2, scores=_scores_1, entry='small.all', key='c9e1960c02c47534'),
+        'matmul_small_f16_row_major_vector': r.Estimate(_small_score_3, scores=_scores_3, entry='small.all', key='2e5f6f764c4d91ac'),
+        'matmul_small_f16_row_major_novector': r.Estimate(_small_score_4, scores=_scores_3, entry='small.all', key='a9ee61fd5519beba'),
+        'matmul_fragments_f16_row_major_vector_128x128x32': r.Estimate(_fragments_score_1, scores=_scores_3, entry='fragments.128x128x32', key='e92e161288efe654'),
+        'matmul_fragments_f16_row_major_vector_128x64x32': r.Estimate(_fragments_score_2, scores=_scores_3, entry='fragments.128x64x32', key='f02e1987a410b52a'),
+        'matmul_fragments_f16_row_major_vector_64x64x64': r.Estimate(_fragments_score_3, scores=_scores_3, entry='fragments.64x64x64', key='ec6595ea91969f20'),
+        'matmul_fragments_f16_row_major_vector_64x64x32': r.Estimate(_fragments_score_4, scores=_scores_3, entry='fragments.64x64x32', key='7946637a4b0d71ab'),
+        'matmul_fragments_f16_row_major_vector_32x32x128': r.Estimate(_fragments_score_5, scores=_scores_3, entry='fragments.32x32x128', key='b1feaebabebb7ac8'),
+        'matmul_fragments_f16_row_major_novector_64x64x64': r.Estimate(_fragments_score_6, scores=_scores_3, entry='fragments.64x64x64', key='fe3ee99dea39ddf3'),
+        'matmul_fragments_f16_row_major_novector_64x64x32': r.Estimate(_fragments_score_7, scores=_scores_3, entry='fragments.64x64x32', key='36fba37558afd541'),
+        'matmul_fragments_f16_row_major_novector_32x32x128': r.Estimate(_fragments_score_8, scores=_scores_3, entry='fragments.32x32x128', key='ba2b81f3f38f13c5'),
+        'matmul_fragments_split_f16_row_major_vector_128x128x32': r.Estimate(_fragments_split_score_1, scores=_scores_3, entry='fragments_split.128x128x32', key='3b31631df164bf14', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_64x64x64': r.Estimate(_fragments_split_score_2, scores=_scores_3, entry='fragments_split.64x64x64', key='0689b33f4d2d36bb', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_vector_16x128x64': r.Estimate(_fragments_split_score_3, scores=_scores_3, entry='fragments_split.16x128x64', key='d6b004775e7f2ba7', fixed=('resident',)),
+        'matmul_fragments_split_f16_row_major_novector_64x64x64': r.Estimate(_fragments_split_score_4, scores=_scores_3, entry='fragments_split.64x64x64', key='0a949fd0e7cd4578', fixed=('resident',)),
+        'matmul_mma_f16_row_major_vector_64x256x32': r.Estimate(_mma_score_1, scores=_scores_3, entry='mma.64x256x32', key='8848de4abc84fd30'),
+        'matmul_mma_f16_row_major_vector_128x128x32': r.Estimate(_mma_score_2, scores=_scores_3, entry='mma.128x128x32', key='7e488c067939e10c'),
+        'matmul_mma_f16_row_major_vector_96x128x64': r.Estimate(_mma_score_3, scores=_scores_3, entry='mma.96x128x64', key='a54fbbc8d993afc6'),
+        'matmul_mma_f16_row_major_vector_64x128x128': r.Estimate(_mma_score_4, scores=_scores_3, entry='mma.64x128x128', key='ef63ef8c6816fe0c'),
+        'matmul_mma_f16_row_major_vector_128x32x32': r.Estimate(_mma_score_5, scores=_scores_3, entry='mma.128x32x32', key='856527ffd05be9cc'),
+        'matmul_mma_f16_row_major_vector_32x64x256': r.Estimate(_mma_score_6, scores=_scores_3, entry='mma.32x64x256', key='32db6ad06eff9f4d'),
+        'matmul_mma_f16_row_major_vector_32x32x256': r.Estimate(_mma_score_7, scores=_scores_3, entry='mma.32x32x256', key='b4d9ac2dde20909c'),
+        'matmul_mma_f16_row_major_vector_16x32x512': r.Estimate(_mma_score_8, scores=_scores_3, entry='mma.16x32x512', key='a27630cf93afb560'),
+        'matmul_mma_f16_row_major_novector_128x128x32': r.Estimate(_mma_score_9, scores=_scores_3, entry='mma.128x128x32', key='a29a68055b3fe28f'),
+        'matmul_mma_f16_row_major_novector_64x128x128': r.Estimate(_mma_score_10, scores=_scores_3, entry='mma.64x128x128', key='c9fc532921f2116e'),
+        'matmul_mma_f16_row_major_novector_128x32x32': r.Estimate(_mma_score_11, scores=_scores_3, entry='mma.128x32x32', key='a939b42c6879ede7'),
+        'matmul_mma_f16_row_major_novector_32x32x256': r.Estimate(_mma_score_12, scores=_scores_3, entry='mma.32x32x256', key='ed088b7b2d06328e'),
+        'matmul_mma_f16_row_major_novector_16x32x512': r.Estimate(_mma_score_13, scores=_scores_3, entry='mma.16x32x512', key='9f74a04b6d4b121f'),
+        'matmul_mma_split_f16_row_major_vector_64x128x64': r.Estimate(_mma_split_score_1, scores=_scores_3, entry='mma_split.64x128x64', key='ad3319ec84a3bec1', fixed=('resident',)),
+        'matmul_padded_f16_row_major_vector_128x128x32': r.Estimate(_padded_score_1, scores=_scores_3, entry='padded.128x128x32', key='79edf9fabac3cf65'),
+        'matmul_padded_f16_row_major_vector_64x128x128': r.Estimate(_padded_score_2, scores=_scores_3, entry='padded.64x128x128', key='4b6f39cf2dd4a49e'),
+        'matmul_padded_f16_row_major_novector_128x128x32': r.Estimate(_padded_score_3, scores=_scores_3, entry='padded.128x128x32', key='4fb07b92b524627e'),
+        'matmul_padded_f16_row_major_novector_96x128x64': r.Estimate(_padded_score_4, scores=_scores_3, entry='padded.96x128x64', key='69a4742049cdd6f2'),
+        'matmul_padded_f16_row_major_novector_64x128x128': r.Estimate(_padded_score_5, scores=_scores_3, entry='padded.64x128x128', key='8e4235a4de5a1a5e'),
+        'matmul_padded_f16_row_major_novector_32x32x256': r.Estimate(_padded_score_6, scores=_scores_3, entry='padded.32x32x256', key='7a5eb8498cc8eaca'),
+        'matmul_workgroup_matrix_f16_row_major_128x256x32': r.Estimate(_workgroup_matrix_score_1, scores=_scores_3, entry='workgroup_matrix.128x256x32', key='da0afdffc9eefd7a'),
+        'matmul_workgroup_matrix_f16_row_major_128x64x64': r.Estimate(_workgroup_matrix_score_2, scores=_scores_3, entry='workgroup_matrix.128x64x64', key='cb8681ee7fbf3c9b'),
+        'matmul_copied_matrix_f16_row_major_128x256x32': r.Estimate(_copied_matrix_score_1, scores=_scores_3, entry='copied_matrix.128x256x32', key='113240ad45f6d877'),
         'matmul_staged_f32_32x32x32': r.Estimate(_staged_score_1, scores=_scores_1),
         'matmul_staged_f16_32x32x32': r.Estimate(_staged_score_1, scores=_scores_3),
     },

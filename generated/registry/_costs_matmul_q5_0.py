@@ -14,16 +14,17 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_3 = 480 * multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_3 = 1.0 if M == 1 else -1e+20
-    t_4 = (runs + 127) // 128
-    rounds_1 = 1 if t_4 < 1 else t_4
-    t_5 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_4 = 1.0 if M == 1 else -1e+20
+    t_5 = (runs + 127) // 128
+    rounds_1 = 1 if t_5 < 1 else t_5
+    t_6 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -42,8 +43,8 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     load_1 = -(-tiles // multiprocessors)
     each_round_1 = (_costs[11] + 0.0 * _costs[16]) * load_1 + (_costs[13] + 0.0 * _costs[19]) * -(-load_1 // _costs[15])
     each_workgroup_1 = _costs[10] + 0.0 * _costs[18]
-    scores[0] = t_3 * preference
-    scores[1] = t_3 * preference_1
+    scores[0] = t_4 * preference
+    scores[1] = t_4 * preference_1
     scores[2] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[6])
     scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
     return scores
@@ -59,16 +60,17 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_3 = 480 * multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_3 = 1.0 if M == 1 else -1e+20
-    t_4 = (runs + 127) // 128
-    rounds_1 = 1 if t_4 < 1 else t_4
-    t_5 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_4 = 1.0 if M == 1 else -1e+20
+    t_5 = (runs + 127) // 128
+    rounds_1 = 1 if t_5 < 1 else t_5
+    t_6 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -81,28 +83,28 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     each_round = (_costs[0] + 0.0 * _costs[8]) * load + (_costs[3] + 0.0 * _costs[9]) * -(-load // _costs[5])
     each_workgroup = _costs[2] + 0.0 * _costs[7]
     elements_1 = e.K * (M + N // 4)
-    t_6 = elements_1 * megabytes
-    reading_1 = _costs[14] * t_6
+    t_7 = elements_1 * megabytes
+    reading_1 = _costs[14] * t_7
     rounds_3 = (depth + 31) // 32
-    t_7 = (rows + 63) // 64
-    tiles = (columns + 63) // 64 * t_7
+    t_8 = (rows + 63) // 64
+    tiles = (columns + 63) // 64 * t_8
     load_1 = -(-tiles // multiprocessors)
     each_round_1 = (_costs[11] + 0.0 * _costs[16]) * load_1 + (_costs[13] + 0.0 * _costs[19]) * -(-load_1 // _costs[15])
     each_workgroup_1 = _costs[10] + 0.0 * _costs[18]
     features = e.device.features
-    scores[0] = t_3 * preference
-    scores[1] = t_3 * preference_1
+    scores[0] = t_4 * preference
+    scores[1] = t_4 * preference_1
     scores[2] = -(_costs[1] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[6])
     scores[3] = -(_costs[12] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[17])
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             subgroup_size = e.device.subgroup_size
-            t_8 = e.device.vendor == 'nvidia'
-            t_9 = 'cooperative_matrix2' in features
-            t_10 = subgroup_size == 32
-            t_11 = t_6 - 0.2
-            t_12 = 0.0 if t_11 < 0.0 else t_11
-            tiles_1 = (columns + 127) // 128 * t_7
+            t_9 = e.device.vendor == 'nvidia'
+            t_10 = 'cooperative_matrix2' in features
+            t_11 = subgroup_size == 32
+            t_12 = t_7 - 0.2
+            t_13 = 0.0 if t_12 < 0.0 else t_12
+            tiles_1 = (columns + 127) // 128 * t_8
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -112,25 +114,25 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = _costs[25] * t_6
+                    reading_2 = _costs[25] * t_7
                     rounds_4 = (depth + 63) // 64
                     each_round_2 = (_costs[20] + 0.0 * _costs[22]) * load_1 + (_costs[24] + 0.0 * _costs[28]) * -(-load_1 // _costs[29])
                     each_workgroup_2 = _costs[21] + 0.0 * _costs[27]
                     scores[4] = -(_costs[23] + each_workgroup_2 * load_1 + rounds_4 * each_round_2 + reading_2) * slowdown - (0.0 + 0.0 * _costs[26])
             if N % 4 == 0:
-                if t_8:
-                    if t_9:
-                        if t_10:
-                            reading_3 = _costs[36] * t_6 + _costs[31] * t_12 + _costs[30] * 0.0
+                if t_9:
+                    if t_10:
+                        if t_11:
+                            reading_3 = _costs[36] * t_7 + _costs[31] * t_13 + _costs[30] * 0.0
                             rounds_5 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_3 = (_costs[32] + 0.0 * _costs[39]) * load_2 + (_costs[35] + 0.0 * _costs[41]) * -(-load_2 // _costs[37])
                             each_workgroup_3 = _costs[33] + 0.0 * _costs[38]
                             scores[5] = -(_costs[34] + each_workgroup_3 * load_2 + rounds_5 * each_round_3 + reading_3) - (0.0 + 0.0 * _costs[40])
-            if t_8:
-                if t_9:
-                    if t_10:
-                        reading_4 = _costs[48] * t_6 + _costs[43] * t_12 + _costs[42] * 0.0
+            if t_9:
+                if t_10:
+                    if t_11:
+                        reading_4 = _costs[48] * t_7 + _costs[43] * t_13 + _costs[42] * 0.0
                         rounds_6 = (depth + 511) // 512
                         tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
                         load_3 = -(-tiles_2 // multiprocessors)
@@ -138,18 +140,18 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
                         each_workgroup_4 = _costs[45] + 0.0 * _costs[50]
                         scores[6] = -(_costs[46] + each_workgroup_4 * load_3 + rounds_6 * each_round_4 + reading_4) - (0.0 + 0.0 * _costs[52])
             if depth > 128:
-                if t_8:
-                    if t_9:
-                        if t_10:
-                            t_13 = multiprocessors * _costs[62] // tiles_1
-                            t_14 = depth // 256
-                            t_15 = t_14 if t_13 > t_14 else t_13
-                            aim = 256 if t_15 > 256 else t_15
+                if t_9:
+                    if t_10:
+                        if t_11:
+                            t_14 = multiprocessors * _costs[62] // tiles_1
+                            t_15 = depth // 256
+                            t_16 = t_15 if t_14 > t_15 else t_14
+                            aim = 256 if t_16 > 256 else t_16
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
                             other_steps = _costs[54] * -(-splits // team)
-                            reading_5 = _costs[61] * t_6 + _costs[56] * t_12 + _costs[55] * 0.0
+                            reading_5 = _costs[61] * t_7 + _costs[56] * t_13 + _costs[55] * 0.0
                             rounds_7 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_4 = -(-workgroups_1 // multiprocessors)
@@ -165,8 +167,8 @@ def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 512 * e.device.multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -176,8 +178,8 @@ def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 1024 * e.device.multiprocessors
-    preference = 1.0 + 4.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -378,13 +380,13 @@ MODEL = r.CostModel(
         'matmul_q5_0_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
         'matmul_q5_0_vector_f16_2x256': r.Estimate(_vector_score_1, scores=_scores_2),
         'matmul_q5_0_vector_f16_4x128': r.Estimate(_vector_score_2, scores=_scores_2),
-        'matmul_q5_0_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='d61c6a5e2412fbe0'),
-        'matmul_q5_0_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='92acd52475aa427f'),
-        'matmul_q5_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='14f53c900e1406c8'),
-        'matmul_q5_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='119cd69dac2ffba3'),
-        'matmul_q5_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='a605d096be67fd6e'),
-        'matmul_q5_0_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='578adb0c2a3f3ae1'),
-        'matmul_q5_0_mma_16x32x512_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.16x32x512', key='f286dfd358ae5a19'),
-        'matmul_q5_0_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='cbe50e81c07c17fc', fixed=('resident',)),
+        'matmul_q5_0_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_1, entry='rows.all', key='abf4b886327b3950'),
+        'matmul_q5_0_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_2, entry='rows.all', key='771742add7164dff'),
+        'matmul_q5_0_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_1, entry='tiled.64x64x32', key='32539ca4b171237b'),
+        'matmul_q5_0_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_2, entry='tiled.64x64x32', key='78087ee1361783f3'),
+        'matmul_q5_0_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_2, entry='fragments.64x64x64', key='09289aaa8fa87eb4'),
+        'matmul_q5_0_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_2, entry='mma.64x128x128', key='6ae0d145751662b7'),
+        'matmul_q5_0_mma_16x32x512_f16': r.Estimate(_mma_score_2, scores=_scores_2, entry='mma.16x32x512', key='068ae1518de07d56'),
+        'matmul_q5_0_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_2, entry='mma_split.64x128x128', key='ad01d549c4fc2a05', fixed=('resident',)),
     },
 )

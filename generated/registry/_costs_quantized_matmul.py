@@ -24,15 +24,16 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     t_4 = -(-runs // rounds)
     t_5 = 32 if runs > 32 else 8
     lanes = r.round_up(1 if t_4 < 1 else t_4, t_5)
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
-    t_6 = 1.0 if M == 1 else -1e+20
-    t_7 = (runs + 127) // 128
-    rounds_1 = 1 if t_7 < 1 else t_7
-    t_8 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_8 < 1 else t_8, t_5)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_6 = 480 * multiprocessors
+    rows_each = N * lanes // t_6
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    t_7 = 1.0 if M == 1 else -1e+20
+    t_8 = (runs + 127) // 128
+    rounds_1 = 1 if t_8 < 1 else t_8
+    t_9 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_9 < 1 else t_9, t_5)
+    rows_each_1 = N * lanes_1 // t_6
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     elements_1 = depth * (rows + columns)
     reading = _costs[53] * (elements_1 * megabytes)
     rounds_2 = (runs + 31) // 32
@@ -47,48 +48,48 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
     each_round_1 = (_costs[61] + 0.0 * _costs[64]) * load_1 + (_costs[62] + 0.0 * _costs[67]) * -(-load_1 // _costs[58])
     each_workgroup_1 = _costs[60] + 0.0 * _costs[66]
     scores[4] = -1e+30
-    scores[5] = t_6 * preference
-    scores[6] = t_6 * preference_1
+    scores[5] = t_7 * preference
+    scores[6] = t_7 * preference_1
     scores[7] = -(_costs[49] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[54])
     scores[8] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_9 = e.device.vendor == 'nvidia'
-            t_10 = 'cooperative_matrix2' in features
+            t_10 = e.device.vendor == 'nvidia'
+            t_11 = 'cooperative_matrix2' in features
             subgroup_size = e.device.subgroup_size
-            t_11 = subgroup_size == 32
-            t_12 = t - 0.2
-            t_13 = 0.0 if t_12 < 0.0 else t_12
+            t_12 = subgroup_size == 32
+            t_13 = t - 0.2
+            t_14 = 0.0 if t_13 < 0.0 else t_13
             tiles_1 = (columns + 127) // 128 * t_1
             if N % 4 == 0:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            reading_2 = _costs[5] * t + _costs[7] * t_13 + _costs[6] * 0.0
+                if t_10:
+                    if t_11:
+                        if t_12:
+                            reading_2 = _costs[5] * t + _costs[7] * t_14 + _costs[6] * 0.0
                             rounds_4 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_2 = (_costs[3] + 0.0 * _costs[9]) * load_2 + (_costs[4] + 0.0 * _costs[11]) * -(-load_2 // _costs[0])
                             each_workgroup_2 = _costs[2] + 0.0 * _costs[8]
                             scores[0] = -(_costs[1] + each_workgroup_2 * load_2 + rounds_4 * each_round_2 + reading_2) - (0.0 + 0.0 * _costs[10])
-            if t_9:
-                if t_10:
-                    if t_11:
-                        reading_3 = _costs[17] * t + _costs[19] * t_13 + _costs[18] * 0.0
+            if t_10:
+                if t_11:
+                    if t_12:
+                        reading_3 = _costs[17] * t + _costs[19] * t_14 + _costs[18] * 0.0
                         rounds_5 = (depth + 255) // 256
                         tiles_2 = t_2 * ((rows + 31) // 32)
                         load_3 = -(-tiles_2 // multiprocessors)
                         each_round_3 = (_costs[15] + 0.0 * _costs[21]) * load_3 + (_costs[16] + 0.0 * _costs[23]) * -(-load_3 // _costs[12])
                         each_workgroup_3 = _costs[14] + 0.0 * _costs[20]
-                        reading_4 = _costs[29] * t + _costs[31] * t_13 + _costs[30] * 0.0
+                        reading_4 = _costs[29] * t + _costs[31] * t_14 + _costs[30] * 0.0
                         rounds_6 = (depth + 511) // 512
-                        t_14 = (columns + 31) // 32
-                        tiles_3 = t_14 * ((rows + 15) // 16)
+                        t_15 = (columns + 31) // 32
+                        tiles_3 = t_15 * ((rows + 15) // 16)
                         load_4 = -(-tiles_3 // multiprocessors)
                         each_round_4 = (_costs[27] + 0.0 * _costs[33]) * load_4 + (_costs[28] + 0.0 * _costs[35]) * -(-load_4 // _costs[24])
                         each_workgroup_4 = _costs[26] + 0.0 * _costs[32]
-                        reading_5 = _costs[41] * t + _costs[43] * t_13 + _costs[42] * 0.0
+                        reading_5 = _costs[41] * t + _costs[43] * t_14 + _costs[42] * 0.0
                         rounds_7 = (depth + 1023) // 1024
-                        tiles_4 = t_14 * ((rows + 7) // 8)
+                        tiles_4 = t_15 * ((rows + 7) // 8)
                         load_5 = -(-tiles_4 // multiprocessors)
                         each_round_5 = (_costs[39] + 0.0 * _costs[45]) * load_5 + (_costs[40] + 0.0 * _costs[47]) * -(-load_5 // _costs[36])
                         each_workgroup_5 = _costs[38] + 0.0 * _costs[44]
@@ -110,18 +111,18 @@ def _scores_1(_costs: r.Costs, e: r.Env) -> list[float]:
                     each_workgroup_6 = _costs[69] + 0.0 * _costs[75]
                     scores[9] = -(_costs[71] + each_workgroup_6 * load_1 + rounds_8 * each_round_6 + reading_6) * slowdown - (0.0 + 0.0 * _costs[74])
             if depth > 128:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            t_15 = multiprocessors * _costs[78] // tiles_1
-                            t_16 = depth // 256
-                            t_17 = t_16 if t_15 > t_16 else t_15
-                            aim = 256 if t_17 > 256 else t_17
+                if t_10:
+                    if t_11:
+                        if t_12:
+                            t_16 = multiprocessors * _costs[78] // tiles_1
+                            t_17 = depth // 256
+                            t_18 = t_17 if t_16 > t_17 else t_16
+                            aim = 256 if t_18 > 256 else t_18
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
                             other_steps = _costs[84] * -(-splits // team)
-                            reading_7 = _costs[83] * t + _costs[86] * t_13 + _costs[85] * 0.0
+                            reading_7 = _costs[83] * t + _costs[86] * t_14 + _costs[85] * 0.0
                             rounds_9 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_6 = -(-workgroups_1 // multiprocessors)
@@ -141,16 +142,17 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_3 = 480 * multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_3 = 1.0 if M == 1 else -1e+20
-    t_4 = (runs + 127) // 128
-    rounds_1 = 1 if t_4 < 1 else t_4
-    t_5 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_4 = 1.0 if M == 1 else -1e+20
+    t_5 = (runs + 127) // 128
+    rounds_1 = 1 if t_5 < 1 else t_5
+    t_6 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -170,8 +172,8 @@ def _scores_2(_costs: r.Costs, e: r.Env) -> list[float]:
     each_round_1 = (_costs[61] + 0.0 * _costs[64]) * load_1 + (_costs[62] + 0.0 * _costs[67]) * -(-load_1 // _costs[58])
     each_workgroup_1 = _costs[60] + 0.0 * _costs[66]
     scores[0] = -1e+30
-    scores[1] = t_3 * preference
-    scores[2] = t_3 * preference_1
+    scores[1] = t_4 * preference
+    scores[2] = t_4 * preference_1
     scores[3] = -(_costs[49] + each_workgroup * load + rounds_2 * each_round + reading) - (0.0 + 0.0 * _costs[54])
     scores[4] = -(_costs[59] + each_workgroup_1 * load_1 + rounds_3 * each_round_1 + reading_1) - (0.0 + 0.0 * _costs[65])
     return scores
@@ -247,8 +249,8 @@ def _vector_score_1(_costs: r.Costs, e: r.Env) -> float:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 512 * e.device.multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -258,8 +260,8 @@ def _vector_score_2(_costs: r.Costs, e: r.Env) -> float:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 1024 * e.device.multiprocessors
-    preference = 1.0 + 4.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -450,21 +452,21 @@ MODEL = r.CostModel(
     ),
     usual=(2, 0.253, 0.0, 0.708, 0.882, 16.0, 0.0, 0.0, 2.048, 1.048576, 0.1, 0.1, 2, 2.23, 0.251, 0.632, 0.716, 0.0, 0.0, 0.0, 0.512, 0.524288, 0.1, 0.1, 3, 3.3, 0.426, 0.48, 0.501, 4.31, 0.0, 0.0, 0.128, 0.262144, 0.1, 0.1, 2, 3.59, 0.509, 0.986, 0.367, 0.0, 0.0, 0.0, 0.064, 0.262144, 0.1, 0.1, 4, 3.19, 0.0318, 0.662, 1.09, 5.19, 0.1, 0.01, 0.02, 0.1, 1, 12.1, 0.0, 0.0, 1.24, 0.0, 0.131072, 0.1, 0.01, 0.1, 0.145, 1.02, 0.278, 2.68, 0.296, 24.4, 0.414, 0.00652, 0.703, 2, 2, 2.16, 2.32, 0.0, 2.45, 0.0, 0.229, 0.0, 0.0, 2.048, 1.048576, 0.1, 0.1),
     estimates={
-        'quantized_matmul_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.64x128x128', key='2527f3d968235f7f'),
-        'quantized_matmul_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.32x64x256', key='ef6cf2833c2eefd8'),
-        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_1, entry='mma.16x32x512', key='4f95c71858f9da26'),
-        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_1, entry='mma.8x32x1024', key='1a5e7bfa61fb0136'),
+        'quantized_matmul_mma_64x128x128_f16': r.Estimate(_mma_score_1, scores=_scores_1, entry='mma.64x128x128', key='2008cc3de0f62f35'),
+        'quantized_matmul_mma_32x64x256_f16': r.Estimate(_mma_score_2, scores=_scores_1, entry='mma.32x64x256', key='ef524d898db85f62'),
+        'quantized_matmul_mma_16x32x512_f16': r.Estimate(_mma_score_3, scores=_scores_1, entry='mma.16x32x512', key='280421e5418806c9'),
+        'quantized_matmul_mma_8x32x1024_f16': r.Estimate(_mma_score_4, scores=_scores_1, entry='mma.8x32x1024', key='f4c0e5c2eab57756'),
         'quantized_matmul_staged_f32': r.Estimate(_staged_score_1, scores=_scores_2),
         'quantized_matmul_staged_f16': r.Estimate(_staged_score_1, scores=_scores_1),
         'quantized_matmul_vector_f32_2x256': r.Estimate(_vector_score_1, scores=_scores_2),
         'quantized_matmul_vector_f32_4x128': r.Estimate(_vector_score_2, scores=_scores_2),
         'quantized_matmul_vector_f16_2x256': r.Estimate(_vector_score_1, scores=_scores_1),
         'quantized_matmul_vector_f16_4x128': r.Estimate(_vector_score_2, scores=_scores_1),
-        'quantized_matmul_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_2, entry='rows.all', key='bf8ea1d2e46e2652'),
-        'quantized_matmul_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_1, entry='rows.all', key='0c50a16069119abb'),
-        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='0fe69812b6aab68e'),
-        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='b7e45e4b69e17378'),
-        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='203c9d83f981fc65'),
-        'quantized_matmul_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.64x128x128', key='c079e4d7b73818b0', fixed=('resident',)),
+        'quantized_matmul_rows_f32_4x4x32': r.Estimate(_rows_score_1, scores=_scores_2, entry='rows.all', key='bc539cb2f7a717c9'),
+        'quantized_matmul_rows_f16_4x4x32': r.Estimate(_rows_score_2, scores=_scores_1, entry='rows.all', key='78bcc1f1731eed20'),
+        'quantized_matmul_tiled_64x64x32_f32': r.Estimate(_tiled_score_1, scores=_scores_2, entry='tiled.64x64x32', key='2bd8d81da37617d0'),
+        'quantized_matmul_tiled_64x64x32_f16': r.Estimate(_tiled_score_2, scores=_scores_1, entry='tiled.64x64x32', key='b3fac2ba15b314ad'),
+        'quantized_matmul_fragments_64x64x64_f16': r.Estimate(_fragments_score_1, scores=_scores_1, entry='fragments.64x64x64', key='19d07f38d7ce3625'),
+        'quantized_matmul_mma_split_64x128x128_f16': r.Estimate(_mma_split_score_1, scores=_scores_1, entry='mma_split.64x128x128', key='6a942ffbdaa1e688', fixed=('resident',)),
     },
 )

@@ -390,7 +390,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='add_stream_f32_row_major',
-        key=0x3A1FAC58F4CB89F1,
+        key=0xC3D4E76B24BC024F,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -402,7 +402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_f32_row_major',
-                key=0x3A1FAC58F4CB89F1,
+                key=0xC3D4E76B24BC024F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -415,7 +415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_f32_channels_last',
-        key=0xCF1BDF4DC93A0014,
+        key=0x482A822BB464D75B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -427,7 +427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_f32_channels_last',
-                key=0xCF1BDF4DC93A0014,
+                key=0x482A822BB464D75B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -500,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_f16_row_major',
-        key=0xD92F24EFE3D091D4,
+        key=0x2A851F4047EE18AC,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -513,7 +513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_f16_row_major',
-                key=0xD92F24EFE3D091D4,
+                key=0x2A851F4047EE18AC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_f16_channels_last',
-        key=0x95BD6D00555270EE,
+        key=0x7A4DA990229D1D0C,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_f16_channels_last',
-                key=0x95BD6D00555270EE,
+                key=0x7A4DA990229D1D0C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -612,7 +612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_i32_row_major',
-        key=0xFE928F5E8CA39914,
+        key=0x5662A23DCDC35303,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -624,7 +624,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_i32_row_major',
-                key=0xFE928F5E8CA39914,
+                key=0x5662A23DCDC35303,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -637,7 +637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_bf16_row_major',
-        key=0xB6A7DFF259E6B234,
+        key=0x0D8D088E9D3F1C67,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -649,7 +649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_bf16_row_major',
-                key=0xB6A7DFF259E6B234,
+                key=0x0D8D088E9D3F1C67,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_i8_row_major',
-        key=0x26778FFE40120657,
+        key=0x174000DE65DD8923,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -674,7 +674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_i8_row_major',
-                key=0x26778FFE40120657,
+                key=0x174000DE65DD8923,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_u8_row_major',
-        key=0x5F50A90BC93735C9,
+        key=0x0EED809C55096710,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_u8_row_major',
-                key=0x5F50A90BC93735C9,
+                key=0x0EED809C55096710,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='add_stream_u32_row_major',
-        key=0x9CC04248F6560D9C,
+        key=0xDBD345B55A746F1C,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -724,7 +724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='add_stream_u32_row_major',
-                key=0x9CC04248F6560D9C,
+                key=0xDBD345B55A746F1C,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

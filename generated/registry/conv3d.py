@@ -1136,7 +1136,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv3d_direct_f32',
-        key=0x9037628317E11311,
+        key=0x73E4F2BA0E15D536,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -1146,7 +1146,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv3d_direct_f32',
-                key=0x9037628317E11311,
+                key=0x73E4F2BA0E15D536,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1161,7 +1161,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_direct_f16',
-        key=0xCF3BA8D7E9A184CD,
+        key=0xE222011115D8955C,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -1172,7 +1172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv3d_direct_f16',
-                key=0xCF3BA8D7E9A184CD,
+                key=0xE222011115D8955C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1187,7 +1187,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f32_vector_64x64x32',
-        key=0x57B34C8E902F5907,
+        key=0x32B61099A2EADE69,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1217,7 +1217,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f32_vector_64x64x32_product',
-                key=0x8BD550AFCF89931E,
+                key=0x50A9640266C63A33,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1234,7 +1234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f32_novector_32x32x32',
-        key=0xA2B7AD0B75ACDD00,
+        key=0x6E54DD222EF4C7A3,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1263,7 +1263,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f32_novector_32x32x32_product',
-                key=0x95AF826FB231703C,
+                key=0xCAF751CF64D522EF,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1280,7 +1280,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f16_vector_64x64x32',
-        key=0xA7E5294D7C09E184,
+        key=0x80C389D3569FC699,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1311,7 +1311,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f16_vector_64x64x32_product',
-                key=0x640674E146ACA984,
+                key=0x39B3C0AA55D6A9A4,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1328,7 +1328,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f16_novector_32x32x32',
-        key=0xBBB78DB877CC0AA2,
+        key=0x248ABBA1556F124E,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1358,7 +1358,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f16_novector_32x32x32_product',
-                key=0xA7AA3BE16A7C1AF8,
+                key=0x3446AE456686FFB7,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1375,7 +1375,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_split_f32_novector_32x32x32',
-        key=0xAC25590D5295CAE8,
+        key=0xE85496CD2C0E28AF,
         kernel='split',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1417,7 +1417,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f32_novector_32x32x32_sum',
-                key=0x9248D04574941AE7,
+                key=0x495FEFE83961BA2D,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1433,7 +1433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_split_f16_novector_32x32x32',
-        key=0xD8008EFA79D8D183,
+        key=0x9285E767A3AC8675,
         kernel='split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1476,7 +1476,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f16_novector_32x32x32_sum',
-                key=0x6E877F8FEDFDFEAF,
+                key=0xD05137FD546F8091,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -1492,7 +1492,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_fragments_f16_novector_64x64x32',
-        key=0x16A778411859C062,
+        key=0xAC3883FCC1AAFCD1,
         kernel='fragments',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1524,7 +1524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_fragments_f16_novector_64x64x32_product',
-                key=0xD35D5FF571058713,
+                key=0xE1D17EBD44C46A05,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1542,7 +1542,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_f16_vector_64x128x128',
-        key=0xE7F65A4B112DA264,
+        key=0x5D02986C20AEB326,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1576,7 +1576,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_vector_64x128x128_product',
-                key=0xACFB7E25F4455105,
+                key=0xFB59EC4584286092,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1594,7 +1594,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_f16_novector_64x128x128',
-        key=0x0B1B2973F02F1C64,
+        key=0x075E0150773C80A1,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1627,7 +1627,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_novector_64x128x128_product',
-                key=0x84606F3B42080DC8,
+                key=0xFEA15100A5F45483,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1645,7 +1645,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_f16_novector_32x32x256',
-        key=0x94AE26A5BE7BF9C3,
+        key=0xC2C8EE117F9757E8,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1678,7 +1678,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_novector_32x32x256_product',
-                key=0x6921C62B95C1CDAD,
+                key=0x4FA2EEF759581E6E,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1696,7 +1696,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_split_f16_novector_64x128x64',
-        key=0xA9AFEC804BB0FB3A,
+        key=0x16A772A1C9FA46E6,
         kernel='mma_split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1731,7 +1731,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_split_f16_novector_64x128x64_product',
-                key=0x67FA6F39A314626D,
+                key=0x15302E8310049D8A,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'padded_x', 'f16'),
@@ -1743,7 +1743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_split_f16_novector_64x128x64_sum',
-                key=0xCCE31EFA787AA6F7,
+                key=0xA69DDBCF051AF813,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

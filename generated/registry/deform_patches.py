@@ -7,11 +7,14 @@ from shaderloom.runtime import registry_v1 as r
 def _derive_1(e: r.Env) -> None:
     if not (e.G > 0 and e.C % e.G == 0):
         raise r.refusal('the channels must divide into the groups of offsets', G=e.G, C=e.C)
-    if not e.taps == e.window[0] * e.window[1]:
-        raise r.refusal('`offsets` must have a pair for each tap of the window', taps=e.taps, window=e.window)
+    e.taps = e.window[0] * e.window[1]
     e.y = (e.N, e.C * e.taps, e.OH * e.OW)
     if not (e.H * e.W > 0 or r.prod(e.y) == 0):
         raise r.refusal('an empty image cannot be sampled', H=e.H, W=e.W, y=e.y)
+    if not e.offsets[-4] == e.window[0] * e.window[1]:
+        raise r.refusal('`offsets` must have the shape [N, G, window[0] * window[1], 2, OH, OW]', offsets=e.offsets, window=e.window)
+    if not (not e.has_mask or e.mask[-3] == e.window[0] * e.window[1]):
+        raise r.refusal('`mask` must have the shape [N, G, window[0] * window[1], OH, OW]', mask=e.mask, window=e.window)
     e.planes = e.C // e.G
     e.pixels = e.OH * e.OW
     e.spots = e.N * e.G * e.taps * e.pixels
@@ -42,8 +45,8 @@ OP = r.Op(
     name='deform_patches',
     inputs=(
         r.Input('x', 'N, C, H, W', ('N', 'C', 'H', 'W')),
-        r.Input('offsets', 'N, G, taps, 2, OH, OW', ('N', 'G', 'taps', 2, 'OH', 'OW'), dtype='f32'),
-        r.Input('mask', 'N, G, taps, OH, OW', ('N', 'G', 'taps', 'OH', 'OW'), optional=True),
+        r.Input('offsets', 'N, G, window[0] * window[1], 2, OH, OW', ('N', 'G', None, 2, 'OH', 'OW'), dtype='f32'),
+        r.Input('mask', 'N, G, window[0] * window[1], OH, OW', ('N', 'G', None, 'OH', 'OW'), optional=True),
     ),
     outputs=(('y', 'dtype'),),
     attrs=(

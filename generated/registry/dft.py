@@ -52,11 +52,11 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _resident_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     t = e.device.max_workgroup_memory // 16
     most = t if 2048 > t else 2048
-    lines = e.lines
     n = e.n
-    t_1 = ((1024 if most > 1024 else most) if lines * n < most * 8 * e.device.multiprocessors or n == n else most) // n
+    t_1 = ((1024 if most > 1024 else most) if n == n or e.lines * n < most * e.device.multiprocessors else most) // n
     together = t_1 if 1 < t_1 else 1
     held = 2 * together * n
+    lines = e.lines
     return r.Launch(
         (-(-lines // together), 1, 1),
         (e.L, e.P, e.bins, e.inverse, e.mirrored, n, e.outs, lines),
@@ -96,7 +96,7 @@ def _factored_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     strands = e.lines * columns
     n = e.n
     rows = n // columns
-    t_1 = ((1024 if most > 1024 else most) if strands * rows < most * 8 * e.device.multiprocessors or rows == n else most) // rows
+    t_1 = ((1024 if most > 1024 else most) if rows == n or strands * rows < most * e.device.multiprocessors else most) // rows
     together = t_1 if 1 < t_1 else 1
     held = 2 * together * rows
     return r.Launch(
@@ -113,7 +113,7 @@ def _factored_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     n = e.n
     rows = n // columns
     strands = e.lines * rows
-    t_1 = ((1024 if most > 1024 else most) if strands * columns < most * 8 * e.device.multiprocessors or columns == n else most) // columns
+    t_1 = ((1024 if most > 1024 else most) if columns == n or strands * columns < most * e.device.multiprocessors else most) // columns
     together = t_1 if 1 < t_1 else 1
     held = 2 * together * columns
     return r.Launch(

@@ -390,7 +390,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='div_stream_f32_row_major',
-        key=0xA35EB614BCB1B402,
+        key=0xF95DA5B71656568F,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -402,7 +402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_f32_row_major',
-                key=0xA35EB614BCB1B402,
+                key=0xF95DA5B71656568F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -415,7 +415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f32_channels_last',
-        key=0x643AF4E43202DFFD,
+        key=0x0033324510FC4478,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -427,7 +427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_f32_channels_last',
-                key=0x643AF4E43202DFFD,
+                key=0x0033324510FC4478,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -500,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f16_row_major',
-        key=0x6F082FF0D7BA3430,
+        key=0x690A602D9F80167E,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -513,7 +513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_f16_row_major',
-                key=0x6F082FF0D7BA3430,
+                key=0x690A602D9F80167E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_f16_channels_last',
-        key=0xC4A072CA4E9B4E05,
+        key=0xBC0EC3F4C50EFF68,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_f16_channels_last',
-                key=0xC4A072CA4E9B4E05,
+                key=0xBC0EC3F4C50EFF68,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -612,7 +612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_i32_row_major',
-        key=0x74680C0FF6B6DDB7,
+        key=0x9ECEF25F27B3C181,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -624,7 +624,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_i32_row_major',
-                key=0x74680C0FF6B6DDB7,
+                key=0x9ECEF25F27B3C181,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -637,7 +637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_bf16_row_major',
-        key=0xFA4FA7F52959C8FB,
+        key=0x89024FB7884CFF7A,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -649,7 +649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_bf16_row_major',
-                key=0xFA4FA7F52959C8FB,
+                key=0x89024FB7884CFF7A,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_i8_row_major',
-        key=0x67397918E15E7D41,
+        key=0xB21DB72B20CD432E,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -674,7 +674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_i8_row_major',
-                key=0x67397918E15E7D41,
+                key=0xB21DB72B20CD432E,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_u8_row_major',
-        key=0x1F2224F4B556FEFF,
+        key=0x8C9D470A8CAA198C,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_u8_row_major',
-                key=0x1F2224F4B556FEFF,
+                key=0x8C9D470A8CAA198C,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='div_stream_u32_row_major',
-        key=0x8A519D5B5682DC5D,
+        key=0xDACC20A9FDE1684E,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -724,7 +724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='div_stream_u32_row_major',
-                key=0x8A519D5B5682DC5D,
+                key=0xDACC20A9FDE1684E,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='equal_stream_f32_row_major',
-        key=0x80A06DB44AA62CCB,
+        key=0xD5CD5CE7F69F0B5E,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_f32_row_major',
-                key=0x80A06DB44AA62CCB,
+                key=0xD5CD5CE7F69F0B5E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_f16_row_major',
-        key=0x502BB75138199186,
+        key=0x078F993D496ED522,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -176,7 +176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_f16_row_major',
-                key=0x502BB75138199186,
+                key=0x078F993D496ED522,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_i32_row_major',
-        key=0x36217AA2F50414EB,
+        key=0xC03FD4A867F2F4A3,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_i32_row_major',
-                key=0x36217AA2F50414EB,
+                key=0xC03FD4A867F2F4A3,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_bool_row_major',
-        key=0x24A55814D5D201A3,
+        key=0x718BA361055CCAF2,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -226,7 +226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_bool_row_major',
-                key=0x24A55814D5D201A3,
+                key=0x718BA361055CCAF2,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),
@@ -239,7 +239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_bf16_row_major',
-        key=0xDA38E8AA85EC46F6,
+        key=0x03BE04532561B8AA,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -251,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_bf16_row_major',
-                key=0xDA38E8AA85EC46F6,
+                key=0x03BE04532561B8AA,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_i8_row_major',
-        key=0xCA5FF6B2FF21A9EF,
+        key=0xD3618CDCB1BD7DFC,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -276,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_i8_row_major',
-                key=0xCA5FF6B2FF21A9EF,
+                key=0xD3618CDCB1BD7DFC,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_u8_row_major',
-        key=0xDEE509B6CBBC1D01,
+        key=0xA49F789AFC100AC7,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_u8_row_major',
-                key=0xDEE509B6CBBC1D01,
+                key=0xA49F789AFC100AC7,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -314,7 +314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='equal_stream_u32_row_major',
-        key=0xA3C66574BFED945C,
+        key=0x8335991B3083A00D,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -326,7 +326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='equal_stream_u32_row_major',
-                key=0xA3C66574BFED945C,
+                key=0x8335991B3083A00D,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -191,35 +191,15 @@ def _staged_score_1(e: r.Env) -> float:
 
 def _staged_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     query_count = r.prod(e.q) // 4
-    k_view = e._views.get(('k', 0), r.DENSE)[0:]
-    k_view_ends = k_view[1:3]
-    k_view_moves = k_view[9:13]
-    k_view_spans = k_view[5:9]
-    past_k_view = e._views.get(('past_k', 0), r.DENSE)[0:]
-    past_k_view_ends = past_k_view[1:3]
-    past_k_view_moves = past_k_view[9:13]
-    past_k_view_spans = past_k_view[5:9]
-    past_v_view = e._views.get(('past_v', 0), r.DENSE)[0:]
-    past_v_view_ends = past_v_view[1:3]
-    past_v_view_moves = past_v_view[9:13]
-    past_v_view_spans = past_v_view[5:9]
     q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get(('v', 0), r.DENSE)[0:]
-    v_view_ends = v_view[1:3]
-    v_view_moves = v_view[9:13]
-    v_view_spans = v_view[5:9]
     q_view_runs = q_view[0]
-    k_view_runs = k_view[0]
-    v_view_runs = v_view[0]
-    past_k_view_runs = past_k_view[0]
-    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((query_count + 127) // 128, 1, 1),
-        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, e.E, e.G, e.H, e.R, e.S, e.T, e.cached, e.has_position, e.interleaved, query_count, e.table_batches, e.table_tokens, e.turns),
-        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
+        (*q_view_ends, *q_view_moves, *q_view_spans, e.D, e.H, e.R, e.T, e.interleaved, query_count, e.table_batches, e.table_tokens, e.turns),
+        (q_view_runs,),
     )
 
 
@@ -236,27 +216,12 @@ def _staged_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     past_k_view_ends = past_k_view[1:3]
     past_k_view_moves = past_k_view[9:13]
     past_k_view_spans = past_k_view[5:9]
-    past_v_view = e._views.get(('past_v', 0), r.DENSE)[0:]
-    past_v_view_ends = past_v_view[1:3]
-    past_v_view_moves = past_v_view[9:13]
-    past_v_view_spans = past_v_view[5:9]
-    q_view = e._views.get(('q', 0), r.DENSE)[0:]
-    q_view_ends = q_view[1:3]
-    q_view_moves = q_view[9:13]
-    q_view_spans = q_view[5:9]
-    v_view = e._views.get(('v', 0), r.DENSE)[0:]
-    v_view_ends = v_view[1:3]
-    v_view_moves = v_view[9:13]
-    v_view_spans = v_view[5:9]
-    q_view_runs = q_view[0]
     k_view_runs = k_view[0]
-    v_view_runs = v_view[0]
     past_k_view_runs = past_k_view[0]
-    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((key_count + 127) // 128, 1, 1),
-        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, D, e.E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, key_count, e.table_batches, e.table_tokens, e.turns),
-        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, D, G, e.R, S, e.T, e.cached, e.has_position, e.interleaved, key_count, e.table_batches, e.table_tokens, e.turns),
+        (k_view_runs, past_k_view_runs),
     )
 
 
@@ -265,35 +230,20 @@ def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     S = e.S
     E = e.E
     value_count = e.B * G * S * E // 4
-    k_view = e._views.get(('k', 0), r.DENSE)[0:]
-    k_view_ends = k_view[1:3]
-    k_view_moves = k_view[9:13]
-    k_view_spans = k_view[5:9]
-    past_k_view = e._views.get(('past_k', 0), r.DENSE)[0:]
-    past_k_view_ends = past_k_view[1:3]
-    past_k_view_moves = past_k_view[9:13]
-    past_k_view_spans = past_k_view[5:9]
     past_v_view = e._views.get(('past_v', 0), r.DENSE)[0:]
     past_v_view_ends = past_v_view[1:3]
     past_v_view_moves = past_v_view[9:13]
     past_v_view_spans = past_v_view[5:9]
-    q_view = e._views.get(('q', 0), r.DENSE)[0:]
-    q_view_ends = q_view[1:3]
-    q_view_moves = q_view[9:13]
-    q_view_spans = q_view[5:9]
     v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    q_view_runs = q_view[0]
-    k_view_runs = k_view[0]
     v_view_runs = v_view[0]
-    past_k_view_runs = past_k_view[0]
     past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((value_count + 127) // 128, 1, 1),
-        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, e.table_batches, e.table_tokens, e.turns, value_count),
-        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
+        (*past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, E, G, S, e.T, e.cached, e.has_position, value_count),
+        (v_view_runs, past_v_view_runs),
     )
 
 
@@ -303,35 +253,15 @@ def _staged_score_2(e: r.Env) -> float:
 
 def _staged_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     query_count = r.prod(e.q)
-    k_view = e._views.get(('k', 0), r.DENSE)[0:]
-    k_view_ends = k_view[1:3]
-    k_view_moves = k_view[9:13]
-    k_view_spans = k_view[5:9]
-    past_k_view = e._views.get(('past_k', 0), r.DENSE)[0:]
-    past_k_view_ends = past_k_view[1:3]
-    past_k_view_moves = past_k_view[9:13]
-    past_k_view_spans = past_k_view[5:9]
-    past_v_view = e._views.get(('past_v', 0), r.DENSE)[0:]
-    past_v_view_ends = past_v_view[1:3]
-    past_v_view_moves = past_v_view[9:13]
-    past_v_view_spans = past_v_view[5:9]
     q_view = e._views.get(('q', 0), r.DENSE)[0:]
     q_view_ends = q_view[1:3]
     q_view_moves = q_view[9:13]
     q_view_spans = q_view[5:9]
-    v_view = e._views.get(('v', 0), r.DENSE)[0:]
-    v_view_ends = v_view[1:3]
-    v_view_moves = v_view[9:13]
-    v_view_spans = v_view[5:9]
     q_view_runs = q_view[0]
-    k_view_runs = k_view[0]
-    v_view_runs = v_view[0]
-    past_k_view_runs = past_k_view[0]
-    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((query_count + 127) // 128, 1, 1),
-        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, e.E, e.G, e.H, e.R, e.S, e.T, e.cached, e.has_position, e.interleaved, query_count, e.table_batches, e.table_tokens, e.turns),
-        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
+        (*q_view_ends, *q_view_moves, *q_view_spans, e.D, e.H, e.R, e.T, e.interleaved, query_count, e.table_batches, e.table_tokens, e.turns),
+        (q_view_runs,),
     )
 
 
@@ -348,27 +278,12 @@ def _staged_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     past_k_view_ends = past_k_view[1:3]
     past_k_view_moves = past_k_view[9:13]
     past_k_view_spans = past_k_view[5:9]
-    past_v_view = e._views.get(('past_v', 0), r.DENSE)[0:]
-    past_v_view_ends = past_v_view[1:3]
-    past_v_view_moves = past_v_view[9:13]
-    past_v_view_spans = past_v_view[5:9]
-    q_view = e._views.get(('q', 0), r.DENSE)[0:]
-    q_view_ends = q_view[1:3]
-    q_view_moves = q_view[9:13]
-    q_view_spans = q_view[5:9]
-    v_view = e._views.get(('v', 0), r.DENSE)[0:]
-    v_view_ends = v_view[1:3]
-    v_view_moves = v_view[9:13]
-    v_view_spans = v_view[5:9]
-    q_view_runs = q_view[0]
     k_view_runs = k_view[0]
-    v_view_runs = v_view[0]
     past_k_view_runs = past_k_view[0]
-    past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((key_count + 127) // 128, 1, 1),
-        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, D, e.E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, key_count, e.table_batches, e.table_tokens, e.turns),
-        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
+        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, D, G, e.R, S, e.T, e.cached, e.has_position, e.interleaved, key_count, e.table_batches, e.table_tokens, e.turns),
+        (k_view_runs, past_k_view_runs),
     )
 
 
@@ -377,35 +292,20 @@ def _staged_launch_6(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     S = e.S
     E = e.E
     value_count = e.B * G * S * E
-    k_view = e._views.get(('k', 0), r.DENSE)[0:]
-    k_view_ends = k_view[1:3]
-    k_view_moves = k_view[9:13]
-    k_view_spans = k_view[5:9]
-    past_k_view = e._views.get(('past_k', 0), r.DENSE)[0:]
-    past_k_view_ends = past_k_view[1:3]
-    past_k_view_moves = past_k_view[9:13]
-    past_k_view_spans = past_k_view[5:9]
     past_v_view = e._views.get(('past_v', 0), r.DENSE)[0:]
     past_v_view_ends = past_v_view[1:3]
     past_v_view_moves = past_v_view[9:13]
     past_v_view_spans = past_v_view[5:9]
-    q_view = e._views.get(('q', 0), r.DENSE)[0:]
-    q_view_ends = q_view[1:3]
-    q_view_moves = q_view[9:13]
-    q_view_spans = q_view[5:9]
     v_view = e._views.get(('v', 0), r.DENSE)[0:]
     v_view_ends = v_view[1:3]
     v_view_moves = v_view[9:13]
     v_view_spans = v_view[5:9]
-    q_view_runs = q_view[0]
-    k_view_runs = k_view[0]
     v_view_runs = v_view[0]
-    past_k_view_runs = past_k_view[0]
     past_v_view_runs = past_v_view[0]
     return r.Launch(
         ((value_count + 127) // 128, 1, 1),
-        (*k_view_ends, *k_view_moves, *k_view_spans, *past_k_view_ends, *past_k_view_moves, *past_k_view_spans, *past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *q_view_ends, *q_view_moves, *q_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, e.D, E, G, e.H, e.R, S, e.T, e.cached, e.has_position, e.interleaved, e.table_batches, e.table_tokens, e.turns, value_count),
-        (q_view_runs, k_view_runs, v_view_runs, past_k_view_runs, past_v_view_runs),
+        (*past_v_view_ends, *past_v_view_moves, *past_v_view_spans, *v_view_ends, *v_view_moves, *v_view_spans, E, G, S, e.T, e.cached, e.has_position, value_count),
+        (v_view_runs, past_v_view_runs),
     )
 
 
@@ -432,7 +332,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='extend_kv_whole_f32_4',
-        key=0xBA9B2C4C9B7C65D3,
+        key=0xAA2818995CE7A52C,
         kernel='whole',
         axes={'past_dtype': 'f32', 'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -457,7 +357,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_whole_f32_4',
-                key=0xBA9B2C4C9B7C65D3,
+                key=0xAA2818995CE7A52C,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -479,7 +379,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='extend_kv_whole_f32_1',
-        key=0x91C030509CB07A08,
+        key=0xBE620B8BF0752AA0,
         kernel='whole',
         axes={'past_dtype': 'f32', 'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -503,7 +403,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_whole_f32_1',
-                key=0x91C030509CB07A08,
+                key=0xBE620B8BF0752AA0,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
                     r.Binding(2, 'k', 'f32'),
@@ -525,7 +425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='extend_kv_whole_f32_f16_4',
-        key=0x4D8A5DEEFCE339F9,
+        key=0x066079A97AF160F2,
         kernel='whole',
         axes={'past_dtype': 'f32', 'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -552,7 +452,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_whole_f32_f16_4',
-                key=0x4D8A5DEEFCE339F9,
+                key=0x066079A97AF160F2,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -574,7 +474,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='extend_kv_whole_f32_f16_1',
-        key=0xA36123E0F559B6A2,
+        key=0xCD8AFBD0B9BA0E08,
         kernel='whole',
         axes={'past_dtype': 'f32', 'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -600,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_whole_f32_f16_1',
-                key=0xA36123E0F559B6A2,
+                key=0xCD8AFBD0B9BA0E08,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -622,7 +522,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='extend_kv_whole_f16_4',
-        key=0x174993AE656DF535,
+        key=0x3988224840CAF64C,
         kernel='whole',
         axes={'past_dtype': 'f16', 'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -648,7 +548,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_whole_f16_4',
-                key=0x174993AE656DF535,
+                key=0x3988224840CAF64C,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -670,7 +570,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='extend_kv_whole_f16_1',
-        key=0xCD8EBEB29FAAD5B3,
+        key=0xE50869DB3D64095F,
         kernel='whole',
         axes={'past_dtype': 'f16', 'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -695,7 +595,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_whole_f16_1',
-                key=0xCD8EBEB29FAAD5B3,
+                key=0xE50869DB3D64095F,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
                     r.Binding(2, 'k', 'f16'),
@@ -717,7 +617,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='extend_kv_staged_f32_4',
-        key=0x7499C9079FBB18D4,
+        key=0x964288CA54FFB055,
         kernel='staged',
         axes={'past_dtype': 'f32', 'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -742,69 +642,49 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_staged_f32_4_queries',
-                key=0xEB0395F33A71347C,
+                key=0x1278007306AAA194,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
-                    r.Binding(2, 'k', 'f32'),
-                    r.Binding(3, 'v', 'f32'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f32'),
-                    r.Binding(7, 'sin', 'f32'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f32', writable=True),
-                    r.Binding(10, 'keys', 'f32', writable=True),
-                    r.Binding(11, 'values', 'f32', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'cos', 'f32'),
+                    r.Binding(3, 'sin', 'f32'),
+                    r.Binding(4, 'queries', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_staged_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='extend_kv_staged_f32_4_keys',
-                key=0xF54E582B3E2AB087,
+                key=0x22D3774AC1C28410,
                 bindings=(
-                    r.Binding(1, 'q', 'f32'),
-                    r.Binding(2, 'k', 'f32'),
-                    r.Binding(3, 'v', 'f32'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f32'),
-                    r.Binding(7, 'sin', 'f32'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f32', writable=True),
-                    r.Binding(10, 'keys', 'f32', writable=True),
-                    r.Binding(11, 'values', 'f32', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'k', 'f32'),
+                    r.Binding(2, 'past_k', 'f32'),
+                    r.Binding(3, 'cos', 'f32'),
+                    r.Binding(4, 'sin', 'f32'),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'keys', 'f32', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIIII',
+                workgroup=_workgroup_1, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f32_4_values',
-                key=0x9767DCE77C31D0ED,
+                key=0x2AD99E7D9F88337C,
                 bindings=(
-                    r.Binding(1, 'q', 'f32'),
-                    r.Binding(2, 'k', 'f32'),
-                    r.Binding(3, 'v', 'f32'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f32'),
-                    r.Binding(7, 'sin', 'f32'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f32', writable=True),
-                    r.Binding(10, 'keys', 'f32', writable=True),
-                    r.Binding(11, 'values', 'f32', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'v', 'f32'),
+                    r.Binding(2, 'past_v', 'f32'),
+                    r.Binding(3, 'position', 'i32'),
+                    r.Binding(4, 'values', 'f32', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_staged_f32_1',
-        key=0xE9C0E6F21046210B,
+        key=0x50B45297B2937587,
         kernel='staged',
         axes={'past_dtype': 'f32', 'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -828,69 +708,49 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_staged_f32_1_queries',
-                key=0x2933727261D0B997,
+                key=0x876AF5C00212A940,
                 bindings=(
                     r.Binding(1, 'q', 'f32'),
-                    r.Binding(2, 'k', 'f32'),
-                    r.Binding(3, 'v', 'f32'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f32'),
-                    r.Binding(7, 'sin', 'f32'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f32', writable=True),
-                    r.Binding(10, 'keys', 'f32', writable=True),
-                    r.Binding(11, 'values', 'f32', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'cos', 'f32'),
+                    r.Binding(3, 'sin', 'f32'),
+                    r.Binding(4, 'queries', 'f32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_staged_launch_4, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='extend_kv_staged_f32_1_keys',
-                key=0xDF0DA13E8E120A16,
+                key=0xC17C6F43A7B9D92C,
                 bindings=(
-                    r.Binding(1, 'q', 'f32'),
-                    r.Binding(2, 'k', 'f32'),
-                    r.Binding(3, 'v', 'f32'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f32'),
-                    r.Binding(7, 'sin', 'f32'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f32', writable=True),
-                    r.Binding(10, 'keys', 'f32', writable=True),
-                    r.Binding(11, 'values', 'f32', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'k', 'f32'),
+                    r.Binding(2, 'past_k', 'f32'),
+                    r.Binding(3, 'cos', 'f32'),
+                    r.Binding(4, 'sin', 'f32'),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'keys', 'f32', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIIII',
+                workgroup=_workgroup_1, launch=_staged_launch_5, constants=((3, 'u32'), (4, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f32_1_values',
-                key=0x0E6EE81793348CE3,
+                key=0x06EA1587C169B8FF,
                 bindings=(
-                    r.Binding(1, 'q', 'f32'),
-                    r.Binding(2, 'k', 'f32'),
-                    r.Binding(3, 'v', 'f32'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f32'),
-                    r.Binding(7, 'sin', 'f32'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f32', writable=True),
-                    r.Binding(10, 'keys', 'f32', writable=True),
-                    r.Binding(11, 'values', 'f32', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'v', 'f32'),
+                    r.Binding(2, 'past_v', 'f32'),
+                    r.Binding(3, 'position', 'i32'),
+                    r.Binding(4, 'values', 'f32', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_staged_launch_6, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_staged_f32_f16_4',
-        key=0xD5F6D98B0D8CCFCA,
+        key=0x5FF31880237E3CE1,
         kernel='staged',
         axes={'past_dtype': 'f32', 'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -917,69 +777,49 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_staged_f32_f16_4_queries',
-                key=0x909764F25AE38B2A,
+                key=0xFDE38CF1341027AC,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'queries', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_staged_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='extend_kv_staged_f32_f16_4_keys',
-                key=0x654A779DC64C1473,
+                key=0x0C6991A9F38B226C,
                 bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'k', 'f16'),
+                    r.Binding(2, 'past_k', 'f32'),
+                    r.Binding(3, 'cos', 'f16'),
+                    r.Binding(4, 'sin', 'f16'),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'keys', 'f16', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIIII',
+                workgroup=_workgroup_1, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f32_f16_4_values',
-                key=0x4EC303384422AA31,
+                key=0x3D502B107E1D4BFB,
                 bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'v', 'f16'),
+                    r.Binding(2, 'past_v', 'f32'),
+                    r.Binding(3, 'position', 'i32'),
+                    r.Binding(4, 'values', 'f16', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_staged_f32_f16_1',
-        key=0x62F97167E5636948,
+        key=0x1B9946F97560C08C,
         kernel='staged',
         axes={'past_dtype': 'f32', 'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -1005,69 +845,49 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_staged_f32_f16_1_queries',
-                key=0xD497692DC3CF6799,
+                key=0x0263734CFF487953,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'queries', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_staged_launch_4, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='extend_kv_staged_f32_f16_1_keys',
-                key=0xEA903E4093430C8A,
+                key=0x20342F7AD3015825,
                 bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'k', 'f16'),
+                    r.Binding(2, 'past_k', 'f32'),
+                    r.Binding(3, 'cos', 'f16'),
+                    r.Binding(4, 'sin', 'f16'),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'keys', 'f16', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIIII',
+                workgroup=_workgroup_1, launch=_staged_launch_5, constants=((3, 'u32'), (4, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f32_f16_1_values',
-                key=0xB1E593C27E6E1E06,
+                key=0x84202F9FB75B3A33,
                 bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f32'),
-                    r.Binding(5, 'past_v', 'f32'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'v', 'f16'),
+                    r.Binding(2, 'past_v', 'f32'),
+                    r.Binding(3, 'position', 'i32'),
+                    r.Binding(4, 'values', 'f16', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_staged_launch_6, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_staged_f16_4',
-        key=0x5BFBB65D2E1B372A,
+        key=0xD4A38F838173C454,
         kernel='staged',
         axes={'past_dtype': 'f16', 'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -1093,69 +913,49 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_staged_f16_4_queries',
-                key=0xDA5E88D1129A0158,
+                key=0xD326A5A344A96241,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f16'),
-                    r.Binding(5, 'past_v', 'f16'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'queries', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_staged_launch_1, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='extend_kv_staged_f16_4_keys',
-                key=0xD808EC874EDFEE3D,
+                key=0x26CF111A2AA8890A,
                 bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f16'),
-                    r.Binding(5, 'past_v', 'f16'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'k', 'f16'),
+                    r.Binding(2, 'past_k', 'f16'),
+                    r.Binding(3, 'cos', 'f16'),
+                    r.Binding(4, 'sin', 'f16'),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'keys', 'f16', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIIII',
+                workgroup=_workgroup_1, launch=_staged_launch_2, constants=((3, 'u32'), (4, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f16_4_values',
-                key=0x6CC24898020FE85D,
+                key=0x41D77E669913440C,
                 bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f16'),
-                    r.Binding(5, 'past_v', 'f16'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'v', 'f16'),
+                    r.Binding(2, 'past_v', 'f16'),
+                    r.Binding(3, 'position', 'i32'),
+                    r.Binding(4, 'values', 'f16', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_staged_launch_3, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),
     r.Variant(
         name='extend_kv_staged_f16_1',
-        key=0x5BF36F3F60C6C58F,
+        key=0x23304F454ED7762A,
         kernel='staged',
         axes={'past_dtype': 'f16', 'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'q': 'row_major', 'k': 'row_major', 'v': 'row_major', 'past_k': 'row_major', 'past_v': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'position': 'row_major', 'queries': 'row_major', 'keys': 'row_major', 'values': 'row_major', 'faults': 'row_major'},
@@ -1180,63 +980,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='extend_kv_staged_f16_1_queries',
-                key=0x53B30FA795DDD585,
+                key=0xB90C5D1923C869F8,
                 bindings=(
                     r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f16'),
-                    r.Binding(5, 'past_v', 'f16'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'queries', 'f16', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_4, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4IIIIIIIIII12x',
+                workgroup=_workgroup_1, launch=_staged_launch_4, constants=((3, 'u32'),),
             ),
             r.Step(
                 name='extend_kv_staged_f16_1_keys',
-                key=0x5090AF0E65638F43,
+                key=0xD5783845943D3CC9,
                 bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f16'),
-                    r.Binding(5, 'past_v', 'f16'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'k', 'f16'),
+                    r.Binding(2, 'past_k', 'f16'),
+                    r.Binding(3, 'cos', 'f16'),
+                    r.Binding(4, 'sin', 'f16'),
+                    r.Binding(5, 'position', 'i32'),
+                    r.Binding(6, 'keys', 'f16', writable=True),
+                    r.Binding(7, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_5, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIIIIIIII',
+                workgroup=_workgroup_1, launch=_staged_launch_5, constants=((3, 'u32'), (4, 'u32')),
             ),
             r.Step(
                 name='extend_kv_staged_f16_1_values',
-                key=0x6B82086DE3899DF0,
+                key=0xEDEC3E70FB19827A,
                 bindings=(
-                    r.Binding(1, 'q', 'f16'),
-                    r.Binding(2, 'k', 'f16'),
-                    r.Binding(3, 'v', 'f16'),
-                    r.Binding(4, 'past_k', 'f16'),
-                    r.Binding(5, 'past_v', 'f16'),
-                    r.Binding(6, 'cos', 'f16'),
-                    r.Binding(7, 'sin', 'f16'),
-                    r.Binding(8, 'position', 'i32'),
-                    r.Binding(9, 'queries', 'f16', writable=True),
-                    r.Binding(10, 'keys', 'f16', writable=True),
-                    r.Binding(11, 'values', 'f16', writable=True),
-                    r.Binding(12, 'faults', 'i32', writable=True),
+                    r.Binding(1, 'v', 'f16'),
+                    r.Binding(2, 'past_v', 'f16'),
+                    r.Binding(3, 'position', 'i32'),
+                    r.Binding(4, 'values', 'f16', writable=True),
+                    r.Binding(5, 'faults', 'i32', writable=True),
                 ),
-                params='<4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4I2I8x4I4IIIIIIIIIIIIIII8x',
-                workgroup=_workgroup_1, launch=_staged_launch_6, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')),
+                params='<4I2I8x4I4I2I8x4I4IIIIIIII4x',
+                workgroup=_workgroup_1, launch=_staged_launch_6, constants=((3, 'u32'), (4, 'u32')),
             ),
         ),
     ),

@@ -390,7 +390,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='fmod_stream_f32_row_major',
-        key=0x7CC9D9C343D46B4D,
+        key=0x7521F4575A43936D,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -402,7 +402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f32_row_major',
-                key=0x7CC9D9C343D46B4D,
+                key=0x7521F4575A43936D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -415,7 +415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f32_channels_last',
-        key=0x07F7C21CEEF4309C,
+        key=0xBBA9C5C14CA2B067,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -427,7 +427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f32_channels_last',
-                key=0x07F7C21CEEF4309C,
+                key=0xBBA9C5C14CA2B067,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -500,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_row_major',
-        key=0xA6D246204C22BD31,
+        key=0x525D4897F3280516,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -513,7 +513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f16_row_major',
-                key=0xA6D246204C22BD31,
+                key=0x525D4897F3280516,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_f16_channels_last',
-        key=0xADF43634C1224DB3,
+        key=0xA5FA6A348505C68E,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_f16_channels_last',
-                key=0xADF43634C1224DB3,
+                key=0xA5FA6A348505C68E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -612,7 +612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_i32_row_major',
-        key=0x02E1357A1A4B1B32,
+        key=0x7E325A82B285AC8A,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -624,7 +624,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_i32_row_major',
-                key=0x02E1357A1A4B1B32,
+                key=0x7E325A82B285AC8A,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -637,7 +637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_bf16_row_major',
-        key=0x9FABEF314E473EE1,
+        key=0xF8C9C5DE23245870,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -649,7 +649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_bf16_row_major',
-                key=0x9FABEF314E473EE1,
+                key=0xF8C9C5DE23245870,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_i8_row_major',
-        key=0xD0D2DADEB02FCFB4,
+        key=0xB2B8BF5BD085CD2F,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -674,7 +674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_i8_row_major',
-                key=0xD0D2DADEB02FCFB4,
+                key=0xB2B8BF5BD085CD2F,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_u8_row_major',
-        key=0x65DA71E089DF4FE4,
+        key=0xF75B6CBDFC6FA38C,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_u8_row_major',
-                key=0x65DA71E089DF4FE4,
+                key=0xF75B6CBDFC6FA38C,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='fmod_stream_u32_row_major',
-        key=0x00D2E1D11222EB10,
+        key=0x137E6A8348E2412A,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -724,7 +724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='fmod_stream_u32_row_major',
-                key=0x00D2E1D11222EB10,
+                key=0x137E6A8348E2412A,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='greater_equal_stream_f32_row_major',
-        key=0xC1A670E4EEEB3C3E,
+        key=0xA49CF590466929D5,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_f32_row_major',
-                key=0xC1A670E4EEEB3C3E,
+                key=0xA49CF590466929D5,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_f16_row_major',
-        key=0xD21FB590D4D2026F,
+        key=0x894044C4D1152C3D,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -176,7 +176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_f16_row_major',
-                key=0xD21FB590D4D2026F,
+                key=0x894044C4D1152C3D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_i32_row_major',
-        key=0x69C882EDD649E2BC,
+        key=0xD714E7B02C6B0F0C,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_i32_row_major',
-                key=0x69C882EDD649E2BC,
+                key=0xD714E7B02C6B0F0C,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_bf16_row_major',
-        key=0xA5BA656615D655BF,
+        key=0x5D0C5A46C480D340,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -226,7 +226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_bf16_row_major',
-                key=0xA5BA656615D655BF,
+                key=0x5D0C5A46C480D340,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -239,7 +239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_i8_row_major',
-        key=0x3B58D74C71589176,
+        key=0x8F7A7A3EBEBDAACF,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -251,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_i8_row_major',
-                key=0x3B58D74C71589176,
+                key=0x8F7A7A3EBEBDAACF,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_u8_row_major',
-        key=0x6F710DEFCE03B3F9,
+        key=0xD78FC7C4573F342C,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -276,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_u8_row_major',
-                key=0x6F710DEFCE03B3F9,
+                key=0xD78FC7C4573F342C,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='greater_equal_stream_u32_row_major',
-        key=0x413E5E118619B71F,
+        key=0x4950713939E04F0F,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='greater_equal_stream_u32_row_major',
-                key=0x413E5E118619B71F,
+                key=0x4950713939E04F0F,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

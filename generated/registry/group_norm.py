@@ -1027,7 +1027,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='group_norm_registers_f32_4',
-        key=0x0B498281F2918F99,
+        key=0x4F86592ED0680DCA,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1045,7 +1045,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_4',
-                key=0x0B498281F2918F99,
+                key=0x4F86592ED0680DCA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1059,7 +1059,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f32_1',
-        key=0xD76F69655F6FC692,
+        key=0x6F4A3CF9604CBCAC,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1077,7 +1077,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_1',
-                key=0xD76F69655F6FC692,
+                key=0x6F4A3CF9604CBCAC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1091,7 +1091,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f16_4',
-        key=0x5A05C996975BE03F,
+        key=0x42E36B45448D3738,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1110,7 +1110,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_4',
-                key=0x5A05C996975BE03F,
+                key=0x42E36B45448D3738,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1124,7 +1124,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f16_1',
-        key=0x0C87DD61EFE9D044,
+        key=0x31541EC27D14EB96,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1143,7 +1143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_1',
-                key=0x0C87DD61EFE9D044,
+                key=0x31541EC27D14EB96,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1157,7 +1157,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f32_4',
-        key=0x253A883904049639,
+        key=0x137E9276E4F3A91A,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1187,7 +1187,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f32_4_apply',
-                key=0xFC55024D819045AB,
+                key=0xB23C98676ED6CC57,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1202,7 +1202,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f32_1',
-        key=0x70ADBC99D82F2C72,
+        key=0xB456989C4253DCC3,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1232,7 +1232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f32_1_apply',
-                key=0xD9C40703F94547EE,
+                key=0xC8D0FA80A4DD2C3E,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1247,7 +1247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f16_4',
-        key=0x6876D179DBCE6C1C,
+        key=0x89A4F26D6C57952A,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1278,7 +1278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f16_4_apply',
-                key=0x543B66C8B2FC0938,
+                key=0x7E1FD3AF77A667E5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1293,7 +1293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f16_1',
-        key=0x6DCD467CF94C91BA,
+        key=0x2FA54F6547F0CA97,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1324,7 +1324,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f16_1_apply',
-                key=0x80AB831554BE7087,
+                key=0xC06845D6B398E6C3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1339,7 +1339,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_f32_channels_last_4',
-        key=0x49796502D1F6AAC3,
+        key=0xAE7AA9A6CEAE5DEB,
         kernel='pixels',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1358,7 +1358,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f32_channels_last_4',
-                key=0x49796502D1F6AAC3,
+                key=0xAE7AA9A6CEAE5DEB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1372,7 +1372,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_f32_channels_last_1',
-        key=0x9D12D23C9F0A2B55,
+        key=0x7F611476DFBDC248,
         kernel='pixels',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1391,7 +1391,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f32_channels_last_1',
-                key=0x9D12D23C9F0A2B55,
+                key=0x7F611476DFBDC248,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1405,7 +1405,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_f16_channels_last_4',
-        key=0xF738F2A21B460A97,
+        key=0x2E8BCE959069636F,
         kernel='pixels',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1425,7 +1425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f16_channels_last_4',
-                key=0xF738F2A21B460A97,
+                key=0x2E8BCE959069636F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1439,7 +1439,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_f16_channels_last_1',
-        key=0xD965356033765B4A,
+        key=0x88ACC5B1AB90E64D,
         kernel='pixels',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1459,7 +1459,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f16_channels_last_1',
-                key=0xD965356033765B4A,
+                key=0x88ACC5B1AB90E64D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1473,7 +1473,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_split_f32_channels_last_4',
-        key=0x1C32ABA7C5AC3136,
+        key=0xBB161EE3BBF069BB,
         kernel='pixels_split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1504,7 +1504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_pixels_split_f32_channels_last_4_apply',
-                key=0x8AF808A688A25121,
+                key=0xA81B69D6E1A79608,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1519,7 +1519,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_split_f32_channels_last_1',
-        key=0x79F908BB3D4E2DC5,
+        key=0xFC646EFA5A4156E7,
         kernel='pixels_split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1550,7 +1550,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_pixels_split_f32_channels_last_1_apply',
-                key=0xDE348BDBEBBBF8DF,
+                key=0xFA2B64BA4603D4DC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1565,7 +1565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_split_f16_channels_last_4',
-        key=0xD0E893672CC35316,
+        key=0x5C218E4DE0567566,
         kernel='pixels_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1597,7 +1597,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_pixels_split_f16_channels_last_4_apply',
-                key=0x4973554A0A3DE46F,
+                key=0x0DD9F51C0D059C2D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1612,7 +1612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_split_f16_channels_last_1',
-        key=0xCE05FB5286367933,
+        key=0x64F0C585E167D072,
         kernel='pixels_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1644,7 +1644,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_pixels_split_f16_channels_last_1_apply',
-                key=0xBCA3EBFC97C9357C,
+                key=0x77E9FDB7E005CAE2,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='less_stream_f32_row_major',
-        key=0xDC151CA0AC3700E5,
+        key=0x1A6427E2A999BB4F,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_f32_row_major',
-                key=0xDC151CA0AC3700E5,
+                key=0x1A6427E2A999BB4F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_f16_row_major',
-        key=0x68CBE024F111042E,
+        key=0x3306395BE537092A,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -176,7 +176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_f16_row_major',
-                key=0x68CBE024F111042E,
+                key=0x3306395BE537092A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_i32_row_major',
-        key=0x7341DA2D6EF4FFAF,
+        key=0x1AB240A4A7C69DD2,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_i32_row_major',
-                key=0x7341DA2D6EF4FFAF,
+                key=0x1AB240A4A7C69DD2,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_bf16_row_major',
-        key=0xB0F1890021A9A25E,
+        key=0x93F966494F0ACE3E,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -226,7 +226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_bf16_row_major',
-                key=0xB0F1890021A9A25E,
+                key=0x93F966494F0ACE3E,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -239,7 +239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_i8_row_major',
-        key=0x39226E806DD99F9C,
+        key=0x25EC4BD15814D32B,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -251,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_i8_row_major',
-                key=0x39226E806DD99F9C,
+                key=0x25EC4BD15814D32B,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_u8_row_major',
-        key=0x3A7A00595591E313,
+        key=0x8434BA071C7242CB,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -276,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_u8_row_major',
-                key=0x3A7A00595591E313,
+                key=0x8434BA071C7242CB,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='less_stream_u32_row_major',
-        key=0xD1DD92FAAE0B047D,
+        key=0x4D849B40EA27885E,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='less_stream_u32_row_major',
-                key=0xD1DD92FAAE0B047D,
+                key=0x4D849B40EA27885E,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

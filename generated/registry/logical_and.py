@@ -85,7 +85,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='logical_and_stream_bool_row_major',
-        key=0xE601C9B54AD5E26B,
+        key=0xBA9706DBF3367154,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -97,7 +97,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='logical_and_stream_bool_row_major',
-                key=0xE601C9B54AD5E26B,
+                key=0xBA9706DBF3367154,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),

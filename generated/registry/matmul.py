@@ -35,10 +35,11 @@ def _derive_1(e: r.Env) -> None:
 
 
 def _scores_1(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 30
+    scores = [-r.inf] * 32
     K = e.K
     across = e.across
-    aligned = K % 4 == 0 and (not across or e.N % 4 == 0)
+    N = e.N
+    aligned = K % 4 == 0 and (not across or N % 4 == 0)
     vendor = e.device.vendor
     most_kept = 32 if vendor == 'intel' else 64 if vendor == 'apple' else 160 if e.device.kind == 'discrete' else 96
     spilling = 4 if 64 > most_kept else 1
@@ -118,70 +119,71 @@ def _scores_1(e: r.Env) -> list[float]:
     load_6 = -(-workgroups_1 // multiprocessors)
     t_21 = (load_6 + 7) // 8
     t_22 = 0.0 + other_steps_1
-    aligned_1 = K % 8 == 0 and (not across or e.N % 4 == 0)
-    t_23 = t - 0.1
-    spilled = 0.0 if t_23 < 0.0 else t_23
+    t_23 = rows == 1
+    t_24 = K % 8 == 0
+    aligned_1 = t_24 and (not across or N % 4 == 0)
+    t_25 = t - 0.1
+    spilled = 0.0 if t_25 < 0.0 else t_25
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_24 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_25 = 1 if quads < 1 else quads
-    t_26 = r.power(2, r.log2(2 * t_25 - 1))
-    width = t_26 if t_24 > t_26 else t_24
+    t_26 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_27 = 1 if quads < 1 else quads
+    t_28 = r.power(2, r.log2(2 * t_27 - 1))
+    width = t_28 if t_26 > t_28 else t_26
     pace = 1.0 + 1.0 / (4 * width)
-    t_27 = passes * depth * 4 * quads * megabytes
-    reading_8 = 7.78 * (t_27 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
-    t_28 = depth * width
+    t_29 = passes * depth * 4 * quads * megabytes
+    reading_8 = 7.78 * (t_29 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
+    t_30 = depth * width
     tiles_5 = -(-quads // width) * passes
     load_7 = -(-tiles_5 // multiprocessors)
-    t_29 = (load_7 + 7) // 8
-    t_30 = rows == 1
-    slowdown = (2 if multiprocessors > 64 else 4) if t_30 else 1
-    t_31 = t - 0.05
-    spilled_1 = 0.0 if t_31 < 0.0 else t_31
+    t_31 = (load_7 + 7) // 8
+    slowdown = (2 if multiprocessors > 64 else 4) if t_23 else 1
+    t_32 = t - 0.05
+    spilled_1 = 0.0 if t_32 < 0.0 else t_32
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
-    t_32 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_26 if t_32 > t_26 else t_32
+    t_33 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
+    width_1 = t_28 if t_33 > t_28 else t_33
     pace_1 = 1.0 + 4.0 / (4 * width_1)
-    t_33 = passes_1 * depth * 4 * quads * megabytes * pace_1
-    t_34 = across and width_1 < 16
-    reading_9 = 5.72 * t_33 + spilled_1 * (21.4 if t_34 else 6.19)
-    t_35 = depth * width_1
+    t_34 = passes_1 * depth * 4 * quads * megabytes * pace_1
+    t_35 = across and width_1 < 16
+    reading_9 = 5.72 * t_34 + spilled_1 * (21.4 if t_35 else 6.19)
+    t_36 = depth * width_1
     tiles_6 = -(-quads // width_1) * passes_1
     load_8 = -(-tiles_6 // multiprocessors)
-    t_36 = (load_8 + 1) // 2
-    rounds_6 = (t_28 + 1023) // 1024
-    each_round_7 = 0.00993 * load_7 + 0.4909 * t_29
-    rounds_7 = (t_35 + 1023) // 1024
-    each_round_8 = 0.010929999999999999 * load_8 + 0.5568000000000001 * t_36
-    t_37 = depth > 2048
-    t_38 = t_17 // tiles_6
-    t_39 = depth // 4096
-    t_40 = t_39 if t_38 > t_39 else t_38
-    aim_2 = 256 if t_40 > 256 else t_40
+    t_37 = (load_8 + 1) // 2
+    rounds_6 = (t_30 + 1023) // 1024
+    each_round_7 = 0.00993 * load_7 + 0.4909 * t_31
+    rounds_7 = (t_36 + 1023) // 1024
+    each_round_8 = 0.010929999999999999 * load_8 + 0.5568000000000001 * t_37
+    t_38 = depth > 2048
+    t_39 = t_17 // tiles_6
+    t_40 = depth // 4096
+    t_41 = t_40 if t_39 > t_40 else t_39
+    aim_2 = 256 if t_41 > 256 else t_41
     chunk_2 = (-(-depth // (2 if aim_2 < 2 else aim_2)) + 2047) // 2048 * 2048
     splits_2 = -(-depth // chunk_2)
     team_2 = 8 if splits_2 > 12 else 1
     other_steps_2 = 0.391 * -(-splits_2 // team_2)
-    reading_10 = 9.83 * t_33 + spilled * (20.5 if t_34 else 5.23)
-    t_41 = chunk_2 * width_1
+    reading_10 = 9.83 * t_34 + spilled * (20.5 if t_35 else 5.23)
+    t_42 = chunk_2 * width_1
     workgroups_2 = tiles_6 * splits_2
     load_9 = -(-workgroups_2 // multiprocessors)
-    t_42 = (load_9 + 1) // 2
-    t_43 = 0.0 + other_steps_2
-    slowdown_1 = 2 if t_30 and depth > 512 else 1
-    lines = (32.0 / t_25 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    t_43 = (load_9 + 1) // 2
+    t_44 = 0.0 + other_steps_2
+    slowdown_1 = 2 if t_23 and depth > 512 else 1
+    lines = (32.0 / t_27 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_10 = -(-workgroups_3 // multiprocessors)
     reading_11 = 10.5 * t + 0.00116 * (rounds_8 * load_10 * lines)
-    t_44 = (load_10 + 7) // 8
-    each_round_9 = 0.0359 * load_10 + 0.374 * t_44
+    t_45 = (load_10 + 7) // 8
+    each_round_9 = 0.0359 * load_10 + 0.374 * t_45
     scores[5] = -(3.22 + 1.6459899999999998 * load + rounds_1 * each_round + reading) * t_1 - 1.51
     scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_1 - 3.24
     scores[7] = -(3.18 + 0.94294 * load_1 + rounds * each_round_2 + reading_2) - 1.93
@@ -189,13 +191,13 @@ def _scores_1(e: r.Env) -> list[float]:
     scores[12] = -(3.82 + 0.6828200000000001 * load_3 + rounds * each_round_4 + reading_4) * t_8 - 1.4
     scores[13] = -(2.87 + 0.57671 * load_2 + rounds_2 * each_round_5 + reading_5) - 0.667
     scores[14] = -(2.37 + 1.2261199999999999 * load_4 + rounds_3 * each_round_6 + reading_4) - 0.542
-    scores[23] = -(3.4 + 0.1808 * load_7 + rounds_6 * each_round_7 + reading_8) - 0.388
-    scores[24] = -(2.6 + 1.0699100000000001 * load_8 + rounds_7 * each_round_8 + reading_9) * slowdown - 0.15
-    scores[28] = -(2.98 + 0.13174 * load_10 + rounds_8 * each_round_9 + reading_11) * slowdown_1 - 0.529
-    scores[29] = -1e+30
+    scores[25] = -(3.4 + 0.1808 * load_7 + rounds_6 * each_round_7 + reading_8) - 0.388
+    scores[26] = -(2.6 + 1.0699100000000001 * load_8 + rounds_7 * each_round_8 + reading_9) * slowdown - 0.15
+    scores[30] = -(2.98 + 0.13174 * load_10 + rounds_8 * each_round_9 + reading_11) * slowdown_1 - 0.529
+    scores[31] = -1e+30
     if aligned:
-        t_45 = e.N % 4 == 0
-        if t_45:
+        t_46 = N % 4 == 0
+        if t_46:
             reading_12 = 14.7 * t
             each_round_10 = 2.8 * load + 0.141 * ((load + 5) // 6)
             each_round_11 = 1.2 * load + 0.263 * t_2
@@ -205,7 +207,7 @@ def _scores_1(e: r.Env) -> list[float]:
             each_round_15 = 0.498 * load_3 + 0.283 * t_7
             each_round_16 = 0.411 * load_2 + 0.23 * t_9
             each_round_17 = 0.403 * load_4 + 0.353 * load_4
-            each_round_18 = 0.0221 * load_10 + 0.179 * t_44
+            each_round_18 = 0.0221 * load_10 + 0.179 * t_45
             scores[0] = -(2.16 + 3.55 * load + rounds * each_round_10 + reading_12) * t_1 - 0.0
             scores[1] = -(3.22 + 1.64 * load + rounds_1 * each_round_11 + reading) * t_1 - 0.0
             scores[2] = -(4.76 + 0.313 * load_1 + rounds_1 * each_round_12 + reading_1) * t_1 - 0.0
@@ -214,14 +216,14 @@ def _scores_1(e: r.Env) -> list[float]:
             scores[9] = -(3.82 + 0.676 * load_3 + rounds * each_round_15 + reading_4) * t_8 - 0.0
             scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_16 + reading_5) - 0.0
             scores[11] = -(2.37 + 1.22 * load_4 + rounds_3 * each_round_17 + reading_4) - 0.0
-            scores[27] = -(2.98 + 0.127 * load_10 + rounds_8 * each_round_18 + reading_11) * slowdown_1 - 0.0
+            scores[29] = -(2.98 + 0.127 * load_10 + rounds_8 * each_round_18 + reading_11) * slowdown_1 - 0.0
             if t_10:
                 each_round_19 = 0.346 * load_5 + 0.548 * t_14
                 scores[15] = -(6.75 + 0.571 * load_5 + rounds_4 * each_round_19 + reading_6) * t_1 - (t_15 + 0.0)
             if t_16:
-                t_46 = t_17 // tiles_1
-                t_47 = t_18 if t_46 > t_18 else t_46
-                aim_3 = 256 if t_47 > 256 else t_47
+                t_47 = t_17 // tiles_1
+                t_48 = t_18 if t_47 > t_18 else t_47
+                aim_3 = 256 if t_48 > 256 else t_48
                 chunk_3 = (-(-depth // (2 if aim_3 < 2 else aim_3)) + 31) // 32 * 32
                 splits_3 = -(-depth // chunk_3)
                 team_3 = 8 if splits_3 > 12 else 1
@@ -240,32 +242,54 @@ def _scores_1(e: r.Env) -> list[float]:
     if t_16:
         each_round_23 = 0.2805 * load_6 + 0.315 * t_21
         scores[19] = -(6.13 + 0.20232 * load_6 + rounds_5 * each_round_23 + reading_7) - (t_22 + 0.42)
+    if e.transpose_b:
+        if t_23:
+            if batches == 1:
+                if t_24:
+                    runs = K // 8
+                    t_49 = (runs + 255) // 256
+                    rounds_10 = 1 if t_49 < 1 else t_49
+                    t_50 = -(-runs // rounds_10)
+                    t_51 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_50 < 1 else t_50, t_51)
+                    t_52 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_52
+                    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+                    t_53 = K >= 256 and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_54 = (runs + 127) // 128
+                    rounds_11 = 1 if t_54 < 1 else t_54
+                    t_55 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_55 < 1 else t_55, t_51)
+                    rows_each_1 = N * lanes_1 // t_52
+                    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
+                    scores[20] = preference if t_53 else -1e+20
+                    scores[21] = preference_1 if t_53 else -1e+20
     if aligned_1:
-        rounds_10 = (t_28 + 2047) // 2048
-        each_round_24 = 0.00592 * load_7 + 0.431 * t_29
-        t_48 = t - 0.2
-        spilled_2 = 0.0 if t_48 < 0.0 else t_48
-        t_49 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_26 if t_49 > t_26 else t_49
+        rounds_12 = (t_30 + 2047) // 2048
+        each_round_24 = 0.00592 * load_7 + 0.431 * t_31
+        t_56 = t - 0.2
+        spilled_2 = 0.0 if t_56 < 0.0 else t_56
+        t_57 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_28 if t_57 > t_28 else t_57
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_14 = 6.93 * (t_27 * pace_2) + spilled_2 * (64.9 if across and width_2 < 16 else 28.5)
-        rounds_11 = (depth * width_2 + 8191) // 8192
+        reading_14 = 6.93 * (t_29 * pace_2) + spilled_2 * (64.9 if across and width_2 < 16 else 28.5)
+        rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_25 = 0.00975 * load_12 + 1.14 * ((load_12 + 1) // 2)
-        rounds_12 = (t_35 + 2047) // 2048
-        each_round_26 = 0.00652 * load_8 + 0.546 * t_36
-        scores[20] = -(3.4 + 0.155 * load_7 + rounds_10 * each_round_24 + reading_8) - 0.0
-        scores[21] = -(3.0 + 0.72 * load_12 + rounds_11 * each_round_25 + reading_14) - 0.0
-        scores[22] = -(2.6 + 1.06 * load_8 + rounds_12 * each_round_26 + reading_9) * slowdown - 0.0
-        if t_37:
-            rounds_13 = (t_41 + 2047) // 2048
-            each_round_27 = 0.0384 * load_9 + 0.143 * t_42
-            scores[25] = -(5.54 + 0.799 * load_9 + rounds_13 * each_round_27 + reading_10) * slowdown - (t_43 + 0.0)
-    if t_37:
-        rounds_14 = (t_41 + 1023) // 1024
-        each_round_28 = 0.07369999999999999 * load_9 + 0.2103 * t_42
-        scores[26] = -(5.54 + 0.8039400000000001 * load_9 + rounds_14 * each_round_28 + reading_10) * slowdown - (t_43 + 0.61)
+        rounds_14 = (t_36 + 2047) // 2048
+        each_round_26 = 0.00652 * load_8 + 0.546 * t_37
+        scores[22] = -(3.4 + 0.155 * load_7 + rounds_12 * each_round_24 + reading_8) - 0.0
+        scores[23] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_25 + reading_14) - 0.0
+        scores[24] = -(2.6 + 1.06 * load_8 + rounds_14 * each_round_26 + reading_9) * slowdown - 0.0
+        if t_38:
+            rounds_15 = (t_42 + 2047) // 2048
+            each_round_27 = 0.0384 * load_9 + 0.143 * t_43
+            scores[27] = -(5.54 + 0.799 * load_9 + rounds_15 * each_round_27 + reading_10) * slowdown - (t_44 + 0.0)
+    if t_38:
+        rounds_16 = (t_42 + 1023) // 1024
+        each_round_28 = 0.07369999999999999 * load_9 + 0.2103 * t_43
+        scores[28] = -(5.54 + 0.8039400000000001 * load_9 + rounds_16 * each_round_28 + reading_10) * slowdown - (t_44 + 0.61)
     return scores
 
 
@@ -298,7 +322,7 @@ def _scores_2(e: r.Env) -> list[float]:
 
 
 def _scores_3(e: r.Env) -> list[float]:
-    scores = [-r.inf] * 62
+    scores = [-r.inf] * 64
     K = e.K
     across = e.across
     N = e.N
@@ -381,39 +405,39 @@ def _scores_3(e: r.Env) -> list[float]:
     load_5 = -(-workgroups_1 // multiprocessors)
     t_28 = (load_5 + 7) // 8
     t_29 = 0.0 + other_steps_1
-    t_30 = K % 8
-    t_31 = t_30 == 0
-    aligned_1 = t_31 and (not across or t_1)
-    t_32 = t_2 - 0.1
-    spilled = 0.0 if t_32 < 0.0 else t_32
+    t_30 = rows == 1
+    t_31 = K % 8
+    t_32 = t_31 == 0
+    aligned_1 = t_32 and (not across or t_1)
+    t_33 = t_2 - 0.1
+    spilled = 0.0 if t_33 < 0.0 else t_33
     passes = rows * batches
     quads = e.quads
     room = quads * passes // multiprocessors
     filling = 32 if room >= 60 else 16 if room >= 30 else 8 if room >= 15 else 4 if room >= 7 else 2
     reach = depth * 8 // 8
     busy = 1 if reach > 1024 else 2 if reach > 512 else 4 if reach > 256 else 8 if reach > 128 else 32
-    t_33 = filling if across else max(busy, filling // 2) * 256 // 256
-    t_34 = 1 if quads < 1 else quads
-    t_35 = r.power(2, r.log2(2 * t_34 - 1))
-    width = t_35 if t_33 > t_35 else t_33
+    t_34 = filling if across else max(busy, filling // 2) * 256 // 256
+    t_35 = 1 if quads < 1 else quads
+    t_36 = r.power(2, r.log2(2 * t_35 - 1))
+    width = t_36 if t_34 > t_36 else t_34
     pace = 1.0 + 1.0 / (4 * width)
-    t_36 = passes * depth * 4 * quads * megabytes
-    reading_6 = 7.78 * (t_36 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
-    t_37 = depth * width
+    t_37 = passes * depth * 4 * quads * megabytes
+    reading_6 = 7.78 * (t_37 * pace) + spilled * (37.7 if across and width < 16 else 28.7)
+    t_38 = depth * width
     tiles_4 = -(-quads // width) * passes
     load_6 = -(-tiles_4 // multiprocessors)
-    t_38 = (load_6 + 7) // 8
-    t_39 = t_2 - 0.2
-    spilled_1 = 0.0 if t_39 < 0.0 else t_39
-    t_40 = rows == 1
-    slowdown = (2 if multiprocessors > 64 else 4) if t_40 else 1
+    t_39 = (load_6 + 7) // 8
+    t_40 = t_2 - 0.2
+    spilled_1 = 0.0 if t_40 < 0.0 else t_40
+    slowdown = (2 if multiprocessors > 64 else 4) if t_30 else 1
     t_41 = t_2 - 0.05
     spilled_2 = 0.0 if t_41 < 0.0 else t_41
     passes_1 = (rows + 3) // 4 * batches
     room_1 = quads * passes_1 // multiprocessors
     filling_1 = 32 if room_1 >= 60 else 16 if room_1 >= 30 else 8 if room_1 >= 15 else 4 if room_1 >= 7 else 2
     t_42 = filling_1 if across else max(busy, filling_1 // 2) * 256 // 256
-    width_1 = t_35 if t_42 > t_35 else t_42
+    width_1 = t_36 if t_42 > t_36 else t_42
     pace_1 = 2.0 + 4.0 / (4 * width_1)
     t_43 = passes_1 * depth * 4 * quads * megabytes * pace_1
     t_44 = across and width_1 < 16
@@ -422,8 +446,8 @@ def _scores_3(e: r.Env) -> list[float]:
     tiles_5 = -(-quads // width_1) * passes_1
     load_7 = -(-tiles_5 // multiprocessors)
     t_46 = (load_7 + 1) // 2
-    rounds_6 = (t_37 + 1023) // 1024
-    each_round_4 = 0.00993 * load_6 + 0.4909 * t_38
+    rounds_6 = (t_38 + 1023) // 1024
+    each_round_4 = 0.00993 * load_6 + 0.4909 * t_39
     rounds_7 = (t_45 + 1023) // 1024
     each_round_5 = 0.010929999999999999 * load_7 + 0.5568000000000001 * t_46
     t_47 = depth > 2048
@@ -441,8 +465,8 @@ def _scores_3(e: r.Env) -> list[float]:
     load_8 = -(-workgroups_2 // multiprocessors)
     t_52 = (load_8 + 1) // 2
     t_53 = 0.0 + other_steps_2
-    slowdown_1 = 2 if t_40 and depth > 512 else 1
-    lines = (32.0 / t_34 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
+    slowdown_1 = 2 if t_30 and depth > 512 else 1
+    lines = (32.0 / t_35 + (0 if across else 4 * (32 if quads > 32 else quads))) * (32 if depth > 32 else depth) / 32.0
     rounds_8 = (depth + 3) // 4
     workgroups_3 = (batches * rows * quads + 127) // 128
     load_9 = -(-workgroups_3 // multiprocessors)
@@ -454,10 +478,10 @@ def _scores_3(e: r.Env) -> list[float]:
     scores[6] = -(4.76 + 0.31956 * load_1 + rounds_1 * each_round_1 + reading_1) * t_5 - 3.24
     scores[7] = -(3.18 + 0.94294 * load_1 + rounds * each_round_2 + reading_2) - 1.93
     scores[8] = -(3.26 + 0.24014000000000002 * load_2 + rounds * each_round_3 + reading_3) - 1.46
-    scores[20] = -(3.4 + 0.1808 * load_6 + rounds_6 * each_round_4 + reading_6) - 0.388
-    scores[21] = -(2.6 + 1.0699100000000001 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - 0.15
-    scores[25] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - 0.529
-    scores[61] = -1e+30
+    scores[22] = -(3.4 + 0.1808 * load_6 + rounds_6 * each_round_4 + reading_6) - 0.388
+    scores[23] = -(2.6 + 1.0699100000000001 * load_7 + rounds_7 * each_round_5 + reading_7) * slowdown - 0.15
+    scores[27] = -(2.98 + 0.13174 * load_9 + rounds_8 * each_round_6 + reading_9) * slowdown_1 - 0.529
+    scores[63] = -1e+30
     if aligned:
         if t_1:
             reading_10 = 14.7 * t_2
@@ -483,7 +507,7 @@ def _scores_3(e: r.Env) -> list[float]:
             scores[9] = -(3.82 + 0.676 * load_10 + rounds * each_round_12 + reading_11) * (1 * spilling_1) - 0.0
             scores[10] = -(2.87 + 0.571 * load_2 + rounds_2 * each_round_13 + reading_12) - 0.0
             scores[11] = -(2.37 + 1.22 * load_3 + rounds_3 * each_round_14 + reading_11) - 0.0
-            scores[24] = -(2.98 + 0.127 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - 0.0
+            scores[26] = -(2.98 + 0.127 * load_9 + rounds_8 * each_round_15 + reading_9) * slowdown_1 - 0.0
             if t_17:
                 each_round_16 = 0.346 * load_4 + 0.548 * t_21
                 scores[12] = -(6.75 + 0.571 * load_4 + rounds_4 * each_round_16 + reading_4) * t_5 - (t_22 + 0.0)
@@ -509,359 +533,381 @@ def _scores_3(e: r.Env) -> list[float]:
     if t_23:
         each_round_20 = 0.2805 * load_5 + 0.315 * t_28
         scores[16] = -(6.13 + 0.20232 * load_5 + rounds_5 * each_round_20 + reading_5) - (t_29 + 0.42)
+    if e.transpose_b:
+        if t_30:
+            if batches == 1:
+                if t_32:
+                    runs = K // 8
+                    t_57 = (runs + 255) // 256
+                    rounds_10 = 1 if t_57 < 1 else t_57
+                    t_58 = -(-runs // rounds_10)
+                    t_59 = 32 if runs > 32 else 8
+                    lanes = r.round_up(1 if t_58 < 1 else t_58, t_59)
+                    t_60 = 2048 * multiprocessors
+                    rows_each = N * lanes // t_60
+                    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+                    t_61 = K >= 256 and (K <= 4096 or N >= 4 * multiprocessors)
+                    t_62 = (runs + 127) // 128
+                    rounds_11 = 1 if t_62 < 1 else t_62
+                    t_63 = -(-runs // rounds_11)
+                    lanes_1 = r.round_up(1 if t_63 < 1 else t_63, t_59)
+                    rows_each_1 = N * lanes_1 // t_60
+                    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 4 else -16)
+                    scores[17] = preference if t_61 else -1e+20
+                    scores[18] = preference_1 if t_61 else -1e+20
     if aligned_1:
-        rounds_10 = (t_37 + 2047) // 2048
-        each_round_21 = 0.00592 * load_6 + 0.431 * t_38
-        t_57 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
-        width_2 = t_35 if t_57 > t_35 else t_57
+        rounds_12 = (t_38 + 2047) // 2048
+        each_round_21 = 0.00592 * load_6 + 0.431 * t_39
+        t_64 = filling * 2 if across else max(busy, filling // 2) * 1024 // 256
+        width_2 = t_36 if t_64 > t_36 else t_64
         pace_2 = 1.0 + 1.0 / (4 * width_2)
-        reading_14 = 6.93 * (t_36 * pace_2) + spilled_1 * (64.9 if across and width_2 < 16 else 28.5)
-        rounds_11 = (depth * width_2 + 8191) // 8192
+        reading_14 = 6.93 * (t_37 * pace_2) + spilled_1 * (64.9 if across and width_2 < 16 else 28.5)
+        rounds_13 = (depth * width_2 + 8191) // 8192
         tiles_7 = -(-quads // width_2) * passes
         load_12 = -(-tiles_7 // multiprocessors)
         each_round_22 = 0.00975 * load_12 + 1.14 * ((load_12 + 1) // 2)
-        rounds_12 = (t_45 + 2047) // 2048
+        rounds_14 = (t_45 + 2047) // 2048
         each_round_23 = 0.00652 * load_7 + 0.546 * t_46
-        scores[17] = -(3.4 + 0.155 * load_6 + rounds_10 * each_round_21 + reading_6) - 0.0
-        scores[18] = -(3.0 + 0.72 * load_12 + rounds_11 * each_round_22 + reading_14) - 0.0
-        scores[19] = -(2.6 + 1.06 * load_7 + rounds_12 * each_round_23 + reading_7) * slowdown - 0.0
+        scores[19] = -(3.4 + 0.155 * load_6 + rounds_12 * each_round_21 + reading_6) - 0.0
+        scores[20] = -(3.0 + 0.72 * load_12 + rounds_13 * each_round_22 + reading_14) - 0.0
+        scores[21] = -(2.6 + 1.06 * load_7 + rounds_14 * each_round_23 + reading_7) * slowdown - 0.0
         if t_47:
-            rounds_13 = (t_51 + 2047) // 2048
+            rounds_15 = (t_51 + 2047) // 2048
             each_round_24 = 0.0384 * load_8 + 0.143 * t_52
-            scores[22] = -(5.54 + 0.799 * load_8 + rounds_13 * each_round_24 + reading_8) * slowdown - (t_53 + 0.0)
+            scores[24] = -(5.54 + 0.799 * load_8 + rounds_15 * each_round_24 + reading_8) * slowdown - (t_53 + 0.0)
     if t_47:
-        rounds_14 = (t_51 + 1023) // 1024
+        rounds_16 = (t_51 + 1023) // 1024
         each_round_25 = 0.07369999999999999 * load_8 + 0.2103 * t_52
-        scores[23] = -(5.54 + 0.8039400000000001 * load_8 + rounds_14 * each_round_25 + reading_8) * slowdown - (t_53 + 0.61)
+        scores[25] = -(5.54 + 0.8039400000000001 * load_8 + rounds_16 * each_round_25 + reading_8) * slowdown - (t_53 + 0.61)
     if 'cooperative_matrix' in features:
         subgroup_size = e.device.subgroup_size
         tiles_8 = t_8 * t_4 * batches
         load_13 = -(-tiles_8 // multiprocessors)
-        t_58 = 'cooperative_matrix2' in features
-        t_59 = subgroup_size == 32
-        t_60 = (columns + 255) // 256
-        t_61 = depth > 0
+        t_65 = 'cooperative_matrix2' in features
+        t_66 = subgroup_size == 32
+        t_67 = (columns + 255) // 256
+        t_68 = depth > 0
         padded_rows = t_4 * 128
         padded_depth = rounds * 32
         if 'subgroups' in features:
-            aligned_2 = t_31 and (not across or N % 8 == 0)
-            t_62 = e.device.min_subgroup_size == subgroup_size
+            aligned_2 = t_32 and (not across or N % 8 == 0)
+            t_69 = e.device.min_subgroup_size == subgroup_size
             matrix_shapes = e.device.matrix_shapes
             matrix_sizes = e.device.matrix_sizes
             square = 16 if 16 in matrix_sizes else 8 if 8 in matrix_sizes else 0
-            t_63 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
+            t_70 = r.span(len(matrix_shapes) // 3 if square == 0 else 0)
             slowdown_2 = 1000 if e.on_cpu else 1
-            suitable = tuple([3 * i_ for i_ in t_63 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
+            suitable = tuple([3 * i_ for i_ in t_70 if 32 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 288])
             fragment = matrix_shapes[suitable[0]:suitable[0] + 3] if len(suitable) > 0 else (square, square, square)
             fragment_m = fragment[0]
-            t_64 = fragment_m > 0
-            t_65 = fragment_m >= 16
+            t_71 = fragment_m > 0
+            t_72 = fragment_m >= 16
             reading_15 = 24.4 * t_2
-            suitable_1 = tuple([3 * i_ for i_ in t_63 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
+            suitable_1 = tuple([3 * i_ for i_ in t_70 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 80])
             fragment_1 = matrix_shapes[suitable_1[0]:suitable_1[0] + 3] if len(suitable_1) > 0 else (square, square, square)
             fragment_m_1 = fragment_1[0]
-            t_66 = fragment_m_1 > 0
+            t_73 = fragment_m_1 > 0
             reading_16 = 34.6 * t_2
-            suitable_2 = tuple([3 * i_ for i_ in t_63 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
+            suitable_2 = tuple([3 * i_ for i_ in t_70 if 16 % matrix_shapes[3 * i_] + 16 % matrix_shapes[3 * i_ + 1] + 128 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 272])
             fragment_2 = matrix_shapes[suitable_2[0]:suitable_2[0] + 3] if len(suitable_2) > 0 else (square, square, square)
             fragment_m_2 = fragment_2[0]
-            t_67 = fragment_m_2 > 0
+            t_74 = fragment_m_2 > 0
             reading_17 = 19.4 * t_2
-            t_68 = depth > 64
-            t_69 = multiprocessors * 3
-            t_70 = t_69 // tiles_1
-            t_71 = depth // 128
-            t_72 = t_71 if t_70 > t_71 else t_70
-            aim_4 = 256 if t_72 > 256 else t_72
+            t_75 = depth > 64
+            t_76 = multiprocessors * 3
+            t_77 = t_76 // tiles_1
+            t_78 = depth // 128
+            t_79 = t_78 if t_77 > t_78 else t_77
+            aim_4 = 256 if t_79 > 256 else t_79
             chunk_4 = (-(-depth // (2 if aim_4 < 2 else aim_4)) + 63) // 64 * 64
             splits_4 = -(-depth // chunk_4)
             team_4 = 8 if splits_4 > 12 else 1
             other_steps_4 = 0.125 * -(-splits_4 // team_4)
             reading_18 = 19.9 * t_2
-            rounds_15 = (chunk_4 + 63) // 64
+            rounds_17 = (chunk_4 + 63) // 64
             workgroups_5 = tiles_1 * splits_4
             load_14 = -(-workgroups_5 // multiprocessors)
-            t_73 = (load_14 + 2) // 3
-            t_74 = 0.0 + other_steps_4
-            t_75 = vendor == 'nvidia'
-            t_76 = rounds * load if across else 0
-            t_77 = (rows + 95) // 96
-            tiles_9 = t_3 * t_77 * batches
+            t_80 = (load_14 + 2) // 3
+            t_81 = 0.0 + other_steps_4
+            t_82 = vendor == 'nvidia'
+            t_83 = rounds * load if across else 0
+            t_84 = (rows + 95) // 96
+            tiles_9 = t_3 * t_84 * batches
             load_15 = -(-tiles_9 // multiprocessors)
-            t_78 = rounds_2 * load_15 if across else 0
-            t_79 = (load_15 + 1) // 2
+            t_85 = rounds_2 * load_15 if across else 0
+            t_86 = (load_15 + 1) // 2
             tiles_10 = t_3 * t_9 * batches
             load_16 = -(-tiles_10 // multiprocessors)
-            t_80 = rounds_3 * load_16 if across else 0
-            t_81 = (load_16 + 1) // 2
-            rounds_16 = (depth + 255) // 256
-            t_82 = rounds_16 * load_2 if across else 0
-            copies_left = t_30 != 0
-            t_83 = batches if copies_left else 0
-            left_copy = (t_83, padded_rows, padded_depth)
+            t_87 = rounds_3 * load_16 if across else 0
+            t_88 = (load_16 + 1) // 2
+            rounds_18 = (depth + 255) // 256
+            t_89 = rounds_18 * load_2 if across else 0
+            copies_left = t_31 != 0
+            t_90 = batches if copies_left else 0
+            left_copy = (t_90, padded_rows, padded_depth)
             copies_right = t != 0 if across else copies_left
             padded_columns = t_3 * 128
-            t_84 = batches if copies_right else 0
-            right_copy = (t_84, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
-            t_85 = r.prod(left_copy) + r.prod(right_copy)
-            t_86 = t_85 <= 268435456
-            first_step = 86.6 * (t_85 * megabytes)
-            reading_19 = 7.32 * t_2 + 59.7 * spilled_1 + 0.0816 * t_76
-            t_87 = first_step + 0.0
+            t_91 = batches if copies_right else 0
+            right_copy = (t_91, padded_depth if across else padded_columns, padded_columns if across else padded_depth)
+            t_92 = r.prod(left_copy) + r.prod(right_copy)
+            t_93 = t_92 <= 268435456
+            first_step = 86.6 * (t_92 * megabytes)
+            reading_19 = 7.32 * t_2 + 59.7 * spilled_1 + 0.0816 * t_83
+            t_94 = first_step + 0.0
             padded_rows_1 = t_9 * 64
             padded_depth_1 = rounds_3 * 128
-            left_copy_1 = (t_83, padded_rows_1, padded_depth_1)
-            right_copy_1 = (t_84, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
-            t_88 = r.prod(left_copy_1) + r.prod(right_copy_1)
-            t_89 = t_88 <= 268435456
-            first_step_1 = 116.0 * (t_88 * megabytes)
-            reading_20 = 6.3 * t_2 + 42.6 * spilled_1 + 0.361 * t_80
-            t_90 = first_step_1 + 0.0
+            left_copy_1 = (t_90, padded_rows_1, padded_depth_1)
+            right_copy_1 = (t_91, padded_depth_1 if across else padded_columns, padded_columns if across else padded_depth_1)
+            t_95 = r.prod(left_copy_1) + r.prod(right_copy_1)
+            t_96 = t_95 <= 268435456
+            first_step_1 = 116.0 * (t_95 * megabytes)
+            reading_20 = 6.3 * t_2 + 42.6 * spilled_1 + 0.361 * t_87
+            t_97 = first_step_1 + 0.0
             if aligned_2:
                 if t_1:
-                    suitable_3 = tuple([3 * i_ for i_ in t_63 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
+                    suitable_3 = tuple([3 * i_ for i_ in t_70 if 64 % matrix_shapes[3 * i_] + 64 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 320])
                     fragment_3 = matrix_shapes[suitable_3[0]:suitable_3[0] + 3] if len(suitable_3) > 0 else (square, square, square)
                     fragment_m_3 = fragment_3[0]
-                    t_91 = fragment_m_3 > 0
-                    t_92 = fragment_m_3 >= 16
-                    if t_62:
-                        suitable_4 = tuple([3 * i_ for i_ in t_63 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
+                    t_98 = fragment_m_3 > 0
+                    t_99 = fragment_m_3 >= 16
+                    if t_69:
+                        suitable_4 = tuple([3 * i_ for i_ in t_70 if 64 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 32 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 240])
                         fragment_4 = matrix_shapes[suitable_4[0]:suitable_4[0] + 3] if len(suitable_4) > 0 else (square, square, square)
                         fragment_m_4 = fragment_4[0]
-                        if t_91:
-                            if t_92:
+                        if t_98:
+                            if t_99:
                                 reading_21 = 24.7 * t_2
                                 each_round_26 = 0.304 * load + 0.288 * t_6
-                                scores[26] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * slowdown_2 - 0.0
+                                scores[28] = -(5.1 + 2.48 * load + rounds * each_round_26 + reading_21) * slowdown_2 - 0.0
                         if fragment_m_4 > 0:
                             if fragment_m_4 >= 16:
                                 reading_22 = 21.2 * t_2
                                 each_round_27 = 0.238 * load_13 + 0.151 * ((load_13 + 2) // 3)
-                                scores[27] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * slowdown_2 - 0.0
-                        if t_64:
-                            if t_65:
+                                scores[29] = -(4.04 + 0.868 * load_13 + rounds * each_round_27 + reading_22) * slowdown_2 - 0.0
+                        if t_71:
+                            if t_72:
                                 each_round_28 = 0.145 * load_1 + 0.296 * t_10
-                                scores[28] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_15) * slowdown_2 - 0.0
-                        if t_66:
+                                scores[30] = -(2.68 + 1.02 * load_1 + rounds_2 * each_round_28 + reading_15) * slowdown_2 - 0.0
+                        if t_73:
                             each_round_29 = 0.111 * load_1 + 0.211 * t_10
-                            scores[29] = -(2.85 + 0.265 * load_1 + rounds * each_round_29 + reading_16) * slowdown_2 - 0.0
-                        if t_67:
+                            scores[31] = -(2.85 + 0.265 * load_1 + rounds * each_round_29 + reading_16) * slowdown_2 - 0.0
+                        if t_74:
                             each_round_30 = 0.25 * load_2 + 0.161 * t_15
-                            scores[30] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_2 - 0.0
+                            scores[32] = -(2.6 + 0.531 * load_2 + rounds_3 * each_round_30 + reading_17) * slowdown_2 - 0.0
                     if t_23:
-                        if t_62:
-                            if t_91:
-                                if t_92:
-                                    t_93 = t_24 // tiles
-                                    t_94 = t_25 if t_93 > t_25 else t_93
-                                    aim_5 = 256 if t_94 > 256 else t_94
+                        if t_69:
+                            if t_98:
+                                if t_99:
+                                    t_100 = t_24 // tiles
+                                    t_101 = t_25 if t_100 > t_25 else t_100
+                                    aim_5 = 256 if t_101 > 256 else t_101
                                     chunk_5 = (-(-depth // (2 if aim_5 < 2 else aim_5)) + 31) // 32 * 32
                                     splits_5 = -(-depth // chunk_5)
                                     team_5 = 8 if splits_5 > 12 else 1
                                     other_steps_5 = 0.129 * -(-splits_5 // team_5)
                                     reading_23 = 0.514 * t_2
-                                    rounds_17 = (chunk_5 + 31) // 32
+                                    rounds_19 = (chunk_5 + 31) // 32
                                     workgroups_6 = tiles * splits_5
                                     load_17 = -(-workgroups_6 // multiprocessors)
                                     each_round_31 = 0.0122 * load_17 + 0.919 * ((load_17 + 1) // 2)
-                                    scores[34] = -(5.19 + 4.21 * load_17 + rounds_17 * each_round_31 + reading_23) * slowdown_2 - (0.0 + other_steps_5 + 0.0)
-                    if t_68:
-                        if t_62:
-                            suitable_5 = tuple([3 * i_ for i_ in t_63 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
+                                    scores[36] = -(5.19 + 4.21 * load_17 + rounds_19 * each_round_31 + reading_23) * slowdown_2 - (0.0 + other_steps_5 + 0.0)
+                    if t_75:
+                        if t_69:
+                            suitable_5 = tuple([3 * i_ for i_ in t_70 if 16 % matrix_shapes[3 * i_] + 32 % matrix_shapes[3 * i_ + 1] + 64 % matrix_shapes[3 * i_ + 2] == 0 and matrix_shapes[3 * i_ + 1] % 8 + matrix_shapes[3 * i_ + 2] % 8 == 0 and matrix_shapes[3 * i_] * (matrix_shapes[3 * i_ + 1] // 4 + 1) <= 324])
                             fragment_5 = matrix_shapes[suitable_5[0]:suitable_5[0] + 3] if len(suitable_5) > 0 else (square, square, square)
                             fragment_m_5 = fragment_5[0]
-                            if t_64:
-                                if t_65:
-                                    each_round_32 = 0.34 * load_14 + 0.0115 * t_73
-                                    scores[35] = -(5.52 + 1.05 * load_14 + rounds_15 * each_round_32 + reading_18) * slowdown_2 - (t_74 + 0.0)
+                            if t_71:
+                                if t_72:
+                                    each_round_32 = 0.34 * load_14 + 0.0115 * t_80
+                                    scores[37] = -(5.52 + 1.05 * load_14 + rounds_17 * each_round_32 + reading_18) * slowdown_2 - (t_81 + 0.0)
                             if fragment_m_5 > 0:
                                 tiles_11 = t_3 * t_16 * batches
-                                t_95 = t_69 // tiles_11
-                                t_96 = t_71 if t_95 > t_71 else t_95
-                                aim_6 = 256 if t_96 > 256 else t_96
+                                t_102 = t_76 // tiles_11
+                                t_103 = t_78 if t_102 > t_78 else t_102
+                                aim_6 = 256 if t_103 > 256 else t_103
                                 chunk_6 = (-(-depth // (2 if aim_6 < 2 else aim_6)) + 63) // 64 * 64
                                 splits_6 = -(-depth // chunk_6)
                                 team_6 = 8 if splits_6 > 12 else 1
                                 other_steps_6 = 0.174 * -(-splits_6 // team_6)
                                 reading_24 = 25.3 * t_2
-                                rounds_18 = (chunk_6 + 63) // 64
+                                rounds_20 = (chunk_6 + 63) // 64
                                 workgroups_7 = tiles_11 * splits_6
                                 load_18 = -(-workgroups_7 // multiprocessors)
                                 each_round_33 = 0.334 * load_18 + 0.0121 * ((load_18 + 2) // 3)
-                                scores[36] = -(5.65 + 0.465 * load_18 + rounds_18 * each_round_33 + reading_24) * slowdown_2 - (0.0 + other_steps_6 + 0.0)
-                    if t_75:
-                        if t_58:
-                            if t_59:
-                                tiles_12 = t_60 * t_9 * batches
+                                scores[38] = -(5.65 + 0.465 * load_18 + rounds_20 * each_round_33 + reading_24) * slowdown_2 - (0.0 + other_steps_6 + 0.0)
+                    if t_82:
+                        if t_65:
+                            if t_66:
+                                tiles_12 = t_67 * t_9 * batches
                                 load_19 = -(-tiles_12 // multiprocessors)
                                 reading_25 = 17.0 * t_2 + 30.5 * spilled_1 + 0.0958 * (rounds * load_19 if across else 0)
                                 each_round_34 = 0.171 * load_19 + 0.311 * ((load_19 + 1) // 2)
-                                scores[38] = -(3.16 + 1.13 * load_19 + rounds * each_round_34 + reading_25) - 0.0
-            if t_62:
-                if t_64:
-                    if t_65:
+                                scores[40] = -(3.16 + 1.13 * load_19 + rounds * each_round_34 + reading_25) - 0.0
+            if t_69:
+                if t_71:
+                    if t_72:
                         each_round_35 = 0.42300000000000004 * load_1 + 0.9989999999999999 * t_10
-                        scores[31] = -(2.68 + 1.02652 * load_1 + rounds_2 * each_round_35 + reading_15) * slowdown_2 - 0.414
-                if t_66:
+                        scores[33] = -(2.68 + 1.02652 * load_1 + rounds_2 * each_round_35 + reading_15) * slowdown_2 - 0.414
+                if t_73:
                     each_round_36 = 0.241 * load_1 + 0.569 * t_10
-                    scores[32] = -(2.85 + 0.27062 * load_1 + rounds * each_round_36 + reading_16) * slowdown_2 - 0.301
-                if t_67:
+                    scores[34] = -(2.85 + 0.27062 * load_1 + rounds * each_round_36 + reading_16) * slowdown_2 - 0.301
+                if t_74:
                     each_round_37 = 0.374 * load_2 + 1.059 * t_15
-                    scores[33] = -(2.6 + 0.53666 * load_2 + rounds_3 * each_round_37 + reading_17) * slowdown_2 - 0.289
-            if t_68:
-                if t_62:
-                    if t_64:
-                        if t_65:
-                            each_round_38 = 0.859 * load_14 + 0.20750000000000002 * t_73
-                            scores[37] = -(5.52 + 1.05549 * load_14 + rounds_15 * each_round_38 + reading_18) * slowdown_2 - (t_74 + 0.372)
+                    scores[35] = -(2.6 + 0.53666 * load_2 + rounds_3 * each_round_37 + reading_17) * slowdown_2 - 0.289
+            if t_75:
+                if t_69:
+                    if t_71:
+                        if t_72:
+                            each_round_38 = 0.859 * load_14 + 0.20750000000000002 * t_80
+                            scores[39] = -(5.52 + 1.05549 * load_14 + rounds_17 * each_round_38 + reading_18) * slowdown_2 - (t_81 + 0.372)
             if aligned_1:
-                reading_26 = 14.3 * t_2 + 34.6 * spilled_1 + 0.0912 * t_76
-                reading_27 = 16.2 * t_2 + 15.9 * spilled_1 + 0.374 * t_80
+                reading_26 = 14.3 * t_2 + 34.6 * spilled_1 + 0.0912 * t_83
+                reading_27 = 16.2 * t_2 + 15.9 * spilled_1 + 0.374 * t_87
                 tiles_13 = t_11 * t_4 * batches
                 load_20 = -(-tiles_13 // multiprocessors)
                 reading_28 = 11.3 * t_2 + 28.7 * spilled_1 + 0.0538 * (rounds * load_20 if across else 0)
-                t_97 = (load_20 + 3) // 4
-                reading_29 = 7.6 * t_2 + 15.3 * spilled_1 + 0.118 * t_82
-                rounds_19 = (depth + 511) // 512
-                reading_30 = 7.31 * t_2 + 22.1 * spilled_1 + 0.229 * (rounds_19 * load_3 if across else 0)
-                t_98 = (load_3 + 1) // 2
+                t_104 = (load_20 + 3) // 4
+                reading_29 = 7.6 * t_2 + 15.3 * spilled_1 + 0.118 * t_89
+                rounds_21 = (depth + 511) // 512
+                reading_30 = 7.31 * t_2 + 22.1 * spilled_1 + 0.229 * (rounds_21 * load_3 if across else 0)
+                t_105 = (load_3 + 1) // 2
                 if t_1:
-                    if t_75:
-                        if t_58:
-                            if t_59:
+                    if t_82:
+                        if t_65:
+                            if t_66:
                                 each_round_39 = 0.173 * load + 0.308 * t_6
-                                reading_31 = 15.0 * t_2 + 21.4 * spilled_1 + 0.328 * t_78
-                                each_round_40 = 0.596 * load_15 + 0.0933 * t_79
-                                each_round_41 = 0.82 * load_16 + 0.144 * t_81
-                                each_round_42 = 0.0807 * load_20 + 0.205 * t_97
+                                reading_31 = 15.0 * t_2 + 21.4 * spilled_1 + 0.328 * t_85
+                                each_round_40 = 0.596 * load_15 + 0.0933 * t_86
+                                each_round_41 = 0.82 * load_16 + 0.144 * t_88
+                                each_round_42 = 0.0807 * load_20 + 0.205 * t_104
                                 tiles_14 = t_8 * t_12 * batches
                                 load_21 = -(-tiles_14 // multiprocessors)
-                                reading_32 = 8.62 * t_2 + 14.0 * spilled_1 + 0.371 * (rounds_16 * load_21 if across else 0)
+                                reading_32 = 8.62 * t_2 + 14.0 * spilled_1 + 0.371 * (rounds_18 * load_21 if across else 0)
                                 each_round_43 = 0.611 * load_21 + 0.184 * ((load_21 + 1) // 2)
                                 each_round_44 = 0.285 * load_2 + 0.219 * t_15
-                                each_round_45 = 0.542 * load_3 + 0.0988 * t_98
-                                scores[39] = -(3.21 + 1.13 * load + rounds * each_round_39 + reading_26) - 0.0
-                                scores[40] = -(2.22 + 1.82 * load_15 + rounds_2 * each_round_40 + reading_31) - 0.0
-                                scores[41] = -(2.51 + 1.63 * load_16 + rounds_3 * each_round_41 + reading_27) - 0.0
-                                scores[42] = -(2.89 + 0.366 * load_20 + rounds * each_round_42 + reading_28) - 0.0
-                                scores[43] = -(2.38 + 1.4 * load_21 + rounds_16 * each_round_43 + reading_32) - 0.0
-                                scores[44] = -(2.98 + 0.414 * load_2 + rounds_16 * each_round_44 + reading_29) - 0.0
-                                scores[45] = -(2.87 + 0.486 * load_3 + rounds_19 * each_round_45 + reading_30) - 0.0
-                    if t_68:
-                        if t_75:
-                            if t_58:
-                                if t_59:
-                                    t_99 = t_24 // tiles_10
-                                    t_100 = t_71 if t_99 > t_71 else t_99
-                                    aim_7 = 256 if t_100 > 256 else t_100
+                                each_round_45 = 0.542 * load_3 + 0.0988 * t_105
+                                scores[41] = -(3.21 + 1.13 * load + rounds * each_round_39 + reading_26) - 0.0
+                                scores[42] = -(2.22 + 1.82 * load_15 + rounds_2 * each_round_40 + reading_31) - 0.0
+                                scores[43] = -(2.51 + 1.63 * load_16 + rounds_3 * each_round_41 + reading_27) - 0.0
+                                scores[44] = -(2.89 + 0.366 * load_20 + rounds * each_round_42 + reading_28) - 0.0
+                                scores[45] = -(2.38 + 1.4 * load_21 + rounds_18 * each_round_43 + reading_32) - 0.0
+                                scores[46] = -(2.98 + 0.414 * load_2 + rounds_18 * each_round_44 + reading_29) - 0.0
+                                scores[47] = -(2.87 + 0.486 * load_3 + rounds_21 * each_round_45 + reading_30) - 0.0
+                    if t_75:
+                        if t_82:
+                            if t_65:
+                                if t_66:
+                                    t_106 = t_24 // tiles_10
+                                    t_107 = t_78 if t_106 > t_78 else t_106
+                                    aim_7 = 256 if t_107 > 256 else t_107
                                     chunk_7 = (-(-depth // (2 if aim_7 < 2 else aim_7)) + 63) // 64 * 64
                                     splits_7 = -(-depth // chunk_7)
                                     team_7 = 8 if splits_7 > 12 else 1
                                     other_steps_7 = 0.19 * -(-splits_7 // team_7)
-                                    rounds_20 = (chunk_7 + 63) // 64
+                                    rounds_22 = (chunk_7 + 63) // 64
                                     workgroups_8 = tiles_10 * splits_7
                                     load_22 = -(-workgroups_8 // multiprocessors)
-                                    reading_33 = 3.2 * t_2 + 18.5 * spilled_1 + 0.13 * (rounds_20 * load_22 if across else 0)
+                                    reading_33 = 3.2 * t_2 + 18.5 * spilled_1 + 0.13 * (rounds_22 * load_22 if across else 0)
                                     each_round_46 = 0.116 * load_22 + 0.58 * ((load_22 + 1) // 2)
-                                    scores[51] = -(4.2 + 2.24 * load_22 + rounds_20 * each_round_46 + reading_33) - (0.0 + other_steps_7 + 0.0)
-                if t_75:
-                    if t_58:
-                        if t_59:
+                                    scores[53] = -(4.2 + 2.24 * load_22 + rounds_22 * each_round_46 + reading_33) - (0.0 + other_steps_7 + 0.0)
+                if t_82:
+                    if t_65:
+                        if t_66:
                             each_round_47 = 0.2425 * load + 0.33899999999999997 * t_6
-                            each_round_48 = 0.949 * load_16 + 0.17659999999999998 * t_81
-                            each_round_49 = 0.10139999999999999 * load_20 + 0.236 * t_97
+                            each_round_48 = 0.949 * load_16 + 0.17659999999999998 * t_88
+                            each_round_49 = 0.10139999999999999 * load_20 + 0.236 * t_104
                             each_round_50 = 0.3175 * load_2 + 0.246 * t_15
-                            each_round_51 = 0.5760000000000001 * load_3 + 0.1282 * t_98
-                            scores[46] = -(3.21 + 2.45 * load + rounds * each_round_47 + reading_26) - 0.248
-                            scores[47] = -(2.51 + 2.262 * load_16 + rounds_3 * each_round_48 + reading_27) - 0.255
-                            scores[48] = -(2.89 + 0.6619999999999999 * load_20 + rounds * each_round_49 + reading_28) - 0.246
-                            scores[49] = -(2.98 + 0.48009999999999997 * load_2 + rounds_16 * each_round_50 + reading_29) - 0.18
-                            scores[50] = -(2.87 + 0.5204 * load_3 + rounds_19 * each_round_51 + reading_30) - 0.184
+                            each_round_51 = 0.5760000000000001 * load_3 + 0.1282 * t_105
+                            scores[48] = -(3.21 + 2.45 * load + rounds * each_round_47 + reading_26) - 0.248
+                            scores[49] = -(2.51 + 2.262 * load_16 + rounds_3 * each_round_48 + reading_27) - 0.255
+                            scores[50] = -(2.89 + 0.6619999999999999 * load_20 + rounds * each_round_49 + reading_28) - 0.246
+                            scores[51] = -(2.98 + 0.48009999999999997 * load_2 + rounds_18 * each_round_50 + reading_29) - 0.18
+                            scores[52] = -(2.87 + 0.5204 * load_3 + rounds_21 * each_round_51 + reading_30) - 0.184
             if t_1:
-                if t_61:
-                    if t_86:
-                        if t_75:
-                            if t_58:
-                                if t_59:
+                if t_68:
+                    if t_93:
+                        if t_82:
+                            if t_65:
+                                if t_66:
                                     each_round_52 = 0.214 * load + 0.272 * t_6
-                                    scores[52] = -(4.47 + 0.937 * load + rounds * each_round_52 + reading_19) - (t_87 + 0.0)
-                    if t_89:
-                        if t_75:
-                            if t_58:
-                                if t_59:
-                                    each_round_53 = 0.819 * load_16 + 0.121 * t_81
-                                    scores[53] = -(3.56 + 1.64 * load_16 + rounds_3 * each_round_53 + reading_20) - (t_90 + 0.0)
-            if t_61:
-                padded_rows_2 = t_77 * 96
+                                    scores[54] = -(4.47 + 0.937 * load + rounds * each_round_52 + reading_19) - (t_94 + 0.0)
+                    if t_96:
+                        if t_82:
+                            if t_65:
+                                if t_66:
+                                    each_round_53 = 0.819 * load_16 + 0.121 * t_88
+                                    scores[55] = -(3.56 + 1.64 * load_16 + rounds_3 * each_round_53 + reading_20) - (t_97 + 0.0)
+            if t_68:
+                padded_rows_2 = t_84 * 96
                 padded_depth_2 = rounds_2 * 64
-                left_copy_2 = (t_83, padded_rows_2, padded_depth_2)
-                right_copy_2 = (t_84, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
-                t_101 = r.prod(left_copy_2) + r.prod(right_copy_2)
+                left_copy_2 = (t_90, padded_rows_2, padded_depth_2)
+                right_copy_2 = (t_91, padded_depth_2 if across else padded_columns, padded_columns if across else padded_depth_2)
+                t_108 = r.prod(left_copy_2) + r.prod(right_copy_2)
                 padded_rows_3 = t_12 * 32
-                padded_depth_3 = rounds_16 * 256
-                left_copy_3 = (t_83, padded_rows_3, padded_depth_3)
+                padded_depth_3 = rounds_18 * 256
+                left_copy_3 = (t_90, padded_rows_3, padded_depth_3)
                 padded_columns_1 = t_11 * 32
-                right_copy_3 = (t_84, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
-                t_102 = r.prod(left_copy_3) + r.prod(right_copy_3)
-                if t_86:
-                    if t_75:
-                        if t_58:
-                            if t_59:
+                right_copy_3 = (t_91, padded_depth_3 if across else padded_columns_1, padded_columns_1 if across else padded_depth_3)
+                t_109 = r.prod(left_copy_3) + r.prod(right_copy_3)
+                if t_93:
+                    if t_82:
+                        if t_65:
+                            if t_66:
                                 each_round_54 = 0.2783 * load + t_14
-                                scores[54] = -(4.47 + 2.417 * load + rounds * each_round_54 + reading_19) - (t_87 + 1.13)
-                if t_101 <= 268435456:
-                    if t_75:
-                        if t_58:
-                            if t_59:
-                                first_step_2 = 147.0 * (t_101 * megabytes)
-                                reading_34 = 6.62 * t_2 + 46.5 * spilled_1 + 0.271 * t_78
-                                each_round_55 = 0.617 * load_15 + 0.11950000000000001 * t_79
-                                scores[55] = -(3.16 + 3.0999999999999996 * load_15 + rounds_2 * each_round_55 + reading_34) - (first_step_2 + 0.0 + 0.861)
-                if t_89:
-                    if t_75:
-                        if t_58:
-                            if t_59:
-                                each_round_56 = 0.955 * load_16 + 0.15489999999999998 * t_81
-                                scores[56] = -(3.56 + 2.524 * load_16 + rounds_3 * each_round_56 + reading_20) - (t_90 + 1.03)
-                if t_102 <= 268435456:
-                    if t_75:
-                        if t_58:
-                            if t_59:
-                                first_step_3 = 133.0 * (t_102 * megabytes)
-                                reading_35 = 5.07 * t_2 + 22.3 * spilled_1 + 0.141 * t_82
+                                scores[56] = -(4.47 + 2.417 * load + rounds * each_round_54 + reading_19) - (t_94 + 1.13)
+                if t_108 <= 268435456:
+                    if t_82:
+                        if t_65:
+                            if t_66:
+                                first_step_2 = 147.0 * (t_108 * megabytes)
+                                reading_34 = 6.62 * t_2 + 46.5 * spilled_1 + 0.271 * t_85
+                                each_round_55 = 0.617 * load_15 + 0.11950000000000001 * t_86
+                                scores[57] = -(3.16 + 3.0999999999999996 * load_15 + rounds_2 * each_round_55 + reading_34) - (first_step_2 + 0.0 + 0.861)
+                if t_96:
+                    if t_82:
+                        if t_65:
+                            if t_66:
+                                each_round_56 = 0.955 * load_16 + 0.15489999999999998 * t_88
+                                scores[58] = -(3.56 + 2.524 * load_16 + rounds_3 * each_round_56 + reading_20) - (t_97 + 1.03)
+                if t_109 <= 268435456:
+                    if t_82:
+                        if t_65:
+                            if t_66:
+                                first_step_3 = 133.0 * (t_109 * megabytes)
+                                reading_35 = 5.07 * t_2 + 22.3 * spilled_1 + 0.141 * t_89
                                 each_round_57 = 0.2976 * load_2 + 0.17250000000000001 * t_15
-                                scores[57] = -(3.39 + 0.438 * load_2 + rounds_16 * each_round_57 + reading_35) - (first_step_3 + 0.0 + 0.902)
-        if t_58:
-            tiles_15 = t_60 * t_4 * batches
+                                scores[59] = -(3.39 + 0.438 * load_2 + rounds_18 * each_round_57 + reading_35) - (first_step_3 + 0.0 + 0.902)
+        if t_65:
+            tiles_15 = t_67 * t_4 * batches
             load_23 = -(-tiles_15 // multiprocessors)
-            t_103 = (load_23 + 1) // 2
+            t_110 = (load_23 + 1) // 2
             if e.tall:
                 if K > 0:
                     if K % 64 == 0:
                         if N % 64 == 0:
-                            if t_59:
+                            if t_66:
                                 if rows >= 128:
                                     slowdown_3 = 1.0 if across else 1.15
                                     if N >= 256:
                                         reading_36 = 31.5 * t_2
-                                        each_round_58 = 0.766 * load_23 + 0.0 * t_103
-                                        scores[58] = -(0.786 + 10.3 * load_23 + rounds * each_round_58 + reading_36) * slowdown_3 - 0.0
+                                        each_round_58 = 0.766 * load_23 + 0.0 * t_110
+                                        scores[60] = -(0.786 + 10.3 * load_23 + rounds * each_round_58 + reading_36) * slowdown_3 - 0.0
                                     if N >= 64:
                                         reading_37 = 16.4 * t_2
-                                        t_104 = 0.278 * load_13
-                                        each_round_59 = t_104 + t_104
-                                        scores[59] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_59 + reading_37) * slowdown_3 - 0.0
-            if t_59:
-                if t_61:
+                                        t_111 = 0.278 * load_13
+                                        each_round_59 = t_111 + t_111
+                                        scores[61] = -(2.7 + 2.52 * load_13 + rounds_2 * each_round_59 + reading_37) * slowdown_3 - 0.0
+            if t_66:
+                if t_68:
                     left_copy_4 = (batches, padded_rows, padded_depth)
-                    padded_columns_2 = t_60 * 256
+                    padded_columns_2 = t_67 * 256
                     right_copy_4 = (batches, padded_depth if across else padded_columns_2, padded_columns_2 if across else padded_depth)
-                    t_105 = r.prod(left_copy_4) + r.prod(right_copy_4)
-                    if t_105 <= 268435456:
-                        first_step_4 = 38.1 * (t_105 * megabytes)
+                    t_112 = r.prod(left_copy_4) + r.prod(right_copy_4)
+                    if t_112 <= 268435456:
+                        first_step_4 = 38.1 * (t_112 * megabytes)
                         reading_38 = 12.4 * t_2
-                        each_round_60 = 1.021 * load_23 + 0.1081 * t_103
-                        scores[60] = -(7.38 + 6.36465 * load_23 + rounds * each_round_60 + reading_38) - (first_step_4 + 0.0 + 0.591)
+                        each_round_60 = 1.021 * load_23 + 0.1081 * t_110
+                        scores[62] = -(7.38 + 6.36465 * load_23 + rounds * each_round_60 + reading_38) - (first_step_4 + 0.0 + 0.591)
     return scores
 
 
@@ -3001,6 +3047,204 @@ def _split_score_10(e: r.Env) -> float:
     return float(-(6.13 + 0.20232 * load + rounds * each_round + reading) - (0.0 + other_steps + 0.42))
 
 
+def _row_when_1(e: r.Env) -> bool:
+    return bool(e.transpose_b)
+
+
+def _row_when_2(e: r.Env) -> bool:
+    return bool(e.rows == 1)
+
+
+def _row_when_3(e: r.Env) -> bool:
+    return bool(e.batches == 1)
+
+
+def _row_when_4(e: r.Env) -> bool:
+    return bool(e.K % 8 == 0)
+
+
+def _row_score_1(e: r.Env) -> float:
+    K = e.K
+    runs = K // 8
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    N = e.N
+    multiprocessors = e.device.multiprocessors
+    rows_each = N * lanes // (2048 * multiprocessors)
+    preference = 1.0 + 2.0 / (16 if rows_each >= 4 else -16)
+    return float(preference if K >= 256 and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
+
+
+def _workgroup_4(e: r.Env) -> r.Extent:
+    runs = e.K // 8
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
+    return (lanes, teams, 1)
+
+
+def _row_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    runs = e.K // 8
+    t = (runs + 255) // 256
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    N = e.N
+    rows_each = N * lanes // (2048 * e.device.multiprocessors)
+    t_2 = rows_each // 2
+    t_3 = t_2 if 1 > t_2 else 1
+    t_4 = lanes // 2
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    results = passes * 2
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    return r.Launch(
+        (e.M, -(-N // (results * teams)), 1),
+        (*a_view_ends, *a_view_moves, *a_view_spans, *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, N, e.high, e.low, 0, runs),
+        (e.has_bias, e.has_residual, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
+def _row_score_2(e: r.Env) -> float:
+    K = e.K
+    runs = K // 8
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    N = e.N
+    multiprocessors = e.device.multiprocessors
+    rows_each = N * lanes // (2048 * multiprocessors)
+    preference = 1.0 + 4.0 / (16 if rows_each >= 4 else -16)
+    return float(preference if K >= 256 and (K <= 4096 or N >= 4 * multiprocessors) else -1e+20)
+
+
+def _workgroup_5(e: r.Env) -> r.Extent:
+    runs = e.K // 8
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    t_2 = 128 // lanes
+    teams = 1 if t_2 < 1 else t_2
+    return (lanes, teams, 1)
+
+
+def _row_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    runs = e.K // 8
+    t = (runs + 127) // 128
+    rounds = 1 if t < 1 else t
+    t_1 = -(-runs // rounds)
+    lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
+    N = e.N
+    rows_each = N * lanes // (2048 * e.device.multiprocessors)
+    t_2 = rows_each // 4
+    t_3 = t_2 if 1 > t_2 else 1
+    t_4 = lanes // 4
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    results = passes * 4
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
+    a_view = e._views.get(('a', 0), r.DENSE)[0:]
+    a_view_ends = a_view[1:3]
+    a_view_moves = a_view[9:13]
+    a_view_spans = a_view[5:9]
+    b_view = e._views.get(('b', 0), r.DENSE)[0:]
+    b_view_ends = b_view[1:3]
+    b_view_moves = b_view[9:13]
+    b_view_spans = b_view[5:9]
+    has_operand1 = e.has_operand1
+    operand1_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand1)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand1 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand1_run = operand1_runs[0:2]
+    has_operand2 = e.has_operand2
+    operand2_runs = r.broadcast_runs((((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.operand2)[-6:][5]), (((1, 1, 1, 1, 1, 1) + e.y)[-6:][0], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][1], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][2], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][3], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][4], ((1, 1, 1, 1, 1, 1) + e.y)[-6:][5])) if has_operand2 else (1, 1, 0, 1, 1, 0, 1, 1, 0)
+    operand2_run = operand2_runs[0:2]
+    program_scalars = e.program_scalars
+    program_scalars0 = program_scalars[0:4]
+    program_scalars1 = program_scalars[4:8]
+    residual_view = e._views.get(('residual', 0), r.DENSE)[0:]
+    residual_view_ends = residual_view[1:3]
+    residual_view_moves = residual_view[9:13]
+    residual_view_spans = residual_view[5:9]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    a_view_runs = a_view[0]
+    b_view_runs = b_view[0]
+    residual_view_runs = residual_view[0]
+    y_view_runs = y_view[0]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    program_step4 = program[4]
+    program_step5 = program[5]
+    program_step6 = program[6]
+    program_step7 = program[7]
+    program_step8 = program[8]
+    program_step9 = program[9]
+    operand1_mode = 0 if not has_operand1 or r.prod(e.operand1) == r.prod(e.y) else 2 if r.prod(e.operand1) == 1 or operand1_runs[0] % 4 == 0 else 1 if operand1_runs[0] == 1 and operand1_runs[1] % 4 == 0 else 3
+    operand2_mode = 0 if not has_operand2 or r.prod(e.operand2) == r.prod(e.y) else 2 if r.prod(e.operand2) == 1 or operand2_runs[0] % 4 == 0 else 1 if operand2_runs[0] == 1 and operand2_runs[1] % 4 == 0 else 3
+    return r.Launch(
+        (e.M, -(-N // (results * teams)), 1),
+        (*a_view_ends, *a_view_moves, *a_view_spans, *b_view_ends, *b_view_moves, *b_view_spans, *operand1_run, *operand2_run, *program_scalars0, *program_scalars1, *residual_view_ends, *residual_view_moves, *residual_view_spans, *y_view_ends, *y_view_moves, *y_view_spans, N, e.high, e.low, 0, runs),
+        (e.has_bias, e.has_residual, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), a_view_runs, b_view_runs, residual_view_runs, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9, int(has_operand1), int(has_operand2), operand1_mode, operand2_mode),
+    )
+
+
 def _matvec_when_1(e: r.Env) -> bool:
     aligned = e.K % 8 == 0 and (not e.across or e.N % 4 == 0)
     return bool(aligned)
@@ -3140,7 +3384,7 @@ def _matvec_score_2(e: r.Env) -> float:
     return float(-(3.0 + 0.72 * load + rounds * each_round + reading) - 0.0)
 
 
-def _workgroup_4(e: r.Env) -> r.Extent:
+def _workgroup_6(e: r.Env) -> r.Extent:
     return (1024, 1, 1)
 
 
@@ -4169,7 +4413,7 @@ def _fragments_score_1(e: r.Env) -> float:
     return float(-(5.1 + 2.48 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
-def _workgroup_5(e: r.Env) -> r.Extent:
+def _workgroup_7(e: r.Env) -> r.Extent:
     threads = 4 * e.device.subgroup_size
     return (threads, 1, 1)
 
@@ -4471,7 +4715,7 @@ def _fragments_score_4(e: r.Env) -> float:
     return float(-(2.85 + 0.265 * load + rounds * each_round + reading) * slowdown - 0.0)
 
 
-def _workgroup_6(e: r.Env) -> r.Extent:
+def _workgroup_8(e: r.Env) -> r.Extent:
     threads = 8 * e.device.subgroup_size
     return (threads, 1, 1)
 
@@ -7208,7 +7452,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0x86A7358C2E8D4E0E,
+        key=0x0962F93CF45EDA27,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7225,11 +7469,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0xEA8C58E2CA618898,
+        basis=0xCA1EA18C7DF2B750,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32_product',
-                key=0xADFC3DBB150B9C0F,
+                key=0xABA8D82068FFD82E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7246,7 +7490,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0x32C36CA3023DB0D7,
+        key=0x47DF405F6CB6DD13,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7263,11 +7507,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0x81A1B62F4C15A524,
+        basis=0x2969EDE1739B9A44,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16_product',
-                key=0x78382353AD20325E,
+                key=0xE357459C1EA526D7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7284,7 +7528,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x07F210EBA4209447,
+        key=0x80D218C13842FAF6,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7301,11 +7545,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0xB106BDEB87DFAB64,
+        basis=0xB4626BCAC98BC4F0,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16_product',
-                key=0xEB1AF1A87FF42F4E,
+                key=0x769FA2D25EE7511D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7322,7 +7566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0xA3D7FA09A26B7293,
+        key=0xCA52F79D3E6E97F6,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7339,11 +7583,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0x2863D004288DA675,
+        basis=0xE0EFC9875E519536,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32_product',
-                key=0x5770D77DF9CCC101,
+                key=0xEBBC0BE743249FDC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7360,7 +7604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0xB539C7E43C057057,
+        key=0x8D0B54B88E99223D,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7377,11 +7621,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0x8F6F70DF32CF5EAF,
+        basis=0x80C6FDC5F55E9678,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32_product',
-                key=0x465C82139A3DC42A,
+                key=0xB3937E7348ACC932,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7398,7 +7642,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0xEF0F063FB1D0EB3B,
+        key=0xD58528F6E52C9B72,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7411,11 +7655,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0x8DDBD40999E99904,
+        basis=0x83D8D1A56D7C8391,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16_product',
-                key=0xB53022233D2D2AB2,
+                key=0x681D5632028FA7CE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7432,7 +7676,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0xF16B2B6CAADC5C8F,
+        key=0x4C5A098CE0967ADE,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7445,11 +7689,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0xF0F34C04D2E8C8C0,
+        basis=0xA59A422028525E90,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16_product',
-                key=0xABF5920A05679790,
+                key=0x8EDFF916165C7905,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7466,7 +7710,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x32',
-        key=0x107A200084A8E3D9,
+        key=0xF006FB46412D4801,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7479,11 +7723,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0x05594B5BD588D825,
+        basis=0xA06CE2600753FC30,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32_product',
-                key=0xF46A83B51291CE3C,
+                key=0x7F4D9424C1D921E7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7500,7 +7744,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0x644A81D07D6B9DFC,
+        key=0x8627275A8A3D25F8,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7513,11 +7757,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0x0698D38E49ED5122,
+        basis=0xA846BE210D836CE7,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32_product',
-                key=0x4525BC58EBB1FA91,
+                key=0xD30F3CC62A971CDA,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7534,18 +7778,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0xEAD79D5CAA49B8F5,
+        key=0x65957ED94CD6877E,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
         runs_program=True,
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0x656A47D0E65C2B27,
+        basis=0xEE1BC3F6D9810A27,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
-                key=0x2BFDB74B6609CED4,
+                key=0xE6E4E6D9344DE624,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -7560,18 +7804,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0x732890DC08C20209,
+        key=0x3FC90F7A95DC6FB8,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
         runs_program=True,
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0x77ED3048F4AF5BB0,
+        basis=0xF59B89E79A8136D1,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
-                key=0xF17C6E6B3863FBAE,
+                key=0xAEAC8ACD02136535,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -7586,7 +7830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x32',
-        key=0x27F26B5DEA2DFC01,
+        key=0x5F966946DA20D852,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7604,11 +7848,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0x309CDC17ACFD105A,
+        basis=0x43D1AFC985A35A1C,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x32_product',
-                key=0x0C7666E92FA93360,
+                key=0x911C692C86C59777,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7625,7 +7869,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0xB06FAEBE4AB80F73,
+        key=0xFF8588B19E7B0E68,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7643,11 +7887,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x2CDF46A03E6C60A4,
+        basis=0x66F34F37FD818110,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16_product',
-                key=0x58D952D873A6A946,
+                key=0xE3D60688BBAA7DEF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7664,7 +7908,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0x2A825BE2AC7E42AF,
+        key=0x0AED6BAD6251C22E,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7682,11 +7926,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0xB87220404C63A557,
+        basis=0xE5222C690A52BCA5,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16_product',
-                key=0xE6ADBFD10D0331A8,
+                key=0x99DAB6E1CCA58DEE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7703,7 +7947,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x9C49E3ABDC189FD2,
+        key=0x3269FAE53216DA6A,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7721,11 +7965,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0xAD1670B2DACB9058,
+        basis=0x05849F88855FCB81,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32_product',
-                key=0xE7A75CE5D9390D74,
+                key=0xB34AB8B7CF230098,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7742,7 +7986,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0x20FEA38965B4253A,
+        key=0x1CFE38EA1A523E70,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7760,11 +8004,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0x35DE6A95293BA679,
+        basis=0x98AE965E08B557D8,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32_product',
-                key=0x2B0FC393DC5AFCA5,
+                key=0x31F91E66529FFB91,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7781,7 +8025,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0x07540130541C4655,
+        key=0xE9E8DB1142DB91C5,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7795,11 +8039,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0x077DD0ECFBF18647,
+        basis=0x91703D87C4F23B92,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16_product',
-                key=0x446EE608B33CEEAB,
+                key=0x9FD994CF3569E0AA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7816,7 +8060,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0x1C95FF87B393C663,
+        key=0x93239D945D34FB3D,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7830,11 +8074,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0x4A0F70E6AC68986B,
+        basis=0x9C7793EAF575FB2D,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16_product',
-                key=0x518447E689F86160,
+                key=0x5241D17BAA8713D9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7851,7 +8095,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0xFD15F5B7911B3632,
+        key=0xBD62D86F2FD660EC,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7865,11 +8109,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0xB793A3A629AF97DB,
+        basis=0xFB0A9F2EEAF0DDC3,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32_product',
-                key=0x8A5C74C4E0A6C019,
+                key=0x958C267A67CC78E0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7886,7 +8130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0xBC80C9DD9622803D,
+        key=0xEB6AA7B8F4A24E8B,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7900,11 +8144,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_18,
         scores=_scores_3, place=8,
-        basis=0xC7BB1C39E5D3FB8A,
+        basis=0x5E12245CDFAD5BAA,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32_product',
-                key=0xE2C43866CA5F443F,
+                key=0x9C5F80798B6ED0AE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7921,7 +8165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0xD5FA298FF79E81EE,
+        key=0xEFB38481799DAA60,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
@@ -7929,11 +8173,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_16,
         scores=_scores_4, place=0,
-        basis=0x4255685E355AAFF5,
+        basis=0x923054B603EFBFFB,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
-                key=0x2777EF4CB7FAD24B,
+                key=0xC8D91B50F7964EDD,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -7948,7 +8192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0xB48EDA806F3DB356,
+        key=0xCC5FEC01D20C9D7C,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
@@ -7956,11 +8200,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_18,
         scores=_scores_4, place=1,
-        basis=0x65E2E02076D87E5A,
+        basis=0x17A1F83B59BDE0B9,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32_product',
-                key=0x3D1365324415AC4E,
+                key=0x61474665784BAB90,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -7975,7 +8219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_48x64x32',
-        key=0x0F897B208F1D7DAD,
+        key=0xFAB6DD840D395380,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7995,7 +8239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_48x64x32_product',
-                key=0xFBB012E00F517235,
+                key=0x58A7BE1038F329D1,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8012,7 +8256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_32x32x64',
-        key=0x27BB79E2F6AA927F,
+        key=0x8F2E3226B428E1FF,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8032,7 +8276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_32x32x64_product',
-                key=0xBE2525100D730A0B,
+                key=0x510A121E0DD3BEED,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8049,7 +8293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_16x32x128',
-        key=0xC5C1E3DD6700AC26,
+        key=0x917CD8D53FC00E5B,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8069,7 +8313,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_16x32x128_product',
-                key=0x73B8B78F17167F4E,
+                key=0x7122874499431B16,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8086,7 +8330,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_48x64x32',
-        key=0x567DACE7514865BF,
+        key=0xCD21DD33D691F0FF,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8102,7 +8346,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_48x64x32_product',
-                key=0xE74BDEE98DD56AE3,
+                key=0x224CAD37351E7A05,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8119,7 +8363,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_32x32x64',
-        key=0x5C3D65DCD097D0A6,
+        key=0xA0D65E4B70D35C16,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8135,7 +8379,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_32x32x64_product',
-                key=0xDC3DDFC78C80C6A7,
+                key=0x73D46086348BD19C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8152,7 +8396,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_16x32x128',
-        key=0x9B0C7C8C183200D8,
+        key=0xA98252E291F38011,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8168,7 +8412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_16x32x128_product',
-                key=0xA48EEBB1C7D6377C,
+                key=0x7D0EF5314628A0B7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8185,7 +8429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_48x64x32',
-        key=0x9F98942E6BFF1E78,
+        key=0xE64AFDA49E00D540,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8206,7 +8450,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_48x64x32_product',
-                key=0x1CA6E17B82280199,
+                key=0xEB6608ADB56E6B17,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8223,7 +8467,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_32x32x64',
-        key=0x74DA697370F2DCFB,
+        key=0xE87C00DDF0203409,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8244,7 +8488,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_32x32x64_product',
-                key=0xBA8B0AE215F67510,
+                key=0x253F6ACEE6DFB911,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8261,7 +8505,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_16x32x128',
-        key=0xCD097A52217DE955,
+        key=0xCBABC806E0B355D3,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8282,7 +8526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_16x32x128_product',
-                key=0xE0B11F8747DE3AA0,
+                key=0x5D44EB50C1A999E5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8299,7 +8543,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0x506939EE5FEAB3B2,
+        key=0x057AFBD90A77F00F,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8334,7 +8578,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
-                key=0x4FD6D247F37EF786,
+                key=0x57C1D883C3DBEACB,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8350,7 +8594,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0x7111984EAA76F8D5,
+        key=0xDAB47EFBA8B36511,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8385,7 +8629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
-                key=0x6CE45F17687232A8,
+                key=0xCF124D2968FF68EB,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8401,7 +8645,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0x6594C16459FC3FD9,
+        key=0xE61FEA1CE245D925,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8436,7 +8680,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
-                key=0x821A1A77FF66847F,
+                key=0x51B40C9BBEEED6E4,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8452,7 +8696,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0x25C3BBEE6CC8C059,
+        key=0x6308C8CFD6D91523,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8485,7 +8729,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
-                key=0x894C82F64F26AFDB,
+                key=0x4EAB8744FD06E878,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8501,7 +8745,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0x6CFAB0B210420989,
+        key=0x171431D578DDD1DC,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8534,7 +8778,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
-                key=0xE04ECB53619B19D2,
+                key=0x5197DD44ECB17729,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8550,7 +8794,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0xEAA232D29F21493A,
+        key=0x2AA587C2133F6753,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8586,7 +8830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
-                key=0x39AC020C6C379DBC,
+                key=0x595054B558992C8E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -8602,7 +8846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0xE641BEAD13AF794E,
+        key=0x51EEE799E7BE3568,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8638,7 +8882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
-                key=0x7142F8A88342829E,
+                key=0xCDF6859C91C850DB,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -8654,7 +8898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0xE7F6670AF1FB1B90,
+        key=0xE3650B08E16865CA,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8690,7 +8934,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
-                key=0xD10A226BC0F144B6,
+                key=0x67C41C2A36F49F92,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -8706,7 +8950,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0xB6CE36A9DE2AADE8,
+        key=0x869743BCF2BF38D9,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8740,7 +8984,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
-                key=0x1A36274B0B454959,
+                key=0x9EA863101CDDE02A,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -8756,7 +9000,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0x5E0D058F2710E6AD,
+        key=0x9CBE1E3AA5691723,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8790,7 +9034,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
-                key=0x17D659F76D2461CF,
+                key=0xFB17BF2D4F3D4E7D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -8805,8 +9049,166 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='matmul_row_f32_2x256',
+        key=0x3E4A16EC0E771420,
+        kernel='row',
+        axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
+        when=(
+            ('transpose_b', _row_when_1),
+            ('rows == 1', _row_when_2),
+            ('batches == 1', _row_when_3),
+            ('K % 8 == 0', _row_when_4),
+        ),
+        strided=(
+            r.Strided('a', 4, _needs_3),
+            r.Strided('b', 4, _needs_3),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
+        score=_row_score_1,
+        scores=_scores_1, place=20,
+        steps=(
+            r.Step(
+                name='matmul_row_f32_2x256',
+                key=0x3E4A16EC0E771420,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIffII12x',
+                workgroup=_workgroup_4, launch=_row_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=2112,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_row_f32_4x128',
+        key=0x83EBB6E080020D30,
+        kernel='row',
+        axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        runs_program=True,
+        when=(
+            ('transpose_b', _row_when_1),
+            ('rows == 1', _row_when_2),
+            ('batches == 1', _row_when_3),
+            ('K % 8 == 0', _row_when_4),
+        ),
+        strided=(
+            r.Strided('a', 4, _needs_3),
+            r.Strided('b', 4, _needs_3),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
+        score=_row_score_2,
+        scores=_scores_1, place=21,
+        steps=(
+            r.Step(
+                name='matmul_row_f32_4x128',
+                key=0x83EBB6E080020D30,
+                bindings=(
+                    r.Binding(1, 'a', 'f32'),
+                    r.Binding(2, 'b', 'f32'),
+                    r.Binding(3, 'bias', 'f32'),
+                    r.Binding(4, 'residual', 'f32'),
+                    r.Binding(5, 'y', 'f32', writable=True),
+                    r.Binding(6, 'operand1', 'f32'),
+                    r.Binding(7, 'operand2', 'f32'),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIffII12x',
+                workgroup=_workgroup_5, launch=_row_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=2176,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_row_f16_2x256',
+        key=0x3BA978F6F69E7539,
+        kernel='row',
+        axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('transpose_b', _row_when_1),
+            ('rows == 1', _row_when_2),
+            ('batches == 1', _row_when_3),
+            ('K % 8 == 0', _row_when_4),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_3),
+            r.Strided('b', 8, _needs_3),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
+        score=_row_score_1,
+        scores=_scores_3, place=17,
+        steps=(
+            r.Step(
+                name='matmul_row_f16_2x256',
+                key=0x3BA978F6F69E7539,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIffII12x',
+                workgroup=_workgroup_4, launch=_row_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=2112,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='matmul_row_f16_4x128',
+        key=0x6CA42223609359BD,
+        kernel='row',
+        axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
+        layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ('transpose_b', _row_when_1),
+            ('rows == 1', _row_when_2),
+            ('batches == 1', _row_when_3),
+            ('K % 8 == 0', _row_when_4),
+        ),
+        strided=(
+            r.Strided('a', 8, _needs_3),
+            r.Strided('b', 8, _needs_3),
+            r.Strided('residual', 1, _needs_3),
+            r.Strided('y', 1, _needs_3),
+        ),
+        score=_row_score_2,
+        scores=_scores_3, place=18,
+        steps=(
+            r.Step(
+                name='matmul_row_f16_4x128',
+                key=0x6CA42223609359BD,
+                bindings=(
+                    r.Binding(1, 'a', 'f16'),
+                    r.Binding(2, 'b', 'f16'),
+                    r.Binding(3, 'bias', 'f16'),
+                    r.Binding(4, 'residual', 'f16'),
+                    r.Binding(5, 'y', 'f16', writable=True),
+                    r.Binding(6, 'operand1', 'f16'),
+                    r.Binding(7, 'operand2', 'f16'),
+                ),
+                params='<4I2I8x4I4I2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIffII12x',
+                workgroup=_workgroup_5, launch=_row_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32')), workgroup_bytes=2176,
+            ),
+        ),
+    ),
+    r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0x6727F98C0A1294E8,
+        key=0x695F303F65FB8DF0,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8821,11 +9223,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_1,
-        scores=_scores_1, place=20,
+        scores=_scores_1, place=22,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256_product',
-                key=0xA4CD46632C705119,
+                key=0x4EA22F1BD4E1BA86,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8842,7 +9244,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0x717448B105D1E70E,
+        key=0x781DEB0312359F18,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8857,11 +9259,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_2,
-        scores=_scores_1, place=21,
+        scores=_scores_1, place=23,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024_product',
-                key=0x75860D24EC088C5B,
+                key=0x63A435817DEA710F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8872,13 +9274,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f32'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_6, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0x0C6E3F4B92CF5A67,
+        key=0xC9E70DF225F80783,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8893,11 +9295,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_3,
-        scores=_scores_1, place=22,
+        scores=_scores_1, place=24,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256_product',
-                key=0xFD42A56BD3601DBD,
+                key=0x9B1D10C633F65439,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8914,7 +9316,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0xB8B0A4358615346C,
+        key=0x9E6F2959F29752DF,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8926,11 +9328,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_4,
-        scores=_scores_1, place=23,
+        scores=_scores_1, place=25,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256_product',
-                key=0x0875C3FA5A184631,
+                key=0xD09939984193A33A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8947,7 +9349,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0xFFD0E6D8FC07451D,
+        key=0xE494CBFF9C364A32,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8959,11 +9361,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_5,
-        scores=_scores_1, place=24,
+        scores=_scores_1, place=26,
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256_product',
-                key=0x65D150F3D431C7EB,
+                key=0x502CA6F4C1943BE9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8980,7 +9382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0x9CD196183684964F,
+        key=0xD77DFF54CDC88B3C,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8996,11 +9398,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_6,
-        scores=_scores_3, place=17,
+        scores=_scores_3, place=19,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256_product',
-                key=0xC9BD429D86C58FF6,
+                key=0xC5D74A50F924A765,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9018,7 +9420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0x64F1B9A338279D61,
+        key=0xD41669428FBA67BC,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9034,11 +9436,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_7,
-        scores=_scores_3, place=18,
+        scores=_scores_3, place=20,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024_product',
-                key=0x84E98497058FC5BA,
+                key=0x2369DB242616662F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9050,13 +9452,13 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(8, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_4, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
+                workgroup=_workgroup_6, launch=_matvec_launch_2, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32')), workgroup_bytes=16384,
             ),
         ),
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0xE614B25B98709007,
+        key=0x7AF90A7B13A006BE,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9072,11 +9474,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_8,
-        scores=_scores_3, place=19,
+        scores=_scores_3, place=21,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256_product',
-                key=0x7C552FBFD5515FBD,
+                key=0xEA9DD6B857279D5C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9094,7 +9496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0xCCBA35F591C629CB,
+        key=0x603288422A91AFF0,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9107,11 +9509,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_9,
-        scores=_scores_3, place=20,
+        scores=_scores_3, place=22,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256_product',
-                key=0x8E39DF63B682E6D3,
+                key=0x85783F4C981E7109,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9128,7 +9530,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x70042928153851F0,
+        key=0x8545D09BF939C55D,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9141,11 +9543,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_score_10,
-        scores=_scores_3, place=21,
+        scores=_scores_3, place=23,
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256_product',
-                key=0x52345175EDE4FE7C,
+                key=0x3F9477C9A07A5F13,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9162,7 +9564,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_vector_4x256',
-        key=0x1F0BBC08B6E2153B,
+        key=0x0C233C71F7CD19AA,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9181,7 +9583,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_split_score_1,
-        scores=_scores_1, place=25,
+        scores=_scores_1, place=27,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f32_row_major_vector_4x256_product',
@@ -9196,7 +9598,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f32_row_major_vector_4x256_sum',
-                key=0x09B6B0FD8FA4EE44,
+                key=0xAA07ECFB8E0472E0,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -9212,7 +9614,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_novector_4x256',
-        key=0x97340242B3377F87,
+        key=0x2733C47FD0E8396E,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9230,7 +9632,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_split_score_2,
-        scores=_scores_1, place=26,
+        scores=_scores_1, place=28,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f32_row_major_novector_4x256_product',
@@ -9245,7 +9647,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f32_row_major_novector_4x256_sum',
-                key=0x0428DCB980FD90F1,
+                key=0x63FABABAE4872B9A,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -9261,7 +9663,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_vector_4x256',
-        key=0x8ECDD7624DFDF1F5,
+        key=0x0F552A24FAE6D858,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9281,7 +9683,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_split_score_3,
-        scores=_scores_3, place=22,
+        scores=_scores_3, place=24,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f16_row_major_vector_4x256_product',
@@ -9297,7 +9699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f16_row_major_vector_4x256_sum',
-                key=0xB93278DBFBF63807,
+                key=0x9877314E70E5C072,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -9313,7 +9715,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_novector_4x256',
-        key=0x0863C73FD9FE9B78,
+        key=0x01281820D8EB7F7F,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9332,7 +9734,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_matvec_split_score_4,
-        scores=_scores_3, place=23,
+        scores=_scores_3, place=25,
         steps=(
             r.Step(
                 name='matmul_matvec_split_f16_row_major_novector_4x256_product',
@@ -9347,7 +9749,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f16_row_major_novector_4x256_sum',
-                key=0x0058CCAFC9EB1936,
+                key=0xD4A939B5AA1B0B0E,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -9363,7 +9765,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f32_row_major_vector',
-        key=0x71DBB61145F08E6D,
+        key=0x9112705F7604DF85,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9379,11 +9781,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_small_score_1,
-        scores=_scores_1, place=27,
+        scores=_scores_1, place=29,
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_vector_product',
-                key=0x6F093E46E089B8B9,
+                key=0x8C076B9D8B059167,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9400,7 +9802,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f32_row_major_novector',
-        key=0x152D1F9DE3702E57,
+        key=0x3D59D08308C64F79,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9412,11 +9814,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_small_score_2,
-        scores=_scores_1, place=28,
+        scores=_scores_1, place=30,
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_novector_product',
-                key=0xFDA5261E4470B0D2,
+                key=0x74B3FBD81CDF50CC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9433,7 +9835,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f16_row_major_vector',
-        key=0x3F45D7A340B8DB80,
+        key=0xC6F6FA1A4409AED4,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9450,11 +9852,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_small_score_3,
-        scores=_scores_3, place=24,
+        scores=_scores_3, place=26,
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_vector_product',
-                key=0x73EC9ADF194ADCD1,
+                key=0x1D12E10D411A3BF1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9471,7 +9873,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f16_row_major_novector',
-        key=0x100F63F10C87D631,
+        key=0x511AE99D4DAA0FFF,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9484,11 +9886,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_small_score_4,
-        scores=_scores_3, place=25,
+        scores=_scores_3, place=27,
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_novector_product',
-                key=0x2B72EA6A52CFBAD5,
+                key=0xEA693B17C84DC71F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9505,7 +9907,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0x94CCD58A0E6FE688,
+        key=0x0E860D7F4619088B,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9525,11 +9927,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_score_1,
-        scores=_scores_3, place=26,
+        scores=_scores_3, place=28,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32_product',
-                key=0x8254BC6CA987551C,
+                key=0x76863C02987DA28C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9540,14 +9942,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=20480,
+                workgroup=_workgroup_7, launch=_fragments_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0x6F351A765EFB7B61,
+        key=0xB522F082CF079BCC,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9567,11 +9969,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_score_2,
-        scores=_scores_3, place=27,
+        scores=_scores_3, place=29,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32_product',
-                key=0x030DE4D8D4AE6B11,
+                key=0x232CE3AC16BAD64C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9582,14 +9984,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=15360,
+                workgroup=_workgroup_7, launch=_fragments_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=15360,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0xA9278DB4BE4EDF78,
+        key=0xD1C6DB36D397E5E9,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9609,11 +10011,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_score_3,
-        scores=_scores_3, place=28,
+        scores=_scores_3, place=30,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64_product',
-                key=0xEFC16180580B65A8,
+                key=0x7154A79198E7ED3F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9624,14 +10026,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_7, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x32',
-        key=0x41F88DDF9B6486B5,
+        key=0xF50627F484D98E6E,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9650,11 +10052,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_score_4,
-        scores=_scores_3, place=29,
+        scores=_scores_3, place=31,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x32_product',
-                key=0x6853249F5CAC14D6,
+                key=0x7C73E668FB86C598,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9665,14 +10067,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=10240,
+                workgroup=_workgroup_8, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0xD5230FB5E37AE3A5,
+        key=0x6F50EDEED10C23B4,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9691,11 +10093,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_score_5,
-        scores=_scores_3, place=30,
+        scores=_scores_3, place=32,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128_product',
-                key=0xC5659BF780F9C095,
+                key=0xE9FBD9DF69B65793,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9706,14 +10108,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=18944,
+                workgroup=_workgroup_7, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0x260CAC280A6A9A5F,
+        key=0x230EBA30D1BA44D4,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9731,11 +10133,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_fragments_score_6,
-        scores=_scores_3, place=31,
+        scores=_scores_3, place=33,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64_product',
-                key=0xBBC56E72978ADEBB,
+                key=0xE113AB510356C342,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9746,14 +10148,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffII',
-                workgroup=_workgroup_5, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_7, launch=_fragments_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x32',
-        key=0x6F3068DD79479807,
+        key=0x286008F09442F5F4,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9770,11 +10172,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_fragments_score_7,
-        scores=_scores_3, place=32,
+        scores=_scores_3, place=34,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x32_product',
-                key=0xF316ECD6B13EBA55,
+                key=0xD87D82919E557FE1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9785,14 +10187,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_6, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=10240,
+                workgroup=_workgroup_8, launch=_fragments_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=10240,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0xB31B96316EA453C4,
+        key=0xB5319497F018D1DC,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9809,11 +10211,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_fragments_score_8,
-        scores=_scores_3, place=33,
+        scores=_scores_3, place=35,
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128_product',
-                key=0x222AF01D852525A0,
+                key=0xD310DD9D75AFD1F5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9824,14 +10226,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'operand2', 'f16'),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4I2I2I4I4I2I8x4I4I2I8x4I4IIIIIIIIIffIII12x',
-                workgroup=_workgroup_5, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=18944,
+                workgroup=_workgroup_7, launch=_fragments_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32'), (19, 'u32'), (20, 'u32'), (21, 'u32'), (22, 'u32'), (23, 'u32'), (24, 'u32'), (25, 'u32'), (26, 'u32'), (27, 'u32'), (28, 'u32'), (29, 'u32'), (30, 'u32'), (31, 'u32')), workgroup_bytes=18944,
                 wgsl=False,
             ),
         ),
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0x1727C2A98F546B43,
+        key=0xC720D14D1190DBEE,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9855,7 +10257,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_split_score_1,
-        scores=_scores_3, place=34,
+        scores=_scores_3, place=36,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_product',
@@ -9866,12 +10268,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=20480,
+                workgroup=_workgroup_7, launch=_fragments_split_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=20480,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
-                key=0x8BFA45237BA34B3A,
+                key=0x90146A34844048BF,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -9887,7 +10289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0x4B2B1CD9844710DC,
+        key=0x06BEE64FC609F14F,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9911,7 +10313,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_split_score_2,
-        scores=_scores_3, place=35,
+        scores=_scores_3, place=37,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_product',
@@ -9922,12 +10324,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_7, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
-                key=0xFC1BA8276CFD6905,
+                key=0xF62C780997316282,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -9943,7 +10345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0x4FBA4119614321C5,
+        key=0x5AF44198BD83F4FA,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9966,7 +10368,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_fragments_split_score_3,
-        scores=_scores_3, place=36,
+        scores=_scores_3, place=38,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_product',
@@ -9977,12 +10379,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIIII4x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=20736,
+                workgroup=_workgroup_7, launch=_fragments_split_launch_5, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=20736,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
-                key=0xB7CFACF83A98CB74,
+                key=0x714B172A364E5AC6,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -9998,7 +10400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0xED9510873667E9BC,
+        key=0xD8823D1AF52B0CDA,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10020,7 +10422,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_fragments_split_score_4,
-        scores=_scores_3, place=37,
+        scores=_scores_3, place=39,
         steps=(
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_product',
@@ -10031,12 +10433,12 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(3, 'partial', 'f32', writable=True),
                 ),
                 params='<4I3I4x3I4x3I4x2I8x4I4I3I4x3I4x3I4x2I8x4I4IIIIIIIIIII8x',
-                workgroup=_workgroup_5, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
+                workgroup=_workgroup_7, launch=_fragments_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32')), workgroup_bytes=18432,
                 wgsl=False,
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
-                key=0xDA8D47AACE78A2E9,
+                key=0xAE92A670D8172BFD,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -10052,7 +10454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_64x256x32',
-        key=0xDC902DF76CE7AEED,
+        key=0xD7B0840E11B55BEE,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x256x32', 'm': 64, 'n': 256, 'k': 32, 'tm': 64, 'tn': 64, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10072,11 +10474,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_1,
-        scores=_scores_3, place=38,
+        scores=_scores_3, place=40,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_64x256x32_product',
-                key=0x940745A22D725EBA,
+                key=0x5A207383613CE4F5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10094,7 +10496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x128x32',
-        key=0x74C2E7742D2AAA4F,
+        key=0xD1093B2F9F3BFCBC,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10114,11 +10516,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_2,
-        scores=_scores_3, place=39,
+        scores=_scores_3, place=41,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x128x32_product',
-                key=0x9BB177D902E6FBA7,
+                key=0x6BC0959726E8C6FF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10137,7 +10539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_96x128x64',
-        key=0xBB56A40CCB972ED7,
+        key=0x308F42B1341C305B,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10157,11 +10559,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_3,
-        scores=_scores_3, place=40,
+        scores=_scores_3, place=42,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_96x128x64_product',
-                key=0x4FAA2D4BF775ADA1,
+                key=0x674E5C3524F43B09,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10180,7 +10582,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_64x128x128',
-        key=0x33B462197532C83F,
+        key=0x0314D8E306990605,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10200,11 +10602,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_4,
-        scores=_scores_3, place=41,
+        scores=_scores_3, place=43,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_64x128x128_product',
-                key=0xD67CC77C17728630,
+                key=0x5DB87884FA55F32E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10223,7 +10625,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x32x32',
-        key=0xE87897EF73B59DC2,
+        key=0x487394E4AB09B270,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10243,11 +10645,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_5,
-        scores=_scores_3, place=42,
+        scores=_scores_3, place=44,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x32x32_product',
-                key=0xC39530E9E2D11FB6,
+                key=0xE8EA6FF0228B8B3C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10266,7 +10668,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_32x64x256',
-        key=0x2DD8C5D856707FD5,
+        key=0xF2D9C32EE881EF11,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10286,11 +10688,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_6,
-        scores=_scores_3, place=43,
+        scores=_scores_3, place=45,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x64x256_product',
-                key=0x8AB91494F99F1D96,
+                key=0x295EF9CBA1ADEBAC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10309,7 +10711,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_32x32x256',
-        key=0x248AC6C2D3AB81A2,
+        key=0xEE08EF0FD98C9B62,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10329,11 +10731,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_7,
-        scores=_scores_3, place=44,
+        scores=_scores_3, place=46,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x32x256_product',
-                key=0x987E792FD18B972B,
+                key=0x8AE7EBA33EBA9C7D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10352,7 +10754,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_16x32x512',
-        key=0xAA791D05052EC37B,
+        key=0xDF75AD7E58F0432D,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10372,11 +10774,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_score_8,
-        scores=_scores_3, place=45,
+        scores=_scores_3, place=47,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_16x32x512_product',
-                key=0x9DFC84CC96741137,
+                key=0x15F0FFE1B76FAEE4,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10395,7 +10797,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x128x32',
-        key=0x5C8DDD84CA148C33,
+        key=0x34EAC67C8BD70B26,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10414,11 +10816,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_9,
-        scores=_scores_3, place=46,
+        scores=_scores_3, place=48,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x128x32_product',
-                key=0xE5635738B69D23AD,
+                key=0x28E2C53C0027293F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10437,7 +10839,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_64x128x128',
-        key=0xC872CD02C6661070,
+        key=0x3FC4DFFCE75F7B1C,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10456,11 +10858,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_10,
-        scores=_scores_3, place=47,
+        scores=_scores_3, place=49,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_64x128x128_product',
-                key=0xA745C5BC06E19108,
+                key=0x969451ACD86E1148,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10479,7 +10881,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x32x32',
-        key=0x2EA40D7A55A65045,
+        key=0x0A8758E3511EFD98,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10498,11 +10900,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_11,
-        scores=_scores_3, place=48,
+        scores=_scores_3, place=50,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x32x32_product',
-                key=0x0CA3D5E301ED7A8C,
+                key=0xA38899256FBBC0A1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10521,7 +10923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_32x32x256',
-        key=0xBB7EC2011C00E6C5,
+        key=0xA048A52587A1D240,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10540,11 +10942,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_12,
-        scores=_scores_3, place=49,
+        scores=_scores_3, place=51,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_32x32x256_product',
-                key=0x97961325C8EC3138,
+                key=0x1B703D3478CECD9C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10563,7 +10965,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_16x32x512',
-        key=0xB034F693769EA229,
+        key=0x3D7EF32FD49A07DE,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10582,11 +10984,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_mma_score_13,
-        scores=_scores_3, place=50,
+        scores=_scores_3, place=52,
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_16x32x512_product',
-                key=0x876A52FA6926B57D,
+                key=0xED2579592759EE58,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10605,7 +11007,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_split_f16_row_major_vector_64x128x64',
-        key=0xA665E6762B9BEC47,
+        key=0x923D63636D9F8564,
         kernel='mma_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10629,11 +11031,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_mma_split_score_1,
-        scores=_scores_3, place=51,
+        scores=_scores_3, place=53,
         steps=(
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_product',
-                key=0xAD2A7F177D4719ED,
+                key=0x9BFAFB1227C25FCD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10646,7 +11048,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_sum',
-                key=0x8CFF70DFC60FABCC,
+                key=0x2907E340F1420A43,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -10662,7 +11064,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_128x128x32',
-        key=0x938D55559F76CDFA,
+        key=0x58D7B0DA2DD6FB86,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -10687,7 +11089,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_1,
-        scores=_scores_3, place=52,
+        scores=_scores_3, place=54,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_128x128x32_copy',
@@ -10703,7 +11105,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_128x128x32_product',
-                key=0x9F81379D534DBBAF,
+                key=0xD08A5DC0C3C1CF03,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10725,7 +11127,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_64x128x128',
-        key=0x14EF9A7737C64136,
+        key=0x03056631A89A2572,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -10750,7 +11152,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 4, _needs_3),
         ),
         score=_padded_score_2,
-        scores=_scores_3, place=53,
+        scores=_scores_3, place=55,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_vector_64x128x128_copy',
@@ -10766,7 +11168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_64x128x128_product',
-                key=0xD40AF46026A6C722,
+                key=0x68AC5CD32D1EB468,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10788,7 +11190,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_128x128x32',
-        key=0xD8A458566A1CD972,
+        key=0x0BC5B49BD38AF21E,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -10812,7 +11214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_3,
-        scores=_scores_3, place=54,
+        scores=_scores_3, place=56,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_128x128x32_copy',
@@ -10828,7 +11230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_128x128x32_product',
-                key=0x2E5EB1B0A0FEBCE6,
+                key=0x5CCDCECEF4E24A4E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10850,7 +11252,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_96x128x64',
-        key=0xDE78F46D7699B820,
+        key=0x1A3C8290B98276C8,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -10874,7 +11276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_4,
-        scores=_scores_3, place=55,
+        scores=_scores_3, place=57,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_96x128x64_copy',
@@ -10890,7 +11292,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_96x128x64_product',
-                key=0x65E33A00902E9A61,
+                key=0xCF5CDD954E626090,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10912,7 +11314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_64x128x128',
-        key=0x2921E6A27B47C021,
+        key=0x80A5BADF27589286,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -10936,7 +11338,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_5,
-        scores=_scores_3, place=56,
+        scores=_scores_3, place=58,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_64x128x128_copy',
@@ -10952,7 +11354,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_64x128x128_product',
-                key=0xD9BE91FEE69E28B0,
+                key=0xCBDD9DFA6D300B07,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10974,7 +11376,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_32x32x256',
-        key=0xAE7C5CC4B87746B3,
+        key=0xECAE446F96038FA0,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -10998,7 +11400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_padded_score_6,
-        scores=_scores_3, place=57,
+        scores=_scores_3, place=59,
         steps=(
             r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_copy',
@@ -11014,7 +11416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_product',
-                key=0xEAC549E1358B834E,
+                key=0x4B135FC1F0579EC6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11036,7 +11438,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0x4103F21E77D02887,
+        key=0x5C9D1E397D8C44A6,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -11052,11 +11454,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_6),
         ),
         score=_workgroup_matrix_score_1,
-        scores=_scores_3, place=58,
+        scores=_scores_3, place=60,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0x4103F21E77D02887,
+                key=0x5C9D1E397D8C44A6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11072,7 +11474,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0x20DEDCC3AB9621A8,
+        key=0x1C92EFD5304AACFE,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -11088,11 +11490,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('N >= tile.n', _workgroup_matrix_when_7),
         ),
         score=_workgroup_matrix_score_2,
-        scores=_scores_3, place=59,
+        scores=_scores_3, place=61,
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0x20DEDCC3AB9621A8,
+                key=0x1C92EFD5304AACFE,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11108,7 +11510,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_copied_matrix_f16_row_major_128x256x32',
-        key=0xFA9F8EA10F94E48D,
+        key=0x54A7D12BEF45D81C,
         kernel='copied_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
@@ -11131,7 +11533,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_copied_matrix_score_1,
-        scores=_scores_3, place=60,
+        scores=_scores_3, place=62,
         steps=(
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_copy',
@@ -11159,7 +11561,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_sum',
-                key=0xBC5DA38788CAD797,
+                key=0xDD8B67040ACC1468,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -11175,7 +11577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_staged_f32_32x32x32',
-        key=0xB3AC83204D04362E,
+        key=0xAC919B12F2F27835,
         kernel='staged',
         axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -11190,7 +11592,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_staged_score_1,
-        scores=_scores_1, place=29,
+        scores=_scores_1, place=31,
         steps=(
             r.Step(
                 name='matmul_staged_f32_32x32x32_product',
@@ -11205,7 +11607,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_staged_f32_32x32x32_sum',
-                key=0xEECD75C8F97FD0BB,
+                key=0x1CC62BAB4D450322,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -11219,7 +11621,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_staged_f16_32x32x32',
-        key=0xAD72B4BC9F8CADA6,
+        key=0xA7DAC926248798F6,
         kernel='staged',
         axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -11235,7 +11637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             r.Strided('y', 1, _needs_3),
         ),
         score=_staged_score_1,
-        scores=_scores_3, place=61,
+        scores=_scores_3, place=63,
         steps=(
             r.Step(
                 name='matmul_staged_f16_32x32x32_product',
@@ -11250,7 +11652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_staged_f16_32x32x32_sum',
-                key=0xD572FDF7D8176A79,
+                key=0x329CC95FDB7499EB,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -50,16 +50,17 @@ def _scores_1(e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_3 = 480 * multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_3 = 1.0 if M == 1 else -1e+20
-    t_4 = (runs + 127) // 128
-    rounds_1 = 1 if t_4 < 1 else t_4
-    t_5 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_4 = 1.0 if M == 1 else -1e+20
+    t_5 = (runs + 127) // 128
+    rounds_1 = 1 if t_5 < 1 else t_5
+    t_6 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -75,12 +76,12 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    t_6 = 0.0 * load_1
-    each_round_1 = t_6 + 1.24 * load_1
-    scores[0] = t_3 * preference
-    scores[1] = t_3 * preference_1
+    t_7 = 0.0 * load_1
+    each_round_1 = t_7 + 1.24 * load_1
+    scores[0] = t_4 * preference
+    scores[1] = t_4 * preference_1
     scores[2] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
-    scores[3] = -(12.1 + t_6 + rounds_3 * each_round_1 + reading_1) - 0.0
+    scores[3] = -(12.1 + t_7 + rounds_3 * each_round_1 + reading_1) - 0.0
     return scores
 
 
@@ -94,16 +95,17 @@ def _scores_2(e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_3 = 480 * multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_3 = 1.0 if M == 1 else -1e+20
-    t_4 = (runs + 127) // 128
-    rounds_1 = 1 if t_4 < 1 else t_4
-    t_5 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_4 = 1.0 if M == 1 else -1e+20
+    t_5 = (runs + 127) // 128
+    rounds_1 = 1 if t_5 < 1 else t_5
+    t_6 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -115,28 +117,28 @@ def _scores_2(e: r.Env) -> list[float]:
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
     elements_1 = e.K * (M + N // 4)
-    t_6 = elements_1 * megabytes
-    reading_1 = 0.0 * t_6
+    t_7 = elements_1 * megabytes
+    reading_1 = 0.0 * t_7
     rounds_3 = (depth + 31) // 32
-    t_7 = (rows + 63) // 64
-    tiles = (columns + 63) // 64 * t_7
+    t_8 = (rows + 63) // 64
+    tiles = (columns + 63) // 64 * t_8
     load_1 = -(-tiles // multiprocessors)
-    t_8 = 0.0 * load_1
-    each_round_1 = t_8 + 1.24 * load_1
+    t_9 = 0.0 * load_1
+    each_round_1 = t_9 + 1.24 * load_1
     features = e.device.features
-    scores[0] = t_3 * preference
-    scores[1] = t_3 * preference_1
+    scores[0] = t_4 * preference
+    scores[1] = t_4 * preference_1
     scores[2] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
-    scores[3] = -(12.1 + t_8 + rounds_3 * each_round_1 + reading_1) - 0.0
+    scores[3] = -(12.1 + t_9 + rounds_3 * each_round_1 + reading_1) - 0.0
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             subgroup_size = e.device.subgroup_size
-            t_9 = e.device.vendor == 'nvidia'
-            t_10 = 'cooperative_matrix2' in features
-            t_11 = subgroup_size == 32
-            t_12 = t_6 - 0.2
-            t_13 = 0.0 * (0.0 if t_12 < 0.0 else t_12)
-            tiles_1 = (columns + 127) // 128 * t_7
+            t_10 = e.device.vendor == 'nvidia'
+            t_11 = 'cooperative_matrix2' in features
+            t_12 = subgroup_size == 32
+            t_13 = t_7 - 0.2
+            t_14 = 0.0 * (0.0 if t_13 < 0.0 else t_13)
+            tiles_1 = (columns + 127) // 128 * t_8
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -146,41 +148,41 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = 24.4 * t_6
+                    reading_2 = 24.4 * t_7
                     rounds_4 = (depth + 63) // 64
                     each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
                     scores[4] = -(2.68 + 1.02 * load_1 + rounds_4 * each_round_2 + reading_2) * slowdown - 0.0
             if N % 4 == 0:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            reading_3 = 16.0 * t_6 + t_13 + 0.0
+                if t_10:
+                    if t_11:
+                        if t_12:
+                            reading_3 = 16.0 * t_7 + t_14 + 0.0
                             rounds_5 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_3 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
                             scores[5] = -(0.253 + 0.0 * load_2 + rounds_5 * each_round_3 + reading_3) - 0.0
-            if t_9:
-                if t_10:
-                    if t_11:
-                        reading_4 = 4.31 * t_6 + t_13 + 0.0
+            if t_10:
+                if t_11:
+                    if t_12:
+                        reading_4 = 4.31 * t_7 + t_14 + 0.0
                         rounds_6 = (depth + 511) // 512
                         tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
                         load_3 = -(-tiles_2 // multiprocessors)
                         each_round_4 = 0.48 * load_3 + 0.501 * ((load_3 + 2) // 3)
                         scores[6] = -(3.3 + 0.426 * load_3 + rounds_6 * each_round_4 + reading_4) - 0.0
             if depth > 128:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            t_14 = multiprocessors * 2 // tiles_1
-                            t_15 = depth // 256
-                            t_16 = t_15 if t_14 > t_15 else t_14
-                            aim = 256 if t_16 > 256 else t_16
+                if t_10:
+                    if t_11:
+                        if t_12:
+                            t_15 = multiprocessors * 2 // tiles_1
+                            t_16 = depth // 256
+                            t_17 = t_16 if t_15 > t_16 else t_15
+                            aim = 256 if t_17 > 256 else t_17
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
                             other_steps = 0.229 * -(-splits // team)
-                            reading_5 = reading_1 + t_13 + 0.0
+                            reading_5 = reading_1 + t_14 + 0.0
                             rounds_7 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_4 = -(-workgroups_1 // multiprocessors)
@@ -189,14 +191,18 @@ def _scores_2(e: r.Env) -> list[float]:
     return scores
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _vector_score_1(e: r.Env) -> float:
     runs = e.runs
     t = (runs + 255) // 256
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 512 * e.device.multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -217,11 +223,24 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    t_2 = 128 // lanes
-    teams = 1 if t_2 < 1 else t_2
+    N = e.N
+    rows_each = N * lanes // (480 * e.device.multiprocessors)
+    t_2 = rows_each // 2
+    t_3 = t_2 if 1 > t_2 else 1
+    t_4 = lanes // 2
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    results = passes * 2
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -234,11 +253,10 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    N = e.N
     return r.Launch(
-        (e.M, -(-N // (2 * teams)), 1),
-        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0, e.zero_bytes),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (e.M, -(-N // (results * teams)), 1),
+        (*program_scalars0, *program_scalars1, *y_view_ends, *y_view_moves, *y_view_spans, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0, e.zero_bytes),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -248,8 +266,8 @@ def _vector_score_2(e: r.Env) -> float:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 1024 * e.device.multiprocessors
-    preference = 1.0 + 4.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -270,11 +288,24 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    t_2 = 128 // lanes
-    teams = 1 if t_2 < 1 else t_2
+    N = e.N
+    rows_each = N * lanes // (480 * e.device.multiprocessors)
+    t_2 = rows_each // 4
+    t_3 = t_2 if 4 > t_2 else 4
+    t_4 = lanes // 4
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    results = passes * 4
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -287,11 +318,10 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    N = e.N
     return r.Launch(
-        (e.M, -(-N // (4 * teams)), 1),
-        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0, e.zero_bytes),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (e.M, -(-N // (results * teams)), 1),
+        (*program_scalars0, *program_scalars1, *y_view_ends, *y_view_moves, *y_view_spans, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, passes, 0, runs, e.words, 0, e.zero_bytes),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -765,17 +795,20 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_nbits_vector_f32_2x256',
-        key=0xCE8E65B7A0C04148,
+        key=0xA84264ED14B74377,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         runs_program=True,
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='matmul_nbits_vector_f32_2x256',
-                key=0xCE8E65B7A0C04148,
+                key=0xA84264ED14B74377,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -786,24 +819,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f32'),
                     r.Binding(8, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIIII8x',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_vector_f32_4x128',
-        key=0x0CF98F61D43D6595,
+        key=0x1E235BB49A7EEB30,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         runs_program=True,
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='matmul_nbits_vector_f32_4x128',
-                key=0x0CF98F61D43D6595,
+                key=0x1E235BB49A7EEB30,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -814,25 +850,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f32'),
                     r.Binding(8, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIIII8x',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIIIII4x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8704,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_vector_f16_2x256',
-        key=0xF3C967730EEBB901,
+        key=0x03F17F992C27AC71,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         runs_program=True,
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='matmul_nbits_vector_f16_2x256',
-                key=0xF3C967730EEBB901,
+                key=0x03F17F992C27AC71,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -843,25 +882,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIIII8x',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_vector_f16_4x128',
-        key=0xD4EE980C0A12D2CE,
+        key=0x07206B35571FBEEB,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         runs_program=True,
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_2,
         scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='matmul_nbits_vector_f16_4x128',
-                key=0xD4EE980C0A12D2CE,
+                key=0x07206B35571FBEEB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -872,14 +914,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(7, 'residual', 'f16'),
                     r.Binding(8, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIIII8x',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIIIII4x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8704,
             ),
         ),
     ),
     r.Variant(
         name='matmul_nbits_rows_f32_4x4x32',
-        key=0x08192E8FB1FC7448,
+        key=0xB0D7478A6F07384F,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -889,7 +931,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_rows_f32_4x4x32',
-                key=0x08192E8FB1FC7448,
+                key=0xB0D7478A6F07384F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -907,7 +949,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_rows_f16_4x4x32',
-        key=0x593C4421BFC22E45,
+        key=0xA386B4374330FFD7,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -918,7 +960,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_rows_f16_4x4x32',
-                key=0x593C4421BFC22E45,
+                key=0xA386B4374330FFD7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -936,7 +978,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_tiled_64x64x32_f32',
-        key=0xEA3D521DC0C94870,
+        key=0xE9C84A2A793D8B5A,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -946,7 +988,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_tiled_64x64x32_f32_product',
-                key=0xBC4D1A36953DB5A0,
+                key=0x3904AEB5C6AD1AE6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -964,7 +1006,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_tiled_64x64x32_f16',
-        key=0xAC02146BEDB0B228,
+        key=0x3F930B2A43769B30,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -975,7 +1017,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_tiled_64x64x32_f16_product',
-                key=0xD150E880EA9358EA,
+                key=0xF69E9C1B31D0553F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -993,7 +1035,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_fragments_64x64x64_f16',
-        key=0x0F2B09815EE8A05D,
+        key=0x239B5BE426A70E4D,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1008,7 +1050,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_fragments_64x64x64_f16_product',
-                key=0x98AA8BE483FAC8F1,
+                key=0x51597B910C8ED254,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1027,7 +1069,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_mma_64x128x128_f16',
-        key=0xD0F30EFAA373A635,
+        key=0xB337C1CB5046B182,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1044,7 +1086,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_64x128x128_f16_product',
-                key=0x9C22510A16CAA145,
+                key=0x897DF81DBA8323BD,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1063,7 +1105,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_mma_16x32x512_f16',
-        key=0x9DC330F73DC85BDB,
+        key=0x575DC310D456E4C1,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1079,7 +1121,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_16x32x512_f16_product',
-                key=0xB44DF7E9AD91F0CB,
+                key=0xFDDEE67108C07A2A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1098,7 +1140,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_nbits_mma_split_64x128x128_f16',
-        key=0x6065214E47D07DC0,
+        key=0x326E995201B858D3,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zero_points': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1118,7 +1160,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_nbits_mma_split_64x128x128_f16_product',
-                key=0xC1CF602A78EF29AF,
+                key=0xAC7E438110BF5932,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1133,7 +1175,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_nbits_mma_split_64x128x128_f16_sum',
-                key=0x4453FB6F727F0EA0,
+                key=0x3CBB858D6E9B3C29,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

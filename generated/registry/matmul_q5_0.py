@@ -38,16 +38,17 @@ def _scores_1(e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_3 = 480 * multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_3 = 1.0 if M == 1 else -1e+20
-    t_4 = (runs + 127) // 128
-    rounds_1 = 1 if t_4 < 1 else t_4
-    t_5 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_4 = 1.0 if M == 1 else -1e+20
+    t_5 = (runs + 127) // 128
+    rounds_1 = 1 if t_5 < 1 else t_5
+    t_6 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -63,12 +64,12 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    t_6 = 0.0 * load_1
-    each_round_1 = t_6 + 1.24 * load_1
-    scores[0] = t_3 * preference
-    scores[1] = t_3 * preference_1
+    t_7 = 0.0 * load_1
+    each_round_1 = t_7 + 1.24 * load_1
+    scores[0] = t_4 * preference
+    scores[1] = t_4 * preference_1
     scores[2] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
-    scores[3] = -(12.1 + t_6 + rounds_3 * each_round_1 + reading_1) - 0.0
+    scores[3] = -(12.1 + t_7 + rounds_3 * each_round_1 + reading_1) - 0.0
     return scores
 
 
@@ -82,16 +83,17 @@ def _scores_2(e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_3 = 480 * multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_3 = 1.0 if M == 1 else -1e+20
-    t_4 = (runs + 127) // 128
-    rounds_1 = 1 if t_4 < 1 else t_4
-    t_5 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_4 = 1.0 if M == 1 else -1e+20
+    t_5 = (runs + 127) // 128
+    rounds_1 = 1 if t_5 < 1 else t_5
+    t_6 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -103,28 +105,28 @@ def _scores_2(e: r.Env) -> list[float]:
     load = -(-workgroups // multiprocessors)
     each_round = 0.662 * load + 1.09 * ((load + 3) // 4)
     elements_1 = e.K * (M + N // 4)
-    t_6 = elements_1 * megabytes
-    reading_1 = 0.0 * t_6
+    t_7 = elements_1 * megabytes
+    reading_1 = 0.0 * t_7
     rounds_3 = (depth + 31) // 32
-    t_7 = (rows + 63) // 64
-    tiles = (columns + 63) // 64 * t_7
+    t_8 = (rows + 63) // 64
+    tiles = (columns + 63) // 64 * t_8
     load_1 = -(-tiles // multiprocessors)
-    t_8 = 0.0 * load_1
-    each_round_1 = t_8 + 1.24 * load_1
+    t_9 = 0.0 * load_1
+    each_round_1 = t_9 + 1.24 * load_1
     features = e.device.features
-    scores[0] = t_3 * preference
-    scores[1] = t_3 * preference_1
+    scores[0] = t_4 * preference
+    scores[1] = t_4 * preference_1
     scores[2] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
-    scores[3] = -(12.1 + t_8 + rounds_3 * each_round_1 + reading_1) - 0.0
+    scores[3] = -(12.1 + t_9 + rounds_3 * each_round_1 + reading_1) - 0.0
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
             subgroup_size = e.device.subgroup_size
-            t_9 = e.device.vendor == 'nvidia'
-            t_10 = 'cooperative_matrix2' in features
-            t_11 = subgroup_size == 32
-            t_12 = t_6 - 0.2
-            t_13 = 0.0 * (0.0 if t_12 < 0.0 else t_12)
-            tiles_1 = (columns + 127) // 128 * t_7
+            t_10 = e.device.vendor == 'nvidia'
+            t_11 = 'cooperative_matrix2' in features
+            t_12 = subgroup_size == 32
+            t_13 = t_7 - 0.2
+            t_14 = 0.0 * (0.0 if t_13 < 0.0 else t_13)
+            tiles_1 = (columns + 127) // 128 * t_8
             if e.device.min_subgroup_size == subgroup_size:
                 matrix_shapes = e.device.matrix_shapes
                 matrix_sizes = e.device.matrix_sizes
@@ -134,41 +136,41 @@ def _scores_2(e: r.Env) -> list[float]:
                 fragment_m = fragment[0]
                 if fragment_m > 0:
                     slowdown = 1000 if e.on_cpu else 2
-                    reading_2 = 24.4 * t_6
+                    reading_2 = 24.4 * t_7
                     rounds_4 = (depth + 63) // 64
                     each_round_2 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
                     scores[4] = -(2.68 + 1.02 * load_1 + rounds_4 * each_round_2 + reading_2) * slowdown - 0.0
             if N % 4 == 0:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            reading_3 = 16.0 * t_6 + t_13 + 0.0
+                if t_10:
+                    if t_11:
+                        if t_12:
+                            reading_3 = 16.0 * t_7 + t_14 + 0.0
                             rounds_5 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_3 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
                             scores[5] = -(0.253 + 0.0 * load_2 + rounds_5 * each_round_3 + reading_3) - 0.0
-            if t_9:
-                if t_10:
-                    if t_11:
-                        reading_4 = 4.31 * t_6 + t_13 + 0.0
+            if t_10:
+                if t_11:
+                    if t_12:
+                        reading_4 = 4.31 * t_7 + t_14 + 0.0
                         rounds_6 = (depth + 511) // 512
                         tiles_2 = (columns + 31) // 32 * ((rows + 15) // 16)
                         load_3 = -(-tiles_2 // multiprocessors)
                         each_round_4 = 0.48 * load_3 + 0.501 * ((load_3 + 2) // 3)
                         scores[6] = -(3.3 + 0.426 * load_3 + rounds_6 * each_round_4 + reading_4) - 0.0
             if depth > 128:
-                if t_9:
-                    if t_10:
-                        if t_11:
-                            t_14 = multiprocessors * 2 // tiles_1
-                            t_15 = depth // 256
-                            t_16 = t_15 if t_14 > t_15 else t_14
-                            aim = 256 if t_16 > 256 else t_16
+                if t_10:
+                    if t_11:
+                        if t_12:
+                            t_15 = multiprocessors * 2 // tiles_1
+                            t_16 = depth // 256
+                            t_17 = t_16 if t_15 > t_16 else t_15
+                            aim = 256 if t_17 > 256 else t_17
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
                             other_steps = 0.229 * -(-splits // team)
-                            reading_5 = reading_1 + t_13 + 0.0
+                            reading_5 = reading_1 + t_14 + 0.0
                             rounds_7 = (chunk + 127) // 128
                             workgroups_1 = tiles_1 * splits
                             load_4 = -(-workgroups_1 // multiprocessors)
@@ -181,14 +183,18 @@ def _split_fields_1(e: r.Env) -> dict[str, object]:
     return {'sizes': (2, 4, 16)}
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _vector_score_1(e: r.Env) -> float:
     runs = e.runs
     t = (runs + 255) // 256
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 512 * e.device.multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -209,11 +215,24 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    t_2 = 128 // lanes
-    teams = 1 if t_2 < 1 else t_2
+    N = e.N
+    rows_each = N * lanes // (480 * e.device.multiprocessors)
+    t_2 = rows_each // 2
+    t_3 = t_2 if 1 > t_2 else 1
+    t_4 = lanes // 2
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    results = passes * 2
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -226,11 +245,10 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    N = e.N
     return r.Launch(
-        (e.M, -(-N // (2 * teams)), 1),
-        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, 0, e.row_blocks, runs, 0),
-        (e.depth_step, 32, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (e.M, -(-N // (results * teams)), 1),
+        (*program_scalars0, *program_scalars1, *y_view_ends, *y_view_moves, *y_view_spans, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, 0, e.row_blocks, runs, 0),
+        (e.depth_step, 32, 0, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -240,8 +258,8 @@ def _vector_score_2(e: r.Env) -> float:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 1024 * e.device.multiprocessors
-    preference = 1.0 + 4.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -262,11 +280,24 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    t_2 = 128 // lanes
-    teams = 1 if t_2 < 1 else t_2
+    N = e.N
+    rows_each = N * lanes // (480 * e.device.multiprocessors)
+    t_2 = rows_each // 4
+    t_3 = t_2 if 4 > t_2 else 4
+    t_4 = lanes // 4
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    results = passes * 4
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -279,11 +310,10 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    N = e.N
     return r.Launch(
-        (e.M, -(-N // (4 * teams)), 1),
-        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, 0, e.row_blocks, runs, 0),
-        (e.depth_step, 32, 0, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (e.M, -(-N // (results * teams)), 1),
+        (*program_scalars0, *program_scalars1, *y_view_ends, *y_view_moves, *y_view_spans, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.block_count, e.has_bias, e.has_residual, e.high, e.low, passes, 0, e.row_blocks, runs, 0),
+        (e.depth_step, 32, 0, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -753,7 +783,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_q5_0_vector_f32_2x256',
-        key=0x34D02858A0814710,
+        key=0x19D53289184CAB7D,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -761,12 +791,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='matmul_q5_0_vector_f32_2x256',
-                key=0x34D02858A0814710,
+                key=0x19D53289184CAB7D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -774,14 +807,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_0_vector_f32_4x128',
-        key=0xBF10F5278D4DD1B9,
+        key=0xDE5082165EAC0F09,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -789,12 +822,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='matmul_q5_0_vector_f32_4x128',
-                key=0xBF10F5278D4DD1B9,
+                key=0xDE5082165EAC0F09,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -802,14 +838,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=8704,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_0_vector_f16_2x256',
-        key=0x57199207072B8B42,
+        key=0x30099C05C156A48C,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -818,12 +854,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_1,
         scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='matmul_q5_0_vector_f16_2x256',
-                key=0x57199207072B8B42,
+                key=0x30099C05C156A48C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -831,14 +870,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_0_vector_f16_4x128',
-        key=0xD1E6E30A7D945669,
+        key=0xE6221F901299EC79,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -847,12 +886,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_2,
         scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='matmul_q5_0_vector_f16_4x128',
-                key=0xD1E6E30A7D945669,
+                key=0xE6221F901299EC79,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -860,14 +902,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'residual', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=8704,
             ),
         ),
     ),
     r.Variant(
         name='matmul_q5_0_rows_f32_4x4x32',
-        key=0x81C132FD1A9DEA9B,
+        key=0x810AF858FDF263C6,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -880,7 +922,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_rows_f32_4x4x32',
-                key=0x81C132FD1A9DEA9B,
+                key=0x810AF858FDF263C6,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -895,7 +937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_rows_f16_4x4x32',
-        key=0x90BF209ED2F4537B,
+        key=0xBB49BC836E044BE0,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -909,7 +951,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_rows_f16_4x4x32',
-                key=0x90BF209ED2F4537B,
+                key=0xBB49BC836E044BE0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -924,7 +966,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_tiled_64x64x32_f32',
-        key=0xD5CCC43E93BD4FAA,
+        key=0x87C654F93503B3D6,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -937,7 +979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_tiled_64x64x32_f32_product',
-                key=0x698BC9E5A2D413AB,
+                key=0x8CA5777CBFC67EEE,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -952,7 +994,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_tiled_64x64x32_f16',
-        key=0x189348CA5ED09580,
+        key=0x96DC0DC2E7594F92,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -966,7 +1008,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_tiled_64x64x32_f16_product',
-                key=0x58026E06AF421B1D,
+                key=0x9FF8796E20FE995D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -981,7 +1023,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_fragments_64x64x64_f16',
-        key=0x4811E79114102788,
+        key=0xBAD6114C26484BE3,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -999,7 +1041,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_fragments_64x64x64_f16_product',
-                key=0x1261CA145DCCD7BC,
+                key=0x312455AA76C2D1CB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1015,7 +1057,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_mma_64x128x128_f16',
-        key=0xF9028DB632968DFE,
+        key=0xA5D8B1CA75ED0683,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1035,7 +1077,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_mma_64x128x128_f16_product',
-                key=0x9D2176FE158B087D,
+                key=0xC22AF49E9EB83316,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1051,7 +1093,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_mma_16x32x512_f16',
-        key=0xD73E0AF1826311C4,
+        key=0x941351D6C11E635C,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1070,7 +1112,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_mma_16x32x512_f16_product',
-                key=0xAD78125AD55FE39F,
+                key=0xB684ACEE33FA6F46,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1086,7 +1128,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q5_0_mma_split_64x128x128_f16',
-        key=0x614F3D2FEE3ECA3B,
+        key=0x7E8072D228611A69,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1109,7 +1151,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q5_0_mma_split_64x128x128_f16_product',
-                key=0x4AB196A1412E5DDF,
+                key=0x40D660C3068D5B5C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1121,7 +1163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_q5_0_mma_split_64x128x128_f16_sum',
-                key=0x1252A48DDF782310,
+                key=0x540752387AE3BD19,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -503,7 +503,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mean_teams_f32_row_major',
-        key=0xC03D0CD9E492B1D8,
+        key=0x6E44CB5A2D444098,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -512,7 +512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_row_major',
-                key=0xC03D0CD9E492B1D8,
+                key=0x6E44CB5A2D444098,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -525,7 +525,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f32_channels_last',
-        key=0x6EDA9699DB35DB52,
+        key=0x84E322DD6EC01EEE,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -537,7 +537,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_channels_last',
-                key=0x6EDA9699DB35DB52,
+                key=0x84E322DD6EC01EEE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -550,7 +550,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f16_row_major',
-        key=0xCA0E07B4C699C0B9,
+        key=0x5E2C12373325643F,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -560,7 +560,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_row_major',
-                key=0xCA0E07B4C699C0B9,
+                key=0x5E2C12373325643F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -573,7 +573,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f16_channels_last',
-        key=0x8BFE62EB4B9BDA37,
+        key=0x0E6809E43AD0BFF4,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -586,7 +586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_channels_last',
-                key=0x8BFE62EB4B9BDA37,
+                key=0x0E6809E43AD0BFF4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -599,7 +599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f32_row_major_f32',
-        key=0xB06ED16C974DCF41,
+        key=0x96D6D09418288D7C,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -612,7 +612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_row_major_f32_parts',
-                key=0xE7503DE5F5933374,
+                key=0x6B27366A39413EB7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -623,7 +623,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f32_row_major_f32_finish',
-                key=0x42A4018EB58FF349,
+                key=0xD102744633B528B7,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -635,7 +635,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f32_channels_last_f32',
-        key=0x22CB5049566FC6C4,
+        key=0x88C56799D3A5120D,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -651,7 +651,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_channels_last_f32_parts',
-                key=0xF3AACF295A1A05C4,
+                key=0x5FE78B654F7CAD3B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f32_channels_last_f32_finish',
-                key=0xBE36750A7EF2D227,
+                key=0x15D451C8E03AE73F,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -674,7 +674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f16_row_major_f32',
-        key=0x75EC06E2ED2652A0,
+        key=0xE95AD97AD4F7CD15,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -688,7 +688,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_row_major_f32_parts',
-                key=0x76E0CA4A0DC86B09,
+                key=0x37BC06394DD2F379,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f16_row_major_f32_finish',
-                key=0x780AA5B2B4F5FFDC,
+                key=0x117BA5B27D7F9889,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -711,7 +711,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f16_channels_last_f32',
-        key=0xC64807EDA8294772,
+        key=0xED34D90B283EFCD4,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -728,7 +728,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_channels_last_f32_parts',
-                key=0xB98D247606F4F986,
+                key=0x462CA15FDD1D9C4A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -739,7 +739,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f16_channels_last_f32_finish',
-                key=0x4930B18FC096EAA2,
+                key=0x8433472AB26E15CB,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -751,7 +751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_texels_f32_texture_channels',
-        key=0x62B14107F19B7F51,
+        key=0xCBAAEB8F5C0EF863,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -763,7 +763,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f32_texture_channels',
-                key=0x62B14107F19B7F51,
+                key=0xCBAAEB8F5C0EF863,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -775,7 +775,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_texels_f16_texture_channels',
-        key=0x52320068B572F71C,
+        key=0x951E646DB2046425,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f16_texture_channels',
-                key=0x52320068B572F71C,
+                key=0x951E646DB2046425,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

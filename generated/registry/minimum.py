@@ -390,7 +390,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='minimum_stream_f32_row_major',
-        key=0x98867DC8DCB3E710,
+        key=0x02FAE2718FE00DC3,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -402,7 +402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f32_row_major',
-                key=0x98867DC8DCB3E710,
+                key=0x02FAE2718FE00DC3,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -415,7 +415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f32_channels_last',
-        key=0xB85D9F61F2523820,
+        key=0xA90333B24F20076B,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -427,7 +427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f32_channels_last',
-                key=0xB85D9F61F2523820,
+                key=0xA90333B24F20076B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -500,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_row_major',
-        key=0x2794ED296DC6BB44,
+        key=0x8DA7EF7DDED4BA3D,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -513,7 +513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_row_major',
-                key=0x2794ED296DC6BB44,
+                key=0x8DA7EF7DDED4BA3D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_f16_channels_last',
-        key=0xCC32CDB87CEEECD1,
+        key=0xCBD32071455A95D8,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_f16_channels_last',
-                key=0xCC32CDB87CEEECD1,
+                key=0xCBD32071455A95D8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -612,7 +612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_i32_row_major',
-        key=0xB46B498D780F6366,
+        key=0x2AA317128F26CD92,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -624,7 +624,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_i32_row_major',
-                key=0xB46B498D780F6366,
+                key=0x2AA317128F26CD92,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -637,7 +637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_bf16_row_major',
-        key=0xFC77D52E1927A47E,
+        key=0x0445234E5585391E,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -649,7 +649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_bf16_row_major',
-                key=0xFC77D52E1927A47E,
+                key=0x0445234E5585391E,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_i8_row_major',
-        key=0xF2D6691DAC06B1B6,
+        key=0x982F15B33DA78785,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -674,7 +674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_i8_row_major',
-                key=0xF2D6691DAC06B1B6,
+                key=0x982F15B33DA78785,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_u8_row_major',
-        key=0x7C0BE7AFEFE59BDC,
+        key=0x3632C85B1B190142,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_u8_row_major',
-                key=0x7C0BE7AFEFE59BDC,
+                key=0x3632C85B1B190142,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='minimum_stream_u32_row_major',
-        key=0x7128EE685A9EFDD7,
+        key=0x51991E55443303C0,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -724,7 +724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='minimum_stream_u32_row_major',
-                key=0x7128EE685A9EFDD7,
+                key=0x51991E55443303C0,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

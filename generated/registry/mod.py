@@ -390,7 +390,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mod_stream_f32_row_major',
-        key=0x315E3B4D432742F2,
+        key=0x54D79FFC2C225BD9,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -402,7 +402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f32_row_major',
-                key=0x315E3B4D432742F2,
+                key=0x54D79FFC2C225BD9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -415,7 +415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f32_channels_last',
-        key=0x690346670F363227,
+        key=0x46A54DDFE3609BFD,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -427,7 +427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f32_channels_last',
-                key=0x690346670F363227,
+                key=0x46A54DDFE3609BFD,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -500,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_row_major',
-        key=0x195EFBD709309F1E,
+        key=0xC912F142362C4724,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -513,7 +513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f16_row_major',
-                key=0x195EFBD709309F1E,
+                key=0xC912F142362C4724,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_f16_channels_last',
-        key=0x7A518EEEB93BB8D3,
+        key=0x1688081DCA2F937F,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_f16_channels_last',
-                key=0x7A518EEEB93BB8D3,
+                key=0x1688081DCA2F937F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -612,7 +612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_i32_row_major',
-        key=0xB8AC2F93F893D2E6,
+        key=0xCC6A84D7F386BF5F,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -624,7 +624,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_i32_row_major',
-                key=0xB8AC2F93F893D2E6,
+                key=0xCC6A84D7F386BF5F,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -637,7 +637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_bf16_row_major',
-        key=0x726D45E4E7F8E011,
+        key=0xC335BAE9F4AAEEC0,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -649,7 +649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_bf16_row_major',
-                key=0x726D45E4E7F8E011,
+                key=0xC335BAE9F4AAEEC0,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_i8_row_major',
-        key=0x999F04ED024BDD56,
+        key=0x3551060BA76ADE2D,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -674,7 +674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_i8_row_major',
-                key=0x999F04ED024BDD56,
+                key=0x3551060BA76ADE2D,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_u8_row_major',
-        key=0x8D6156B062A70D12,
+        key=0x5E97D042F20B7BD6,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_u8_row_major',
-                key=0x8D6156B062A70D12,
+                key=0x5E97D042F20B7BD6,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mod_stream_u32_row_major',
-        key=0x907F70F0616E51EB,
+        key=0x2E4A5A062F02B211,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -724,7 +724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mod_stream_u32_row_major',
-                key=0x907F70F0616E51EB,
+                key=0x2E4A5A062F02B211,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

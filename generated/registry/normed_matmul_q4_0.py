@@ -34,15 +34,15 @@ def _scores_1(e: r.Env) -> list[float]:
     t_2 = 32 if runs > 32 else 8
     lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
-    multiprocessors = e.device.multiprocessors
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
-    t_3 = (runs + 127) // 128
-    rounds_1 = 1 if t_3 < 1 else t_3
-    t_4 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_4 < 1 else t_4, t_2)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_3 = 480 * e.device.multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    t_4 = (runs + 127) // 128
+    rounds_1 = 1 if t_4 < 1 else t_4
+    t_5 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     scores[0] = preference
     scores[1] = preference_1
     return scores
@@ -52,14 +52,18 @@ def _split_fields_1(e: r.Env) -> dict[str, object]:
     return {'sizes': (2, 16)}
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _vector_score_1(e: r.Env) -> float:
     runs = e.runs
     t = (runs + 255) // 256
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 512 * e.device.multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     return float(preference)
 
 
@@ -75,20 +79,31 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 
 
 def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    gated = e.gated
-    results = 1 if gated else 2
     runs = e.runs
     t = (runs + 255) // 256
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    t_2 = 128 // lanes
-    teams = 1 if t_2 < 1 else t_2
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    t_2 = rows_each // 2
+    t_3 = t_2 if 1 > t_2 else 1
+    t_4 = lanes // 2
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    gated = e.gated
+    results = passes * (1 if gated else 2)
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    y_view_runs = y_view[0]
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.block_count, e.epsilon, e.gate_scale, e.row_blocks, runs, 0),
-        (e.depth_step, 32, 0, int(gated), e.has_bias),
+        (*y_view_ends, *y_view_moves, *y_view_spans, F, e.K, e.block_count, e.epsilon, e.gate_scale, e.row_blocks, runs, 0),
+        (e.depth_step, 32, 0, int(gated), e.has_bias, y_view_runs),
     )
 
 
@@ -98,8 +113,8 @@ def _vector_score_2(e: r.Env) -> float:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 1024 * e.device.multiprocessors
-    preference = 1.0 + 4.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
     return float(preference)
 
 
@@ -115,20 +130,31 @@ def _workgroup_2(e: r.Env) -> r.Extent:
 
 
 def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
-    gated = e.gated
-    results = 2 if gated else 4
     runs = e.runs
     t = (runs + 127) // 128
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    t_2 = 128 // lanes
-    teams = 1 if t_2 < 1 else t_2
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    t_2 = rows_each // 4
+    t_3 = t_2 if 4 > t_2 else 4
+    t_4 = lanes // 4
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    gated = e.gated
+    results = passes * (2 if gated else 4)
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    y_view_runs = y_view[0]
     F = e.F
     return r.Launch(
         (e.M, -(-F // (results * teams)), 1),
-        (F, e.K, e.block_count, e.epsilon, e.gate_scale, e.row_blocks, runs, 0),
-        (e.depth_step, 32, 0, int(gated), e.has_bias),
+        (*y_view_ends, *y_view_moves, *y_view_spans, F, e.K, e.block_count, e.epsilon, e.gate_scale, passes, e.row_blocks, runs, 0),
+        (e.depth_step, 32, 0, int(gated), e.has_bias, y_view_runs),
     )
 
 
@@ -147,24 +173,30 @@ OP = r.Op(
         r.Attr('gate_scale', 'f32', 1.0),
     ),
     derive=_derive_1,
+    fuse=(
+        r.Fuse(op='add', input='bias', operands=('a', 'b'), along=-1),
+    ),
 )
 
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='normed_matmul_q4_0_vector_f32_2x256',
-        key=0xAD8872791F31D10B,
+        key=0x1D5A238B30C706DA,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='normed_matmul_q4_0_vector_f32_2x256',
-                key=0xAD8872791F31D10B,
+                key=0x1D5A238B30C706DA,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -172,26 +204,29 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=3168,
+                params='<4I2I8x4I4IIIIffIII',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_q4_0_vector_f32_4x128',
-        key=0xB947C07015DFFB5D,
+        key=0xA280253B57408156,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='normed_matmul_q4_0_vector_f32_4x128',
-                key=0xB947C07015DFFB5D,
+                key=0xA280253B57408156,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'norm_scale', 'f32'),
@@ -199,14 +234,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f32'),
                     r.Binding(5, 'y', 'f32', writable=True),
                 ),
-                params='<4IIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2720,
+                params='<4I2I8x4I4IIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=9248,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_q4_0_vector_f16_2x256',
-        key=0xC2DF47A0C64250E5,
+        key=0xE24BC3B66EE3D15F,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -214,12 +249,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_1,
         scores=_scores_1, place=0,
         steps=(
             r.Step(
                 name='normed_matmul_q4_0_vector_f16_2x256',
-                key=0xC2DF47A0C64250E5,
+                key=0xE24BC3B66EE3D15F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -227,14 +265,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIffIII',
-                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=3168,
+                params='<4I2I8x4I4IIIIffIII',
+                workgroup=_workgroup_1, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=3168,
             ),
         ),
     ),
     r.Variant(
         name='normed_matmul_q4_0_vector_f16_4x128',
-        key=0x7A9AF4A649FD925E,
+        key=0xBF691D7DF5A417A2,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'norm_scale': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -242,12 +280,15 @@ VARIANTS: tuple[r.Variant, ...] = (
         prepack=(
             r.Prepack('weight', 'split_fields', _split_fields_1),
         ),
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_2,
         scores=_scores_1, place=1,
         steps=(
             r.Step(
                 name='normed_matmul_q4_0_vector_f16_4x128',
-                key=0x7A9AF4A649FD925E,
+                key=0xBF691D7DF5A417A2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'norm_scale', 'f16'),
@@ -255,8 +296,8 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(4, 'bias', 'f16'),
                     r.Binding(5, 'y', 'f16', writable=True),
                 ),
-                params='<4IIIIffIII',
-                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32')), workgroup_bytes=2720,
+                params='<4I2I8x4I4IIIIffIIII12x',
+                workgroup=_workgroup_2, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32')), workgroup_bytes=9248,
             ),
         ),
     ),

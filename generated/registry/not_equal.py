@@ -138,7 +138,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='not_equal_stream_f32_row_major',
-        key=0x915359B5A6C4057D,
+        key=0x46BC4AD9C363E632,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -150,7 +150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_f32_row_major',
-                key=0x915359B5A6C4057D,
+                key=0x46BC4AD9C363E632,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -163,7 +163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_f16_row_major',
-        key=0x83C85CD2C655C542,
+        key=0xD924137A9526E409,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -176,7 +176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_f16_row_major',
-                key=0x83C85CD2C655C542,
+                key=0xD924137A9526E409,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -189,7 +189,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_i32_row_major',
-        key=0x7E202FD2AC73382D,
+        key=0x9EA5B5E06BD8D06B,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -201,7 +201,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_i32_row_major',
-                key=0x7E202FD2AC73382D,
+                key=0x9EA5B5E06BD8D06B,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -214,7 +214,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_bool_row_major',
-        key=0x28C6C1200D077F6E,
+        key=0xABF839A995FBCF03,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -226,7 +226,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_bool_row_major',
-                key=0x28C6C1200D077F6E,
+                key=0xABF839A995FBCF03,
                 bindings=(
                     r.Binding(1, 'a', 'bool'),
                     r.Binding(2, 'b', 'bool'),
@@ -239,7 +239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_bf16_row_major',
-        key=0x3E1844FE211D6172,
+        key=0x0AFF00DA61C8909E,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -251,7 +251,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_bf16_row_major',
-                key=0x3E1844FE211D6172,
+                key=0x0AFF00DA61C8909E,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -264,7 +264,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_i8_row_major',
-        key=0x33465853069E06BC,
+        key=0x8566DDF66666AB68,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -276,7 +276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_i8_row_major',
-                key=0x33465853069E06BC,
+                key=0x8566DDF66666AB68,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -289,7 +289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_u8_row_major',
-        key=0x87AE71CAE0BAFAA3,
+        key=0xE75A3F92E0928365,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -301,7 +301,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_u8_row_major',
-                key=0x87AE71CAE0BAFAA3,
+                key=0xE75A3F92E0928365,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -314,7 +314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='not_equal_stream_u32_row_major',
-        key=0xEF356B2CE303D850,
+        key=0x02997E8302F52B9C,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -326,7 +326,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='not_equal_stream_u32_row_major',
-                key=0xEF356B2CE303D850,
+                key=0x02997E8302F52B9C,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

@@ -390,7 +390,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='pow_stream_f32_row_major',
-        key=0xB354B0B981DE2CC4,
+        key=0x113E5B1D14326D80,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -402,7 +402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f32_row_major',
-                key=0xB354B0B981DE2CC4,
+                key=0x113E5B1D14326D80,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -415,7 +415,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f32_channels_last',
-        key=0xD025A874C9F88E1D,
+        key=0x87B6CD9C5816BBFC,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -427,7 +427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f32_channels_last',
-                key=0xD025A874C9F88E1D,
+                key=0x87B6CD9C5816BBFC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -500,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_row_major',
-        key=0x4B1743E6EE638039,
+        key=0xC31C402167868F8B,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -513,7 +513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f16_row_major',
-                key=0x4B1743E6EE638039,
+                key=0xC31C402167868F8B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_f16_channels_last',
-        key=0x5069AE1BC61F1114,
+        key=0x7B268CD5080AAAED,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'a': 'channels_last', 'b': 'channels_last', 'y': 'channels_last'},
@@ -539,7 +539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_f16_channels_last',
-                key=0x5069AE1BC61F1114,
+                key=0x7B268CD5080AAAED,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -612,7 +612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_i32_row_major',
-        key=0x0A41D7799E48E49A,
+        key=0xCC068133F1239705,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -624,7 +624,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_i32_row_major',
-                key=0x0A41D7799E48E49A,
+                key=0xCC068133F1239705,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -637,7 +637,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_bf16_row_major',
-        key=0x9D6FA9A48F3DC006,
+        key=0x683928591971CED4,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -649,7 +649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_bf16_row_major',
-                key=0x9D6FA9A48F3DC006,
+                key=0x683928591971CED4,
                 bindings=(
                     r.Binding(1, 'a', 'bf16'),
                     r.Binding(2, 'b', 'bf16'),
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_i8_row_major',
-        key=0x94B226DA8740D89E,
+        key=0x992BEB8B83AE9D9D,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -674,7 +674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_i8_row_major',
-                key=0x94B226DA8740D89E,
+                key=0x992BEB8B83AE9D9D,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -687,7 +687,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_u8_row_major',
-        key=0x9EC120862267DC58,
+        key=0x99010B271167CD1A,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_u8_row_major',
-                key=0x9EC120862267DC58,
+                key=0x99010B271167CD1A,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='pow_stream_u32_row_major',
-        key=0x831F803A385EA429,
+        key=0xB1AE7CCD9C75D807,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -724,7 +724,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='pow_stream_u32_row_major',
-                key=0x831F803A385EA429,
+                key=0xB1AE7CCD9C75D807,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

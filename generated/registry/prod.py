@@ -582,7 +582,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='prod_teams_f32_row_major',
-        key=0x83A744B804436144,
+        key=0x6EEBAA022727799C,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -591,7 +591,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_row_major',
-                key=0x83A744B804436144,
+                key=0x6EEBAA022727799C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -604,7 +604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f32_channels_last',
-        key=0x6A7C377329051089,
+        key=0x452E95BE17432893,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -616,7 +616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_channels_last',
-                key=0x6A7C377329051089,
+                key=0x452E95BE17432893,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_row_major',
-        key=0x71FDFA2DF2AD8721,
+        key=0x021561386CE1B9C6,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -639,7 +639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_row_major',
-                key=0x71FDFA2DF2AD8721,
+                key=0x021561386CE1B9C6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_channels_last',
-        key=0xE43D6C5F77492B1A,
+        key=0x1A63AF0D614B4CD4,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -665,7 +665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_channels_last',
-                key=0xE43D6C5F77492B1A,
+                key=0x1A63AF0D614B4CD4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_row_major_f32',
-        key=0x7D8AA524F8BF2CE3,
+        key=0x5E56EFFD42D7A342,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_row_major_f32_parts',
-                key=0xC96138107C447F48,
+                key=0x36A550584E40D24A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -723,7 +723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f32_row_major_f32_finish',
-                key=0x5EDD5A2011AB0DDE,
+                key=0x33F25F0EFA07986C,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -735,7 +735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_channels_last_f32',
-        key=0x3FF0A2721B4B0DA6,
+        key=0x38E564EBC74F3D7A,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -751,7 +751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_channels_last_f32_parts',
-                key=0xD3742DB7C5336708,
+                key=0x0B7166E39D37F0FB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -762,7 +762,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f32_channels_last_f32_finish',
-                key=0x933EC3C6B99D281A,
+                key=0x1FBEB548A5060EB9,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -774,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_row_major_f32',
-        key=0xADA878D932A60B95,
+        key=0x34B86DC70D8DDB68,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_row_major_f32_parts',
-                key=0x6EE80C89070A722A,
+                key=0x022D2083FA554EEB,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -799,7 +799,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f16_row_major_f32_finish',
-                key=0x724BCF837C5305B3,
+                key=0xEE4FCDF19DA33449,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -811,7 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_channels_last_f32',
-        key=0x3C8AE8347D077F96,
+        key=0x8449B0CDA9C54361,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -828,7 +828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_channels_last_f32_parts',
-                key=0xA5B527639A74D7DD,
+                key=0xB506A071ECE6BB6E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -839,7 +839,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f16_channels_last_f32_finish',
-                key=0x5C940C886A7B51B0,
+                key=0x0818FCAB510BB4B1,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_texels_f32_texture_channels',
-        key=0x205CF579AF434570,
+        key=0xFDD55BAB2CBB1B05,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -898,7 +898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f32_texture_channels',
-                key=0x205CF579AF434570,
+                key=0xFDD55BAB2CBB1B05,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -910,7 +910,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_texels_f16_texture_channels',
-        key=0x741CF1FD05B6EBD2,
+        key=0x6286C46B3443029E,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -923,7 +923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f16_texture_channels',
-                key=0x741CF1FD05B6EBD2,
+                key=0x6286C46B3443029E,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

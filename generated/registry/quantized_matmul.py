@@ -54,15 +54,16 @@ def _scores_1(e: r.Env) -> list[float]:
     t_4 = -(-runs // rounds)
     t_5 = 32 if runs > 32 else 8
     lanes = r.round_up(1 if t_4 < 1 else t_4, t_5)
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
-    t_6 = 1.0 if M == 1 else -1e+20
-    t_7 = (runs + 127) // 128
-    rounds_1 = 1 if t_7 < 1 else t_7
-    t_8 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_8 < 1 else t_8, t_5)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_6 = 480 * multiprocessors
+    rows_each = N * lanes // t_6
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
+    t_7 = 1.0 if M == 1 else -1e+20
+    t_8 = (runs + 127) // 128
+    rounds_1 = 1 if t_8 < 1 else t_8
+    t_9 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_9 < 1 else t_9, t_5)
+    rows_each_1 = N * lanes_1 // t_6
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     elements_1 = depth * (rows + columns)
     reading_1 = 5.19 * (elements_1 * megabytes)
     rounds_2 = (runs + 31) // 32
@@ -72,47 +73,47 @@ def _scores_1(e: r.Env) -> list[float]:
     rounds_3 = (depth + 31) // 32
     tiles = t_2 * t_1
     load_1 = -(-tiles // multiprocessors)
-    t_9 = 0.0 * load_1
-    each_round_1 = t_9 + 1.24 * load_1
+    t_10 = 0.0 * load_1
+    each_round_1 = t_10 + 1.24 * load_1
     scores[4] = -1e+30
-    scores[5] = t_6 * preference
-    scores[6] = t_6 * preference_1
+    scores[5] = t_7 * preference
+    scores[6] = t_7 * preference_1
     scores[7] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading_1) - 0.0
-    scores[8] = -(12.1 + t_9 + rounds_3 * each_round_1 + reading) - 0.0
+    scores[8] = -(12.1 + t_10 + rounds_3 * each_round_1 + reading) - 0.0
     if 'cooperative_matrix' in features:
         if 'subgroups' in features:
-            t_10 = e.device.vendor == 'nvidia'
-            t_11 = 'cooperative_matrix2' in features
+            t_11 = e.device.vendor == 'nvidia'
+            t_12 = 'cooperative_matrix2' in features
             subgroup_size = e.device.subgroup_size
-            t_12 = subgroup_size == 32
-            t_13 = t - 0.2
-            t_14 = 0.0 * (0.0 if t_13 < 0.0 else t_13)
+            t_13 = subgroup_size == 32
+            t_14 = t - 0.2
+            t_15 = 0.0 * (0.0 if t_14 < 0.0 else t_14)
             tiles_1 = (columns + 127) // 128 * t_1
-            reading_2 = reading + t_14 + 0.0
+            reading_2 = reading + t_15 + 0.0
             if N % 4 == 0:
-                if t_10:
-                    if t_11:
-                        if t_12:
-                            reading_3 = 16.0 * t + t_14 + 0.0
+                if t_11:
+                    if t_12:
+                        if t_13:
+                            reading_3 = 16.0 * t + t_15 + 0.0
                             rounds_4 = (depth + 127) // 128
                             load_2 = -(-tiles_1 // multiprocessors)
                             each_round_2 = 0.708 * load_2 + 0.882 * ((load_2 + 1) // 2)
                             scores[0] = -(0.253 + 0.0 * load_2 + rounds_4 * each_round_2 + reading_3) - 0.0
-            if t_10:
-                if t_11:
-                    if t_12:
+            if t_11:
+                if t_12:
+                    if t_13:
                         rounds_5 = (depth + 255) // 256
                         tiles_2 = t_2 * ((rows + 31) // 32)
                         load_3 = -(-tiles_2 // multiprocessors)
                         each_round_3 = 0.632 * load_3 + 0.716 * ((load_3 + 1) // 2)
-                        reading_4 = 4.31 * t + t_14 + 0.0
+                        reading_4 = 4.31 * t + t_15 + 0.0
                         rounds_6 = (depth + 511) // 512
-                        t_15 = (columns + 31) // 32
-                        tiles_3 = t_15 * ((rows + 15) // 16)
+                        t_16 = (columns + 31) // 32
+                        tiles_3 = t_16 * ((rows + 15) // 16)
                         load_4 = -(-tiles_3 // multiprocessors)
                         each_round_4 = 0.48 * load_4 + 0.501 * ((load_4 + 2) // 3)
                         rounds_7 = (depth + 1023) // 1024
-                        tiles_4 = t_15 * ((rows + 7) // 8)
+                        tiles_4 = t_16 * ((rows + 7) // 8)
                         load_5 = -(-tiles_4 // multiprocessors)
                         each_round_5 = 0.986 * load_5 + 0.367 * ((load_5 + 1) // 2)
                         scores[1] = -(2.23 + 0.251 * load_3 + rounds_5 * each_round_3 + reading_2) - 0.0
@@ -132,13 +133,13 @@ def _scores_1(e: r.Env) -> list[float]:
                     each_round_6 = 0.145 * load_1 + 0.296 * ((load_1 + 1) // 2)
                     scores[9] = -(2.68 + 1.02 * load_1 + rounds_8 * each_round_6 + reading_5) * slowdown - 0.0
             if depth > 128:
-                if t_10:
-                    if t_11:
-                        if t_12:
-                            t_16 = multiprocessors * 2 // tiles_1
-                            t_17 = depth // 256
-                            t_18 = t_17 if t_16 > t_17 else t_16
-                            aim = 256 if t_18 > 256 else t_18
+                if t_11:
+                    if t_12:
+                        if t_13:
+                            t_17 = multiprocessors * 2 // tiles_1
+                            t_18 = depth // 256
+                            t_19 = t_18 if t_17 > t_18 else t_17
+                            aim = 256 if t_19 > 256 else t_19
                             chunk = (-(-depth // (2 if aim < 2 else aim)) + 127) // 128 * 128
                             splits = -(-depth // chunk)
                             team = 8 if splits > 12 else 1
@@ -161,16 +162,17 @@ def _scores_2(e: r.Env) -> list[float]:
     lanes = r.round_up(1 if t_1 < 1 else t_1, t_2)
     N = e.N
     multiprocessors = e.device.multiprocessors
-    fills = N * lanes >= 512 * multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    t_3 = 480 * multiprocessors
+    rows_each = N * lanes // t_3
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     M = e.M
-    t_3 = 1.0 if M == 1 else -1e+20
-    t_4 = (runs + 127) // 128
-    rounds_1 = 1 if t_4 < 1 else t_4
-    t_5 = -(-runs // rounds_1)
-    lanes_1 = r.round_up(1 if t_5 < 1 else t_5, t_2)
-    fills_1 = N * lanes_1 >= 1024 * multiprocessors
-    preference_1 = 1.0 + 4.0 / (16 if fills_1 else -16)
+    t_4 = 1.0 if M == 1 else -1e+20
+    t_5 = (runs + 127) // 128
+    rounds_1 = 1 if t_5 < 1 else t_5
+    t_6 = -(-runs // rounds_1)
+    lanes_1 = r.round_up(1 if t_6 < 1 else t_6, t_2)
+    rows_each_1 = N * lanes_1 // t_3
+    preference_1 = 1.0 + 4.0 / (16 if rows_each_1 >= 2 else -16)
     depth = e.depth
     rows = e.rows
     columns = e.columns
@@ -186,13 +188,13 @@ def _scores_2(e: r.Env) -> list[float]:
     rounds_3 = (depth + 31) // 32
     tiles = (columns + 63) // 64 * ((rows + 63) // 64)
     load_1 = -(-tiles // multiprocessors)
-    t_6 = 0.0 * load_1
-    each_round_1 = t_6 + 1.24 * load_1
+    t_7 = 0.0 * load_1
+    each_round_1 = t_7 + 1.24 * load_1
     scores[0] = -1e+30
-    scores[1] = t_3 * preference
-    scores[2] = t_3 * preference_1
+    scores[1] = t_4 * preference
+    scores[2] = t_4 * preference_1
     scores[3] = -(3.19 + 0.0318 * load + rounds_2 * each_round + reading) - 0.0
-    scores[4] = -(12.1 + t_6 + rounds_3 * each_round_1 + reading_1) - 0.0
+    scores[4] = -(12.1 + t_7 + rounds_3 * each_round_1 + reading_1) - 0.0
     return scores
 
 
@@ -439,14 +441,18 @@ def _staged_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _needs_1(e: r.Env) -> r.Shape:
+    return (1, 1, 1, 1)
+
+
 def _vector_score_1(e: r.Env) -> float:
     runs = e.runs
     t = (runs + 255) // 256
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 512 * e.device.multiprocessors
-    preference = 1.0 + 2.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 2.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -467,11 +473,24 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    t_2 = 128 // lanes
-    teams = 1 if t_2 < 1 else t_2
+    N = e.N
+    rows_each = N * lanes // (480 * e.device.multiprocessors)
+    t_2 = rows_each // 2
+    t_3 = t_2 if 1 > t_2 else 1
+    t_4 = lanes // 2
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    results = passes * 2
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -484,11 +503,10 @@ def _vector_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    N = e.N
     return r.Launch(
-        (e.M, -(-N // (2 * teams)), 1),
-        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (e.M, -(-N // (results * teams)), 1),
+        (*program_scalars0, *program_scalars1, *y_view_ends, *y_view_moves, *y_view_spans, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -498,8 +516,8 @@ def _vector_score_2(e: r.Env) -> float:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    fills = e.N * lanes >= 1024 * e.device.multiprocessors
-    preference = 1.0 + 4.0 / (16 if fills else -16)
+    rows_each = e.N * lanes // (480 * e.device.multiprocessors)
+    preference = 1.0 + 4.0 / (16 if rows_each >= 2 else -16)
     return float((1.0 if e.M == 1 else -1e+20) * preference)
 
 
@@ -520,11 +538,24 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     rounds = 1 if t < 1 else t
     t_1 = -(-runs // rounds)
     lanes = r.round_up(1 if t_1 < 1 else t_1, 32 if runs > 32 else 8)
-    t_2 = 128 // lanes
-    teams = 1 if t_2 < 1 else t_2
+    N = e.N
+    rows_each = N * lanes // (480 * e.device.multiprocessors)
+    t_2 = rows_each // 4
+    t_3 = t_2 if 4 > t_2 else 4
+    t_4 = lanes // 4
+    t_5 = t_4 if t_3 > t_4 else t_3
+    passes = r.power(2, r.log2(t_5 if 1 < t_5 else 1))
+    results = passes * 4
+    t_6 = 128 // lanes
+    teams = 1 if t_6 < 1 else t_6
     program_scalars = e.program_scalars
     program_scalars0 = program_scalars[0:4]
     program_scalars1 = program_scalars[4:8]
+    y_view = e._views.get(('y', 0), r.DENSE)[0:]
+    y_view_ends = y_view[1:3]
+    y_view_moves = y_view[9:13]
+    y_view_spans = y_view[5:9]
+    y_view_runs = y_view[0]
     program = e.program
     has_program = max(program) > 0
     program_step0 = program[0]
@@ -537,11 +568,10 @@ def _vector_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     program_step7 = program[7]
     program_step8 = program[8]
     program_step9 = program[9]
-    N = e.N
     return r.Launch(
-        (e.M, -(-N // (4 * teams)), 1),
-        (*program_scalars0, *program_scalars1, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, 0, runs, e.words, 0),
-        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
+        (e.M, -(-N // (results * teams)), 1),
+        (*program_scalars0, *program_scalars1, *y_view_ends, *y_view_moves, *y_view_spans, N, e.K, N, ('none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh').index(e.activation), e.groups, e.has_bias, e.has_residual, e.high, e.low, passes, 0, runs, e.words, 0),
+        (e.depth_step, e.scale_span, e.has_offsets, e.format_constant, y_view_runs, int(has_program), program_step0, program_step1, program_step2, program_step3, program_step4, program_step5, program_step6, program_step7, program_step8, program_step9),
     )
 
 
@@ -912,7 +942,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='quantized_matmul_mma_64x128x128_f16',
-        key=0xBFCAD13B8336A82A,
+        key=0xB74FC1ABA6F5DEF6,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -929,7 +959,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_64x128x128_f16_product',
-                key=0xD15F488B9D1CCB80,
+                key=0xA55D490A1F8BCB6B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -947,7 +977,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_32x64x256_f16',
-        key=0x80C67893EEA95EE6,
+        key=0xFCDDC65FC29CEBFF,
         kernel='mma',
         axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 2, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -963,7 +993,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_32x64x256_f16_product',
-                key=0x6D1FC97509C7423B,
+                key=0xD1396E2A55494890,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -981,7 +1011,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_16x32x512_f16',
-        key=0x6DF9E6CAB3A6AB0D,
+        key=0xC31E4846D1DFEF08,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -997,7 +1027,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_16x32x512_f16_product',
-                key=0x81C59A8E8AD7097A,
+                key=0xC5F1C8360B985D44,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1015,7 +1045,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_8x32x1024_f16',
-        key=0x8738C933BCFE3610,
+        key=0xCDA30AEAFD0A6FE2,
         kernel='mma',
         axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'tm': 8, 'tn': 32, 'slices': 8, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1031,7 +1061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_8x32x1024_f16_product',
-                key=0xEF44484C7515E688,
+                key=0xF10E4B98B226402C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1049,7 +1079,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_staged_f32',
-        key=0x3594AD1592733763,
+        key=0xAD3556D28EA376B2,
         kernel='staged',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
@@ -1086,7 +1116,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_staged_f32_finish',
-                key=0x9406B27324BBFFE4,
+                key=0x7C3B874DE1ACE513,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1100,7 +1130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_staged_f16',
-        key=0x2EDA9181A5CA1188,
+        key=0xBF690749B475CA4B,
         kernel='staged',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
@@ -1138,7 +1168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_staged_f16_finish',
-                key=0xC70291ECCA5D7D3F,
+                key=0x97A51562F8FA070F,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -1152,17 +1182,20 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_2x256',
-        key=0xE7D187D65284B795,
+        key=0xC1C9088C7BC7159E,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         runs_program=True,
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_1,
         scores=_scores_2, place=1,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_2x256',
-                key=0xE7D187D65284B795,
+                key=0xC1C9088C7BC7159E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1172,24 +1205,27 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4x128',
-        key=0x9FF066B1D9881909,
+        key=0x0AC0B7DE73D69E91,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         runs_program=True,
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_2,
         scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4x128',
-                key=0x9FF066B1D9881909,
+                key=0x0AC0B7DE73D69E91,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1199,25 +1235,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f32'),
                     r.Binding(7, 'y', 'f32', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8704,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_2x256',
-        key=0xB90CA3119D27118A,
+        key=0x6EFA6B41AA304A6B,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         runs_program=True,
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_1,
         scores=_scores_1, place=5,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_2x256',
-                key=0xB90CA3119D27118A,
+                key=0x6EFA6B41AA304A6B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1227,25 +1266,28 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2112,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIII12x',
+                workgroup=_workgroup_3, launch=_vector_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=2112,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4x128',
-        key=0x0242C999E148702D,
+        key=0x9AC7AAC727E31996,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         runs_program=True,
+        strided=(
+            r.Strided('y', 1, _needs_1),
+        ),
         score=_vector_score_2,
         scores=_scores_1, place=6,
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4x128',
-                key=0x0242C999E148702D,
+                key=0x9AC7AAC727E31996,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1255,14 +1297,14 @@ VARIANTS: tuple[r.Variant, ...] = (
                     r.Binding(6, 'residual', 'f16'),
                     r.Binding(7, 'y', 'f16', writable=True),
                 ),
-                params='<4I4I4IIIIIIIIffIIII12x',
-                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32')), workgroup_bytes=2176,
+                params='<4I4I4I2I8x4I4IIIIIIIIffIIIII8x',
+                workgroup=_workgroup_4, launch=_vector_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32'), (14, 'u32'), (15, 'u32'), (16, 'u32'), (17, 'u32'), (18, 'u32')), workgroup_bytes=8704,
             ),
         ),
     ),
     r.Variant(
         name='quantized_matmul_rows_f32_4x4x32',
-        key=0xC70B34220D001BCC,
+        key=0x77449CE8188BFA06,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1272,7 +1314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_rows_f32_4x4x32',
-                key=0xC70B34220D001BCC,
+                key=0x77449CE8188BFA06,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1289,7 +1331,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_rows_f16_4x4x32',
-        key=0x42B797697998D4F7,
+        key=0x82B115C1F3E71242,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1300,7 +1342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_rows_f16_4x4x32',
-                key=0x42B797697998D4F7,
+                key=0x82B115C1F3E71242,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1317,7 +1359,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f32',
-        key=0xFAAC030D17DF6C02,
+        key=0x2EB424015FC5260D,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1327,7 +1369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f32_product',
-                key=0x235C2EFD5576B5D9,
+                key=0x32BFCBFB4F0AFB1F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1344,7 +1386,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f16',
-        key=0x8E88F4CEF6C59ABA,
+        key=0x67975A439C144595,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1355,7 +1397,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
-                key=0xED5BD9F678F2D082,
+                key=0x76D856511B3FBFC0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1372,7 +1414,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_64x64x64_f16',
-        key=0xC61BD455F220831D,
+        key=0x159FC25681D8496C,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1387,7 +1429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_64x64x64_f16_product',
-                key=0xB3AFAA4562221683,
+                key=0x94A7086732CEA096,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1405,7 +1447,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_split_64x128x128_f16',
-        key=0xF8A72E9D53EAF94C,
+        key=0x18758E82618C526E,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1425,7 +1467,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_split_64x128x128_f16_product',
-                key=0x4CA6BDB46A28E014,
+                key=0xB5F393D5E101490E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1439,7 +1481,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_mma_split_64x128x128_f16_sum',
-                key=0x8648155A7F79E484,
+                key=0x600200C1CDBAF049,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

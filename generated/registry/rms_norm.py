@@ -366,7 +366,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rms_norm_registers_f32_4',
-        key=0x7EE51E1ACC9088AF,
+        key=0xCA0FB32F399F8CD7,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -384,7 +384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_4',
-                key=0x7EE51E1ACC9088AF,
+                key=0xCA0FB32F399F8CD7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -398,7 +398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f32_1',
-        key=0x5428CD776613BFA3,
+        key=0x56D693F809CFF170,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -416,7 +416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_1',
-                key=0x5428CD776613BFA3,
+                key=0x56D693F809CFF170,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -430,7 +430,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f16_4',
-        key=0xD4E3407743C69CEA,
+        key=0x0C8C361C76FAFF30,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -449,7 +449,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_4',
-                key=0xD4E3407743C69CEA,
+                key=0x0C8C361C76FAFF30,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -463,7 +463,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f16_1',
-        key=0x75667D9601EE9B04,
+        key=0xE8EA8B980075DAA1,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -482,7 +482,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_1',
-                key=0x75667D9601EE9B04,
+                key=0xE8EA8B980075DAA1,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -496,7 +496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f32_4',
-        key=0x653B71915357CC05,
+        key=0x1683B72BAB8A217D,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f32_4_apply',
-                key=0x43E552A1D8278A0A,
+                key=0xDB2E5CBF47BA5E72,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -541,7 +541,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f32_1',
-        key=0xCFDED4D86A7221D6,
+        key=0x5354C67E77FBC5C9,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -571,7 +571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f32_1_apply',
-                key=0x2B29289557ECFCF6,
+                key=0xD314987FDFEB1535,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -586,7 +586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f16_4',
-        key=0x6E171DCCE0CC31D1,
+        key=0x1842C47269358290,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -617,7 +617,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f16_4_apply',
-                key=0xAD04830B4B38C326,
+                key=0x1C5014CCACFE776D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -632,7 +632,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f16_1',
-        key=0xEB7ADE9064BB9EB2,
+        key=0x8D095E8242012985,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -663,7 +663,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f16_1_apply',
-                key=0x33467B6C2D212503,
+                key=0x35FC97CD21B0E74D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

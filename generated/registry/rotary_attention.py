@@ -30,13 +30,38 @@ def _scores_1(e: r.Env) -> list[float]:
     threads_1 = t if 256 > t else 256
     if threads >= 96:
         S = e.S
-        scores[0] = float(2 if S * e.D <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1) else -1)
+        t_1 = S * e.D
+        suits = False == (t_1 > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
+        scores[0] = 2.0 + int(suits) / 2.0 if t_1 <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1) else -1.0
     if threads_1 >= 96:
         scores[1] = 1.0
     if threads_1 >= 192:
         sharing = e.sharing
         worth_sharing = sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
         scores[2] = float(3 if worth_sharing else 0)
+    return scores
+
+
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 4
+    t = r.power(2, r.log2(e.device.max_workgroup_threads))
+    threads = t if 512 > t else 512
+    threads_1 = t if 256 > t else 256
+    if threads >= 96:
+        S = e.S
+        t_1 = S * e.D
+        t_2 = t_1 > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel'
+        suits = False == t_2
+        t_3 = t_1 <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1)
+        suits_1 = True == t_2
+        scores[0] = 2.0 + int(suits) / 2.0 if t_3 else -1.0
+        scores[1] = 2.0 + int(suits_1) / 2.0 if t_3 else -1.0
+    if threads_1 >= 96:
+        scores[2] = 1.0
+    if threads_1 >= 192:
+        sharing = e.sharing
+        worth_sharing = sharing > 1 and e.B * e.G * e.S >= 256 * e.device.multiprocessors
+        scores[3] = float(3 if worth_sharing else 0)
     return scores
 
 
@@ -51,7 +76,9 @@ def _whole_faults_1(e: r.Env) -> r.Shape:
 
 
 def _whole_score_1(e: r.Env) -> float:
-    return float(float(2 if e.S * e.D <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1) else -1))
+    t = e.S * e.D
+    suits = False == (t > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
+    return float(2.0 + int(suits) / 2.0 if t <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1) else -1.0)
 
 
 def _workgroup_1(e: r.Env) -> r.Extent:
@@ -70,6 +97,12 @@ def _whole_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (G, e.H, e.S, 0, 0, e.half_scale, e.heads, e.positions, sharing, sharing, 1),
         (columns, D, e.R, e.interleaved),
     )
+
+
+def _whole_score_2(e: r.Env) -> float:
+    t = e.S * e.D
+    suits = True == (t > 65536 and e.device.kind == 'discrete' and e.device.vendor != 'intel')
+    return float(2.0 + int(suits) / 2.0 if t <= 262144 or (e.B * e.H >= e.device.multiprocessors and e.sharing == 1) else -1.0)
 
 
 def _split_when_1(e: r.Env) -> bool:
@@ -274,7 +307,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('faults', 'i32', _whole_faults_1),
         ),
         score=_whole_score_1,
-        scores=_scores_1, place=0,
+        scores=_scores_2, place=0,
         steps=(
             r.Step(
                 name='rotary_attention_whole_512x4x1_f16',
@@ -295,8 +328,43 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='rotary_attention_whole_512x8x1_f16',
+        key=0x3FA4535A24E2BD3D,
+        kernel='whole',
+        axes={'tile': {'threads': 512, 'keys': 8, 'heads': 1}, 'dtype': 'f16', 'layout': 'row_major'},
+        layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'faults': 'row_major'},
+        requires=('f16',),
+        faults=('the new tokens fall outside the caches. Keep `position` from 0 to their capacity less the new tokens, or make them larger.',),
+        when=(
+            ('threads >= 32 * (tile.heads + 2)', _whole_when_1),
+        ),
+        scratch=(
+            ('faults', 'i32', _whole_faults_1),
+        ),
+        score=_whole_score_2,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='rotary_attention_whole_512x8x1_f16',
+                key=0x3FA4535A24E2BD3D,
+                bindings=(
+                    r.Binding(1, 'qkv', 'f16'),
+                    r.Binding(2, 'cos', 'f16'),
+                    r.Binding(3, 'sin', 'f16'),
+                    r.Binding(4, 'k_cache', 'f16', writable=True),
+                    r.Binding(5, 'v_cache', 'f16', writable=True),
+                    r.Binding(6, 'position', 'i32'),
+                    r.Binding(7, 'y', 'f16', writable=True),
+                    r.Binding(8, 'faults', 'i32', writable=True),
+                ),
+                params='<4IIIIIIfIIIII4x',
+                workgroup=_workgroup_1, launch=_whole_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')), workgroup_bytes=22144,
+            ),
+        ),
+    ),
+    r.Variant(
         name='rotary_attention_split_256x4x1_f32',
-        key=0x4C75045CAE9244CE,
+        key=0x19350FA530614470,
         kernel='split',
         axes={'tile': {'threads': 256, 'keys': 4, 'heads': 1}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -313,7 +381,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_attention_split_256x4x1_f32_attend',
-                key=0x71E44B38CAC69813,
+                key=0x51938F750AD76676,
                 bindings=(
                     r.Binding(1, 'qkv', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -341,7 +409,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_attention_split_256x4x1_f16',
-        key=0x8AD2310B1EE443F4,
+        key=0x566953A494317ECD,
         kernel='split',
         axes={'tile': {'threads': 256, 'keys': 4, 'heads': 1}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -355,11 +423,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('faults', 'i32', _whole_faults_1),
         ),
         score=_split_score_1,
-        scores=_scores_1, place=1,
+        scores=_scores_2, place=2,
         steps=(
             r.Step(
                 name='rotary_attention_split_256x4x1_f16_attend',
-                key=0x2B26EB00930F1B1D,
+                key=0xF6719891CE732FE3,
                 bindings=(
                     r.Binding(1, 'qkv', 'f16'),
                     r.Binding(2, 'cos', 'f16'),
@@ -387,7 +455,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_attention_split_256x2x4_f32',
-        key=0x2F582E5F1A3572FA,
+        key=0x4678FE23D4AE1680,
         kernel='split',
         axes={'tile': {'threads': 256, 'keys': 2, 'heads': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -404,7 +472,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rotary_attention_split_256x2x4_f32_attend',
-                key=0xB7609FF3A7B8A1D6,
+                key=0x4544F78526154D65,
                 bindings=(
                     r.Binding(1, 'qkv', 'f32'),
                     r.Binding(2, 'cos', 'f32'),
@@ -432,7 +500,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rotary_attention_split_256x2x4_f16',
-        key=0x04B6A5DAB74D9DB0,
+        key=0x2861E0D34B61DF94,
         kernel='split',
         axes={'tile': {'threads': 256, 'keys': 2, 'heads': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'qkv': 'row_major', 'cos': 'row_major', 'sin': 'row_major', 'k_cache': 'row_major', 'v_cache': 'row_major', 'position': 'row_major', 'y': 'row_major', 'parts': 'row_major', 'faults': 'row_major'},
@@ -446,11 +514,11 @@ VARIANTS: tuple[r.Variant, ...] = (
             ('faults', 'i32', _whole_faults_1),
         ),
         score=_split_score_2,
-        scores=_scores_1, place=2,
+        scores=_scores_2, place=3,
         steps=(
             r.Step(
                 name='rotary_attention_split_256x2x4_f16_attend',
-                key=0x3E888D64F4CC4EDD,
+                key=0x4F076D928C7D009C,
                 bindings=(
                     r.Binding(1, 'qkv', 'f16'),
                     r.Binding(2, 'cos', 'f16'),

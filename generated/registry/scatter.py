@@ -158,7 +158,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='scatter_replace_i32',
-        key=0xA3262566BF185D9F,
+        key=0xDE39CB38942B0258,
         kernel='replace',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
@@ -195,13 +195,13 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='scatter_replace_i32_replace',
-                key=0x50870FE30E2AFF18,
+                key=0xF9DECFABBF4E65DF,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'updates', 'i32'),
                     r.Binding(3, 'updates', 'i32'),
                     r.Binding(4, 'y', 'i32', writable=True),
-                    r.Binding(5, 'winners', 'i32', writable=True),
+                    r.Binding(5, 'winners', 'i32'),
                 ),
                 params='<4IIIIII12x',
                 workgroup=_workgroup_2, launch=_replace_launch_3, constants=((3, 'u32'), (4, 'u32')),
@@ -210,7 +210,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_replace_bf16',
-        key=0x219C979374A4CECA,
+        key=0xF906F2DE8B74E976,
         kernel='replace',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
@@ -247,12 +247,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='scatter_replace_bf16_replace',
-                key=0x3D4F30B816799E03,
+                key=0x8AA4F8ECDBFFCA3F,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'updates', 'bf16'),
                     r.Binding(3, 'y', 'bf16', writable=True),
-                    r.Binding(4, 'winners', 'i32', writable=True),
+                    r.Binding(4, 'winners', 'i32'),
                 ),
                 params='<4IIIIII12x',
                 workgroup=_workgroup_2, launch=_replace_launch_3, constants=((3, 'u32'), (4, 'u32')),
@@ -261,7 +261,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_replace_i8',
-        key=0xEB88BA083C787EC1,
+        key=0xB76DA13BF94148C4,
         kernel='replace',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
@@ -297,12 +297,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='scatter_replace_i8_replace',
-                key=0xE203510809696204,
+                key=0xF7EBF0AD54CE2788,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'updates', 'i8'),
                     r.Binding(3, 'y', 'i8', writable=True),
-                    r.Binding(4, 'winners', 'i32', writable=True),
+                    r.Binding(4, 'winners', 'i32'),
                 ),
                 params='<4IIIIII12x',
                 workgroup=_workgroup_2, launch=_replace_launch_3, constants=((3, 'u32'), (4, 'u32')),

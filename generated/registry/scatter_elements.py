@@ -167,7 +167,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='scatter_elements_replace_i32',
-        key=0x2CA7790A107D16B9,
+        key=0x2B355622F5F156CC,
         kernel='replace',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
@@ -204,12 +204,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='scatter_elements_replace_i32_replace',
-                key=0x06430EE62D235D30,
+                key=0x1E10462153C6B82E,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'updates', 'i32'),
                     r.Binding(3, 'y', 'i32', writable=True),
-                    r.Binding(4, 'winners', 'i32', writable=True),
+                    r.Binding(4, 'winners', 'i32'),
                 ),
                 params='<4III8x',
                 workgroup=_workgroup_2, launch=_replace_launch_3,
@@ -218,7 +218,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_elements_replace_bf16',
-        key=0x6566735CCB95FBB3,
+        key=0x99BF060C95C7618F,
         kernel='replace',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
@@ -255,12 +255,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='scatter_elements_replace_bf16_replace',
-                key=0x9A757C6E379B04CE,
+                key=0xC6B6FDAAD9ADB52B,
                 bindings=(
                     r.Binding(1, 'x', 'bf16'),
                     r.Binding(2, 'updates', 'bf16'),
                     r.Binding(3, 'y', 'bf16', writable=True),
-                    r.Binding(4, 'winners', 'i32', writable=True),
+                    r.Binding(4, 'winners', 'i32'),
                 ),
                 params='<4III8x',
                 workgroup=_workgroup_2, launch=_replace_launch_3,
@@ -269,7 +269,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='scatter_elements_replace_i8',
-        key=0x7B80E322CDA229DB,
+        key=0x452984C1B8E22CA8,
         kernel='replace',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'indices': 'row_major', 'updates': 'row_major', 'y': 'row_major', 'winners': 'row_major', 'faults': 'row_major'},
@@ -305,12 +305,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='scatter_elements_replace_i8_replace',
-                key=0xE5E0AD6B094CBEAB,
+                key=0xE7EF8CE00C9FDD7E,
                 bindings=(
                     r.Binding(1, 'x', 'i8'),
                     r.Binding(2, 'updates', 'i8'),
                     r.Binding(3, 'y', 'i8', writable=True),
-                    r.Binding(4, 'winners', 'i32', writable=True),
+                    r.Binding(4, 'winners', 'i32'),
                 ),
                 params='<4III8x',
                 workgroup=_workgroup_2, launch=_replace_launch_3,

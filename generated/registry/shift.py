@@ -105,14 +105,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='shift_stream_i32',
-        key=0x5F0BB6BC2BF19BFA,
+        key=0xD3A59083BCD6CCA2,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='shift_stream_i32',
-                key=0x5F0BB6BC2BF19BFA,
+                key=0xD3A59083BCD6CCA2,
                 bindings=(
                     r.Binding(1, 'a', 'i32'),
                     r.Binding(2, 'b', 'i32'),
@@ -125,14 +125,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='shift_stream_i8',
-        key=0x359A39119FC2DA32,
+        key=0xE33F9769A2854394,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='shift_stream_i8',
-                key=0x359A39119FC2DA32,
+                key=0xE33F9769A2854394,
                 bindings=(
                     r.Binding(1, 'a', 'i8'),
                     r.Binding(2, 'b', 'i8'),
@@ -145,14 +145,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='shift_stream_u8',
-        key=0x0766C5E4AD8F660E,
+        key=0xEFF60B7DBE4D0B2A,
         kernel='stream',
         axes={'dtype': 'u8', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='shift_stream_u8',
-                key=0x0766C5E4AD8F660E,
+                key=0xEFF60B7DBE4D0B2A,
                 bindings=(
                     r.Binding(1, 'a', 'u8'),
                     r.Binding(2, 'b', 'u8'),
@@ -165,14 +165,14 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='shift_stream_u32',
-        key=0x6E865D7465D51AD5,
+        key=0xD865149F682F27CC,
         kernel='stream',
         axes={'dtype': 'u32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='shift_stream_u32',
-                key=0x6E865D7465D51AD5,
+                key=0xD865149F682F27CC,
                 bindings=(
                     r.Binding(1, 'a', 'u32'),
                     r.Binding(2, 'b', 'u32'),

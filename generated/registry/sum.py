@@ -582,7 +582,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sum_teams_f32_row_major',
-        key=0x7AB832E8CA130347,
+        key=0xE59A01E14499CF28,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -591,7 +591,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_row_major',
-                key=0x7AB832E8CA130347,
+                key=0xE59A01E14499CF28,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -604,7 +604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f32_channels_last',
-        key=0x13A19824E2946E06,
+        key=0xBA12EE861FBE03FA,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -616,7 +616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_channels_last',
-                key=0x13A19824E2946E06,
+                key=0xBA12EE861FBE03FA,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_row_major',
-        key=0x7834A8B95E0A893E,
+        key=0x3EBB2B09C5B29619,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -639,7 +639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_row_major',
-                key=0x7834A8B95E0A893E,
+                key=0x3EBB2B09C5B29619,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_channels_last',
-        key=0x2CED0831E63C570A,
+        key=0x15BAE9FD38B6763A,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -665,7 +665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_channels_last',
-                key=0x2CED0831E63C570A,
+                key=0x15BAE9FD38B6763A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_row_major_f32',
-        key=0xEAF1314F295AE493,
+        key=0xD83082A8F9C3D630,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_row_major_f32_parts',
-                key=0xDD2B194E0DF1ADCE,
+                key=0xCE0989E1A7FBFFCB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -723,7 +723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f32_row_major_f32_finish',
-                key=0x7CB26F28DE4BBD30,
+                key=0xC8BB5CDE3AF53909,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -735,7 +735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_channels_last_f32',
-        key=0x433B2D1BB590AA6D,
+        key=0xFB9C5593023981CA,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -751,7 +751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_channels_last_f32_parts',
-                key=0x14697AD73FF50AA4,
+                key=0x14B64B1E18B0C8A7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -762,7 +762,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f32_channels_last_f32_finish',
-                key=0x1B0CE28BFA8C250D,
+                key=0xCF93CB8E1022B574,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -774,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_row_major_f32',
-        key=0x9E97BF44B91E682C,
+        key=0xEE408C7E7D2D68BF,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_row_major_f32_parts',
-                key=0x2EAD00B5DACD7710,
+                key=0x48DD9129A5055247,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -799,7 +799,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f16_row_major_f32_finish',
-                key=0xB6A37B37ABEE244D,
+                key=0xA64DF1DB7DE632FB,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -811,7 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_channels_last_f32',
-        key=0x410DA34C588CF901,
+        key=0x98930CE35C989CD3,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -828,7 +828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_channels_last_f32_parts',
-                key=0x2D73437C5497D6A3,
+                key=0x7B81CFE1CE72E6E6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -839,7 +839,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f16_channels_last_f32_finish',
-                key=0xBE1BCDEC318C1D81,
+                key=0xFD7208BB8562813E,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_texels_f32_texture_channels',
-        key=0xE400871FF606DFE7,
+        key=0xF330F1D67068E9CF,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -898,7 +898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f32_texture_channels',
-                key=0xE400871FF606DFE7,
+                key=0xF330F1D67068E9CF,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -910,7 +910,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_texels_f16_texture_channels',
-        key=0x690C56D21B2A661A,
+        key=0xE5D1F18270CACD62,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -923,7 +923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f16_texture_channels',
-                key=0x690C56D21B2A661A,
+                key=0xE5D1F18270CACD62,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

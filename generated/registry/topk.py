@@ -382,7 +382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='topk_split_f32',
-        key=0x2D8504FEEFFAC21C,
+        key=0x6CFD238B5BD0EAE5,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major', 'counts': 'row_major', 'even': 'row_major', 'odd': 'row_major'},
@@ -456,12 +456,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f32_sort',
-                key=0x8BB1DD19C75A640D,
+                key=0x6DFA29C7F725B4B3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'values', 'f32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32'),
                     r.Binding(6, 'odd', 'u32', writable=True),
                 ),
@@ -470,12 +470,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f32_merge1',
-                key=0x771AE239FDE1E718,
+                key=0x697FF1383EBC06D3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'values', 'f32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32', writable=True),
                     r.Binding(6, 'odd', 'u32'),
                 ),
@@ -484,12 +484,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f32_merge2',
-                key=0x1C73DCDA3383F819,
+                key=0x9F52D094F0231D05,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'values', 'f32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32'),
                     r.Binding(6, 'odd', 'u32', writable=True),
                 ),
@@ -498,12 +498,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f32_merge3',
-                key=0x84A7C0D04AC66CD7,
+                key=0x3110BB04C6D4C77D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'values', 'f32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32', writable=True),
                     r.Binding(6, 'odd', 'u32'),
                 ),
@@ -525,7 +525,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='topk_split_f16',
-        key=0xCA18AD9009F4730E,
+        key=0xE927143C2E794CFA,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major', 'counts': 'row_major', 'even': 'row_major', 'odd': 'row_major'},
@@ -600,12 +600,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f16_sort',
-                key=0x8E659B7732593F9E,
+                key=0x635A1DF185A6F8CE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'values', 'f16', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32'),
                     r.Binding(6, 'odd', 'u32', writable=True),
                 ),
@@ -614,12 +614,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f16_merge1',
-                key=0xA42F16614AB9ADA5,
+                key=0xFCF740F5F7CB727A,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'values', 'f16', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32', writable=True),
                     r.Binding(6, 'odd', 'u32'),
                 ),
@@ -628,12 +628,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f16_merge2',
-                key=0xA0F09586C8EF059C,
+                key=0x10EE8D50583B4466,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'values', 'f16', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32'),
                     r.Binding(6, 'odd', 'u32', writable=True),
                 ),
@@ -642,12 +642,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_f16_merge3',
-                key=0xEEF1933B2B783C6C,
+                key=0xC30121534162F8BD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'values', 'f16', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32', writable=True),
                     r.Binding(6, 'odd', 'u32'),
                 ),
@@ -669,7 +669,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='topk_split_i32',
-        key=0xD7C0F2DEE58E6FE1,
+        key=0x17BC61091191ACE3,
         kernel='split',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'values': 'row_major', 'indices': 'row_major', 'counts': 'row_major', 'even': 'row_major', 'odd': 'row_major'},
@@ -743,12 +743,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_i32_sort',
-                key=0xA2512E6BB5E4BE91,
+                key=0x73401EA74A319FEB,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'values', 'i32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32'),
                     r.Binding(6, 'odd', 'u32', writable=True),
                 ),
@@ -757,12 +757,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_i32_merge1',
-                key=0x2F6FBD1830AD6C39,
+                key=0xB868445F9CB16CFA,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'values', 'i32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32', writable=True),
                     r.Binding(6, 'odd', 'u32'),
                 ),
@@ -771,12 +771,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_i32_merge2',
-                key=0xCC2CD5A14FBC6C6F,
+                key=0x12F46701B20045CE,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'values', 'i32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32'),
                     r.Binding(6, 'odd', 'u32', writable=True),
                 ),
@@ -785,12 +785,12 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='topk_split_i32_merge3',
-                key=0xD5C8966E71C609E1,
+                key=0xF82AB132A5C8EC7D,
                 bindings=(
                     r.Binding(1, 'x', 'i32'),
                     r.Binding(2, 'values', 'i32', writable=True),
                     r.Binding(3, 'indices', 'i32', writable=True),
-                    r.Binding(4, 'counts', 'u32', writable=True),
+                    r.Binding(4, 'counts', 'u32'),
                     r.Binding(5, 'even', 'u32', writable=True),
                     r.Binding(6, 'odd', 'u32'),
                 ),

@@ -72,7 +72,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='where_stream_f32',
-        key=0xBBBF4D6CBDFC4651,
+        key=0xE37A93377F3BA423,
         kernel='stream',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -80,7 +80,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f32',
-                key=0xBBBF4D6CBDFC4651,
+                key=0xE37A93377F3BA423,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'f32'),
@@ -94,7 +94,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_f16',
-        key=0x0F074B4F9805E6C3,
+        key=0xFEB436BB52FC08FB,
         kernel='stream',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -103,7 +103,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_f16',
-                key=0x0F074B4F9805E6C3,
+                key=0xFEB436BB52FC08FB,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'f16'),
@@ -117,7 +117,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_bool',
-        key=0x2A76E776D282A4F0,
+        key=0x41B260388F0BFF9F,
         kernel='stream',
         axes={'dtype': 'bool', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -125,7 +125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_bool',
-                key=0x2A76E776D282A4F0,
+                key=0x41B260388F0BFF9F,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'bool'),
@@ -139,7 +139,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_i32',
-        key=0xE81E856E8BE5DBAE,
+        key=0x1AC6867EDF90002C,
         kernel='stream',
         axes={'dtype': 'i32', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -148,7 +148,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_i32',
-                key=0xE81E856E8BE5DBAE,
+                key=0x1AC6867EDF90002C,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'i32'),
@@ -162,7 +162,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_bf16',
-        key=0x3A7A9E9CFB624827,
+        key=0xB291471985E8DBFE,
         kernel='stream',
         axes={'dtype': 'bf16', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -171,7 +171,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_bf16',
-                key=0x3A7A9E9CFB624827,
+                key=0xB291471985E8DBFE,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'bf16'),
@@ -185,7 +185,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='where_stream_i8',
-        key=0xFEFFD9076E56B4F1,
+        key=0xE114D39F798DC712,
         kernel='stream',
         axes={'dtype': 'i8', 'layout': 'row_major'},
         layouts={'condition': 'row_major', 'a': 'row_major', 'b': 'row_major', 'y': 'row_major'},
@@ -193,7 +193,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='where_stream_i8',
-                key=0xFEFFD9076E56B4F1,
+                key=0xE114D39F798DC712,
                 bindings=(
                     r.Binding(1, 'condition', 'bool'),
                     r.Binding(2, 'a', 'i8'),
