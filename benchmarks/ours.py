@@ -36,8 +36,8 @@ class Ours:
     def _chain(self, link: Link, x: sl.Tensor, length: int) -> sl.Graph:
         graph = sl.Graph(self.device)
         value, weights = graph.state(x), [graph.weight(array) for array in link.inputs[1:]]
-        for _ in range(length):
-            value = getattr(sl.ops, link.op)(value, *weights, **link.attrs)
+        for _ in range(length):  # forcing, even to any variant, keeps the links from fusing
+            value = getattr(sl.ops, link.op)(value, *weights, **link.attrs, variant="*")
         graph.output("y", value)
         return graph
 

@@ -13,7 +13,6 @@ from .variants import Shape, conv, matmul
 
 COUNT = 120
 CLOSE = 1.1  # of the best variant's time
-JUST_OFF = 1.3  # of the aligned size's time
 
 
 def sample(seed: int, count: int, most_flops: float) -> Iterator[Shape]:
@@ -79,7 +78,7 @@ def main(device: sl.Device, small: bool, seed: int = 0, save: Path | None = None
         saved = {"device": asdict(device.info), "records": records}
         save.write_text(json.dumps(saved, default=sorted))
 
-    print(f"\nSizes just off a tile, against the aligned size (the aim is {JUST_OFF}x or less):")
+    print("\nSizes just off a tile, against the aligned size:")
     known: dict[Shape, float] = {}
     for pair in just_off(256 if small else 4096):
         for shape in set(pair) - known.keys():

@@ -73,6 +73,10 @@ class _WithShortForms(GenerateJsonSchema):
             return {"anyOf": [full, full.get("items", {})]}
         if function in (schema._expression, schema._commas):
             return dict(_TERMS)
+        if function is schema._operand_names:  # an operand may be named with nothing after it
+            full["additionalProperties"] = {
+                "anyOf": [full["additionalProperties"], {"type": "null"}]
+            }
         return {"anyOf": [full, _TERMS]}  # a bare value that stands for a mapping
 
     def field_title_should_be_set(self, core: Any) -> bool:

@@ -340,7 +340,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='avg_pool2d_direct_f32_row_major',
-        key=0x9D8AF2C4DAABD183,
+        key=0x0664E5B6362A4099,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -353,7 +353,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f32_row_major',
-                key=0x9D8AF2C4DAABD183,
+                key=0x0664E5B6362A4099,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -365,7 +365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_direct_f32_texture_width',
-        key=0x12D324B00D962D03,
+        key=0x3D47CCEED07140DF,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
@@ -373,7 +373,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f32_texture_width',
-                key=0x12D324B00D962D03,
+                key=0x3D47CCEED07140DF,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -385,7 +385,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_direct_f16_row_major',
-        key=0xE7E2CBFE13498EBE,
+        key=0x3BCFE8E63BAEDF0D,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -399,7 +399,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f16_row_major',
-                key=0xE7E2CBFE13498EBE,
+                key=0x3BCFE8E63BAEDF0D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -411,7 +411,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_direct_f16_texture_width',
-        key=0x262100A5DEBCCDFE,
+        key=0xA57DA77DF94DCEEE,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
@@ -419,7 +419,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_direct_f16_texture_width',
-                key=0x262100A5DEBCCDFE,
+                key=0xA57DA77DF94DCEEE,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -431,7 +431,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_teams_f32',
-        key=0x7C41A5D819FD65B0,
+        key=0x4E9240FAFE373C91,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -445,7 +445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_teams_f32',
-                key=0x7C41A5D819FD65B0,
+                key=0x4E9240FAFE373C91,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -457,7 +457,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_teams_f16',
-        key=0x14E3504B850E0BB3,
+        key=0x820AC66D6B379BAE,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -472,7 +472,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_teams_f16',
-                key=0x14E3504B850E0BB3,
+                key=0x820AC66D6B379BAE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -484,7 +484,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_channels_f32_channels_last',
-        key=0xEFF2571F6FEB1652,
+        key=0x8543D558375723C6,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -496,7 +496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f32_channels_last',
-                key=0xEFF2571F6FEB1652,
+                key=0x8543D558375723C6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -509,7 +509,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_channels_f32_texture_channels',
-        key=0xD0A2E4AC0915987B,
+        key=0xCEC91601E4E964F2,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
@@ -517,7 +517,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f32_texture_channels',
-                key=0xD0A2E4AC0915987B,
+                key=0xCEC91601E4E964F2,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -529,7 +529,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_channels_f16_channels_last',
-        key=0xEE4768F838898120,
+        key=0xAA410C45CEDE2AC7,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -542,7 +542,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f16_channels_last',
-                key=0xEE4768F838898120,
+                key=0xAA410C45CEDE2AC7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -555,7 +555,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='avg_pool2d_channels_f16_texture_channels',
-        key=0x13E311BD5E142D3D,
+        key=0x3B6AFE741018B594,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
@@ -563,7 +563,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='avg_pool2d_channels_f16_texture_channels',
-                key=0x13E311BD5E142D3D,
+                key=0x3B6AFE741018B594,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

@@ -1742,7 +1742,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='chain_stream_short_row_major_f32',
-        key=0xAE3D21D95185828E,
+        key=0x44668AA271F400EA,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1766,7 +1766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f32',
-                key=0xAE3D21D95185828E,
+                key=0x44668AA271F400EA,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1780,7 +1780,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_row_major_f16',
-        key=0xB557BC48EE1E98AD,
+        key=0x5A1C048B9C648B8A,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1805,7 +1805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f16',
-                key=0xB557BC48EE1E98AD,
+                key=0x5A1C048B9C648B8A,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1819,7 +1819,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f32',
-        key=0x8BBF2C5C6E03BD38,
+        key=0xF17212CF8CB409E0,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1843,7 +1843,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f32',
-                key=0x8BBF2C5C6E03BD38,
+                key=0xF17212CF8CB409E0,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1857,7 +1857,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f16',
-        key=0xD8509535205BB3B5,
+        key=0x223F4B1FE97043C6,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1882,7 +1882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f16',
-                key=0xD8509535205BB3B5,
+                key=0x223F4B1FE97043C6,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1896,7 +1896,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f32',
-        key=0xF10344844A159422,
+        key=0x4BF5440A1BED6FB8,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1919,7 +1919,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f32',
-                key=0xF10344844A159422,
+                key=0x4BF5440A1BED6FB8,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1937,7 +1937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f16',
-        key=0xB3E6E9FB524D4D71,
+        key=0x437599E0E8C9D419,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1961,7 +1961,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f16',
-                key=0xB3E6E9FB524D4D71,
+                key=0x437599E0E8C9D419,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1979,7 +1979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i32',
-        key=0xF002DD864FD7D3BA,
+        key=0x34EFEF8941C1BF4C,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2002,7 +2002,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i32',
-                key=0xF002DD864FD7D3BA,
+                key=0x34EFEF8941C1BF4C,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2020,7 +2020,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bool',
-        key=0xA320723412968109,
+        key=0xFFB85362BC6B4ACE,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2043,7 +2043,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bool',
-                key=0xA320723412968109,
+                key=0xFFB85362BC6B4ACE,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2061,7 +2061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bf16',
-        key=0x680F28D733F9ADFC,
+        key=0xB557456FFF9342E9,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2084,7 +2084,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bf16',
-                key=0x680F28D733F9ADFC,
+                key=0xB557456FFF9342E9,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2102,7 +2102,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i8',
-        key=0x81F160541DEE8979,
+        key=0x957586903344C228,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2125,7 +2125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i8',
-                key=0x81F160541DEE8979,
+                key=0x957586903344C228,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2143,7 +2143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u8',
-        key=0xCEDE7E0FDBB0A54F,
+        key=0x758E9EEE9FB470B6,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2166,7 +2166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u8',
-                key=0xCEDE7E0FDBB0A54F,
+                key=0x758E9EEE9FB470B6,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2184,7 +2184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u32',
-        key=0xD436A15A19E32E5B,
+        key=0xD3C1776A52CBBA38,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2207,7 +2207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u32',
-                key=0xD436A15A19E32E5B,
+                key=0xD3C1776A52CBBA38,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
@@ -2225,7 +2225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f32',
-        key=0x3939DAC700E23FAE,
+        key=0x32F65995D4598ED6,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2248,7 +2248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f32',
-                key=0x3939DAC700E23FAE,
+                key=0x32F65995D4598ED6,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2266,7 +2266,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f16',
-        key=0x5D267A0836F57E65,
+        key=0xB5263AF12F45D4D5,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2290,7 +2290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f16',
-                key=0x5D267A0836F57E65,
+                key=0xB5263AF12F45D4D5,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2308,7 +2308,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_texture_width_f32',
-        key=0xD1CC98A947ACC043,
+        key=0x228C3B9C0247251E,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'texture_width', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width', 'operand3': 'texture_width', 'operand4': 'texture_width', 'operand5': 'texture_width', 'operand6': 'texture_width'},
@@ -2321,7 +2321,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_texture_width_f32',
-                key=0xD1CC98A947ACC043,
+                key=0x228C3B9C0247251E,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -2339,7 +2339,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_texture_width_f16',
-        key=0x8C07808992232286,
+        key=0x2E0EC4FB5CC14833,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'texture_width', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width', 'operand3': 'texture_width', 'operand4': 'texture_width', 'operand5': 'texture_width', 'operand6': 'texture_width'},
@@ -2352,7 +2352,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_texture_width_f16',
-                key=0x8C07808992232286,
+                key=0x2E0EC4FB5CC14833,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -2370,7 +2370,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_texture_channels_f32',
-        key=0x5A0BC65C8AEC96D5,
+        key=0xA575B5DA5F1DA042,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'texture_channels', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels', 'operand3': 'texture_channels', 'operand4': 'texture_channels', 'operand5': 'texture_channels', 'operand6': 'texture_channels'},
@@ -2383,7 +2383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_texture_channels_f32',
-                key=0x5A0BC65C8AEC96D5,
+                key=0xA575B5DA5F1DA042,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -2401,7 +2401,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_texture_channels_f16',
-        key=0x0A30A21C4D20D8D8,
+        key=0x92699021CE927EA3,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'texture_channels', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels', 'operand1': 'texture_channels', 'operand2': 'texture_channels', 'operand3': 'texture_channels', 'operand4': 'texture_channels', 'operand5': 'texture_channels', 'operand6': 'texture_channels'},
@@ -2414,7 +2414,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_texture_channels_f16',
-                key=0x0A30A21C4D20D8D8,
+                key=0x92699021CE927EA3,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -2432,7 +2432,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_texture_2d_f32',
-        key=0x127129AD2318805E,
+        key=0x2BA7C4F18119EEF6,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'texture_2d', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d', 'operand1': 'texture_2d', 'operand2': 'texture_2d', 'operand3': 'texture_2d', 'operand4': 'texture_2d', 'operand5': 'texture_2d', 'operand6': 'texture_2d'},
@@ -2445,7 +2445,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_texture_2d_f32',
-                key=0x127129AD2318805E,
+                key=0x2BA7C4F18119EEF6,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -2463,7 +2463,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_texture_2d_f16',
-        key=0x42269DE56197C339,
+        key=0xE754E22B50610EFE,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'texture_2d', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'texture_2d', 'y': 'texture_2d', 'operand1': 'texture_2d', 'operand2': 'texture_2d', 'operand3': 'texture_2d', 'operand4': 'texture_2d', 'operand5': 'texture_2d', 'operand6': 'texture_2d'},
@@ -2476,7 +2476,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_texture_2d_f16',
-                key=0x42269DE56197C339,
+                key=0xE754E22B50610EFE,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -2494,7 +2494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f32',
-        key=0xEEF5DBEF2A42A140,
+        key=0x007FE7529E11D71D,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2517,7 +2517,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f32',
-                key=0xEEF5DBEF2A42A140,
+                key=0x007FE7529E11D71D,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2535,7 +2535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f16',
-        key=0x6F8F070F2319A6AF,
+        key=0x2D7EFFD316F63A10,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2559,7 +2559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f16',
-                key=0x6F8F070F2319A6AF,
+                key=0x2D7EFFD316F63A10,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2577,7 +2577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i32',
-        key=0x4583E70837245966,
+        key=0x7E56D29095FB3915,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2600,7 +2600,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i32',
-                key=0x4583E70837245966,
+                key=0x7E56D29095FB3915,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2618,7 +2618,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_bool',
-        key=0x50F1BBBD5824489E,
+        key=0x5DB33086CABA3F9E,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2641,7 +2641,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bool',
-                key=0x50F1BBBD5824489E,
+                key=0x5DB33086CABA3F9E,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2659,7 +2659,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_bf16',
-        key=0x8998997F0942EB46,
+        key=0x34E8AA8EF0A650E2,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2682,7 +2682,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bf16',
-                key=0x8998997F0942EB46,
+                key=0x34E8AA8EF0A650E2,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2700,7 +2700,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i8',
-        key=0x2DDE862AD2AD39A4,
+        key=0x6FE90E1ABD1C21F6,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2723,7 +2723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i8',
-                key=0x2DDE862AD2AD39A4,
+                key=0x6FE90E1ABD1C21F6,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2741,7 +2741,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u8',
-        key=0xE509C1A5F46399A5,
+        key=0x966F0351E71CC413,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2764,7 +2764,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u8',
-                key=0xE509C1A5F46399A5,
+                key=0x966F0351E71CC413,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2782,7 +2782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u32',
-        key=0xCB6790A8E2240B21,
+        key=0xC039800225EC587A,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2805,7 +2805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u32',
-                key=0xCB6790A8E2240B21,
+                key=0xC039800225EC587A,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),

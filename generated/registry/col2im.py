@@ -5,11 +5,13 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
-    if not e.taps == r.prod(e.window):
-        raise r.refusal('`x` must have a value for each tap of the window', taps=e.taps, window=e.window)
     e.sides = e.size
     e.room = (e.sides[0] + e.padding[0] + e.padding[3 + 0] - e.dilation[0] * (e.window[0] - 1) - 1, e.sides[1] + e.padding[1] + e.padding[3 + 1] - e.dilation[1] * (e.window[1] - 1) - 1, e.sides[2] + e.padding[2] + e.padding[3 + 2] - e.dilation[2] * (e.window[2] - 1) - 1)
     e.counts = (e.room[0] // e.stride[0] + 1, e.room[1] // e.stride[1] + 1, e.room[2] // e.stride[2] + 1)
+    if not min(e.counts) > 0:
+        raise r.refusal('the window is larger than the padded volume', counts=e.counts)
+    if not e.taps == r.prod(e.window):
+        raise r.refusal('`x` must have a value for each tap of the window', taps=e.taps, window=e.window)
     if not e.L == r.prod(e.counts):
         raise r.refusal('`x` must have a column for each window that fits', L=e.L, counts=e.counts)
     e.y = (e.N, e.C, e.size[0], e.size[1], e.size[2])

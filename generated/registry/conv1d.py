@@ -1130,7 +1130,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv1d_direct_f32',
-        key=0xBBED65747E5ACED3,
+        key=0xBB52F233DF5016D0,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -1140,7 +1140,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv1d_direct_f32',
-                key=0xBBED65747E5ACED3,
+                key=0xBB52F233DF5016D0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1155,7 +1155,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_direct_f16',
-        key=0x09A9CFCF53C406C0,
+        key=0x29FDE7C2C93BA020,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -1166,7 +1166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv1d_direct_f16',
-                key=0x09A9CFCF53C406C0,
+                key=0x29FDE7C2C93BA020,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1181,7 +1181,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_tiled_f32_vector_64x64x32',
-        key=0x206110804B7EFF4C,
+        key=0x08B66F8514A0655D,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1211,7 +1211,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f32_vector_64x64x32_product',
-                key=0xB9A10F9621B187CF,
+                key=0xBA3A6BA5AB559062,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1228,7 +1228,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_tiled_f32_novector_32x32x32',
-        key=0xFF02462C9B54D7F9,
+        key=0x0A949FD9F9CA2878,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1257,7 +1257,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f32_novector_32x32x32_product',
-                key=0xC5CFFDA811128055,
+                key=0x00DB065B7F76A9F1,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1274,7 +1274,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_tiled_f16_vector_64x64x32',
-        key=0x9AFCB0EBA716EB8B,
+        key=0x94F9D21FD3B8DE42,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1305,7 +1305,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f16_vector_64x64x32_product',
-                key=0xF985525BF23A00BE,
+                key=0xA4DE74CE2149AFF5,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1322,7 +1322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_tiled_f16_novector_32x32x32',
-        key=0x368F96EB814815C8,
+        key=0x0D0FD948113B44A7,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1352,7 +1352,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_tiled_f16_novector_32x32x32_product',
-                key=0x3BA0C1C6409220BE,
+                key=0x24F626B4061BF295,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1369,7 +1369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_split_f32_novector_32x32x32',
-        key=0x5E9C5A51CDAD64B9,
+        key=0x916DC084090BD96D,
         kernel='split',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1411,7 +1411,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_split_f32_novector_32x32x32_sum',
-                key=0xFA3154667A240240,
+                key=0x9C8EE2D1638F1F4D,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1427,7 +1427,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_split_f16_novector_32x32x32',
-        key=0x11C08FD658B20107,
+        key=0xBD51425BF7869E92,
         kernel='split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1470,7 +1470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_split_f16_novector_32x32x32_sum',
-                key=0x4DBBA35B001B8BD4,
+                key=0x744BE718AF0B6FFC,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -1486,7 +1486,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_fragments_f16_novector_64x64x32',
-        key=0xB5FCC051E179889E,
+        key=0xE9A76C81E8D2F528,
         kernel='fragments',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1518,7 +1518,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_fragments_f16_novector_64x64x32_product',
-                key=0x613A57713AE0E481,
+                key=0x37D71719F7608ABF,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1536,7 +1536,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_f16_vector_64x128x128',
-        key=0xD8E66519E61A76A7,
+        key=0x72E5586F6D6B96DF,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1570,7 +1570,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_vector_64x128x128_product',
-                key=0xB5DED395CA555D60,
+                key=0xAC1F5AAAB30068F2,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1588,7 +1588,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_f16_novector_64x128x128',
-        key=0x299829FB038A9447,
+        key=0xF517D2A7786D05A6,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1621,7 +1621,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_novector_64x128x128_product',
-                key=0x702E589973DCF67F,
+                key=0x3F93670506701031,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1639,7 +1639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_f16_novector_32x32x256',
-        key=0xC0C6B846981934BD,
+        key=0x23C37B1A1CAEF84C,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1672,7 +1672,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_f16_novector_32x32x256_product',
-                key=0x5225A650AA047FE0,
+                key=0x59DBB1FD7F81A510,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1690,7 +1690,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv1d_mma_split_f16_novector_64x128x64',
-        key=0xE6CF2B2FADC81FBE,
+        key=0x60A242743F7159CF,
         kernel='mma_split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1725,7 +1725,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_split_f16_novector_64x128x64_product',
-                key=0x105C9423BA1E7794,
+                key=0xC6C22FD034933C19,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'padded_x', 'f16'),
@@ -1737,7 +1737,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv1d_mma_split_f16_novector_64x128x64_sum',
-                key=0xA5BE05AA2720E5F3,
+                key=0x6689F83CBFA67FF0,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

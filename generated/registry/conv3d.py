@@ -1136,7 +1136,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv3d_direct_f32',
-        key=0x73E4F2BA0E15D536,
+        key=0x9037628317E11311,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -1146,7 +1146,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv3d_direct_f32',
-                key=0x73E4F2BA0E15D536,
+                key=0x9037628317E11311,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1161,7 +1161,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_direct_f16',
-        key=0xE222011115D8955C,
+        key=0x8BB23810397F2C64,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -1172,7 +1172,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv3d_direct_f16',
-                key=0xE222011115D8955C,
+                key=0x8BB23810397F2C64,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1187,7 +1187,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f32_vector_64x64x32',
-        key=0x32B61099A2EADE69,
+        key=0x57B34C8E902F5907,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1217,7 +1217,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f32_vector_64x64x32_product',
-                key=0x50A9640266C63A33,
+                key=0x8BD550AFCF89931E,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1234,7 +1234,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f32_novector_32x32x32',
-        key=0x6E54DD222EF4C7A3,
+        key=0xA2B7AD0B75ACDD00,
         kernel='tiled',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1263,7 +1263,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f32_novector_32x32x32_product',
-                key=0xCAF751CF64D522EF,
+                key=0x95AF826FB231703C,
                 bindings=(
                     r.Binding(1, 'weight', 'f32'),
                     r.Binding(2, 'bias', 'f32'),
@@ -1280,7 +1280,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f16_vector_64x64x32',
-        key=0x80C389D3569FC699,
+        key=0x27C954A015FC801E,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1311,7 +1311,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f16_vector_64x64x32_product',
-                key=0x39B3C0AA55D6A9A4,
+                key=0x05759A8BB392D381,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1328,7 +1328,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_tiled_f16_novector_32x32x32',
-        key=0x248ABBA1556F124E,
+        key=0x169D2049641CC5A3,
         kernel='tiled',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1358,7 +1358,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_tiled_f16_novector_32x32x32_product',
-                key=0x3446AE456686FFB7,
+                key=0x4E59EFBE5D8229C6,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1375,7 +1375,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_split_f32_novector_32x32x32',
-        key=0xE85496CD2C0E28AF,
+        key=0xAC25590D5295CAE8,
         kernel='split',
         axes={'dtype': 'f32', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1417,7 +1417,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f32_novector_32x32x32_sum',
-                key=0x495FEFE83961BA2D,
+                key=0x9248D04574941AE7,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1433,7 +1433,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_split_f16_novector_32x32x32',
-        key=0x9285E767A3AC8675,
+        key=0xBF64E736E5A1F274,
         kernel='split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1476,7 +1476,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_split_f16_novector_32x32x32_sum',
-                key=0xD05137FD546F8091,
+                key=0xDDA4A06FBAE5D5B0,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -1492,7 +1492,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_fragments_f16_novector_64x64x32',
-        key=0xAC3883FCC1AAFCD1,
+        key=0xF459257796E68D0A,
         kernel='fragments',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1524,7 +1524,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_fragments_f16_novector_64x64x32_product',
-                key=0xE1D17EBD44C46A05,
+                key=0x23F823111E9A7E85,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1542,7 +1542,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_f16_vector_64x128x128',
-        key=0x5D02986C20AEB326,
+        key=0x2CBC32E4730FAE19,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1576,7 +1576,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_vector_64x128x128_product',
-                key=0xFB59EC4584286092,
+                key=0x9BEBEAE1E54FD3DB,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1594,7 +1594,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_f16_novector_64x128x128',
-        key=0x075E0150773C80A1,
+        key=0xB6097CEA058A4B10,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1627,7 +1627,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_novector_64x128x128_product',
-                key=0xFEA15100A5F45483,
+                key=0xCC1D645D7D5E1F58,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1645,7 +1645,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_f16_novector_32x32x256',
-        key=0xC2C8EE117F9757E8,
+        key=0x00622897B5936974,
         kernel='mma',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major'},
@@ -1678,7 +1678,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_f16_novector_32x32x256_product',
-                key=0x4FA2EEF759581E6E,
+                key=0x394BC62ABFE4CB9E,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -1696,7 +1696,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv3d_mma_split_f16_novector_64x128x64',
-        key=0x16A772A1C9FA46E6,
+        key=0xDBA1B19801919067,
         kernel='mma_split',
         axes={'dtype': 'f16', 'vector': False, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'padded_x': 'row_major', 'partial': 'row_major'},
@@ -1731,7 +1731,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_split_f16_novector_64x128x64_product',
-                key=0x15302E8310049D8A,
+                key=0x67FA6F39A314626D,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'padded_x', 'f16'),
@@ -1743,7 +1743,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv3d_mma_split_f16_novector_64x128x64_sum',
-                key=0xA69DDBCF051AF813,
+                key=0xF3A8A4D5FD30ED7D,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -1117,7 +1117,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='conv_transpose2d_direct_f32_row_major',
-        key=0xBB6FD8774C712819,
+        key=0x6B043A891785393B,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1126,7 +1126,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f32_row_major',
-                key=0xBB6FD8774C712819,
+                key=0x6B043A891785393B,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1140,7 +1140,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_direct_f32_channels_last',
-        key=0x37017B9530AB92B4,
+        key=0xE4E95FF04D30432C,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1150,7 +1150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f32_channels_last',
-                key=0x37017B9530AB92B4,
+                key=0xE4E95FF04D30432C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1164,7 +1164,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_direct_f16_row_major',
-        key=0xB16018BA792490CD,
+        key=0x7AF07FE8B50D4B75,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1174,7 +1174,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f16_row_major',
-                key=0xB16018BA792490CD,
+                key=0x7AF07FE8B50D4B75,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1188,7 +1188,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_direct_f16_channels_last',
-        key=0x443DCA4E24E14C9C,
+        key=0x63CF51C7D0CB9EA5,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1199,7 +1199,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_direct_f16_channels_last',
-                key=0x443DCA4E24E14C9C,
+                key=0x63CF51C7D0CB9EA5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1213,7 +1213,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16',
-        key=0x275A61EF4BE2E7C0,
+        key=0xF988A7AF15558A8B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1230,7 +1230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_128x128x16_product',
-                key=0x27FB8EFFC94706E3,
+                key=0x4795B5D7F64BEBBB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1244,7 +1244,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32',
-        key=0xAA2EA41CD4A1AF26,
+        key=0xC21D684C1C9EB14F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1261,7 +1261,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_64x64x32_product',
-                key=0x359348433443A49D,
+                key=0xA111BC1CE821F392,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1275,7 +1275,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32',
-        key=0x4E786F23E78F617C,
+        key=0x4B5BA6AD34F58D58,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1292,7 +1292,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_vector_32x32x32_product',
-                key=0xB25107897D4CE4CD,
+                key=0x219148A0AEC57F90,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1306,7 +1306,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32',
-        key=0x72ED4999BD11393B,
+        key=0x42D8059506F4CDF7,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1322,7 +1322,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f32_channels_last_novector_32x32x32_product',
-                key=0x046ED2F390431C31,
+                key=0x5F53D8221C43F516,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -1336,7 +1336,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16',
-        key=0xFBCCDF5AD6D3E06B,
+        key=0xEAE12428826EBF7D,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1354,7 +1354,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_128x128x16_product',
-                key=0x5A2880290B67C8AB,
+                key=0x3BBB3ECE6D680221,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1368,7 +1368,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32',
-        key=0x949F04B09851A95E,
+        key=0xBC1601232324C895,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1386,7 +1386,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_64x64x32_product',
-                key=0x777A1792EDDB9381,
+                key=0x955A51A88A89A03B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1400,7 +1400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32',
-        key=0x18633BD728D2F5B2,
+        key=0xED48BC367660744E,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1418,7 +1418,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_vector_32x32x32_product',
-                key=0xB33F16DED19DC4E3,
+                key=0x7192A529554CDE97,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1432,7 +1432,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32',
-        key=0xEA6671E7B7B1BC19,
+        key=0x951FFB34A64E66E2,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1449,7 +1449,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_tiled_f16_channels_last_novector_32x32x32_product',
-                key=0x2356B24AE772BFBD,
+                key=0xD4077645EDF24EA4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1463,7 +1463,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32',
-        key=0x7FF36670F27BAE2E,
+        key=0x938424C670A6A24B,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1483,7 +1483,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_fragments_f16_channels_last_vector_64x64x32_product',
-                key=0x2080E31E76234B2B,
+                key=0x12062E8B20B17D0E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1498,7 +1498,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32',
-        key=0xF783FFE2EF7539C5,
+        key=0xE19EAAA54FF05A79,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1517,7 +1517,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_fragments_f16_channels_last_novector_64x64x32_product',
-                key=0x14DC6813502A1688,
+                key=0xC79915C9B47DA2F3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1532,7 +1532,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32',
-        key=0xDDD512F7A5CE805F,
+        key=0x19E82E3FDB95B752,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1554,7 +1554,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x128x32_product',
-                key=0xB5D8E9232417F868,
+                key=0x6E2720C3FADC6663,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1569,7 +1569,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128',
-        key=0x06013AB189AA9D29,
+        key=0xD62A26251C77378E,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1591,7 +1591,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_64x128x128_product',
-                key=0x904F37F36FE7CA7B,
+                key=0xAD96D43E93B7ABBD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1606,7 +1606,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32',
-        key=0x0702037A4388FB13,
+        key=0xBFB1758821A36ACB,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1628,7 +1628,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_128x32x32_product',
-                key=0x48CA932474A780B9,
+                key=0xBFB253AF4347D7EA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1643,7 +1643,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256',
-        key=0x8942428DF11C7269,
+        key=0xF4B6AAEA304AAE11,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1665,7 +1665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_vector_32x32x256_product',
-                key=0x0BD5B6BD9B51F3D9,
+                key=0x53713A18242BD924,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),
@@ -1680,7 +1680,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32',
-        key=0xBA6BF8E7C084DBFD,
+        key=0xE995A6E35DF598BC,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1701,7 +1701,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv_transpose2d_mma_f16_channels_last_novector_128x32x32_product',
-                key=0x8F8B1AD970A55978,
+                key=0x94827DEBCD644713,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'weight', 'f16'),

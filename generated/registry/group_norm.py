@@ -1027,7 +1027,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='group_norm_registers_f32_4',
-        key=0x4F86592ED0680DCA,
+        key=0x0B498281F2918F99,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1045,7 +1045,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_4',
-                key=0x4F86592ED0680DCA,
+                key=0x0B498281F2918F99,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1059,7 +1059,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f32_1',
-        key=0x6F4A3CF9604CBCAC,
+        key=0xD76F69655F6FC692,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1077,7 +1077,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f32_1',
-                key=0x6F4A3CF9604CBCAC,
+                key=0xD76F69655F6FC692,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1091,7 +1091,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f16_4',
-        key=0x42E36B45448D3738,
+        key=0x52E7226869D9A32E,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1110,7 +1110,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_4',
-                key=0x42E36B45448D3738,
+                key=0x52E7226869D9A32E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1124,7 +1124,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_registers_f16_1',
-        key=0x31541EC27D14EB96,
+        key=0x8D28BD9B660755C3,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -1143,7 +1143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_registers_f16_1',
-                key=0x31541EC27D14EB96,
+                key=0x8D28BD9B660755C3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1157,7 +1157,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f32_4',
-        key=0x137E9276E4F3A91A,
+        key=0x253A883904049639,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1187,7 +1187,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f32_4_apply',
-                key=0xB23C98676ED6CC57,
+                key=0xFC55024D819045AB,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1202,7 +1202,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f32_1',
-        key=0xB456989C4253DCC3,
+        key=0x70ADBC99D82F2C72,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1232,7 +1232,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f32_1_apply',
-                key=0xC8D0FA80A4DD2C3E,
+                key=0xD9C40703F94547EE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1247,7 +1247,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f16_4',
-        key=0x89A4F26D6C57952A,
+        key=0xBCDB8EC681C60437,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1278,7 +1278,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f16_4_apply',
-                key=0x7E1FD3AF77A667E5,
+                key=0x2BB4FBDB79A96FDD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1293,7 +1293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_split_f16_1',
-        key=0x2FA54F6547F0CA97,
+        key=0xFE2FBA8DC35FD8EC,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1324,7 +1324,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_split_f16_1_apply',
-                key=0xC06845D6B398E6C3,
+                key=0x551E3A4F18BF45E7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1339,7 +1339,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_f32_channels_last_4',
-        key=0xAE7AA9A6CEAE5DEB,
+        key=0x49796502D1F6AAC3,
         kernel='pixels',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1358,7 +1358,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f32_channels_last_4',
-                key=0xAE7AA9A6CEAE5DEB,
+                key=0x49796502D1F6AAC3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1372,7 +1372,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_f32_channels_last_1',
-        key=0x7F611476DFBDC248,
+        key=0x9D12D23C9F0A2B55,
         kernel='pixels',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1391,7 +1391,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f32_channels_last_1',
-                key=0x7F611476DFBDC248,
+                key=0x9D12D23C9F0A2B55,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1405,7 +1405,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_f16_channels_last_4',
-        key=0x2E8BCE959069636F,
+        key=0x9A0DF984CD7560F3,
         kernel='pixels',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1425,7 +1425,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f16_channels_last_4',
-                key=0x2E8BCE959069636F,
+                key=0x9A0DF984CD7560F3,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1439,7 +1439,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_f16_channels_last_1',
-        key=0x88ACC5B1AB90E64D,
+        key=0xF82535482E75C68C,
         kernel='pixels',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1459,7 +1459,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='group_norm_pixels_f16_channels_last_1',
-                key=0x88ACC5B1AB90E64D,
+                key=0xF82535482E75C68C,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1473,7 +1473,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_split_f32_channels_last_4',
-        key=0xBB161EE3BBF069BB,
+        key=0x1C32ABA7C5AC3136,
         kernel='pixels_split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1504,7 +1504,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_pixels_split_f32_channels_last_4_apply',
-                key=0xA81B69D6E1A79608,
+                key=0x8AF808A688A25121,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1519,7 +1519,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_split_f32_channels_last_1',
-        key=0xFC646EFA5A4156E7,
+        key=0x79F908BB3D4E2DC5,
         kernel='pixels_split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1550,7 +1550,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_pixels_split_f32_channels_last_1_apply',
-                key=0xFA2B64BA4603D4DC,
+                key=0xDE348BDBEBBBF8DF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1565,7 +1565,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_split_f16_channels_last_4',
-        key=0x5C218E4DE0567566,
+        key=0x48B5EC065E4289A0,
         kernel='pixels_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 4},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1597,7 +1597,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_pixels_split_f16_channels_last_4_apply',
-                key=0x0DD9F51C0D059C2D,
+                key=0x958402B5EECD3606,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1612,7 +1612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='group_norm_pixels_split_f16_channels_last_1',
-        key=0x64F0C585E167D072,
+        key=0x2D9D304159F2AEE6,
         kernel='pixels_split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1644,7 +1644,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='group_norm_pixels_split_f16_channels_last_1_apply',
-                key=0x77E9FDB7E005CAE2,
+                key=0x7A3CFEB92A97CB6F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

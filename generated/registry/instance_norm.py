@@ -743,7 +743,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='instance_norm_registers_f32_4',
-        key=0x2C6BCEC75EEE5119,
+        key=0x6CA134BFCC902679,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -761,7 +761,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_4',
-                key=0x2C6BCEC75EEE5119,
+                key=0x6CA134BFCC902679,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -775,7 +775,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_registers_f32_1',
-        key=0xBD4967EB23380FDD,
+        key=0x618A583D8DD7E325,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -793,7 +793,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f32_1',
-                key=0xBD4967EB23380FDD,
+                key=0x618A583D8DD7E325,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -807,7 +807,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_registers_f16_4',
-        key=0x8BE739518D426BA2,
+        key=0x33AF9C7EF14A9555,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -826,7 +826,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_4',
-                key=0x8BE739518D426BA2,
+                key=0x33AF9C7EF14A9555,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -840,7 +840,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_registers_f16_1',
-        key=0x2564C2B29F902080,
+        key=0x23E41CE480FE0DC0,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -859,7 +859,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_registers_f16_1',
-                key=0x2564C2B29F902080,
+                key=0x23E41CE480FE0DC0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -873,7 +873,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_split_f32_4',
-        key=0xD9FCC3B57572FA0C,
+        key=0x072B4AFECB8CF9DD,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -903,7 +903,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f32_4_apply',
-                key=0x928CD407A7ABD4CD,
+                key=0x1AE0D35EADE55DEC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -918,7 +918,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_split_f32_1',
-        key=0xBD82F75D946010FA,
+        key=0x67A554B978D93CB4,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -948,7 +948,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f32_1_apply',
-                key=0x61F0929F2D3DE3FB,
+                key=0x6AB124027A277E67,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -963,7 +963,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_split_f16_4',
-        key=0x4D533A97B03C3325,
+        key=0xF363B853B71ED08B,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -994,7 +994,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f16_4_apply',
-                key=0x8B7B7CAD8688625C,
+                key=0xE00D764298BC0FA6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1009,7 +1009,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_split_f16_1',
-        key=0x9E780E44F9076DA9,
+        key=0xCEEF884D1FB46DC3,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -1040,7 +1040,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_split_f16_1_apply',
-                key=0x707C465AD1974DA4,
+                key=0x31EA44E5A5D6E338,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1055,7 +1055,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_pixels_1_f32_channels_last',
-        key=0xE47C9713E71263EC,
+        key=0x99C9C76F17B97C33,
         kernel='pixels',
         axes={'width': 1, 'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1073,7 +1073,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_pixels_1_f32_channels_last',
-                key=0xE47C9713E71263EC,
+                key=0x99C9C76F17B97C33,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1087,7 +1087,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_pixels_1_f16_channels_last',
-        key=0xC991740C7C43A0DC,
+        key=0xEA8163AD68CFFCF4,
         kernel='pixels',
         axes={'width': 1, 'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last'},
@@ -1106,7 +1106,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='instance_norm_pixels_1_f16_channels_last',
-                key=0xC991740C7C43A0DC,
+                key=0xEA8163AD68CFFCF4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -1120,7 +1120,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_pixels_split_1_f32_channels_last',
-        key=0x4D6FAA1DDFCA2C37,
+        key=0x461269A3988FE81E,
         kernel='pixels_split',
         axes={'width': 1, 'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1150,7 +1150,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_pixels_split_1_f32_channels_last_apply',
-                key=0x2F0D550C5BDEE9FB,
+                key=0xF3AAE0D35E4116FE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -1165,7 +1165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='instance_norm_pixels_split_1_f16_channels_last',
-        key=0x3B1462C0F1BAFFB5,
+        key=0x127C58ECBB204C60,
         kernel='pixels_split',
         axes={'width': 1, 'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'scale': 'row_major', 'bias': 'row_major', 'y': 'channels_last', 'summaries': 'row_major'},
@@ -1196,7 +1196,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='instance_norm_pixels_split_1_f16_channels_last_apply',
-                key=0x6F29DA52FCA16029,
+                key=0x9FF62F93894A787D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

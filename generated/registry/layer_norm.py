@@ -366,7 +366,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='layer_norm_registers_f32_4',
-        key=0x08D854E021DBC851,
+        key=0xE52AD7765B924626,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -384,7 +384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_4',
-                key=0x08D854E021DBC851,
+                key=0xE52AD7765B924626,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -398,7 +398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_registers_f32_1',
-        key=0x463B3D5162E11872,
+        key=0x237E86387DD97BBE,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -416,7 +416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f32_1',
-                key=0x463B3D5162E11872,
+                key=0x237E86387DD97BBE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -430,7 +430,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_registers_f16_4',
-        key=0x9A23AFD80B5D8CD0,
+        key=0x1CA55553A0101A75,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -449,7 +449,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_4',
-                key=0x9A23AFD80B5D8CD0,
+                key=0x1CA55553A0101A75,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -463,7 +463,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_registers_f16_1',
-        key=0xFF270B4BFEA1CFB4,
+        key=0x62DEF26DA1788D75,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -482,7 +482,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='layer_norm_registers_f16_1',
-                key=0xFF270B4BFEA1CFB4,
+                key=0x62DEF26DA1788D75,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -496,7 +496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_split_f32_4',
-        key=0x0687E5B5531ED112,
+        key=0x5D3F73BDDB5A5BE4,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f32_4_apply',
-                key=0x7B1848536BAB9162,
+                key=0x8005C95D7088059F,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -541,7 +541,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_split_f32_1',
-        key=0x41DCE08E7ED27A50,
+        key=0xF933938F1AC36562,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -571,7 +571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f32_1_apply',
-                key=0x1133D1D391F5F5B3,
+                key=0x7F2CC2A8B1215952,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -586,7 +586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_split_f16_4',
-        key=0x2A6B9C0160875BDA,
+        key=0xEBCE1C969CA1234D,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -617,7 +617,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f16_4_apply',
-                key=0x0231D8E104F8D18A,
+                key=0x50EAA46853D176E9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -632,7 +632,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='layer_norm_split_f16_1',
-        key=0x6AB087FE8763DA21,
+        key=0x8F2C453C2603B9C9,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -663,7 +663,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='layer_norm_split_f16_1_apply',
-                key=0x83AB32846910D0C1,
+                key=0xAB31B3BB47AFF572,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

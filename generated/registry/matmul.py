@@ -7452,7 +7452,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x32',
-        key=0x0962F93CF45EDA27,
+        key=0x86A7358C2E8D4E0E,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7469,11 +7469,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_1,
         scores=_scores_1, place=0,
-        basis=0xCA1EA18C7DF2B750,
+        basis=0xEA8C58E2CA618898,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x32_product',
-                key=0xABA8D82068FFD82E,
+                key=0xADFC3DBB150B9C0F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7490,7 +7490,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_128x128x16',
-        key=0x47DF405F6CB6DD13,
+        key=0x32C36CA3023DB0D7,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7507,11 +7507,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_2,
         scores=_scores_1, place=1,
-        basis=0x2969EDE1739B9A44,
+        basis=0x81A1B62F4C15A524,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_128x128x16_product',
-                key=0xE357459C1EA526D7,
+                key=0x78382353AD20325E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7528,7 +7528,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x16',
-        key=0x80D218C13842FAF6,
+        key=0x07F210EBA4209447,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7545,11 +7545,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_3,
         scores=_scores_1, place=2,
-        basis=0xB4626BCAC98BC4F0,
+        basis=0xB106BDEB87DFAB64,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x16_product',
-                key=0x769FA2D25EE7511D,
+                key=0xEB1AF1A87FF42F4E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7566,7 +7566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_64x64x32',
-        key=0xCA52F79D3E6E97F6,
+        key=0xA3D7FA09A26B7293,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7583,11 +7583,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_4,
         scores=_scores_1, place=3,
-        basis=0xE0EFC9875E519536,
+        basis=0x2863D004288DA675,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_64x64x32_product',
-                key=0xEBBC0BE743249FDC,
+                key=0x5770D77DF9CCC101,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7604,7 +7604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_vector_32x32x32',
-        key=0x8D0B54B88E99223D,
+        key=0xB539C7E43C057057,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7621,11 +7621,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_5,
         scores=_scores_1, place=4,
-        basis=0x80C6FDC5F55E9678,
+        basis=0x8F6F70DF32CF5EAF,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_vector_32x32x32_product',
-                key=0xB3937E7348ACC932,
+                key=0x465C82139A3DC42A,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7642,7 +7642,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_128x128x16',
-        key=0xD58528F6E52C9B72,
+        key=0xEF0F063FB1D0EB3B,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7655,11 +7655,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_6,
         scores=_scores_1, place=5,
-        basis=0x83D8D1A56D7C8391,
+        basis=0x8DDBD40999E99904,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_128x128x16_product',
-                key=0x681D5632028FA7CE,
+                key=0xB53022233D2D2AB2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7676,7 +7676,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x16',
-        key=0x4C5A098CE0967ADE,
+        key=0xF16B2B6CAADC5C8F,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7689,11 +7689,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_7,
         scores=_scores_1, place=6,
-        basis=0xA59A422028525E90,
+        basis=0xF0F34C04D2E8C8C0,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x16_product',
-                key=0x8EDFF916165C7905,
+                key=0xABF5920A05679790,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7710,7 +7710,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_64x64x32',
-        key=0xF006FB46412D4801,
+        key=0x107A200084A8E3D9,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7723,11 +7723,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_8,
         scores=_scores_1, place=7,
-        basis=0xA06CE2600753FC30,
+        basis=0x05594B5BD588D825,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_64x64x32_product',
-                key=0x7F4D9424C1D921E7,
+                key=0xF46A83B51291CE3C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7744,7 +7744,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_row_major_novector_32x32x32',
-        key=0x8627275A8A3D25F8,
+        key=0x644A81D07D6B9DFC,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7757,11 +7757,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_9,
         scores=_scores_1, place=8,
-        basis=0xA846BE210D836CE7,
+        basis=0x0698D38E49ED5122,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_row_major_novector_32x32x32_product',
-                key=0xD30F3CC62A971CDA,
+                key=0x4525BC58EBB1FA91,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -7778,18 +7778,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_64x64x16',
-        key=0x65957ED94CD6877E,
+        key=0xEAD79D5CAA49B8F5,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
         runs_program=True,
         score=_tiled_score_7,
         scores=_scores_2, place=0,
-        basis=0xEE1BC3F6D9810A27,
+        basis=0x656A47D0E65C2B27,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_64x64x16_product',
-                key=0xE6E4E6D9344DE624,
+                key=0x2BFDB74B6609CED4,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -7804,18 +7804,18 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f32_texture_width_novector_32x32x32',
-        key=0x3FC90F7A95DC6FB8,
+        key=0x732890DC08C20209,
         kernel='tiled',
         axes={'dtype': 'f32', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
         runs_program=True,
         score=_tiled_score_9,
         scores=_scores_2, place=1,
-        basis=0xF59B89E79A8136D1,
+        basis=0x77ED3048F4AF5BB0,
         steps=(
             r.Step(
                 name='matmul_tiled_f32_texture_width_novector_32x32x32_product',
-                key=0xAEAC8ACD02136535,
+                key=0xF17C6E6B3863FBAE,
                 bindings=(
                     r.Binding(1, 'a', 'f32', texture=True),
                     r.Binding(2, 'b', 'f32', texture=True),
@@ -7830,7 +7830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x32',
-        key=0x5F966946DA20D852,
+        key=0x4EF8AC155E8355CF,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7848,11 +7848,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_10,
         scores=_scores_3, place=0,
-        basis=0x43D1AFC985A35A1C,
+        basis=0x9ADF47EDD8A7F8DB,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x32_product',
-                key=0x911C692C86C59777,
+                key=0x135FD5720136AA2F,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7869,7 +7869,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_128x128x16',
-        key=0xFF8588B19E7B0E68,
+        key=0x0E372F61E1DA6F34,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7887,11 +7887,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_11,
         scores=_scores_3, place=1,
-        basis=0x66F34F37FD818110,
+        basis=0x853DD88F0A705C42,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_128x128x16_product',
-                key=0xE3D60688BBAA7DEF,
+                key=0x160F12844F058733,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7908,7 +7908,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x16',
-        key=0x0AED6BAD6251C22E,
+        key=0x12CB6FAE3B405B80,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7926,11 +7926,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_12,
         scores=_scores_3, place=2,
-        basis=0xE5222C690A52BCA5,
+        basis=0xF10957ACD7D034FB,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x16_product',
-                key=0x99DAB6E1CCA58DEE,
+                key=0xF0526DD639826092,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7947,7 +7947,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_64x64x32',
-        key=0x3269FAE53216DA6A,
+        key=0x44BE6D666F701681,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -7965,11 +7965,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_13,
         scores=_scores_3, place=3,
-        basis=0x05849F88855FCB81,
+        basis=0xF972F11807B9E8B5,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_64x64x32_product',
-                key=0xB34AB8B7CF230098,
+                key=0xB3A1FE85821CD851,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -7986,7 +7986,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_vector_32x32x32',
-        key=0x1CFE38EA1A523E70,
+        key=0xC15F85490845C3D4,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8004,11 +8004,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_14,
         scores=_scores_3, place=4,
-        basis=0x98AE965E08B557D8,
+        basis=0x0F4BEF94309B7738,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_vector_32x32x32_product',
-                key=0x31F91E66529FFB91,
+                key=0x90DB78D3459430DF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8025,7 +8025,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_128x128x16',
-        key=0xE9E8DB1142DB91C5,
+        key=0x62B7992D6D86820C,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x16', 'm': 128, 'n': 128, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8039,11 +8039,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_15,
         scores=_scores_3, place=5,
-        basis=0x91703D87C4F23B92,
+        basis=0xB140B652EFFEC192,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_128x128x16_product',
-                key=0x9FD994CF3569E0AA,
+                key=0xA6AAF6623A8E70A2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8060,7 +8060,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x16',
-        key=0x93239D945D34FB3D,
+        key=0x5DF5A15C90EECB0B,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8074,11 +8074,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_16,
         scores=_scores_3, place=6,
-        basis=0x9C7793EAF575FB2D,
+        basis=0x43FF551505FC6D25,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x16_product',
-                key=0x5241D17BAA8713D9,
+                key=0x1AE95C6D4BE281B1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8095,7 +8095,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_64x64x32',
-        key=0xBD62D86F2FD660EC,
+        key=0xCCA9715DFC3B8968,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8109,11 +8109,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_17,
         scores=_scores_3, place=7,
-        basis=0xFB0A9F2EEAF0DDC3,
+        basis=0x8FDCB0A93AF28E18,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_64x64x32_product',
-                key=0x958C267A67CC78E0,
+                key=0x21B0054B177D5297,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8130,7 +8130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_row_major_novector_32x32x32',
-        key=0xEB6AA7B8F4A24E8B,
+        key=0xC6923E1B6F43E194,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8144,11 +8144,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
         score=_tiled_score_18,
         scores=_scores_3, place=8,
-        basis=0x5E12245CDFAD5BAA,
+        basis=0xBA3A075496CE69FA,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_row_major_novector_32x32x32_product',
-                key=0x9C5F80798B6ED0AE,
+                key=0x14B604657F66E08A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8165,7 +8165,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_64x64x16',
-        key=0xEFB38481799DAA60,
+        key=0xED68075814B00AB0,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
@@ -8173,11 +8173,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_16,
         scores=_scores_4, place=0,
-        basis=0x923054B603EFBFFB,
+        basis=0x79B839FC3124C503,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_64x64x16_product',
-                key=0xC8D91B50F7964EDD,
+                key=0x442221FF1C996002,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -8192,7 +8192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_tiled_f16_texture_width_novector_32x32x32',
-        key=0xCC5FEC01D20C9D7C,
+        key=0xF2648BBD90DBD26D,
         kernel='tiled',
         axes={'dtype': 'f16', 'layout': 'texture_width', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'texture_width', 'b': 'texture_width', 'bias': 'row_major', 'residual': 'texture_width', 'y': 'texture_width', 'operand1': 'texture_width', 'operand2': 'texture_width'},
@@ -8200,11 +8200,11 @@ VARIANTS: tuple[r.Variant, ...] = (
         runs_program=True,
         score=_tiled_score_18,
         scores=_scores_4, place=1,
-        basis=0x17A1F83B59BDE0B9,
+        basis=0x38376CF6EF91A164,
         steps=(
             r.Step(
                 name='matmul_tiled_f16_texture_width_novector_32x32x32_product',
-                key=0x61474665784BAB90,
+                key=0x4F9F6B44EBD7F107,
                 bindings=(
                     r.Binding(1, 'a', 'f16', texture=True),
                     r.Binding(2, 'b', 'f16', texture=True),
@@ -8219,7 +8219,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_48x64x32',
-        key=0xFAB6DD840D395380,
+        key=0x0F897B208F1D7DAD,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8239,7 +8239,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_48x64x32_product',
-                key=0x58A7BE1038F329D1,
+                key=0xFBB012E00F517235,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8256,7 +8256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_32x32x64',
-        key=0x8F2E3226B428E1FF,
+        key=0x27BB79E2F6AA927F,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8276,7 +8276,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_32x32x64_product',
-                key=0x510A121E0DD3BEED,
+                key=0xBE2525100D730A0B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8293,7 +8293,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_vector_16x32x128',
-        key=0x917CD8D53FC00E5B,
+        key=0xC5C1E3DD6700AC26,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8313,7 +8313,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_vector_16x32x128_product',
-                key=0x7122874499431B16,
+                key=0x73B8B78F17167F4E,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8330,7 +8330,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_48x64x32',
-        key=0xCD21DD33D691F0FF,
+        key=0x567DACE7514865BF,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8346,7 +8346,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_48x64x32_product',
-                key=0x224CAD37351E7A05,
+                key=0xE74BDEE98DD56AE3,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8363,7 +8363,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_32x32x64',
-        key=0xA0D65E4B70D35C16,
+        key=0x5C3D65DCD097D0A6,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8379,7 +8379,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_32x32x64_product',
-                key=0x73D46086348BD19C,
+                key=0xDC3DDFC78C80C6A7,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8396,7 +8396,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f32_row_major_novector_16x32x128',
-        key=0xA98252E291F38011,
+        key=0x9B0C7C8C183200D8,
         kernel='sliced',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8412,7 +8412,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f32_row_major_novector_16x32x128_product',
-                key=0x7D0EF5314628A0B7,
+                key=0xA48EEBB1C7D6377C,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -8429,7 +8429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_48x64x32',
-        key=0xE64AFDA49E00D540,
+        key=0xBC7B04D3CACF3E65,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '48x64x32', 'm': 48, 'n': 64, 'k': 32, 'tm': 12, 'tn': 4, 'slices': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8450,7 +8450,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_48x64x32_product',
-                key=0xEB6608ADB56E6B17,
+                key=0x70F362D8C6FB6136,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8467,7 +8467,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_32x32x64',
-        key=0xE87C00DDF0203409,
+        key=0xAB71C17C16590325,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x64', 'm': 32, 'n': 32, 'k': 64, 'tm': 4, 'tn': 4, 'slices': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8488,7 +8488,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_32x32x64_product',
-                key=0x253F6ACEE6DFB911,
+                key=0xF2724935D935D149,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8505,7 +8505,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_sliced_f16_row_major_vector_16x32x128',
-        key=0xCBABC806E0B355D3,
+        key=0xEAF18C226B957B21,
         kernel='sliced',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x128', 'm': 16, 'n': 32, 'k': 128, 'tm': 4, 'tn': 4, 'slices': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -8526,7 +8526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_sliced_f16_row_major_vector_16x32x128_product',
-                key=0x5D44EB50C1A999E5,
+                key=0xEAB876E451E739A6,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -8543,7 +8543,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x16',
-        key=0x057AFBD90A77F00F,
+        key=0x506939EE5FEAB3B2,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8578,7 +8578,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x16_sum',
-                key=0x57C1D883C3DBEACB,
+                key=0x4FD6D247F37EF786,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8594,7 +8594,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_64x64x32',
-        key=0xDAB47EFBA8B36511,
+        key=0x7111984EAA76F8D5,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8629,7 +8629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_64x64x32_sum',
-                key=0xCF124D2968FF68EB,
+                key=0x6CE45F17687232A8,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8645,7 +8645,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_vector_32x32x32',
-        key=0xE61FEA1CE245D925,
+        key=0x6594C16459FC3FD9,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8680,7 +8680,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_vector_32x32x32_sum',
-                key=0x51B40C9BBEEED6E4,
+                key=0x821A1A77FF66847F,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8696,7 +8696,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_64x64x16',
-        key=0x6308C8CFD6D91523,
+        key=0x25C3BBEE6CC8C059,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8729,7 +8729,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_64x64x16_sum',
-                key=0x4EAB8744FD06E878,
+                key=0x894C82F64F26AFDB,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8745,7 +8745,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f32_row_major_novector_32x32x32',
-        key=0x171431D578DDD1DC,
+        key=0x6CFAB0B210420989,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8778,7 +8778,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f32_row_major_novector_32x32x32_sum',
-                key=0x5197DD44ECB17729,
+                key=0xE04ECB53619B19D2,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -8794,7 +8794,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x16',
-        key=0x2AA587C2133F6753,
+        key=0x707D76228934F172,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8830,7 +8830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x16_sum',
-                key=0x595054B558992C8E,
+                key=0xF38301B7E12E60D9,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -8846,7 +8846,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_64x64x32',
-        key=0x51EEE799E7BE3568,
+        key=0x31696D40DE15BF25,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8882,7 +8882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_64x64x32_sum',
-                key=0xCDF6859C91C850DB,
+                key=0x5A52381C0CCE83AB,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -8898,7 +8898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_vector_32x32x32',
-        key=0xE3650B08E16865CA,
+        key=0xD8BB130137E310DC,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8934,7 +8934,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_vector_32x32x32_sum',
-                key=0x67C41C2A36F49F92,
+                key=0x364B5BCF464D8F45,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -8950,7 +8950,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_64x64x16',
-        key=0x869743BCF2BF38D9,
+        key=0x8C0FD679975FD504,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x16', 'm': 64, 'n': 64, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -8984,7 +8984,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_64x64x16_sum',
-                key=0x9EA863101CDDE02A,
+                key=0x298625BA0CD2B588,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -9000,7 +9000,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_split_f16_row_major_novector_32x32x32',
-        key=0x9CBE1E3AA5691723,
+        key=0x751C5E35A1D3AE4C,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9034,7 +9034,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_split_f16_row_major_novector_32x32x32_sum',
-                key=0xFB17BF2D4F3D4E7D,
+                key=0x792C5F0FC1951FAB,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -9050,7 +9050,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_row_f32_2x256',
-        key=0x3E4A16EC0E771420,
+        key=0xB7E0A7F8373B5639,
         kernel='row',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9072,7 +9072,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_row_f32_2x256',
-                key=0x3E4A16EC0E771420,
+                key=0xB7E0A7F8373B5639,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9089,7 +9089,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_row_f32_4x128',
-        key=0x83EBB6E080020D30,
+        key=0x1D6CA928162EC15D,
         kernel='row',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9111,7 +9111,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_row_f32_4x128',
-                key=0x83EBB6E080020D30,
+                key=0x1D6CA928162EC15D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9128,7 +9128,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_row_f16_2x256',
-        key=0x3BA978F6F69E7539,
+        key=0xF1E1731244D2CE17,
         kernel='row',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9151,7 +9151,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_row_f16_2x256',
-                key=0x3BA978F6F69E7539,
+                key=0xF1E1731244D2CE17,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9168,7 +9168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_row_f16_4x128',
-        key=0x6CA42223609359BD,
+        key=0x728CDA970F801088,
         kernel='row',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9191,7 +9191,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_row_f16_4x128',
-                key=0x6CA42223609359BD,
+                key=0x728CDA970F801088,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9208,7 +9208,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x256',
-        key=0x695F303F65FB8DF0,
+        key=0x6727F98C0A1294E8,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9227,7 +9227,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x256_product',
-                key=0x4EA22F1BD4E1BA86,
+                key=0xA4CD46632C705119,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9244,7 +9244,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_1x1024',
-        key=0x781DEB0312359F18,
+        key=0x717448B105D1E70E,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9263,7 +9263,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_1x1024_product',
-                key=0x63A435817DEA710F,
+                key=0x75860D24EC088C5B,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9280,7 +9280,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_vector_4x256',
-        key=0xC9E70DF225F80783,
+        key=0x0C6E3F4B92CF5A67,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9299,7 +9299,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_vector_4x256_product',
-                key=0x9B1D10C633F65439,
+                key=0xFD42A56BD3601DBD,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9316,7 +9316,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_1x256',
-        key=0x9E6F2959F29752DF,
+        key=0xB8B0A4358615346C,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9332,7 +9332,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_1x256_product',
-                key=0xD09939984193A33A,
+                key=0x0875C3FA5A184631,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9349,7 +9349,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f32_row_major_novector_4x256',
-        key=0xE494CBFF9C364A32,
+        key=0xFFD0E6D8FC07451D,
         kernel='matvec',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9365,7 +9365,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f32_row_major_novector_4x256_product',
-                key=0x502CA6F4C1943BE9,
+                key=0x65D150F3D431C7EB,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9382,7 +9382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x256',
-        key=0xD77DFF54CDC88B3C,
+        key=0xB07A0DEF12156F9A,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9402,7 +9402,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x256_product',
-                key=0xC5D74A50F924A765,
+                key=0x94A6C6B1F8DFB44A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9420,7 +9420,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_1x1024',
-        key=0xD41669428FBA67BC,
+        key=0x68CCBDD898F7CA51,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '1x1024', 'rows': 1, 'threads': 1024}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9440,7 +9440,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_1x1024_product',
-                key=0x2369DB242616662F,
+                key=0x0DBB220409BE5C81,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9458,7 +9458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_vector_4x256',
-        key=0x7AF90A7B13A006BE,
+        key=0x16B6B64ABF34132F,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9478,7 +9478,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_vector_4x256_product',
-                key=0xEA9DD6B857279D5C,
+                key=0xA0D2986333C4AD81,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9496,7 +9496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_1x256',
-        key=0x603288422A91AFF0,
+        key=0xCF0CB1718D3A2E86,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '1x256', 'rows': 1, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9513,7 +9513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_1x256_product',
-                key=0x85783F4C981E7109,
+                key=0xBBE5EA0B5C99D112,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9530,7 +9530,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_f16_row_major_novector_4x256',
-        key=0x8545D09BF939C55D,
+        key=0x4D7EAB845939E6F0,
         kernel='matvec',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9547,7 +9547,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_matvec_f16_row_major_novector_4x256_product',
-                key=0x3F9477C9A07A5F13,
+                key=0xD6925CCBF5D63B1E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9564,7 +9564,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_vector_4x256',
-        key=0x0C233C71F7CD19AA,
+        key=0x1F0BBC08B6E2153B,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9598,7 +9598,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f32_row_major_vector_4x256_sum',
-                key=0xAA07ECFB8E0472E0,
+                key=0x09B6B0FD8FA4EE44,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -9614,7 +9614,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f32_row_major_novector_4x256',
-        key=0x2733C47FD0E8396E,
+        key=0x97340242B3377F87,
         kernel='matvec_split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9647,7 +9647,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f32_row_major_novector_4x256_sum',
-                key=0x63FABABAE4872B9A,
+                key=0x0428DCB980FD90F1,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -9663,7 +9663,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_vector_4x256',
-        key=0x0F552A24FAE6D858,
+        key=0xDACA973475BB74BB,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9699,7 +9699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f16_row_major_vector_4x256_sum',
-                key=0x9877314E70E5C072,
+                key=0x3944517D4983FC81,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -9715,7 +9715,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_matvec_split_f16_row_major_novector_4x256',
-        key=0x01281820D8EB7F7F,
+        key=0xCDB34B8AEA1EC2B7,
         kernel='matvec_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '4x256', 'rows': 4, 'threads': 256}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -9749,7 +9749,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_matvec_split_f16_row_major_novector_4x256_sum',
-                key=0xD4A939B5AA1B0B0E,
+                key=0x9F24850975D4EA56,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -9765,7 +9765,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f32_row_major_vector',
-        key=0x9112705F7604DF85,
+        key=0x71DBB61145F08E6D,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': True},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9785,7 +9785,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_vector_product',
-                key=0x8C076B9D8B059167,
+                key=0x6F093E46E089B8B9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9802,7 +9802,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f32_row_major_novector',
-        key=0x3D59D08308C64F79,
+        key=0x152D1F9DE3702E57,
         kernel='small',
         axes={'dtype': 'f32', 'layout': 'row_major', 'vector': False},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9818,7 +9818,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f32_row_major_novector_product',
-                key=0x74B3FBD81CDF50CC,
+                key=0xFDA5261E4470B0D2,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'b', 'f32'),
@@ -9835,7 +9835,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f16_row_major_vector',
-        key=0xC6F6FA1A4409AED4,
+        key=0xC362CF0196ECE4C0,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9856,7 +9856,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_vector_product',
-                key=0x1D12E10D411A3BF1,
+                key=0xDCAFA57AF67BA3F1,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9873,7 +9873,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_small_f16_row_major_novector',
-        key=0x511AE99D4DAA0FFF,
+        key=0x227E470DB5DABA60,
         kernel='small',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9890,7 +9890,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_small_f16_row_major_novector_product',
-                key=0xEA693B17C84DC71F,
+                key=0x8765B4E4E2B9A760,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9907,7 +9907,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x128x32',
-        key=0x0E860D7F4619088B,
+        key=0x59F78EE2D337D994,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9931,7 +9931,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x128x32_product',
-                key=0x76863C02987DA28C,
+                key=0x606B1556A75326C9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9949,7 +9949,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_128x64x32',
-        key=0xB522F082CF079BCC,
+        key=0x574261383673BDBC,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x64x32', 'm': 128, 'n': 64, 'k': 32, 'tm': 64, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -9973,7 +9973,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_128x64x32_product',
-                key=0x232CE3AC16BAD64C,
+                key=0x4F9CBCBE78A4E8C8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -9991,7 +9991,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x64',
-        key=0xD1C6DB36D397E5E9,
+        key=0x066F3E59E685CEDE,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10015,7 +10015,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x64_product',
-                key=0x7154A79198E7ED3F,
+                key=0x41625BDC8FEC5249,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10033,7 +10033,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_64x64x32',
-        key=0xF50627F484D98E6E,
+        key=0xD9711E9F6A2A9515,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10056,7 +10056,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_64x64x32_product',
-                key=0x7C73E668FB86C598,
+                key=0x65895146E0D42FCF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10074,7 +10074,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_vector_32x32x128',
-        key=0x6F50EDEED10C23B4,
+        key=0xDEAF86899EC83BC3,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10097,7 +10097,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_vector_32x32x128_product',
-                key=0xE9FBD9DF69B65793,
+                key=0x583A32AD575CA521,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10115,7 +10115,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x64',
-        key=0x230EBA30D1BA44D4,
+        key=0xB1C879E3759999F3,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10137,7 +10137,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x64_product',
-                key=0xE113AB510356C342,
+                key=0x2387E35D46643857,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10155,7 +10155,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_64x64x32',
-        key=0x286008F09442F5F4,
+        key=0xC7BA008651F728F4,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10176,7 +10176,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_64x64x32_product',
-                key=0xD87D82919E557FE1,
+                key=0xC227E38AFA775790,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10194,7 +10194,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_f16_row_major_novector_32x32x128',
-        key=0xB5319497F018D1DC,
+        key=0xA9A4B99A97EF084E,
         kernel='fragments',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x128', 'm': 32, 'n': 32, 'k': 128, 'tm': 16, 'tn': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10215,7 +10215,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_fragments_f16_row_major_novector_32x32x128_product',
-                key=0xD310DD9D75AFD1F5,
+                key=0x9816B58B7C895989,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10233,7 +10233,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_128x128x32',
-        key=0xC720D14D1190DBEE,
+        key=0xDF65CDD57ED01889,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 64, 'tn': 64}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10273,7 +10273,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_128x128x32_sum',
-                key=0x90146A34844048BF,
+                key=0xEF511E6929979523,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -10289,7 +10289,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_64x64x64',
-        key=0x06BEE64FC609F14F,
+        key=0xCE53EFFC6FC6E496,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10329,7 +10329,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_64x64x64_sum',
-                key=0xF62C780997316282,
+                key=0xAB313B03C4955E8C,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -10345,7 +10345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_vector_16x128x64',
-        key=0x5AF44198BD83F4FA,
+        key=0x2E31E05650ADCD04,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x128x64', 'm': 16, 'n': 128, 'k': 64, 'tm': 16, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10384,7 +10384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_vector_16x128x64_sum',
-                key=0x714B172A364E5AC6,
+                key=0x133116887AC2895A,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -10400,7 +10400,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_fragments_split_f16_row_major_novector_64x64x64',
-        key=0xD8823D1AF52B0CDA,
+        key=0x51763787E368D3C6,
         kernel='fragments_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 32, 'tn': 32}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -10438,7 +10438,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_fragments_split_f16_row_major_novector_64x64x64_sum',
-                key=0xAE92A670D8172BFD,
+                key=0x6554D1C3304B2BA2,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -10454,7 +10454,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_64x256x32',
-        key=0xD7B0840E11B55BEE,
+        key=0x2688C43D4019BD7B,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x256x32', 'm': 64, 'n': 256, 'k': 32, 'tm': 64, 'tn': 64, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10478,7 +10478,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_64x256x32_product',
-                key=0x5A207383613CE4F5,
+                key=0x73B6C3ABF8B3A3A5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10496,7 +10496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x128x32',
-        key=0xD1093B2F9F3BFCBC,
+        key=0x31B4A7670FC471F8,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10520,7 +10520,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x128x32_product',
-                key=0x6BC0959726E8C6FF,
+                key=0x4B3983BDF5651AB0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10539,7 +10539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_96x128x64',
-        key=0x308F42B1341C305B,
+        key=0xEC96E605DE73AECA,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10563,7 +10563,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_96x128x64_product',
-                key=0x674E5C3524F43B09,
+                key=0x5BFC94EE4A4416E2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10582,7 +10582,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_64x128x128',
-        key=0x0314D8E306990605,
+        key=0xFD8CF777E114D5B0,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10606,7 +10606,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_64x128x128_product',
-                key=0x5DB87884FA55F32E,
+                key=0x35394F7C9B679470,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10625,7 +10625,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_128x32x32',
-        key=0x487394E4AB09B270,
+        key=0xA6AE644AC849A00A,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10649,7 +10649,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_128x32x32_product',
-                key=0xE8EA6FF0228B8B3C,
+                key=0xBE79D6AFCD8C30D0,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10668,7 +10668,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_32x64x256',
-        key=0xF2D9C32EE881EF11,
+        key=0xFB0B4BA09E5224E5,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10692,7 +10692,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x64x256_product',
-                key=0x295EF9CBA1ADEBAC,
+                key=0xF32F6D66B4AFD458,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10711,7 +10711,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_32x32x256',
-        key=0xEE08EF0FD98C9B62,
+        key=0xFC951B8A029359F5,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10735,7 +10735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_32x32x256_product',
-                key=0x8AE7EBA33EBA9C7D,
+                key=0x6622828A5B6C268A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10754,7 +10754,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_vector_16x32x512',
-        key=0xDF75AD7E58F0432D,
+        key=0xA25F21DC84B3046D,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10778,7 +10778,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_vector_16x32x512_product',
-                key=0x15F0FFE1B76FAEE4,
+                key=0x5A4EE4884FB6B923,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10797,7 +10797,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x128x32',
-        key=0x34EAC67C8BD70B26,
+        key=0xBD74D6E4B930D4EE,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10820,7 +10820,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x128x32_product',
-                key=0x28E2C53C0027293F,
+                key=0xEC5D421F7BF41C0A,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10839,7 +10839,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_64x128x128',
-        key=0x3FC4DFFCE75F7B1C,
+        key=0x4B176FB1739FE1E6,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10862,7 +10862,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_64x128x128_product',
-                key=0x969451ACD86E1148,
+                key=0x338905712CD23AD8,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10881,7 +10881,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_128x32x32',
-        key=0x0A8758E3511EFD98,
+        key=0x1BD20C475CD2C795,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x32x32', 'm': 128, 'n': 32, 'k': 32, 'tm': 32, 'tn': 32, 'slices': 1, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10904,7 +10904,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_128x32x32_product',
-                key=0xA38899256FBBC0A1,
+                key=0x11030E81D7394277,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10923,7 +10923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_32x32x256',
-        key=0xA048A52587A1D240,
+        key=0x30C86C83D4E38E06,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10946,7 +10946,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_32x32x256_product',
-                key=0x1B703D3478CECD9C,
+                key=0x7C31198E68DDA1D5,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -10965,7 +10965,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_f16_row_major_novector_16x32x512',
-        key=0x3D7EF32FD49A07DE,
+        key=0x84CF94C48F554778,
         kernel='mma',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 8, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -10988,7 +10988,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_f16_row_major_novector_16x32x512_product',
-                key=0xED2579592759EE58,
+                key=0x1307DA2D29FAC80B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11007,7 +11007,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_mma_split_f16_row_major_vector_64x128x64',
-        key=0x923D63636D9F8564,
+        key=0x7469AF319FB44EC3,
         kernel='mma_split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x64', 'm': 64, 'n': 128, 'k': 64, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -11035,7 +11035,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_product',
-                key=0x9BFAFB1227C25FCD,
+                key=0xAD2A7F177D4719ED,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11048,7 +11048,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_mma_split_f16_row_major_vector_64x128x64_sum',
-                key=0x2907E340F1420A43,
+                key=0x019991E1FA56E3FB,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -11064,7 +11064,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_128x128x32',
-        key=0x58D7B0DA2DD6FB86,
+        key=0xED8A866E6A0BFD87,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11105,7 +11105,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_128x128x32_product',
-                key=0xD08A5DC0C3C1CF03,
+                key=0xD93649A6765C66CA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11127,7 +11127,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_vector_64x128x128',
-        key=0x03056631A89A2572,
+        key=0x930D3624E7CB5460,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': True, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11168,7 +11168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_vector_64x128x128_product',
-                key=0x68AC5CD32D1EB468,
+                key=0x02392F737AA372B7,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11190,7 +11190,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_128x128x32',
-        key=0x0BC5B49BD38AF21E,
+        key=0xC826587DC24E198F,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '128x128x32', 'm': 128, 'n': 128, 'k': 32, 'tm': 128, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11230,7 +11230,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_128x128x32_product',
-                key=0x5CCDCECEF4E24A4E,
+                key=0x26902F6B31932BEB,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11252,7 +11252,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_96x128x64',
-        key=0x1A3C8290B98276C8,
+        key=0xB87DE1BE36AE8FC0,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '96x128x64', 'm': 96, 'n': 128, 'k': 64, 'tm': 96, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11292,7 +11292,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_96x128x64_product',
-                key=0xCF5CDD954E626090,
+                key=0x622C37289F0513A3,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11314,7 +11314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_64x128x128',
-        key=0x80A5BADF27589286,
+        key=0x0874EA0683CD0068,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 2}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11354,7 +11354,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_64x128x128_product',
-                key=0xCBDD9DFA6D300B07,
+                key=0x4D3CB87B41BB292B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11376,7 +11376,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_padded_f16_row_major_novector_32x32x256',
-        key=0xECAE446F96038FA0,
+        key=0x26A5B28F4A83BA76,
         kernel='padded',
         axes={'dtype': 'f16', 'layout': 'row_major', 'vector': False, 'tile': {'name': '32x32x256', 'm': 32, 'n': 32, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 4, 'buffers': 1}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major'},
@@ -11416,7 +11416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_padded_f16_row_major_novector_32x32x256_product',
-                key=0x4B135FC1F0579EC6,
+                key=0xD0F5D686D246A3A9,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11438,7 +11438,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-        key=0x5C9D1E397D8C44A6,
+        key=0x697867FBFBF20D53,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 16}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -11458,7 +11458,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x256x32',
-                key=0x5C9D1E397D8C44A6,
+                key=0x697867FBFBF20D53,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11474,7 +11474,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-        key=0x1C92EFD5304AACFE,
+        key=0x087A7AFA1C91596D,
         kernel='workgroup_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x64x64', 'm': 128, 'n': 64, 'k': 64, 'threads': 128, 'unroll': 4}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major'},
@@ -11494,7 +11494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_workgroup_matrix_f16_row_major_128x64x64',
-                key=0x1C92EFD5304AACFE,
+                key=0x087A7AFA1C91596D,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'b', 'f16'),
@@ -11510,7 +11510,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_copied_matrix_f16_row_major_128x256x32',
-        key=0x54A7D12BEF45D81C,
+        key=0xBE0302703CEC30C1,
         kernel='copied_matrix',
         axes={'dtype': 'f16', 'layout': 'row_major', 'tile': {'name': '128x256x32', 'm': 128, 'n': 256, 'k': 32, 'threads': 256, 'unroll': 8}},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'left_copy': 'row_major', 'right_copy': 'row_major', 'partial': 'row_major'},
@@ -11561,7 +11561,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_copied_matrix_f16_row_major_128x256x32_sum',
-                key=0xDD8B67040ACC1468,
+                key=0x2467F03CF23D655A,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -11577,7 +11577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_staged_f32_32x32x32',
-        key=0xAC919B12F2F27835,
+        key=0xB3AC83204D04362E,
         kernel='staged',
         axes={'dtype': 'f32', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -11607,7 +11607,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_staged_f32_32x32x32_sum',
-                key=0x1CC62BAB4D450322,
+                key=0xEECD75C8F97FD0BB,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -11621,7 +11621,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_staged_f16_32x32x32',
-        key=0xA7DAC926248798F6,
+        key=0xCFD8D569D00B982E,
         kernel='staged',
         axes={'dtype': 'f16', 'tile': {'name': '32x32x32', 'm': 32, 'n': 32, 'k': 32, 'tm': 4, 'tn': 4}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'b': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'partial': 'row_major'},
@@ -11652,7 +11652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_staged_f16_32x32x32_sum',
-                key=0x329CC95FDB7499EB,
+                key=0x552187DBD52562CE,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -783,7 +783,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='matmul_q4_k_vector_f32_2x256',
-        key=0x45BA6BB6A3CF069E,
+        key=0x61387BF4F7865BE8,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -799,7 +799,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_vector_f32_2x256',
-                key=0x45BA6BB6A3CF069E,
+                key=0x61387BF4F7865BE8,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -814,7 +814,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_vector_f32_4x128',
-        key=0xDDF87CBAFB687E39,
+        key=0x9900A0E8C7475318,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -830,7 +830,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_vector_f32_4x128',
-                key=0xDDF87CBAFB687E39,
+                key=0x9900A0E8C7475318,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -845,7 +845,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_vector_f16_2x256',
-        key=0x4FC6C3A72448867E,
+        key=0xEE16377BFB1B4188,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -862,7 +862,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_vector_f16_2x256',
-                key=0x4FC6C3A72448867E,
+                key=0xEE16377BFB1B4188,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -877,7 +877,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_vector_f16_4x128',
-        key=0xE6C8BECF5A10BA72,
+        key=0x954331C22F049D34,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -894,7 +894,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_vector_f16_4x128',
-                key=0xE6C8BECF5A10BA72,
+                key=0x954331C22F049D34,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -909,7 +909,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_rows_f32_4x4x32',
-        key=0x0E123AD0564C5944,
+        key=0x5C6A7B005EC90A8D,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -922,7 +922,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_rows_f32_4x4x32',
-                key=0x0E123AD0564C5944,
+                key=0x5C6A7B005EC90A8D,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -937,7 +937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_rows_f16_4x4x32',
-        key=0xAE245D0FAF859994,
+        key=0x72999D607E14E236,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -951,7 +951,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_rows_f16_4x4x32',
-                key=0xAE245D0FAF859994,
+                key=0x72999D607E14E236,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -966,7 +966,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_tiled_64x64x32_f32',
-        key=0x3C23FAF15B8917EF,
+        key=0x34D180289E1E8206,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -979,7 +979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_tiled_64x64x32_f32_product',
-                key=0xC1022FFDD8370580,
+                key=0x61F53346ABE41503,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'u8'),
@@ -994,7 +994,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_tiled_64x64x32_f16',
-        key=0x4B502D64A46103F8,
+        key=0x45F4D05B5EFC723D,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1008,7 +1008,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_tiled_64x64x32_f16_product',
-                key=0x8FAC0D409CC986BC,
+                key=0x1F1FD50549CC5C23,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1023,7 +1023,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_fragments_64x64x64_f16',
-        key=0x481500E5710A0466,
+        key=0xE22C75D391C7E337,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1041,7 +1041,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_fragments_64x64x64_f16_product',
-                key=0xA5082EC7FCB29325,
+                key=0x60B9929E046E6CAF,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1057,7 +1057,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_mma_64x128x128_f16',
-        key=0x979241F02A931162,
+        key=0x12E7BCCFD6DD48F8,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1077,7 +1077,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_mma_64x128x128_f16_product',
-                key=0x7ACAEB278D95E60D,
+                key=0x69A8DE5F232E6108,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1093,7 +1093,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_mma_16x32x512_f16',
-        key=0x81A6AD5109CE87EA,
+        key=0x963081DDB27A7BA3,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1112,7 +1112,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_mma_16x32x512_f16_product',
-                key=0x14DE0A15C512CB48,
+                key=0x8D2C6BB7467DF408,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1128,7 +1128,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='matmul_q4_k_mma_split_64x128x128_f16',
-        key=0xD0D3B3EBB7A36BEC,
+        key=0x5D53782638E4383A,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1151,7 +1151,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='matmul_q4_k_mma_split_64x128x128_f16_product',
-                key=0xA2F05D6C388D3811,
+                key=0xF23D9DF1EE5A9CDA,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'u8'),
@@ -1163,7 +1163,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='matmul_q4_k_mma_split_64x128x128_f16_sum',
-                key=0x39A29D8B371CC448,
+                key=0x14F1937261FA525B,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

@@ -582,7 +582,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_teams_f32_row_major',
-        key=0x72987F57183C1E33,
+        key=0x182F8093B37EDD08,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -591,7 +591,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f32_row_major',
-                key=0x72987F57183C1E33,
+                key=0x182F8093B37EDD08,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -604,7 +604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f32_channels_last',
-        key=0x6C27C4287A126EBB,
+        key=0xF75109FA8C766CD7,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -616,7 +616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f32_channels_last',
-                key=0x6C27C4287A126EBB,
+                key=0xF75109FA8C766CD7,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f16_row_major',
-        key=0x7FA1C046388585BA,
+        key=0x43F7D6F6050A31FA,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -639,7 +639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f16_row_major',
-                key=0x7FA1C046388585BA,
+                key=0x43F7D6F6050A31FA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_teams_f16_channels_last',
-        key=0xE97788B2AFF511D5,
+        key=0xDA0F832F9A40ED47,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -665,7 +665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_teams_f16_channels_last',
-                key=0xE97788B2AFF511D5,
+                key=0xDA0F832F9A40ED47,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f32_row_major_f32',
-        key=0x4CD4C87719BF56E5,
+        key=0xE771576634B1A306,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f32_row_major_f32_parts',
-                key=0xDF52776F4569A154,
+                key=0x2F878C9F856D6775,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -723,7 +723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f32_row_major_f32_finish',
-                key=0x8462455A0C6ED26C,
+                key=0x92DD304207E6BEDE,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -735,7 +735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f32_channels_last_f32',
-        key=0x149F14129493894F,
+        key=0xC760E8E0BED93ECA,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -751,7 +751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f32_channels_last_f32_parts',
-                key=0x4CABE5758B314260,
+                key=0x0FCFBD83E2F47BD5,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -762,7 +762,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f32_channels_last_f32_finish',
-                key=0x6CC53EFD3152A760,
+                key=0xC22F4A5F6468198D,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -774,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f16_row_major_f32',
-        key=0xB6B0445119138C9D,
+        key=0x4B24288B20967F8C,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f16_row_major_f32_parts',
-                key=0x653FCB8F5B437C45,
+                key=0xD98B0D67150E3F74,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -799,7 +799,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f16_row_major_f32_finish',
-                key=0x2264C90DFCE522BA,
+                key=0xB3D16019330658A2,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -811,7 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_split_f16_channels_last_f32',
-        key=0xB08604A7960CA596,
+        key=0x7F33F5A44E0345E3,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -828,7 +828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_split_f16_channels_last_f32_parts',
-                key=0x8A0D90DCFEE4D243,
+                key=0x1EBDC633C557EA13,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -839,7 +839,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='max_split_f16_channels_last_f32_finish',
-                key=0xC262D95F6BE5469E,
+                key=0xB81765F00758E1F9,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_texels_f32_texture_channels',
-        key=0x1CFEA87C00223B78,
+        key=0x15C9FBBDD8028092,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -898,7 +898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_texels_f32_texture_channels',
-                key=0x1CFEA87C00223B78,
+                key=0x15C9FBBDD8028092,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -910,7 +910,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_texels_f16_texture_channels',
-        key=0xCB2E4B31E64B4ADE,
+        key=0x2DEDB6412D529E10,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -923,7 +923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_texels_f16_texture_channels',
-                key=0xCB2E4B31E64B4ADE,
+                key=0x2DEDB6412D529E10,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

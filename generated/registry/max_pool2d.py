@@ -338,7 +338,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='max_pool2d_direct_f32_row_major',
-        key=0x2F7D358A76AD52FB,
+        key=0x9962E206613AB002,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -351,7 +351,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_row_major',
-                key=0x2F7D358A76AD52FB,
+                key=0x9962E206613AB002,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -363,7 +363,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f32_texture_width',
-        key=0x5D8A46A4B1737763,
+        key=0xDA5F54116BDE4FA9,
         kernel='direct',
         axes={'dtype': 'f32', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
@@ -371,7 +371,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_direct_f32_texture_width',
-                key=0x5D8A46A4B1737763,
+                key=0xDA5F54116BDE4FA9,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -383,7 +383,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f16_row_major',
-        key=0xAE798F14C2F5B2F6,
+        key=0xA0E82BC9C01D214D,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -397,7 +397,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_row_major',
-                key=0xAE798F14C2F5B2F6,
+                key=0xA0E82BC9C01D214D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -409,7 +409,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_direct_f16_texture_width',
-        key=0xF3D8769E417E4019,
+        key=0x5C6F06B271CFCAA6,
         kernel='direct',
         axes={'dtype': 'f16', 'layout': 'texture_width'},
         layouts={'x': 'texture_width', 'y': 'texture_width'},
@@ -417,7 +417,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_direct_f16_texture_width',
-                key=0xF3D8769E417E4019,
+                key=0x5C6F06B271CFCAA6,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),
@@ -429,7 +429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_teams_f32',
-        key=0x1411F7D4300F67FE,
+        key=0x0937AC9A76B0A315,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -443,7 +443,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_teams_f32',
-                key=0x1411F7D4300F67FE,
+                key=0x0937AC9A76B0A315,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -455,7 +455,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_teams_f16',
-        key=0x8081B28F1D104ECB,
+        key=0x9A5941E86FD41E44,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -470,7 +470,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_teams_f16',
-                key=0x8081B28F1D104ECB,
+                key=0x9A5941E86FD41E44,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -482,7 +482,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f32_channels_last',
-        key=0x64EBD5BFC4E58C3A,
+        key=0x15F0C394486F76E8,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -494,7 +494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_channels_last',
-                key=0x64EBD5BFC4E58C3A,
+                key=0x15F0C394486F76E8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -507,7 +507,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f32_texture_channels',
-        key=0xEE67249FC586C47A,
+        key=0xB3A312C15423C807,
         kernel='channels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
@@ -515,7 +515,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_channels_f32_texture_channels',
-                key=0xEE67249FC586C47A,
+                key=0xB3A312C15423C807,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', texture=True, writable=True),
@@ -527,7 +527,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f16_channels_last',
-        key=0x2C6689C952F39E3C,
+        key=0x2269F536A24089C6,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'channels_last'},
@@ -540,7 +540,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_channels_last',
-                key=0x2C6689C952F39E3C,
+                key=0x2269F536A24089C6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -553,7 +553,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='max_pool2d_channels_f16_texture_channels',
-        key=0x1E4701FC6D015C60,
+        key=0xA7D39936FBCB585D,
         kernel='channels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'texture_channels'},
@@ -561,7 +561,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='max_pool2d_channels_f16_texture_channels',
-                key=0x1E4701FC6D015C60,
+                key=0xA7D39936FBCB585D,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', texture=True, writable=True),

@@ -503,7 +503,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='mean_teams_f32_row_major',
-        key=0x6E44CB5A2D444098,
+        key=0xC03D0CD9E492B1D8,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -512,7 +512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_row_major',
-                key=0x6E44CB5A2D444098,
+                key=0xC03D0CD9E492B1D8,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -525,7 +525,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f32_channels_last',
-        key=0x84E322DD6EC01EEE,
+        key=0x6EDA9699DB35DB52,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -537,7 +537,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f32_channels_last',
-                key=0x84E322DD6EC01EEE,
+                key=0x6EDA9699DB35DB52,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -550,7 +550,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f16_row_major',
-        key=0x5E2C12373325643F,
+        key=0xBD89A22B212DA001,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -560,7 +560,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_row_major',
-                key=0x5E2C12373325643F,
+                key=0xBD89A22B212DA001,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -573,7 +573,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_teams_f16_channels_last',
-        key=0x0E6809E43AD0BFF4,
+        key=0x3FD0A1FF9BE99F2D,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -586,7 +586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_teams_f16_channels_last',
-                key=0x0E6809E43AD0BFF4,
+                key=0x3FD0A1FF9BE99F2D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -599,7 +599,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f32_row_major_f32',
-        key=0x96D6D09418288D7C,
+        key=0xB06ED16C974DCF41,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -612,7 +612,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_row_major_f32_parts',
-                key=0x6B27366A39413EB7,
+                key=0xE7503DE5F5933374,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -623,7 +623,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f32_row_major_f32_finish',
-                key=0xD102744633B528B7,
+                key=0x42A4018EB58FF349,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -635,7 +635,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f32_channels_last_f32',
-        key=0x88C56799D3A5120D,
+        key=0x22CB5049566FC6C4,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -651,7 +651,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f32_channels_last_f32_parts',
-                key=0x5FE78B654F7CAD3B,
+                key=0xF3AACF295A1A05C4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -662,7 +662,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f32_channels_last_f32_finish',
-                key=0x15D451C8E03AE73F,
+                key=0xBE36750A7EF2D227,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -674,7 +674,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f16_row_major_f32',
-        key=0xE95AD97AD4F7CD15,
+        key=0xAA9C623D4B31A0A2,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -688,7 +688,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_row_major_f32_parts',
-                key=0x37BC06394DD2F379,
+                key=0x8E97C49523A9FADE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f16_row_major_f32_finish',
-                key=0x117BA5B27D7F9889,
+                key=0xFAFDDC39C7D722EB,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -711,7 +711,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_split_f16_channels_last_f32',
-        key=0xED34D90B283EFCD4,
+        key=0xCBCC14DF83411A79,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -728,7 +728,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_split_f16_channels_last_f32_parts',
-                key=0x462CA15FDD1D9C4A,
+                key=0x14AEAF164BB328F7,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -739,7 +739,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='mean_split_f16_channels_last_f32_finish',
-                key=0x8433472AB26E15CB,
+                key=0xEDAAC6269DC77130,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -751,7 +751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_texels_f32_texture_channels',
-        key=0xCBAAEB8F5C0EF863,
+        key=0x62B14107F19B7F51,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -763,7 +763,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f32_texture_channels',
-                key=0xCBAAEB8F5C0EF863,
+                key=0x62B14107F19B7F51,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -775,7 +775,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='mean_texels_f16_texture_channels',
-        key=0x951E646DB2046425,
+        key=0x087656573BB2C35F,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='mean_texels_f16_texture_channels',
-                key=0x951E646DB2046425,
+                key=0x087656573BB2C35F,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -582,7 +582,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='min_teams_f32_row_major',
-        key=0x379388505D45F21E,
+        key=0xE8FEF3A4BE8461CC,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -591,7 +591,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f32_row_major',
-                key=0x379388505D45F21E,
+                key=0xE8FEF3A4BE8461CC,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -604,7 +604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f32_channels_last',
-        key=0x7AA52AFE509BC36D,
+        key=0xFF93253EAD225C08,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -616,7 +616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f32_channels_last',
-                key=0x7AA52AFE509BC36D,
+                key=0xFF93253EAD225C08,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f16_row_major',
-        key=0x2D7457336DC7072D,
+        key=0x4BE2FBBCB5D6E9AD,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -639,7 +639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f16_row_major',
-                key=0x2D7457336DC7072D,
+                key=0x4BE2FBBCB5D6E9AD,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_teams_f16_channels_last',
-        key=0x4E5D9AFE11317916,
+        key=0xEA6ADF3F151FAD82,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -665,7 +665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_teams_f16_channels_last',
-                key=0x4E5D9AFE11317916,
+                key=0xEA6ADF3F151FAD82,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f32_row_major_f32',
-        key=0x5452D682CD752012,
+        key=0x372FB139D6513AB7,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f32_row_major_f32_parts',
-                key=0x74CF6F1807C988DC,
+                key=0xB01C498AD96B0A1A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -723,7 +723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f32_row_major_f32_finish',
-                key=0x4D420226AD0E112B,
+                key=0x56FBEC6DED491497,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -735,7 +735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f32_channels_last_f32',
-        key=0xD53199F4B92EC0A7,
+        key=0x129ECB384BC795B6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -751,7 +751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f32_channels_last_f32_parts',
-                key=0x692C503178A3BD77,
+                key=0x57985BDEE187F8E9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -762,7 +762,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f32_channels_last_f32_finish',
-                key=0x7C6A9A3F013F4E6D,
+                key=0x917D274ADB0AC536,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -774,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f16_row_major_f32',
-        key=0x7CADC637F1781EE9,
+        key=0x734E09E418445EE6,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f16_row_major_f32_parts',
-                key=0x06C61D4E87EA73CD,
+                key=0x510CFEE0ED51B7A8,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -799,7 +799,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f16_row_major_f32_finish',
-                key=0x0776861007C10F7D,
+                key=0x31A08252F492212E,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -811,7 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_split_f16_channels_last_f32',
-        key=0x1D037D0E0263CEA1,
+        key=0x8DE4C06AAE7F1EF8,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -828,7 +828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_split_f16_channels_last_f32_parts',
-                key=0x9E33BC916CC22465,
+                key=0x818D9701718147B4,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -839,7 +839,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='min_split_f16_channels_last_f32_finish',
-                key=0xCB41C1326F1C31D4,
+                key=0x9611786D3AE37C61,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_texels_f32_texture_channels',
-        key=0x0B35EE77D7BC4867,
+        key=0x636F97A30742FBD4,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -898,7 +898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_texels_f32_texture_channels',
-                key=0x0B35EE77D7BC4867,
+                key=0x636F97A30742FBD4,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -910,7 +910,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='min_texels_f16_texture_channels',
-        key=0x81AA319FF2848CAB,
+        key=0xD7471B9D8C0E691E,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -923,7 +923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='min_texels_f16_texture_channels',
-                key=0x81AA319FF2848CAB,
+                key=0xD7471B9D8C0E691E,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -582,7 +582,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='prod_teams_f32_row_major',
-        key=0x6EEBAA022727799C,
+        key=0x83A744B804436144,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -591,7 +591,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_row_major',
-                key=0x6EEBAA022727799C,
+                key=0x83A744B804436144,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -604,7 +604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f32_channels_last',
-        key=0x452E95BE17432893,
+        key=0x6A7C377329051089,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -616,7 +616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f32_channels_last',
-                key=0x452E95BE17432893,
+                key=0x6A7C377329051089,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_row_major',
-        key=0x021561386CE1B9C6,
+        key=0x2C0C9075A0B0D46B,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -639,7 +639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_row_major',
-                key=0x021561386CE1B9C6,
+                key=0x2C0C9075A0B0D46B,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_teams_f16_channels_last',
-        key=0x1A63AF0D614B4CD4,
+        key=0x168BA2CFDBECE58F,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -665,7 +665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_teams_f16_channels_last',
-                key=0x1A63AF0D614B4CD4,
+                key=0x168BA2CFDBECE58F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_row_major_f32',
-        key=0x5E56EFFD42D7A342,
+        key=0x7D8AA524F8BF2CE3,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_row_major_f32_parts',
-                key=0x36A550584E40D24A,
+                key=0xC96138107C447F48,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -723,7 +723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f32_row_major_f32_finish',
-                key=0x33F25F0EFA07986C,
+                key=0x5EDD5A2011AB0DDE,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -735,7 +735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f32_channels_last_f32',
-        key=0x38E564EBC74F3D7A,
+        key=0x3FF0A2721B4B0DA6,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -751,7 +751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f32_channels_last_f32_parts',
-                key=0x0B7166E39D37F0FB,
+                key=0xD3742DB7C5336708,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -762,7 +762,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f32_channels_last_f32_finish',
-                key=0x1FBEB548A5060EB9,
+                key=0x933EC3C6B99D281A,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -774,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_row_major_f32',
-        key=0x34B86DC70D8DDB68,
+        key=0xE8B4DFB48287DC8C,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_row_major_f32_parts',
-                key=0x022D2083FA554EEB,
+                key=0x0951CF97C3A1EA45,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -799,7 +799,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f16_row_major_f32_finish',
-                key=0xEE4FCDF19DA33449,
+                key=0xFA5F1BCB66627968,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -811,7 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_split_f16_channels_last_f32',
-        key=0x8449B0CDA9C54361,
+        key=0x0FC36B2040EEC7C5,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -828,7 +828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_split_f16_channels_last_f32_parts',
-                key=0xB506A071ECE6BB6E,
+                key=0x4A8E3FC5CD7397CE,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -839,7 +839,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='prod_split_f16_channels_last_f32_finish',
-                key=0x0818FCAB510BB4B1,
+                key=0xF192C2CB0AC1747F,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_texels_f32_texture_channels',
-        key=0xFDD55BAB2CBB1B05,
+        key=0x205CF579AF434570,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -898,7 +898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f32_texture_channels',
-                key=0xFDD55BAB2CBB1B05,
+                key=0x205CF579AF434570,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -910,7 +910,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='prod_texels_f16_texture_channels',
-        key=0x6286C46B3443029E,
+        key=0xB8ABC9FFD02C891F,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -923,7 +923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='prod_texels_f16_texture_channels',
-                key=0x6286C46B3443029E,
+                key=0xB8ABC9FFD02C891F,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

@@ -942,7 +942,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='quantized_matmul_mma_64x128x128_f16',
-        key=0xB74FC1ABA6F5DEF6,
+        key=0xA5D3036833BBD0C3,
         kernel='mma',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': True}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -959,7 +959,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_64x128x128_f16_product',
-                key=0xA55D490A1F8BCB6B,
+                key=0xF46CFA1CF77A574B,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -977,7 +977,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_32x64x256_f16',
-        key=0xFCDDC65FC29CEBFF,
+        key=0x2F9FD0D8694DBCDD,
         kernel='mma',
         axes={'tile': {'name': '32x64x256', 'm': 32, 'n': 64, 'k': 256, 'tm': 32, 'tn': 32, 'slices': 2, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -993,7 +993,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_32x64x256_f16_product',
-                key=0xD1396E2A55494890,
+                key=0xEE5AD2A62C972521,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1011,7 +1011,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_16x32x512_f16',
-        key=0xC31E4846D1DFEF08,
+        key=0x9E7BACF0D5E3F7BB,
         kernel='mma',
         axes={'tile': {'name': '16x32x512', 'm': 16, 'n': 32, 'k': 512, 'tm': 16, 'tn': 32, 'slices': 4, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1027,7 +1027,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_16x32x512_f16_product',
-                key=0xC5F1C8360B985D44,
+                key=0xE03769B71B4EA814,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1045,7 +1045,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_8x32x1024_f16',
-        key=0xCDA30AEAFD0A6FE2,
+        key=0x93DB1FCB1421C33C,
         kernel='mma',
         axes={'tile': {'name': '8x32x1024', 'm': 8, 'n': 32, 'k': 1024, 'tm': 8, 'tn': 32, 'slices': 8, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1061,7 +1061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_8x32x1024_f16_product',
-                key=0xF10E4B98B226402C,
+                key=0xBB3ACE4C736065EC,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1079,7 +1079,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_staged_f32',
-        key=0xAD3556D28EA376B2,
+        key=0x3594AD1592733763,
         kernel='staged',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
@@ -1116,7 +1116,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_staged_f32_finish',
-                key=0x7C3B874DE1ACE513,
+                key=0x9406B27324BBFFE4,
                 bindings=(
                     r.Binding(1, 'bias', 'f32'),
                     r.Binding(2, 'residual', 'f32'),
@@ -1130,7 +1130,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_staged_f16',
-        key=0xBF690749B475CA4B,
+        key=0x5FCE90B004ADE52F,
         kernel='staged',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'sums': 'row_major'},
@@ -1168,7 +1168,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_staged_f16_finish',
-                key=0x97A51562F8FA070F,
+                key=0x4D8410DDAF6C341F,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),
@@ -1182,7 +1182,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_2x256',
-        key=0xC1C9088C7BC7159E,
+        key=0x7A3A5FB8D946D17F,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1195,7 +1195,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_2x256',
-                key=0xC1C9088C7BC7159E,
+                key=0x7A3A5FB8D946D17F,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1212,7 +1212,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f32_4x128',
-        key=0x0AC0B7DE73D69E91,
+        key=0xB3AF84D00D3B3362,
         kernel='vector',
         axes={'dtype': 'f32', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1225,7 +1225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f32_4x128',
-                key=0x0AC0B7DE73D69E91,
+                key=0xB3AF84D00D3B3362,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1242,7 +1242,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_2x256',
-        key=0x6EFA6B41AA304A6B,
+        key=0xC68D0799F3739E97,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 2, 'threads': 256}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1256,7 +1256,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_2x256',
-                key=0x6EFA6B41AA304A6B,
+                key=0xC68D0799F3739E97,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1273,7 +1273,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_vector_f16_4x128',
-        key=0x9AC7AAC727E31996,
+        key=0xD62029B358B5FA4C,
         kernel='vector',
         axes={'dtype': 'f16', 'tile': {'n': 4, 'threads': 128}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1287,7 +1287,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_vector_f16_4x128',
-                key=0x9AC7AAC727E31996,
+                key=0xD62029B358B5FA4C,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1304,7 +1304,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_rows_f32_4x4x32',
-        key=0x77449CE8188BFA06,
+        key=0xC70B34220D001BCC,
         kernel='rows',
         axes={'dtype': 'f32', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1314,7 +1314,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_rows_f32_4x4x32',
-                key=0x77449CE8188BFA06,
+                key=0xC70B34220D001BCC,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1331,7 +1331,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_rows_f16_4x4x32',
-        key=0x82B115C1F3E71242,
+        key=0xB61FABABF177A0E2,
         kernel='rows',
         axes={'dtype': 'f16', 'tile': {'m': 4, 'n': 4, 'lanes': 32}, 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1342,7 +1342,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_rows_f16_4x4x32',
-                key=0x82B115C1F3E71242,
+                key=0xB61FABABF177A0E2,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1359,7 +1359,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f32',
-        key=0x2EB424015FC5260D,
+        key=0xFAAC030D17DF6C02,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f32', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1369,7 +1369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f32_product',
-                key=0x32BFCBFB4F0AFB1F,
+                key=0x235C2EFD5576B5D9,
                 bindings=(
                     r.Binding(1, 'a', 'f32'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1386,7 +1386,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_tiled_64x64x32_f16',
-        key=0x67975A439C144595,
+        key=0x8D8708E8CF67ECD9,
         kernel='tiled',
         axes={'tile': {'name': '64x64x32', 'm': 64, 'n': 64, 'k': 32, 'tm': 8, 'tn': 4}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1397,7 +1397,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_tiled_64x64x32_f16_product',
-                key=0x76D856511B3FBFC0,
+                key=0xB28C3D8C468EE89E,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1414,7 +1414,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_fragments_64x64x64_f16',
-        key=0x159FC25681D8496C,
+        key=0x914B2209AFB7BF1D,
         kernel='fragments',
         axes={'tile': {'name': '64x64x64', 'm': 64, 'n': 64, 'k': 64, 'tm': 16, 'tn': 32, 'run': 16, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major'},
@@ -1429,7 +1429,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_fragments_64x64x64_f16_product',
-                key=0x94A7086732CEA096,
+                key=0xA8E8E830BADC5335,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1447,7 +1447,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='quantized_matmul_mma_split_64x128x128_f16',
-        key=0x18758E82618C526E,
+        key=0x9850E108E5D8ED65,
         kernel='mma_split',
         axes={'tile': {'name': '64x128x128', 'm': 64, 'n': 128, 'k': 128, 'tm': 64, 'tn': 32, 'slices': 1, 'buffers': 1, 'run': 32, 'quads': False}, 'dtype': 'f16', 'layout': 'row_major'},
         layouts={'a': 'row_major', 'weight': 'row_major', 'scales': 'row_major', 'zeros': 'row_major', 'bias': 'row_major', 'residual': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -1467,7 +1467,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='quantized_matmul_mma_split_64x128x128_f16_product',
-                key=0xB5F393D5E101490E,
+                key=0x4CA6BDB46A28E014,
                 bindings=(
                     r.Binding(1, 'a', 'f16'),
                     r.Binding(2, 'weight', 'i32'),
@@ -1481,7 +1481,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='quantized_matmul_mma_split_64x128x128_f16_sum',
-                key=0x600200C1CDBAF049,
+                key=0x0858F04C75B787C0,
                 bindings=(
                     r.Binding(1, 'bias', 'f16'),
                     r.Binding(2, 'residual', 'f16'),

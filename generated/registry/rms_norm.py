@@ -366,7 +366,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='rms_norm_registers_f32_4',
-        key=0xCA0FB32F399F8CD7,
+        key=0x7EE51E1ACC9088AF,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -384,7 +384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_4',
-                key=0xCA0FB32F399F8CD7,
+                key=0x7EE51E1ACC9088AF,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -398,7 +398,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f32_1',
-        key=0x56D693F809CFF170,
+        key=0x5428CD776613BFA3,
         kernel='registers',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -416,7 +416,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f32_1',
-                key=0x56D693F809CFF170,
+                key=0x5428CD776613BFA3,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -430,7 +430,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f16_4',
-        key=0x0C8C361C76FAFF30,
+        key=0x3394D36256958EC6,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -449,7 +449,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_4',
-                key=0x0C8C361C76FAFF30,
+                key=0x3394D36256958EC6,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -463,7 +463,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_registers_f16_1',
-        key=0xE8EA8B980075DAA1,
+        key=0x63C589DB181CF155,
         kernel='registers',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major'},
@@ -482,7 +482,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='rms_norm_registers_f16_1',
-                key=0xE8EA8B980075DAA1,
+                key=0x63C589DB181CF155,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -496,7 +496,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f32_4',
-        key=0x1683B72BAB8A217D,
+        key=0x653B71915357CC05,
         kernel='split',
         axes={'dtype': 'f32', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -526,7 +526,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f32_4_apply',
-                key=0xDB2E5CBF47BA5E72,
+                key=0x43E552A1D8278A0A,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -541,7 +541,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f32_1',
-        key=0x5354C67E77FBC5C9,
+        key=0xCFDED4D86A7221D6,
         kernel='split',
         axes={'dtype': 'f32', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -571,7 +571,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f32_1_apply',
-                key=0xD314987FDFEB1535,
+                key=0x2B29289557ECFCF6,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'scale', 'f32'),
@@ -586,7 +586,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f16_4',
-        key=0x1842C47269358290,
+        key=0x7BA7FBDFFA720C48,
         kernel='split',
         axes={'dtype': 'f16', 'width': 4, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -617,7 +617,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f16_4_apply',
-                key=0x1C5014CCACFE776D,
+                key=0xC364970DD6247EEA,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),
@@ -632,7 +632,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='rms_norm_split_f16_1',
-        key=0x8D095E8242012985,
+        key=0xB4E8195074E49231,
         kernel='split',
         axes={'dtype': 'f16', 'width': 1, 'layout': 'row_major'},
         layouts={'x': 'row_major', 'scale': 'row_major', 'bias': 'row_major', 'y': 'row_major', 'summaries': 'row_major'},
@@ -663,7 +663,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='rms_norm_split_f16_1_apply',
-                key=0x35FC97CD21B0E74D,
+                key=0x4B04968D59BEE016,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'scale', 'f16'),

@@ -5,8 +5,12 @@ from shaderloom.runtime import registry_v1 as r
 
 
 def _derive_1(e: r.Env) -> None:
+    if e.P not in (1, 2):
+        raise r.refusal('the last axis must have a size of 1 or 2', P=e.P)
     if not e.length <= e.L:
         raise r.refusal('a frame is longer than the signal', length=e.length, L=e.L)
+    if not e.length < 268435456:
+        raise r.refusal('the transform is too long', length=e.length)
     if not (not e.has_window or e.window[-1] == e.length):
         raise r.refusal('`window` must have the shape [length]', length=e.length, window=e.window)
     e.frames = (e.L - e.length) // e.step + 1

@@ -582,7 +582,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='sum_teams_f32_row_major',
-        key=0xE59A01E14499CF28,
+        key=0x7AB832E8CA130347,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -591,7 +591,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_row_major',
-                key=0xE59A01E14499CF28,
+                key=0x7AB832E8CA130347,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -604,7 +604,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f32_channels_last',
-        key=0xBA12EE861FBE03FA,
+        key=0x13A19824E2946E06,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -616,7 +616,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f32_channels_last',
-                key=0xBA12EE861FBE03FA,
+                key=0x13A19824E2946E06,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -629,7 +629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_row_major',
-        key=0x3EBB2B09C5B29619,
+        key=0x588C3369E3967B11,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -639,7 +639,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_row_major',
-                key=0x3EBB2B09C5B29619,
+                key=0x588C3369E3967B11,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -652,7 +652,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_teams_f16_channels_last',
-        key=0x15BAE9FD38B6763A,
+        key=0x85E32F44CB3B6AF5,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'channels_last'},
         layouts={'x': 'channels_last', 'y': 'row_major'},
@@ -665,7 +665,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_teams_f16_channels_last',
-                key=0x15BAE9FD38B6763A,
+                key=0x85E32F44CB3B6AF5,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -699,7 +699,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_row_major_f32',
-        key=0xD83082A8F9C3D630,
+        key=0xEAF1314F295AE493,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -712,7 +712,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_row_major_f32_parts',
-                key=0xCE0989E1A7FBFFCB,
+                key=0xDD2B194E0DF1ADCE,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -723,7 +723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f32_row_major_f32_finish',
-                key=0xC8BB5CDE3AF53909,
+                key=0x7CB26F28DE4BBD30,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -735,7 +735,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f32_channels_last_f32',
-        key=0xFB9C5593023981CA,
+        key=0x433B2D1BB590AA6D,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -751,7 +751,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f32_channels_last_f32_parts',
-                key=0x14B64B1E18B0C8A7,
+                key=0x14697AD73FF50AA4,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -762,7 +762,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f32_channels_last_f32_finish',
-                key=0xCF93CB8E1022B574,
+                key=0x1B0CE28BFA8C250D,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -774,7 +774,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_row_major_f32',
-        key=0xEE408C7E7D2D68BF,
+        key=0x9A0C6B50C76AFED4,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -788,7 +788,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_row_major_f32_parts',
-                key=0x48DD9129A5055247,
+                key=0xABD205BCB53528C9,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -799,7 +799,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f16_row_major_f32_finish',
-                key=0xA64DF1DB7DE632FB,
+                key=0x94F6B76E9B8623EC,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -811,7 +811,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_split_f16_channels_last_f32',
-        key=0x98930CE35C989CD3,
+        key=0xDEC47E4EF5FA6A7C,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
         layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
@@ -828,7 +828,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_split_f16_channels_last_f32_parts',
-                key=0x7B81CFE1CE72E6E6,
+                key=0x2896F24F2F562E75,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -839,7 +839,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='sum_split_f16_channels_last_f32_finish',
-                key=0xFD7208BB8562813E,
+                key=0xCD9F3D4C7EE40FFB,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -886,7 +886,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_texels_f32_texture_channels',
-        key=0xF330F1D67068E9CF,
+        key=0xE400871FF606DFE7,
         kernel='texels',
         axes={'dtype': 'f32', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -898,7 +898,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f32_texture_channels',
-                key=0xF330F1D67068E9CF,
+                key=0xE400871FF606DFE7,
                 bindings=(
                     r.Binding(1, 'x', 'f32', texture=True),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -910,7 +910,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='sum_texels_f16_texture_channels',
-        key=0xE5D1F18270CACD62,
+        key=0x6F62C4D0E81802BA,
         kernel='texels',
         axes={'dtype': 'f16', 'layout': 'texture_channels'},
         layouts={'x': 'texture_channels', 'y': 'row_major'},
@@ -923,7 +923,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='sum_texels_f16_texture_channels',
-                key=0xE5D1F18270CACD62,
+                key=0x6F62C4D0E81802BA,
                 bindings=(
                     r.Binding(1, 'x', 'f16', texture=True),
                     r.Binding(2, 'y', 'f16', writable=True),

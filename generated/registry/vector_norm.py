@@ -276,7 +276,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='vector_norm_teams_f32_row_major',
-        key=0x190D74986371A551,
+        key=0xE4B4674171625A4D,
         kernel='teams',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -285,7 +285,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='vector_norm_teams_f32_row_major',
-                key=0x190D74986371A551,
+                key=0xE4B4674171625A4D,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -298,7 +298,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='vector_norm_teams_f16_row_major',
-        key=0x31AA161E7E256967,
+        key=0x3295972ED47268A0,
         kernel='teams',
         axes={'dtype': 'f16', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
@@ -308,7 +308,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='vector_norm_teams_f16_row_major',
-                key=0x31AA161E7E256967,
+                key=0x3295972ED47268A0,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -321,7 +321,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='vector_norm_split_f32_row_major_f32',
-        key=0x028E48DA2BCEB138,
+        key=0x0D082624D2551D9D,
         kernel='split',
         axes={'dtype': 'f32', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -334,7 +334,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='vector_norm_split_f32_row_major_f32_parts',
-                key=0x3E1B640485842C26,
+                key=0x4C7C8D261FF7B3B0,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'x', 'f32'),
@@ -345,7 +345,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='vector_norm_split_f32_row_major_f32_finish',
-                key=0xB27C31ED1FCD5CBD,
+                key=0xC3886F6D6FDC90E3,
                 bindings=(
                     r.Binding(1, 'y', 'f32', writable=True),
                     r.Binding(2, 'partial', 'f32'),
@@ -357,7 +357,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='vector_norm_split_f16_row_major_f32',
-        key=0x8D97FA01C131FA79,
+        key=0x5F45027A4D48BC5A,
         kernel='split',
         axes={'dtype': 'f16', 'layout': 'row_major', 'sums': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'partial': 'row_major'},
@@ -371,7 +371,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='vector_norm_split_f16_row_major_f32_parts',
-                key=0x4DAC28B7E4344743,
+                key=0xBB318E9AD2C33B3D,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'x', 'f16'),
@@ -382,7 +382,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='vector_norm_split_f16_row_major_f32_finish',
-                key=0xB70A6DC21380FD2B,
+                key=0xF026473C7B2811B5,
                 bindings=(
                     r.Binding(1, 'y', 'f16', writable=True),
                     r.Binding(2, 'partial', 'f32'),

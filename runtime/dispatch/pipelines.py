@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 from weakref import WeakValueDictionary
 
-from shaderloom.runtime.backends.protocol import Backend, Pipeline, PipelineSource, Slot
+from shaderloom.runtime.backends.protocol import Backend, DeviceInfo, Pipeline, PipelineSource, Slot
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Binding, Variant
 
-from .bypass import bypassed_spirv, bypassed_wgsl
+from . import bypass
 from .launches import Choice, Dispatch, texture_type
 from .threads import Background, parallel_map
 
@@ -124,20 +124,22 @@ class Pipelines:
         return pipeline
 
     def _build(self, choice: Choice, dispatch: Dispatch) -> Pipeline:
-        return self._create(source_of(choice, dispatch, self._backend.info.backend))
+        return self._create(source_of(choice, dispatch, self._backend.info))
 
 
-def source_of(choice: Choice, dispatch: Dispatch, backend: str) -> PipelineSource:
-    step = dispatch.step
-    path = choice.library.shader(
-        choice.call.op.name, step, "spv" if backend == "vulkan" else "wgsl"
-    )
+def source_of(choice: Choice, dispatch: Dispatch, device: DeviceInfo) -> PipelineSource:
+    step, vulkan = dispatch.step, device.backend == "vulkan"
+    path = choice.library.shader(choice.call.op.name, step, "spv" if vulkan else "wgsl")
     try:
         code = path.read_bytes()
     except OSError as error:
         raise Error(f"{path}: {error.strerror}. Run `shaderloom generate` again.") from None
-    if choice.variant.runs_program and not choice.call.op.plain:
-        code = bypassed_spirv(code) if backend == "vulkan" else bypassed_wgsl(code)
+    if (
+        choice.variant.runs_program
+        and not choice.call.op.plain
+        and bypass.pays(choice.variant, device)
+    ):
+        code = bypass.bypassed_spirv(code) if vulkan else bypass.bypassed_wgsl(code)
     return PipelineSource(
         label=step.name,
         key=step.key,

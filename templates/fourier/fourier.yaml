@@ -43,6 +43,7 @@ family:
     assert:
       - {that: "P in [1, 2]", else: the last axis must have a size of 1 or 2}
       - {that: length <= L, else: a frame is longer than the signal}
+      - {that: length < 2 ** 28, else: the transform is too long}
     check:
       cases:
         - {x: [2, 900, 1], window: [400], length: 400, step: 160}

@@ -202,6 +202,7 @@ def test_ctrl_c_stops_a_compiler_that_would_never_end(trusted):
         import os, signal, sys, threading
         from shaderloom.codegen.compilers import shaderc
         shaderc.EXPANDING = shaderc.COMPILING
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             shaderc.compile_glsl({doubling_macros("")!r}, trusted={trusted})

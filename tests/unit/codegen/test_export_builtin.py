@@ -182,7 +182,7 @@ def test_the_exports_hold_apples_gpus_to_256_threads(library, tmp_path, monkeypa
     apple = replace(DEVICES[1], vendor="apple")
     object.__setattr__(apple, "max_workgroup_threads", 1024)  # as the device reports it
     monkeypatch.setattr(export_harness, "DEVICES", [DEVICES[1], apple])
-    inputs = {"x": Form((64, 16384), "f32", "row_major")}
+    inputs = {"x": Form((64, 32768), "f32", "row_major")}
     requests = [Request("softmax", inputs, {}, device) for device in (0, 1)]
     small = narrow(library, ["softmax"], Filters(layouts=["row_major"], dtypes=["f32"]))
     program = compile_cpp(written(small, "cpp", tmp_path / "cpp"), DRIVERS / "driver.cpp")

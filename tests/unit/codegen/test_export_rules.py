@@ -22,6 +22,7 @@ from export_harness import (
 from export_library import FILES, formulas
 
 from shaderloom.runtime.formats import LAYOUTS, Form
+from shaderloom.runtime.registry_v1 import Binding
 from shaderloom.tools.export import export
 
 pytestmark = [
@@ -244,7 +245,9 @@ def test_the_manifest_is_strict_json_that_the_docs_explain(exported, package):
         for variant, entry in zip(package.LIBRARY.variants(name), listed, strict=True):
             assert (entry["name"], int(entry["key"], 16)) == (variant.name, variant.key)
             for step, own in zip(variant.steps, entry["steps"], strict=True):
-                assert [tuple(b.values())[:5] for b in own["bindings"]] == list(step.bindings)
+                assert [
+                    tuple(slot[field] for field in Binding._fields) for slot in own["bindings"]
+                ] == list(step.bindings)
                 for suffix in ("spv", "wgsl", "glsl"):
                     copy = exported / "json" / "shaders" / name / f"{step.name}.{suffix}"
                     assert (

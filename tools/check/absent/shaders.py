@@ -1,6 +1,7 @@
 """What can be learned of a choice's shaders without their device."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 from shaderloom.runtime.dispatch.launches import Choice, Dispatch
@@ -23,6 +24,7 @@ class Inspector:
     """Validates pipelines and, where Mesa has the device's compiler, builds them."""
 
     def __init__(self, profile: Profile) -> None:
+        self._device = replace(profile.device, backend="vulkan")
         self._verdicts: dict[object, Verdict] = {}
         self._compiler: MesaCompiler | None = None
         #: Where the registers and spills come from, or why there are none.
@@ -62,7 +64,7 @@ class Inspector:
         if step.name in choice.library.without_spirv:
             fix = "fix: install shaderc, and generate the package again"
             return Verdict("untested", f"it has no SPIR-V to validate\n{fix}")
-        source = source_of(choice, dispatch, "vulkan")
+        source = source_of(choice, dispatch, self._device)
         verdict = Verdict()
         try:
             if said := problem(source.code, source.constants, choice.variant.requires):
