@@ -18,6 +18,12 @@ from shaderloom.runtime.errors import DriverLimit
 ROOT = Path(__file__).parent.parent
 # Each backend's tests stay in one worker, so that no pipeline is compiled twice.
 BACKENDS = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("vulkan", "wgpu")]
+# `./nox` runs these tests on the other backend alone. CI runs them on both.
+SLOW_ON = {
+    "vulkan": ("device/importers/", "device/examples/", "device/tools/", "device/codegen/"),
+    "wgpu": ("device/templates/", "device/runtime/test_graph_"),
+}
+OTHER_SESSIONS = ("models", "mutants", "browser", "swiftshader")
 
 settings.register_profile(
     "seeded",
@@ -42,25 +48,25 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*tools): skip without these tools, or in CI fail")
-    config.addinivalue_line("markers", "slow_on(backend): its run on that backend is `slow`")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         backend = item.callspec.params.get("_shared_device") if hasattr(item, "callspec") else None
-        chosen = any(marker.args == (backend,) for marker in item.iter_markers("slow_on"))
-        if chosen and not item.get_closest_marker("models"):
+        path = item.path.relative_to(ROOT / "tests").as_posix()
+        chosen = path.startswith(SLOW_ON.get(backend, ())) and item.path.name != "test_variants.py"
+        if chosen and not any(map(item.get_closest_marker, OTHER_SESSIONS)):
             item.add_marker(pytest.mark.slow)
 
 
-@pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session):
     """Triton crashes on import once wgpu has loaded Mesa's OpenGL driver, and so its LLVM."""
     if any(item.path.name == "test_torch_compile.py" for item in session.items):
         import torch._dynamo  # noqa: F401
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     for marker in item.iter_markers("needs"):
         need(*marker.args)

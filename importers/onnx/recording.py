@@ -190,7 +190,7 @@ def _compute(term: Term, node: Node, dtypes: set[Dtype]) -> list[Term]:
         narrow = {dtype for dtype in dtypes if dtype.kind in "iu" and dtype.itemsize == 1}
         if not narrow or (not isinstance(error, NoKernel) and node.op not in ("Div", "Mod", "Pow")):
             raise
-    return _widened(term, node, narrow, _F32 if node.op in ("MaxPool", "Resize") else _I32)
+    return _widened(term, node, narrow, _F32 if node.op == "MaxPool" else _I32)
 
 
 def _widened(term: Term, node: Node, narrow: set[Dtype], wide: Dtype) -> list[Term]:

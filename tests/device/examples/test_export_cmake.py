@@ -32,6 +32,7 @@ FILES = {
 
 
 @pytest.mark.needs("c++", "ninja")
+@pytest.mark.slow
 def test_the_example_with_a_kernel_of_ones_own(write_specs, tmp_path):
     specs, build, cmake = write_specs(FILES), tmp_path / "a build", tool("cmake")
     program = shutil.which("shaderloom", path=Path(sys.executable).parent) or tool("shaderloom")

@@ -7,8 +7,6 @@ from onnx_nodes import Weight, node_model
 
 import shaderloom as sl
 
-pytestmark = pytest.mark.slow_on("wgpu")
-
 RNG = np.random.default_rng(0)
 
 

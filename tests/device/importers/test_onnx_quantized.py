@@ -9,8 +9,6 @@ from onnx_nodes import Weight, node_model
 
 import shaderloom as sl
 
-pytestmark = pytest.mark.slow_on("vulkan")
-
 RNG = np.random.default_rng(0)
 I4, U4 = ml_dtypes.int4, ml_dtypes.uint4
 
@@ -175,11 +173,6 @@ CASES = {
         {},
     ),
     "resize": ("Resize", [IMAGE[0], None, Weight(np.float32([1, 1, 2, 2]))], {}),
-    "linear resize": (
-        "Resize",
-        [IMAGE[0], None, Weight(np.float32([1, 1, 2, 2]))],
-        {"mode": "linear"},
-    ),
     "add": (MS + "QLinearAdd", [*IMAGE, *quantized("u1", 6), *FINE], {}),
     "mul": (MS + "QLinearMul", [*IMAGE, *quantized("u1", 6), *FINE], {}),
     "sigmoid": (MS + "QLinearSigmoid", [*IMAGE, *FINE], {}),
@@ -239,6 +232,16 @@ CASES = {
 def test_an_op_matches_onnx_runtime(device, name):
     op, inputs, attrs = CASES[name]
     compare(device, *node_model(op, inputs, **attrs))
+
+
+def test_interpolated_bytes_are_rounded_as_in_onnxs_reference(device):
+    """ONNX Runtime truncates them."""
+    inputs = [IMAGE[0], None, Weight(np.float32([1, 1, 2, 2]))]
+    model, feeds = node_model("Resize", inputs, mode="linear")
+    with sl.load_onnx(model, device) as graph:
+        (found,) = graph.run(feeds).values()
+    (expected,) = reference.ReferenceEvaluator(model).run(None, feeds)
+    np.testing.assert_array_equal(found, expected, strict=True)
 
 
 @pytest.mark.parametrize("x", [normal(5, 999), np.abs(normal(2, 3)), np.zeros((2, 3), np.float32)])

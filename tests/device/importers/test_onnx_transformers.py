@@ -7,8 +7,6 @@ from onnx_fixtures import compare, model_of, oracle
 import shaderloom as sl
 from shaderloom.importers.onnx import fusions, recording
 
-pytestmark = pytest.mark.slow_on("wgpu")
-
 SPECIAL = [np.nan, np.inf, -np.inf]
 INTEGERS = {f"i{n}".replace("-", "_"): [n] for n in (-1, 0, 1, 2, 3, 4, 8, 16)}
 NUMBERS = {"zero": 0, "half": 0.5, "two": 2, "hidden": -np.inf}

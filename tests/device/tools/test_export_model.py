@@ -16,7 +16,7 @@ def kept(folder):
     return json.loads((folder / "manifest.json").read_text())["ops"]
 
 
-@pytest.mark.parametrize("batch", [1, "N"])
+@pytest.mark.parametrize("batch", [pytest.param(1, marks=pytest.mark.slow), "N"])
 def test_it_holds_what_the_graph_runs_and_little_else(device, tmp_path, batch):
     graph = sl.Graph(device)
     x = graph.input("x", (batch, 8, 9, 9))
@@ -27,10 +27,13 @@ def test_it_holds_what_the_graph_runs_and_little_else(device, tmp_path, batch):
     export(None, "cpp", tmp_path / "out", needs=needs_of(graph))
     ops = kept(tmp_path / "out")
 
-    assert {"conv2d", "relu", "reshape", "matmul"} <= ops.keys() and "tanh" not in ops
+    assert {"conv2d", "relu", "reshape", "to_layout", "matmul"} <= ops.keys()
+    assert "tanh" not in ops
     for size in (1,) if batch == 1 else (1, 2, 300):
         graph.resize({"x": (size, 8, 9, 9)})
-        assert all(any(r.variant.startswith(name) for name in ops[r.op]) for r in graph.plan())
+        # Where a graph copies a view, an export's host converts the layout.
+        calls = [record for record in graph.plan() if record.op != "as_strided"]
+        assert all(any(r.variant.startswith(name) for name in ops[r.op]) for r in calls)
     single = [v for v in LIBRARY.variants("conv2d") if v.axes["dtype"] == "f32"]
     assert ops["conv2d"].keys() < {variant.name for variant in single}
 

@@ -170,6 +170,7 @@ def test_cpp_plans_as_python_does(library, drawn, tmp_path):
     assert_wide(expected, {variant.name for op in library.ops for variant in op.variants})
 
 
+@pytest.mark.slow
 def test_javascript_plans_as_python_does(library, drawn, tmp_path):
     names = [op.name for op in library.ops]
     portable = narrow(library, names, Filters(), lambda op, v: all(s.wgsl for s in v.steps))
@@ -193,6 +194,7 @@ def test_the_exports_hold_apples_gpus_to_256_threads(library, tmp_path, monkeypa
         assert [plan["steps"][0]["workgroup"][0] for plan in plans] == [1024, 256]
 
 
+@pytest.mark.slow
 def test_every_op_runs_within_the_default_limits_of_webgpu(drawn):
     plain = drawn[1]
     assert {r.op for r in plain} == {name for name in LIBRARY.ops if not LIBRARY.op(name).view}
