@@ -198,13 +198,16 @@ def test_a_convolution_of_integer_pixels_is_f16(device, rng):
 
 
 def errors_by_position(device, model, tokens):
-    """How far f16's logits are from f32's at positions 0 and 6,000, and the plan."""
+    """How far f16's logits are from f32's near positions 0 and 6,000, and the plan.
+
+    A shift of one position can double the error or halve it, so four are pooled at each.
+    """
     expect, errors = oracle(model), []
     with sl.load_onnx(model, device, precision="f16") as graph:
         for start in (0, 6000):
-            feeds = decoder_feeds(tokens, start)
-            gaps = graph.run(feeds)["logits"] - expect(feeds)["logits"]
-            errors.append(np.sqrt(np.mean(gaps**2)))
+            shifted = (decoder_feeds(tokens, start + shift) for shift in range(4))
+            gaps = [graph.run(feeds)["logits"] - expect(feeds)["logits"] for feeds in shifted]
+            errors.append(np.sqrt(np.mean(np.square(gaps))))
         return errors, graph.plan()
 
 
