@@ -30,11 +30,31 @@ class OneActivation(Session):
         return planner
 
 
+class OnePipeline(OneActivation):
+    """For every variant in software. The sample tries the products' further constants."""
+
+    def _run(self, planner):
+        if any(word in planner.subject.op.name for word in ("matmul", "conv", "attention")):
+            constants = {
+                case: [dispatch.constants for dispatch in planned.choice.dispatches]
+                for case, planned in planner.planned.items()
+            }
+            first = next(iter(constants.values()), None)
+            planner.planned = {c: p for c, p in planner.planned.items() if constants[c] == first}
+        return super()._run(planner)
+
+    def _as_on_gpu(self, planner):
+        return None
+
+
 @pytest.fixture(scope="module")
-def session(_shared_device):
+def session(request, _shared_device):
     default = "quick" if _shared_device.info.kind == "cpu" else "thorough"
     effort = EFFORTS[os.environ.get("SHADERLOOM_TEST_EFFORT") or default]
-    return OneActivation(Bench(_shared_device), open_library(None), effort, seed=0)
+    brief = request.config.getoption("--every-variant") and not effort.exhaustive
+    return (OnePipeline if brief else OneActivation)(
+        Bench(_shared_device), open_library(None), effort, seed=0
+    )
 
 
 def one_of(session, group):
