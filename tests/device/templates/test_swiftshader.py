@@ -24,6 +24,7 @@ ENDLESS = (
     "matmul_matvec*_4x256",
     "*matmul_nbits_vector_*",
     "*quantized_matmul_vector_*",
+    "vector_norm_*",
 )
 
 
