@@ -34,7 +34,7 @@ def test_one_graph_through_ten_thousand_resizes(plain, rng):
     hidden = sl.ops.relu(sl.ops.matmul(x, graph.weight(weight)))
     graph.output("y", sl.ops.sum(sl.ops.add(hidden, x), axes=[1]))
     data = rng.integers(-3, 4, (40, 200, 8)).astype(np.float32)
-    marks = []
+    marks, peak = [], 0
     for step in range(10_000):
         batch, rows = (40, 200) if step == 2000 else (rng.integers(1, 41), rng.integers(0, 201))
         part = data[:batch, :rows]
@@ -45,8 +45,11 @@ def test_one_graph_through_ten_thousand_resizes(plain, rng):
             y = graph.run({"x": part})["y"]
             expected = (np.maximum(part @ weight, 0) + part).sum(1)
             np.testing.assert_array_equal(y.reshape(batch, 8), expected)
+        # The plan for empty inputs has a slot of its own, which comes and goes with it.
+        peak = max(peak, plain.stats.live_bytes)
         if step in (7000, 9990):
-            marks.append((plain.stats.live_bytes, resident()))
+            marks.append((peak, resident()))
+            peak = 0
     (live, held), (live_later, held_later) = marks
     assert live_later <= live < 8 * data.nbytes and held_later < held + (16 << 20)
 
