@@ -6,17 +6,19 @@ found from the accesses themselves, in whatever order a driver would have run th
 may have any width. `wgsl` and `spirv` turn a shader into functions on a `machine`.
 """
 
-from .findings import Finding, TooLong, Unchecked
-from .machine import Launch, Program, Run, run
+from .findings import Finding, Stray, TooLong, Unchecked
+from .machine import TRACER, Launch, Program, Run, run
 from .memory import Tensor
 from .shaders import SUBGROUP_SIZES, explain, explain_lanes, load
 
 __all__ = [
     "SUBGROUP_SIZES",
+    "TRACER",
     "Finding",
     "Launch",
     "Program",
     "Run",
+    "Stray",
     "Tensor",
     "TooLong",
     "Unchecked",

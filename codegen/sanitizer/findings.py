@@ -12,6 +12,10 @@ class Finding(Exception):
         self.site, self.cause, self.fix, self.other = site, cause, fix, other
 
 
+class Stray(Finding):
+    """An access out of bounds. Unlike the other mistakes, it does the same on every run."""
+
+
 class Unchecked(Exception):
     """The shader does something that cannot be run here. That says nothing against it."""
 

@@ -13,6 +13,9 @@ from .findings import Finding, Site, TooLong, Unchecked
 from .shadow import Scope, Shadow
 from .threads import Grid, Mask
 
+#: A poison that no real data is made of, so that a read of it can be told by its value.
+TRACER = 0x7B
+
 _BATCH_THREADS = 1 << 13
 _BATCH_GROUPS = 256  # which bounds their workgroup memory
 #: What an operation costs beyond its threads, counted in threads. A unit is about a nanosecond.
@@ -31,6 +34,8 @@ class Launch:
     params: bytes
     constants: Mapping[int, float]
     poison: int = 0xFF  # the byte that fills whatever is undefined
+    leftover: int | None = None  # another for workgroup memory that is not zeroed
+    traced: bool = False  # look for the first read of `TRACER`
     budget: float = float("inf")
 
 
@@ -42,6 +47,8 @@ class Run:
     #: Where it used its subgroups, and where it read from a lane that was not there.
     subgroup_sites: dict[Site, None] = field(default_factory=dict)
     absent_lanes: dict[Site, None] = field(default_factory=dict)
+    #: If it was traced, its first read of memory that nothing had written.
+    unwritten: Finding | None = None
 
 
 class Program(Protocol):

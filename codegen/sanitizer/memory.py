@@ -1,5 +1,6 @@
 """Buffers, textures and workgroup variables, and the checked accesses to them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from shaderloom.runtime.formats import DTYPES, Array, Bytes, Form
 
-from .findings import Finding, Unchecked
-from .machine import Machine
+from .findings import Finding, Site, Stray, Unchecked
+from .machine import TRACER, Machine
 from .races import Access, Kind
 from .shadow import Shadow
 from .threads import Mask
@@ -18,6 +19,7 @@ _PADDING = 16
 _MOST_PARTS = 4096  # of an array that is loaded or stored whole
 _ACCESS_COST = 12  # in operations
 _GUARD = "guard it with `if`, or clamp the index; `select` evaluates both of its sides"
+_FILL = "write it first, or keep it out of the result"
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +95,25 @@ class Region:
     shadow: Shadow | None
     tensor: Tensor | None = None
     base: Array | None = None  # where each thread's workgroup has its own copy
+    describe: Callable[[int], str] | None = None  # names the place at an offset, if no tensor does
     _views: dict[np.dtype[Any], Array] = field(default_factory=dict)
 
     def view(self, dtype: np.dtype[Any]) -> Array:
         if dtype not in self._views:
             self._views[dtype] = self.data.view(dtype)
         return self._views[dtype]
+
+    def trace(self, machine: Machine, site: Site, items: Array, dtype: np.dtype[Any]) -> None:
+        """Note if any of some numbers that are read is still the poison."""
+        describe = self.tensor.describe if self.tensor else self.describe
+        if machine.run.unwritten or not describe:
+            return
+        items = items.ravel()
+        held = self.view(dtype)[items].view(np.uint8).reshape(len(items), -1)
+        if (poisoned := (held == TRACER).all(1)).any():
+            what = describe(int(items[poisoned.argmax()]) * dtype.itemsize)
+            cause = f"this reads {what}, which nothing has written"
+            machine.run.unwritten = Finding(site, cause, _FILL)
 
 
 _ORIGIN = np.zeros(1, np.int64)
@@ -112,11 +127,18 @@ def buffer(machine: Machine, binding: int, layout: Layout) -> "Pointer":
 
 
 def workgroup_variable(machine: Machine, name: str, layout: Layout, *, zeroed: bool) -> "Pointer":
-    size = layout.size + -layout.size % _PADDING
-    data = np.full(machine.groups * size, 0 if zeroed else machine.launch.poison, np.uint8)
-    shadow = machine.watch(lambda offset: f"`{name}{layout.path(offset % size)}`")
+    size, launch = layout.size + -layout.size % _PADDING, machine.launch
+    fill = launch.poison if launch.leftover is None else launch.leftover
+    data = np.full(machine.groups * size, 0 if zeroed else fill, np.uint8)
+    if fill and not zeroed and not launch.traced:
+        # Every other workgroup gets the other sign, as `min` or `max` would hide either one.
+        data.reshape(-1, size)[1::2] ^= 0x80
+
+    def describe(offset: int) -> str:
+        return f"`{name}{layout.path(offset % size)}`"
+
     base = np.arange(machine.count) // machine.grid.size * size if machine.groups > 1 else None
-    return Pointer(Region(name, data, shadow, base=base), layout)
+    return Pointer(Region(name, data, machine.watch(describe), None, base, describe), layout)
 
 
 def params(machine: Machine, layout: Layout) -> Value:
@@ -208,6 +230,9 @@ class Pointer:
         offset: Array,
         value: Array | None = None,
     ) -> None:
+        if machine.launch.traced and kind != "writes" and self.layout.dtype is not None:
+            items = self._items(mask.active(offset))
+            self.region.trace(machine, machine.site(line), items, _stored(self.layout.dtype))
         if shadow := self.region.shadow:
             machine.spend(_ACCESS_COST)
             threads, offsets = mask.active(machine.threads), mask.active(offset)
@@ -240,7 +265,7 @@ def _outside(values: Array, limit: int, mask: Mask) -> int | None:
 
 def stray(machine: Machine, line: int, at: int, what: str) -> Finding:
     thread = machine.grid.name(int(machine.threads[at]))
-    return Finding(machine.site(line), f"out of bounds: {thread} {what}", _GUARD)
+    return Stray(machine.site(line), f"out of bounds: {thread} {what}", _GUARD)
 
 
 class Texture:
@@ -251,7 +276,8 @@ class Texture:
         assert tensor.form.extent and tensor.form.texture
         texel = DTYPES[tensor.form.dtype].texel
         channel = np.dtype(f"{'i' if texel.kind == 'sint' else texel.kind[0]}{texel.bits // 8}")
-        region = Region(tensor.name, tensor.data, machine.storage.get(id(tensor)))
+        shadow = machine.storage.get(id(tensor))
+        region = Region(tensor.name, tensor.data, shadow, describe=tensor.describe)
         self._first = Pointer(region, vector_layout(number_layout(channel), 4))
         self._dtype, self._extent = dtype, tensor.form.extent[: tensor.form.texture.dimensions]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from shaderloom.runtime.formats import Array
 
-from .findings import Finding
+from .findings import Stray
 from .machine import Machine
 from .threads import Mask
 
@@ -52,7 +52,7 @@ def checked(machine: Machine, index: Index, count: int, mask: Mask, line: int) -
         low, high = int(used.min()), int(used.max())
     if low < 0 or high >= count:
         cause = f"the index {low if low < 0 else high} is out of bounds: there are {count} items"
-        raise Finding(machine.site(line), cause, "guard it with `if`, or clamp it")
+        raise Stray(machine.site(line), cause, "guard it with `if`, or clamp it")
     return low if low == high else index
 
 

@@ -7,12 +7,22 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
-from shaderloom.codegen.sanitizer import SUBGROUP_SIZES, Program, TooLong, Unchecked, explain_lanes
+from shaderloom.codegen.sanitizer import (
+    SUBGROUP_SIZES,
+    TRACER,
+    Program,
+    Stray,
+    TooLong,
+    Unchecked,
+    explain,
+    explain_lanes,
+)
 from shaderloom.runtime.backends.protocol import DeviceInfo, matrix_fields, subgroup_features
 from shaderloom.runtime.dispatch.calls import bind
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice, Dispatch
 from shaderloom.runtime.errors import Error
+from shaderloom.runtime.formats import Array
 from shaderloom.tools.library import Source, open_library
 
 from .failures import Failure
@@ -24,7 +34,7 @@ from .shrinking import shrink
 from .simulation import Mistake, Simulator, Trial
 from .solver import Cap
 from .subjects import Subject
-from .verdicts import POISONS
+from .verdicts import POISONS, bits
 
 #: What a variant's cases may cost, after the first two. A unit is about a nanosecond.
 _BUDGETS = {False: 100_000_000, True: 1_000_000_000}  # by whether the effort is exhaustive
@@ -44,13 +54,25 @@ class Verdict:
     unchecked: str = ""  # what could not be checked, and why
     lanes: tuple[int, ...] = ()  # the sizes of subgroup at which its results were right
     cost: int = 0
+    cases: int = 0
 
     @property
     def mistake(self) -> str:
         return str(self.failure or "")
 
+    @property
+    def is_final(self) -> bool:
+        """What a device would make of this mistake is a matter of luck, so it is not asked."""
+        return bool(self.failure and isinstance(self.failure.finding, _Erratic))
+
     def onto(self, outcome: Outcome) -> Outcome:
         """What a device found, with what the sanitizer has to add."""
+        if self.failure and self.is_final:
+            failures: tuple[Failure, ...] = (self.failure,)
+            cases = outcome.cases or self.cases
+            return replace(
+                outcome, status="failed", cases=cases, detail=self.mistake, failures=failures
+            )
         if self.failure and outcome.status == "failed" and not _names_a_line(self.failure):
             return outcome  # which has wrong results to show already
         if self.failure:
@@ -68,6 +90,10 @@ class Verdict:
 
 class _AtLine(Finding):
     """One that names a line of the template."""
+
+
+class _Erratic(_AtLine):
+    """One whose effect depends on the order of threads, or on what memory or a lane last held."""
 
 
 def _names_a_line(failure: Failure) -> bool:
@@ -142,10 +168,18 @@ class Sanitizer:
             self._failed[subject] = verdict
         return verdict
 
+    def has_failed(self, subject: Subject) -> bool:
+        return subject in self._failed
+
+    def diagnose(self, planner: CasePlanner, planned: Planned, failure: Failure) -> Verdict:
+        """Look for the cause of a failure on a device, in a case that may have been passed over."""
+        inspection = _Inspection(self, planner.subject)
+        return inspection.concluded(partial(inspection.diagnose, planner, planned, failure))
+
     def replay(self, choice: Choice, oracle: Oracle, lanes: int) -> Verdict:
         """Run one case on its own data, under each poison."""
         inspection = _Inspection(self, oracle.subject)
-        trials = (Trial(self.dispatchers[lanes], _LONGEST_CASE, poison) for poison in POISONS[:2])
+        trials = (Trial(self.dispatchers[lanes], _LONGEST_CASE, poison) for poison in POISONS)
         failures = (inspection.attempt(choice, oracle, trial) for trial in trials)
         return inspection.concluded(lambda: next(filter(None, failures), None))
 
@@ -195,6 +229,20 @@ class _Inspection:
         for reason in (program.unordered for program in self.programs) if seen else ():
             if reason:
                 self.verdict.unchecked = f"races in storage were not sought, as {reason}"
+        return None
+
+    def diagnose(self, planner: CasePlanner, planned: Planned, failure: Failure) -> Failure | None:
+        on_gpu = planner.dispatcher.device.kind != self.owner.here.device.kind
+        dispatcher = self.owner.dispatchers[self.owner.own] if on_gpu else self.owner.here
+        if not (choice := self.prepared(failure.choice, dispatcher)):
+            return None
+        case = _Case(planner, planned, dispatcher, choice)
+        for poison in POISONS:
+            trial = Trial(case.dispatcher, _LONGEST_CASE, poison)
+            if found := self.attempt(case.choice, failure.oracle, trial):
+                if not _names_a_line(found):
+                    return None
+                return shrink(planner, planned, found, partial(self.retry, case, found, poison))
         return None
 
     def devices(self, *, has_cases: bool) -> list[Dispatcher]:
@@ -250,30 +298,29 @@ class _Inspection:
             try:
                 oracle = Oracle(self.subject, case.choice.call, self.owner.seed + turn)
                 limit = (_LONGEST_CASE, 10 * budget, budget // 2)[min(done, 2)]
-                failure = self.attempt(
-                    case.choice, oracle, Trial(case.dispatcher, limit, POISONS[turn % 2])
-                )
+                trial = Trial(case.dispatcher, limit, POISONS[turn % len(POISONS)])
+                failure = self.attempt(case.choice, oracle, trial)
             except Error:  # of the reference, which the run on the device reports
                 continue
             except TooLong:
                 cut_short = True
                 continue
+            self.verdict.cases += 1
             if failure:
-                return shrink(
-                    case.planner, case.planned, failure, partial(self.retry, case, failure)
-                )
+                retry = partial(self.retry, case, failure, trial.poison)
+                return shrink(case.planner, case.planned, failure, retry)
             done += 1
             start = self.verdict.cost if done == 2 else start
         if cut_short and not done:
             raise Unchecked("each of its cases runs for too long")
         return None
 
-    def retry(self, case: _Case, failure: Failure, smaller: Choice) -> Failure | None:
+    def retry(self, case: _Case, failure: Failure, poison: int, smaller: Choice) -> Failure | None:
         """A mistake at a line must not shrink to one that only shows in the results."""
         with suppress(Error, Unchecked):
             if choice := self.prepared(smaller, case.dispatcher):
                 oracle = Oracle(self.subject, choice.call, self.owner.seed)
-                trial = Trial(case.dispatcher, self.budget, POISONS[0])
+                trial = Trial(case.dispatcher, self.budget, poison)
                 found = self.attempt(choice, oracle, trial)
                 if found and _names_a_line(found) >= _names_a_line(failure):
                     return found
@@ -284,31 +331,38 @@ class _Inspection:
         try:
             finding = self.judge(choice, oracle, trial)
         except Mistake as mistake:
-            finding = _AtLine(str(mistake))
+            finding = (_AtLine if isinstance(mistake.finding, Stray) else _Erratic)(str(mistake))
         if finding and (lanes != self.owner.own or self.uses_subgroups):
             finding = replace(finding, text=f"with subgroups of {lanes} lanes:\n{finding}")
         return Failure(choice, oracle, finding, lanes) if finding else None
 
-    def mismatch(self, choice: Choice, oracle: Oracle, trial: Trial) -> Finding | None:
+    def results(self, choice: Choice, oracle: Oracle, trial: Trial) -> list[Array]:
         try:
             found = self.owner.simulator.run(self.subject, choice, oracle.inputs, trial)
         except TooLong:
             self.verdict.cost += int(trial.budget)
             raise
         self.verdict.cost += trial.cost
-        return oracle.mismatch([found[name] for name in oracle.forms])
+        return [found[name] for name in oracle.forms]
+
+    def unwritten(self, choice: Choice, oracle: Oracle, trial: Trial) -> str:
+        """Where a traced trial first reads memory that nothing has written, if it does."""
+        self.results(choice, oracle, trial)
+        return next((explain(r.unwritten, listing) for r, listing in trial.runs if r.unwritten), "")
 
     def judge(self, choice: Choice, oracle: Oracle, trial: Trial) -> Finding | None:
         """The device judges what it can run itself. The host judges what only it can show."""
         owner, lanes = self.owner, trial.dispatcher.device.subgroup_size
-        if not (wrong := self.mismatch(choice, oracle, trial)):
+        results = self.results(choice, oracle, trial)
+        if not (wrong := oracle.mismatch(results)):
             self.verdict.lanes = tuple(sorted({*self.verdict.lanes, lanes}))
             return None
 
         def is_right(dispatcher: Dispatcher, poison: int = trial.poison) -> bool | None:
             """None if the variant would not get this call there."""
             if there := self.prepared(choice, dispatcher):
-                return not self.mismatch(there, oracle, Trial(dispatcher, _LONGEST_CASE, poison))
+                again = Trial(dispatcher, _LONGEST_CASE, poison)
+                return not oracle.mismatch(self.results(there, oracle, again))
             return None
 
         others = (each for size, each in owner.dispatchers.items() if size != lanes)
@@ -316,11 +370,19 @@ class _Inspection:
         absent = any(run.absent_lanes for run, _ in trial.runs)
         if only_here or ((absent or owner.alone) and any(map(is_right, others))):
             lines = filter(None, (explain_lanes(trial.runs, lanes), f"  fix: {_LANES_FIX}"))
-            return _AtLine("\n".join([wrong.text, *lines]), wrong.elements)
+            return _Erratic("\n".join([wrong.text, *lines]), wrong.elements)
+        rerun = partial(Trial, trial.dispatcher, _LONGEST_CASE)
+        if line := self.unwritten(choice, oracle, rerun(0, leftover=TRACER, traced=True)):
+            zeroed = self.results(choice, oracle, rerun(trial.poison, leftover=0))
+            if any((bits(a) != bits(b)).any() for a, b in zip(results, zeroed, strict=True)):
+                cause = "it depends on what was left in workgroup memory"
+                return _Erratic(f"{wrong.text}; {cause}\n{line}", wrong.elements)
         if is_right(trial.dispatcher, 0):
-            return wrong.extended(
+            wrong = wrong.extended(
                 "; it is right only if memory that nothing has written holds zeros"
             )
+            line = self.unwritten(choice, oracle, rerun(TRACER, leftover=0, traced=True))
+            return _AtLine(f"{wrong.text}\n{line}", wrong.elements) if line else wrong
         if trial.dispatcher is not owner.here and is_right(owner.here):
             return wrong.extended(
                 "\nThis was with the constants that a GPU gets: device.kind is not cpu."

@@ -67,8 +67,9 @@ class Session:
             self._look_outside(planner, planners)
         for subject, planner in planners.items():
             verdict = self._inspect(subject, planner)
-            if verdict.failure and not all(step.bounds_checks for step in subject.variant.steps):
-                # Nothing would keep its stray accesses from the driver's own memory.
+            # With no bounds checks, nothing would keep a stray access from the driver's own memory.
+            contained = all(step.bounds_checks for step in subject.variant.steps)
+            if verdict.is_final or (verdict.failure and not contained):
                 yield verdict.onto(self._outcome(subject, "untested", ""))
                 continue
             with self._bench.holding():
@@ -206,9 +207,15 @@ class Session:
         self, planner: CasePlanner, planned: Planned, found: Failure, cases: int
     ) -> Outcome:
         subject, hardship = planner.subject, found.oracle.hardship
+        verdict = Verdict()
+        if self._sanitizer and not self._sanitizer.has_failed(subject):
+            verdict = self._sanitizer.diagnose(planner, planned, found)
+        if verdict.is_final:
+            return verdict.onto(self._outcome(subject, "failed", "", cases))
         least = shrink(planner, planned, found, lambda c: self._retry(subject, c, hardship))
         outcome = self._outcome(subject, "failed", str(least), cases)
-        return replace(outcome, failures=(least,) if least is found else (least, found))
+        outcome = replace(outcome, failures=(least,) if least is found else (least, found))
+        return verdict.onto(outcome) if verdict.failure else outcome
 
     def _fault(self, choice: Choice, oracle: Oracle) -> Finding | None:
         # Races hide on a CPU, so more repeats buy nothing there.

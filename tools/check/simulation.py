@@ -46,6 +46,8 @@ class Trial:
     dispatcher: Dispatcher
     budget: float
     poison: int
+    leftover: int | None = None  # another poison, for workgroup memory alone
+    traced: bool = False
     runs: list[tuple[Run, Listing]] = field(default_factory=list)
 
     @property
@@ -104,6 +106,8 @@ class Simulator:
                 params=dispatch.params,
                 constants={constant.id: constant.value for constant in dispatch.constants},
                 poison=trial.poison,
+                leftover=trial.leftover,
+                traced=trial.traced,
                 budget=trial.budget - trial.cost,
             )
             try:

@@ -98,7 +98,7 @@ FAULTS = {
     "tail": ("a=f32[1, 17], b=f32[17, 1])", r"y\[0, 0\] is"),
     "later_tile": ("a=f32[1, 33], b=f32[33, 1])", r"y\[0, 0\] is"),
     "scratch_overrun": ("a=f32[1, 1], b=f32[1, 1])", "past the end of `sums`"),
-    "stale_scratch": ("a=f32[1, 1], b=f32[1, 1])", "padding"),
+    "stale_scratch": ("a=f32[1, 1], b=f32[1, 1])", r"padding(?s:.*):7: this reads .* `sums`"),
     "padding": ("a=f32[1, 1], b=f32[1, 1])", "reads padding"),
     "absent": ("a=f32[1, 1], b=f32[1, 1])", "an absent input|padding"),
     "attr": ("a=f32[1, 1], b=f32[1, 1], negate=True)", r"y\[0, 0\] is"),

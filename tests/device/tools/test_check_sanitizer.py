@@ -8,7 +8,10 @@ import shaderloom as sl
 from shaderloom.codegen.compilers import shaderc
 from shaderloom.codegen.compilers.errors import ToolMissing
 from shaderloom.tools import check
+from shaderloom.tools.check.findings import Finding
 from shaderloom.tools.check.options import Options
+from shaderloom.tools.check.sanitizing import Sanitizer, Verdict
+from shaderloom.tools.check.trials import Bench
 
 ROW_SUM = {
     "row_sum.yaml": """
@@ -150,7 +153,7 @@ FAULTS = {
     "warp_16u": r"with subgroups of 32 lanes:\n.*should be.*\n.*shuffled.wgsl.j2:7: ",
     "glsl_barriers": r"tree.glsl.j2:8: a race on `sums\[\d\]`",
     "raw_4": r"fold.glsl:5: a race on `sums\[\d\]`(?s:.*)called from .*raw.comp:12",
-    "glsl_unset": r"only if memory that nothing has written holds zeros|differs between runs",
+    "glsl_unset": r"left in workgroup memory\n.*tree.glsl.j2:8: this reads `sums\[\d+\]`, which no",
 }
 
 
@@ -176,6 +179,25 @@ def outcome(source, open_device):
 def test_a_hidden_fault_fails(outcome, name):
     found, text = outcome(name)
     assert found.status == "failed" and re.search(FAULTS[name], found.detail), text
+
+
+@pytest.mark.parametrize("name", ["glsl_unset", "tree_barriers", "shuffled_capped"])
+def test_a_device_is_not_asked_where_its_answer_would_be_luck(outcome, monkeypatch, name):
+    monkeypatch.delattr(Bench, "fault")
+    assert re.search(FAULTS[name], outcome(name)[0].detail)
+
+
+@pytest.mark.parametrize("name", ["glsl_unset", "tree_barriers", "tree_masked"])
+def test_a_case_that_fails_on_the_device_gets_its_cause(outcome, monkeypatch, name):
+    """Here the sanitizer has passed over every case, and the device is always unlucky."""
+    monkeypatch.setattr(Sanitizer, "inspect", lambda *args: Verdict())
+
+    def unlucky(bench, choice, oracle, repeats):
+        return Finding("it is wrong") if 0 < choice.call.env.C < 64 else None
+
+    monkeypatch.setattr(Bench, "fault", unlucky)
+    found, text = outcome(name)
+    assert re.search(FAULTS[name], found.detail), text
 
 
 @pytest.mark.parametrize(
