@@ -60,12 +60,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
-def pytest_collection_finish(session):
-    """Triton crashes on import once wgpu has loaded Mesa's OpenGL driver, and so its LLVM."""
-    if any(item.path.name == "test_torch_compile.py" for item in session.items):
-        import torch._dynamo  # noqa: F401
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     for marker in item.iter_markers("needs"):

@@ -4,6 +4,8 @@ import importlib
 import os
 import threading
 import warnings
+from collections.abc import Iterable
+from itertools import islice
 from typing import Protocol, cast
 
 from shaderloom.runtime.drivers import driver_fix
@@ -27,14 +29,14 @@ _software_warning = threading.Lock()
 
 
 class _Module(Protocol):
-    def adapters(self) -> list[DeviceInfo]: ...
+    def adapters(self) -> Iterable[DeviceInfo]: ...
 
     def open_adapter(self, index: int, *, validate: bool) -> Backend: ...
 
 
 def list_adapters(name: str) -> list[DeviceInfo]:
     """A backend's adapters, best first. Raises `Error` if the backend itself cannot load."""
-    return _load(name).adapters()
+    return list(_load(name).adapters())
 
 
 def open_backend(
@@ -90,14 +92,14 @@ def _choose(names: list[str], adapter: int | str | None) -> tuple[int, DeviceInf
     causes = []
     for name in names:
         try:
-            found = list(enumerate(list_adapters(name)))
+            # Looking further than need be can load more drivers. The default is a backend's first.
+            found = islice(_load(name).adapters(), 1 if adapter is None else None)
+            for index, info in enumerate(found):
+                if _matches(adapter, index, info):
+                    return index, info
+                seen.append((index, info))
         except Error as error:
             causes.append(f"\n  {name}: {error}")
-            continue
-        for index, info in found:
-            if _matches(adapter, index, info):
-                return index, info
-        seen += found
     if not seen:
         raise Error(f"no {' or '.join(names)} device was found: {driver_fix()}{''.join(causes)}")
     if adapter is None:
@@ -108,7 +110,7 @@ def _choose(names: list[str], adapter: int | str | None) -> tuple[int, DeviceInf
 
 def _matches(adapter: int | str | None, index: int, info: DeviceInfo) -> bool:
     if adapter is None:
-        return index == 0 and info.kind != "cpu"
+        return info.kind != "cpu"
     if isinstance(adapter, str):
         return adapter.casefold() in info.name.casefold()
     return adapter == index

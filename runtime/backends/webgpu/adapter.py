@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shaderloom.runtime.backends.hardware import estimate_multiprocessors, vendor_name
@@ -66,15 +67,19 @@ class Adapter:
     limits: Handle
 
 
-@functools.cache
-def find_adapters() -> list[Adapter]:
-    adapters = _enumerate(_VULKAN | _METAL | _DIRECT3D)
-    # OpenGL is slow to start, and beside a working GPU only offers the same one again.
+def find_adapters() -> Iterator[Adapter]:
+    """OpenGL starts only for a caller that reads on past all the others.
+
+    It is slow to start, and Mesa's driver exposes its LLVM to the whole process, where it crashes
+    libraries that bring their own, such as Triton.
+    """
+    yield from (adapters := _enumerate(_VULKAN | _METAL | _DIRECT3D))
+    # Beside a working GPU, OpenGL only offers the same one again.
     if all(adapter.info.kind == "cpu" for adapter in adapters):
-        adapters += _enumerate(_OPENGL)
-    return adapters
+        yield from _enumerate(_OPENGL)
 
 
+@functools.cache
 def _enumerate(backends: int) -> list[Adapter]:
     # Naming a flag drops the default ones, which build pipelines for indirect calls at each open.
     extras = ffi.new("WGPUInstanceExtras *")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ from backend_probes import (
 )
 from needs import can_validate
 
-from shaderloom.runtime.backends import list_adapters, open_backend
+from shaderloom.runtime.backends import _choose, list_adapters, open_backend, webgpu
 from shaderloom.runtime.backends.protocol import Command, Constant, Slot
 from shaderloom.runtime.errors import Error, OutOfMemory
 
@@ -54,6 +55,22 @@ def backend(opened):
 @pytest.fixture(scope="module")
 def axpy(opened):
     return build_axpy(opened)
+
+
+def test_opengl_starts_only_if_no_other_adapter_serves(monkeypatch):
+    asked, software = [], replace(list_adapters("wgpu")[0], kind="cpu")
+
+    def enumerate_(apis):
+        asked.append(apis)
+        name = "old card" if apis == webgpu.adapter._OPENGL else "software"
+        return [webgpu.adapter.Adapter(None, replace(software, name=name), [], None)]
+
+    monkeypatch.setattr(webgpu.adapter, "_enumerate", enumerate_)
+    for wanted in (None, 0, "soft"):
+        assert _choose(["wgpu"], wanted)[1].name == "software"
+    assert webgpu.adapter._OPENGL not in asked
+    assert _choose(["wgpu"], "card")[0] == 1
+    assert [info.name for info in list_adapters("wgpu")] == ["software", "old card"]
 
 
 def test_info_is_that_of_the_listed_adapter(backend):
