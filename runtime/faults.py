@@ -3,12 +3,16 @@
 An op that declares faults has one small buffer on the device, with a word for each. Queuing a
 kernel that binds the buffer arms it. A read-back brings the armed buffers along, so a correct run
 waits no more often, and a device with nothing armed does no work here.
+
+Calls that have labels, as those of a model's nodes do, take turns at a few more such buffers. So
+the buffer that is set tells which call it was, or at least narrows them down.
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -17,6 +21,12 @@ from .errors import DriverLimit, Error, Fault
 
 #: The scratch tensor in which a variant with faults sets their flags.
 FLAGS = "faults"
+#: How many buffers an op's labelled calls share. On wgpu, each adds a copy to the next read-back.
+SLOTS = 8
+_NAMED = 8  # the most labels in a message
+
+#: What an error calls the parts of a model that a kernel computes.
+Labels = tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,37 +43,52 @@ class Faults:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._reporters: dict[tuple[str, tuple[str, ...]], Reporter] = {}
+        self._reporters: dict[tuple[str, tuple[str, ...], int | None], Reporter] = {}
         self._by_buffer: dict[Resource, Reporter] = {}
         self._armed: dict[Reporter, set[threading.Thread]] = {}  # and who armed each
+        self._labels: dict[tuple[Reporter, Labels], None] = {}  # of the armed calls that have any
         self._armings = 0
         # Faults that were found, and that a thread has yet to hear of.
         self._unheard: dict[threading.Thread, dict[str, type[Error]]] = {}
 
-    def reporter(self, op: str, messages: tuple[str, ...], error: type[Error] = Fault) -> Reporter:
-        if (reporter := self._reporters.get((op, messages))) is None:
+    def reporter(
+        self,
+        op: str,
+        messages: tuple[str, ...],
+        error: type[Error] = Fault,
+        turn: int | None = None,
+    ) -> Reporter:
+        """`turn` is a labelled call's place among those of its op."""
+        key = op, messages, None if turn is None else turn % SLOTS
+        if (reporter := self._reporters.get(key)) is None:
             flags = self._backend.create_flags(-(-len(messages) // 4) * 16)
             reporter = Reporter(flags, tuple(f"{op}: {message}" for message in messages), error)
             self._clear(reporter)
             self._by_buffer[flags.buffer] = reporter
-            self._reporters[op, messages] = reporter
+            self._reporters[key] = reporter
         return reporter
 
-    def arm(self, reporter: Reporter) -> None:
+    def arm(self, reporter: Reporter, labels: Labels = ()) -> None:
         """Call this before queuing a kernel that binds the reporter's buffer."""
         self._armings += 1
         self._armed.setdefault(reporter, set()).add(threading.current_thread())
+        if labels:
+            self._labels[reporter, labels] = None
 
     def report(self, message: str) -> None:
         """Have this thread's next read-back raise a fault that the host has found."""
         self._unheard.setdefault(threading.current_thread(), {})[message] = Fault
 
-    def watch(self, program: Program, commands: Iterable[Command]) -> Program:
+    def watch(
+        self, program: Program, commands: Sequence[Command], labels: Sequence[Labels] = ()
+    ) -> Program:
         """The program of these commands, made to arm the flags that they bind at each run."""
         if not self._by_buffer:
             return program
-        bound = {resource for command in commands for resource in command.resources}
-        reporters = [reporter for buffer, reporter in self._by_buffer.items() if buffer in bound]
+        reporters: dict[Reporter, Labels] = {}
+        for command, own in zip(commands, labels or [()] * len(commands), strict=True):
+            for reporter in filter(None, map(self._by_buffer.get, command.resources)):
+                reporters[reporter] = reporters.get(reporter, ()) + own
         return _WatchedProgram(program, self.arm, reporters) if reporters else program
 
     def read(self, resource: Resource, nbytes: int, extent: Extent | None) -> Bytes:
@@ -101,16 +126,31 @@ class Faults:
         A flag does not tell whose call set it, and threads may pass tensors to each other. So the
         reader hears of a fault, and so does every thread that queued the op.
         """
-        for reporter, threads in self._armed.items():
-            if any(reporter.flags.host):
-                words = reporter.flags.host.cast("I")
-                found = [text for text, word in zip(reporter.messages, words, strict=False) if word]
-                for thread in (*threads, threading.current_thread()):
-                    self._unheard.setdefault(thread, {}).update(
-                        dict.fromkeys(found, reporter.error)
-                    )
-                self._clear(reporter)
-        self._armed = {}
+        faulted = [reporter for reporter in self._armed if any(reporter.flags.host)]
+        found: dict[str, list[Reporter]] = {}
+        for reporter in faulted:
+            for text in compress(reporter.messages, reporter.flags.host.cast("I")):
+                found.setdefault(text, []).append(reporter)
+        for text, reporters in found.items():
+            message = text + self._places(reporters)
+            for thread in {threading.current_thread()}.union(
+                *map(self._armed.__getitem__, reporters)
+            ):
+                self._unheard.setdefault(thread, {})[message] = reporters[0].error
+        for reporter in faulted:
+            self._clear(reporter)
+        self._armed, self._labels = {}, {}
+
+    def _places(self, reporters: Sequence[Reporter]) -> str:
+        """The end of a message: the labelled calls that may have set these flags."""
+        each = [
+            [label for armed, labels in self._labels if armed is reporter for label in labels]
+            for reporter in reporters
+        ]
+        names = list(dict.fromkeys(label for labels in each for label in labels))
+        doubt = "one or more of " if any(len(set(labels)) > 1 for labels in each) else ""
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        return f" (at {doubt}{', '.join(names[:_NAMED])}{more})" if names else ""
 
     def _raise(self) -> None:
         if not self._unheard:
@@ -132,7 +172,10 @@ class Faults:
 
 class _WatchedProgram:
     def __init__(
-        self, program: Program, arm: Callable[[Reporter], None], reporters: Sequence[Reporter]
+        self,
+        program: Program,
+        arm: Callable[[Reporter, Labels], None],
+        reporters: Mapping[Reporter, Labels],
     ) -> None:
         self._program, self._arm, self._reporters = program, arm, reporters
         self.update, self.update_all = program.update, program.update_all
@@ -148,6 +191,6 @@ class _WatchedProgram:
         return self._armed().time()
 
     def _armed(self) -> Program:
-        for reporter in self._reporters:
-            self._arm(reporter)
+        for reporter, labels in self._reporters.items():
+            self._arm(reporter, labels)
         return self._program

@@ -5,6 +5,7 @@ A model, the branch of an If that is taken, and an op's function body are all re
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -129,8 +130,11 @@ def _blank(context: Context, node: Node, inputs: Sequence[Term | None]) -> Term:
 
 def _add(context: Context, node: Node, inputs: Sequence[Term | None]) -> list[Term]:
     first = _blank(context, node, inputs)
+    # The steps of a function body go by the node that it stands for.
+    naming = nullcontext() if context.within else context.graph._open().labelled(_named(node))
     try:
-        results = _map(first)
+        with naming:
+            results = _map(first)
     except (Blocked, Error, *_MALFORMED) as error:
         fault = fault_of(error, context.within + node.op, node.label)
         if first.host is None and host.is_shape_arithmetic(first):
@@ -144,6 +148,10 @@ def _add(context: Context, node: Node, inputs: Sequence[Term | None]) -> list[Te
     for name, term in zip(node.outputs, results, strict=False):
         term.name = term.name or name
     return results
+
+
+def _named(node: Node) -> str:
+    return f"{node.op} `{node.label}`"
 
 
 def _map(term: Term) -> list[Term]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from shaderloom.runtime.backends.protocol import Backend, Command, Program, Resizable, Resource
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.faults import FLAGS
+from shaderloom.runtime.faults import FLAGS, Labels
 from shaderloom.runtime.interrupts import to_completion
 from shaderloom.runtime.tensors.memory import Memory, Storage
 
@@ -44,9 +44,13 @@ class Encoder:
         *,
         barrier: bool = True,
         hurry: bool = False,
+        turn: int | None = None,
     ) -> Command:
-        """One dispatch of a choice. `bound` gives each name a `Stored`, a list of them, or None."""
-        resources = self._resources(choice, dispatch, bound)
+        """One dispatch of a choice. `bound` gives each name a `Stored`, a list of them, or None.
+
+        A labelled call's `turn` picks the flags in which it reports faults.
+        """
+        resources = self._resources(choice, dispatch, bound, turn)
         pipeline = self._pipelines.get(choice, dispatch, hurry=hurry)
         return Command(pipeline, resources, dispatch.params, dispatch.grid, barrier)
 
@@ -67,19 +71,23 @@ class Encoder:
                 cleanup.callback(program.destroy)
             to_completion(run_all, programs, object())
 
-    def record(self, commands: Sequence[Command], *, resizable: Resizable) -> Program:
+    def record(
+        self, commands: Sequence[Command], *, resizable: Resizable, labels: Sequence[Labels] = ()
+    ) -> Program:
         program = self._backend.record(commands, resizable=resizable)
         self.encodes += len(commands)
-        return self.faults.watch(program, commands)
+        return self.faults.watch(program, commands, labels)
 
     def _resources(
-        self, choice: Choice, dispatch: Dispatch, bound: Mapping[str, Any]
+        self, choice: Choice, dispatch: Dispatch, bound: Mapping[str, Any], turn: int | None
     ) -> tuple[Resource, ...]:
         resources = []
         for binding in dispatch.step.bindings:
             stored: Stored | None = bound_to(dispatch, bound.get(binding.operand), binding.item)
             if stored is None and binding.operand == FLAGS and choice.variant.faults:
-                reporter = self.faults.reporter(choice.call.op.name, choice.variant.faults)
+                reporter = self.faults.reporter(
+                    choice.call.op.name, choice.variant.faults, turn=turn
+                )
                 self.faults.arm(reporter)
                 resources.append(reporter.flags.buffer)
                 continue

@@ -182,7 +182,9 @@ class _Lowering:
         if not all(isinstance(block.home, TensorData) for block in blocks):
             raise Error(f"{group.choice.call}: only row_major state can be updated through a view")
         shapes = [value.shape for value in node.outputs]
-        outputs = self.emit(group, inputs, shapes, node.outputs, node.fused, self._wishes)
+        outputs = self.emit(
+            group, inputs, shapes, node.outputs, node.fused, self._wishes, node.labels
+        )
         self._places.update(zip(node.outputs, outputs, strict=True))
         for block in blocks:
             self._copies.forget(block)
@@ -195,6 +197,7 @@ class _Lowering:
         values: tuple[Value, ...] = (),
         fused: tuple[str, ...] = (),
         wishes: Mapping[Value, Destination] | None = None,
+        labels: tuple[str, ...] = (),
     ) -> list[Place]:
         choice = group.choice
         op = choice.call.op
@@ -223,7 +226,7 @@ class _Lowering:
         if views:
             group = self._selection.group(group.request, tuple(views.items()))
         group.runs = True
-        self._result.tasks.append(Task(group, bound, values, fused, absorbed))
+        self._result.tasks.append(Task(group, bound, values, fused, absorbed, labels))
         return outputs
 
     def _fold(self, group: Group, bound: Mapping[str, Bound], index: int) -> Place:

@@ -139,11 +139,18 @@ class Node:
     check: Symbol | None
     era: int  # how many nodes before it update state
     parts: tuple["Node", ...] = ()  # the nodes that were fused into it, in their order
+    label: str = ""  # what a fault calls the part of a model that it was recorded for
 
     @property
     def calls(self) -> list["Node"]:
         """The recorded calls whose work it does."""
         return [call for part in self.parts for call in part.calls] or [self]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """Those of the calls that its own kernel stands for."""
+        own = [call for call in self.calls if call.op.name == self.op.name] or self.calls
+        return tuple(dict.fromkeys(call.label for call in own if call.label))
 
     @property
     def fused(self) -> tuple[str, ...]:

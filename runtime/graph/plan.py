@@ -79,15 +79,19 @@ class Plan:
         distinct = dict.fromkeys(task.group for task in self.tasks)
         built = pipelines.build_all((group.choice for group in distinct), hurry=True)
         commands, hurried = [], False
+        turns = _turns(self.tasks)
         for (task, dispatch), barrier in zip(self.dispatches(), self.barriers, strict=True):
             choice = task.group.choice
-            command = encoder.command(choice, dispatch, task.bound, barrier=barrier, hurry=True)
+            command = encoder.command(
+                choice, dispatch, task.bound, barrier=barrier, hurry=True, turn=turns.get(task)
+            )
             commands.append(command)
             hurried |= command.pipeline.source.constants != dispatch.constants
         del built  # held until now, as a large plan may need more than are cached
         self._hurried = ended if hurried else None
         roles = [(task.group, step) for task, step in self._order]
-        self._programs = programs.Programs(self._context, commands, roles, self._budget)
+        labels = [task.labels for task, _ in self._order]
+        self._programs = programs.Programs(self._context, commands, roles, labels, self._budget)
 
     def review(self, values: Values, *, insist: bool = False) -> "Change | None":
         """What must change to serve `values`, or None if this plan cannot.
@@ -187,6 +191,18 @@ class Plan:
 #: New values, those of them that a plan watches and has not seen, new choices, and whether the
 #: programs can be patched rather than recorded.
 Change = tuple[Values, dict[Symbol, Any], list[tuple[Group, Choice]], bool]
+
+
+def _turns(tasks: list[Task]) -> dict[Task, int]:
+    """For each labelled task that can fault, the place of its labels among those of its op."""
+    turns: dict[Task, int] = {}
+    seen: dict[str, dict[tuple[str, ...], int]] = defaultdict(dict)
+    for task in tasks:
+        choice = task.group.choice
+        if task.labels and choice.variant.faults:
+            places = seen[choice.call.op.name]
+            turns[task] = places.setdefault(task.labels, len(places))
+    return turns
 
 
 def _fits(form: Form, slot: ArenaSlot) -> bool:

@@ -8,6 +8,7 @@ from shaderloom.runtime.backends.protocol import Command, Program
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.dispatch.launches import Dispatch
 from shaderloom.runtime.dispatch.work import dispatch_cost
+from shaderloom.runtime.faults import Labels
 
 from .tasks import Group
 
@@ -29,7 +30,12 @@ def resizable(group: Group) -> bool:
 
 class Programs:
     def __init__(
-        self, context: Context, commands: Sequence[Command], roles: Sequence[Role], budget: int
+        self,
+        context: Context,
+        commands: Sequence[Command],
+        roles: Sequence[Role],
+        labels: Sequence[Labels],
+        budget: int,
     ) -> None:
         self.parts: list[Program] = []
         context.memory.destroy_after(self, self.parts)
@@ -44,7 +50,11 @@ class Programs:
                 members[role].append(index)
             groups = enumerate(self._groups[start:end])
             loose = frozenset(index for index, group in groups if resizable(group))
-            self.parts.append(context.encoder.record(commands[start:end], resizable=loose))
+            self.parts.append(
+                context.encoder.record(
+                    commands[start:end], resizable=loose, labels=labels[start:end]
+                )
+            )
             for role, indices in members.items():
                 self._members[role].append((self.parts[-1], indices))
 

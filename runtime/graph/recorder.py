@@ -54,6 +54,7 @@ class Recorder:
         self._dimensions: dict[str, Symbol] = {}
         self._served: set[tuple[Any, ...]] = set()  # ops and dtypes that have a variant
         self._era = 0
+        self._label = ""
 
     def outline(self, outputs: Mapping[str, Value]) -> Outline:
         """All that the outputs need, for those who need it to be one plan."""
@@ -89,6 +90,15 @@ class Recorder:
         chosen = (node for node in nodes if node.kind == "call" and node.op.name not in fusable)
         table = SymbolTable(trees, (node.check for node in chosen if node.check is not None))
         return Outline(origins, nodes, dict(outputs), table, self._infer)
+
+    @contextmanager
+    def labelled(self, label: str) -> Iterator[None]:
+        """Have the faults of these calls name a part of a model."""
+        outer, self._label = self._label, label
+        try:
+            yield
+        finally:
+            self._label = outer
 
     @contextmanager
     def needing_kernels(self) -> Iterator[None]:
@@ -267,6 +277,7 @@ class Recorder:
             dtypes=dtypes,
             check=check,
             era=self._era,
+            label=self._label,
         )
         if not all(value._state for value in node.updated):
             updated = " and ".join(f"`{operand.name}`" for operand in op.inputs if operand.update)

@@ -103,6 +103,7 @@ class Task:
     outputs: tuple[Value, ...]
     fused: tuple[str, ...] = ()
     absorbed: tuple[str, ...] = ()  # the ops that only move, which its loads and stores do
+    labels: tuple[str, ...] = ()  # what its faults name
 
 
 class Guard(NamedTuple):

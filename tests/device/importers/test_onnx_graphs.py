@@ -226,6 +226,44 @@ def test_gathers_by_fed_and_by_constant_indices(device, rng, node, indices):
     compare(device, model_of(f"(float[A, B, C] x) {body}", i=indices), {"x": x})
 
 
+@pytest.mark.parametrize(
+    ("count", "wrong", "places"),
+    [
+        (3, [1], "Gather `y1`"),
+        (3, [0, 2], "Gather `y0`, Gather `y2`"),
+        (10, [4], "Gather `y4`"),
+        (10, [9], "one or more of Gather `y1`, Gather `y9`"),
+    ],
+)
+def test_a_fault_names_its_node(device, count, wrong, places):
+    inputs = ", ".join(f"int64[N] i{k}" for k in range(count))
+    outputs = ", ".join(f"float[N] y{k}" for k in range(count))
+    nodes = " ".join(f"y{k} = Gather(x, i{k})" for k in range(count))
+    model = model_of(f"({inputs}) => ({outputs}) {{ {nodes} }}", x=np.float32([1, 2]))
+    with sl.load_onnx(model, device) as graph:
+        for length in (1, 3):
+            with pytest.raises(sl.Error) as raised:
+                graph.run({f"i{k}": np.full(length, 2 * (k in wrong)) for k in range(count)})
+            assert str(raised.value).endswith(f"that it picks from (at {places})")
+        assert graph.run({f"i{k}": np.array([1]) for k in range(count)})["y1"] == 2
+    with pytest.raises(sl.Error, match=r"picks from$"):
+        sl.ops.checked_gather(device.tensor([1.0, 2.0]), device.tensor([2])).numpy()
+
+
+def test_a_fault_in_a_branch_names_its_node(device):
+    text = """(int64[N] a, int64[N] b, bool go) => (int64[N] y) {
+        y = If(go) <
+            then_branch = yes () => (int64[N] share) { share = Div(a, b) },
+            else_branch = no () => (int64[N] square) { square = Mul(a, a) }
+        >
+    }"""
+    feeds = {"a": np.array([2**20]), "b": np.array([0])}
+    with sl.load_onnx(model_of(text), device) as graph:
+        for go, place in ((True, "Div `share`"), (False, "Mul `square`")):
+            with pytest.raises(sl.Error, match=f"at {place}"):
+                graph.run(feeds | {"go": np.array(go)})
+
+
 @pytest.mark.parametrize("index", [5, 7, -6])
 @pytest.mark.parametrize("node", ["Gather(x, i)", "GatherElements(x, i)", "GatherND(x, i)"])
 def test_an_index_out_of_range_is_an_error(device, rng, node, index):
