@@ -6,11 +6,13 @@ so the layers of a model share their symbols and each is evaluated once.
 
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from math import prod
 from numbers import Real
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -142,7 +144,21 @@ class Symbol:
             return other is self
         return self._compare(other)  # type: ignore[no-any-return]
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        """A set would answer `size in {1, 2}` from the hash alone, and never reach `__eq__`.
+
+        So only the package's own tables, which mean the expression, may have a symbol as a key.
+        """
+        frame: FrameType | None = sys._getframe(1)
+        while frame:
+            module = frame.f_globals.get("__name__", "")
+            if module.startswith("shaderloom."):
+                return object.__hash__(self)
+            frame = frame.f_back if module.split(".")[0] in sys.stdlib_module_names else None
+        raise Error(
+            f"the value of `{self}` is not known until the graph runs, so no set or dict can look "
+            "it up: do that in graph.host(function, ...), or use id(symbol) as the key"
+        )
 
     def __repr__(self) -> str:
         return self._text
@@ -329,7 +345,11 @@ def snapshot(tree: Any) -> Any:
 
 
 class Values(dict[Symbol, Any]):
-    """What each symbol stands for at one resize."""
+    """What each symbol stands for at one resize. Set a symbol before anything resolves it."""
+
+    def __init__(self, *known: Any) -> None:
+        super().__init__(*known)
+        self._resolved: dict[int, Any] = {}  # by serial, which is quicker to hash than a symbol
 
     def __missing__(self, symbol: Symbol) -> Any:
         # A plan's own symbols, such as the shape of a prepacked input, are in no table.
@@ -347,7 +367,9 @@ class Values(dict[Symbol, Any]):
     def resolve(self, tree: Any) -> Any:
         kind = type(tree)
         if kind is Symbol:
-            return self[tree]
+            if (value := self._resolved.get(tree._serial)) is None:
+                value = self._resolved[tree._serial] = self[tree]
+            return value
         if kind is Form:
             return Form(self.resolve(tree.shape), tree.dtype, tree.layout)
         if kind is tuple or kind is list:

@@ -1,6 +1,7 @@
 """`if` and the comparison operators, on tensors, symbols and a graph's values."""
 
 import operator
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -45,12 +46,12 @@ def test_bools_compare_with_numbers(device):
     assert (tensor != 2).numpy().tolist() == [True, True]
 
 
-def test_tensors_values_and_symbols_are_keys_by_identity(device):
+def test_tensors_and_values_are_keys_by_identity(device):
     value = sl.Graph(device).input("x", ["N"])
-    keys = [device.tensor([1, 2]), device.tensor([1, 2]), value, value.shape[0]]
+    keys = [device.tensor([1, 2]), device.tensor([1, 2]), value]
     places = {key: index for index, key in enumerate(keys)}
-    assert [places[key] for key in keys] == [0, 1, 2, 3]
-    assert [operator.eq(key, None) for key in keys] == [False] * 4
+    assert [places[key] for key in keys] == [0, 1, 2]
+    assert [operator.eq(key, None) for key in [*keys, value.shape[0]]] == [False] * 4
 
 
 def test_a_dynamic_size_cannot_be_compared(device):
@@ -63,6 +64,32 @@ def test_a_dynamic_size_cannot_be_compared(device):
                 compare(a, b)
     assert ops.relu(x).shape == x.shape  # the same expression is equal at every run
     assert size * y.shape[0] // y.shape[0] == size
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        lambda shape: shape[0] in {1, 2},
+        lambda shape: shape[0] + 1 not in frozenset([2]),
+        lambda shape: {1: "decode"}.get(shape[0], "prefill"),
+        lambda shape: {1: "decode"}[shape[0]],
+        lambda shape: shape in {(1, 4), (2, 4)},
+        lambda shape: len(set(shape)) == 1,
+        lambda shape: Counter(shape)[4],
+    ],
+)
+def test_a_dynamic_size_cannot_be_looked_up(device, look_up):
+    graph = sl.Graph(device)
+    x = graph.input("x", ["N", 4])
+    with pytest.raises(sl.Error, match="not known until the graph runs, so no set or dict"):
+        look_up(x.shape)
+
+
+def test_a_host_function_looks_a_dynamic_size_up(device):
+    graph = sl.Graph(device)
+    x = graph.input("x", ["N"])
+    graph.output("y", ops.mul(x, graph.host(lambda n: 2.0 if n in {1, 2} else 3.0, x.shape[0])))
+    assert [graph.run({"x": np.ones(n)})["y"][0] for n in (2, 3, 1)] == [2, 3, 2]
 
 
 def test_a_value_is_no_condition(device):

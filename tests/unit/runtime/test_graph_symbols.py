@@ -6,6 +6,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shaderloom.runtime.graph.feeds import Sizes
 from shaderloom.runtime.graph.symbols import Scope, Symbol, SymbolTable, freeze
 
 OPERATORS = st.sampled_from(
@@ -34,7 +35,9 @@ def test_an_expression_has_pythons_value(expression, a, b):
     scope = Scope()
     names = {"a": scope.leaf("a", int, natural=True), "b": scope.leaf("b", int)}
     result = compute(expression, names)
-    values = SymbolTable([result], ()).evaluate({names["a"]: a, names["b"]: b}, None)
+    sizes = Sizes()
+    sizes.bind("x", (names["a"], names["b"]), (a, b))
+    values = SymbolTable([result], ()).evaluate(sizes.values, None)
     assert values.resolve(result) == expected
     if isinstance(result, Symbol):
         assert compute(expression, names) is result
