@@ -3,9 +3,6 @@
 op: conv2d
 doc: |
   y = activation(conv(x, weight) + bias + residual). Sums are kept in f32.
-
-  A 3 x 3 filter may be applied by Winograd's method, which gives NaN where an input is infinite.
-  `variant="conv2d_tiled_*"` avoids it.
 include: [common/activations.yaml:activation, common/activations.yaml:operands, common/product.yaml:values]
 inputs:
   x: N, C, H, W

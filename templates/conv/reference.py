@@ -48,7 +48,11 @@ def oihw_to_ohwi(x: np.ndarray, *, multiple: int) -> np.ndarray:
 
 
 def winograd_weights(x: np.ndarray, *, block: int, multiple: int) -> np.ndarray:
-    spread = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+    def spread(taps: np.ndarray, axis: int) -> np.ndarray:
+        a, b, c = np.moveaxis(taps, axis, 0)
+        third = (a + c - b) / 2
+        return np.stack([a, np.where(np.isfinite(third), (a + c + b) / 2, b), third, c], axis)
+
     x = np.pad(x, ((0, -len(x) % block), (0, -x.shape[1] % multiple), (0, 0), (0, 0)))
-    terms: np.ndarray = (spread @ x @ spread.T).reshape(len(x) // block, block, x.shape[1], 16)
+    terms = spread(spread(x, 3), 2).reshape(len(x) // block, block, x.shape[1], 16)
     return terms.transpose(0, 2, 3, 1)

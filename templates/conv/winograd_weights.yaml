@@ -1,7 +1,7 @@
 op: winograd_weights
 doc: |
   A 3 x 3 convolution's weights as Winograd's F(2 x 2, 3 x 3) reads them: 16 terms for each filter,
-  in blocks of output channels.
+  in blocks of output channels. Where three taps are not all finite, their second term is the middle tap.
 inputs:
   x: O, I, 3, 3
 outputs:

@@ -123,6 +123,42 @@ def test_winograd_keeps_a_nan_to_the_pixels_that_read_it(device, rng):
     np.testing.assert_array_equal(np.isnan(y.numpy()), spoiled)
 
 
+@pytest.mark.parametrize(
+    ("variant", "dtype", "outputs"),
+    [
+        ("winograd_f32_*_16x32x16", np.float32, 37),
+        pytest.param("winograd_f32_*_16x64x8", np.float32, 72, marks=pytest.mark.slow),
+        pytest.param("winograd_widened_*_16x32x16", np.float16, 36, marks=pytest.mark.slow),
+    ],
+)
+def test_winograd_gives_the_infinities_that_a_direct_sum_gives(
+    device, rng, variant, dtype, outputs
+):
+    if dtype == np.float16 and "f16" not in device.info.features:
+        pytest.skip("the device lacks f16")
+    x, weight = (dtype(rng.standard_normal(s)) for s in ((2, 19, 9, 21), (outputs, 19, 3, 3)))
+    bias = dtype(rng.standard_normal(outputs))
+    infinite, pruned, broken = x.copy(), weight * (rng.random(weight.shape) < 0.7), weight.copy()
+    infinite[rng.random(x.shape) < 0.002] = np.inf
+    infinite[1, 18, [0, 8], [0, 20]] = -np.inf
+    for tap in range(9):
+        broken[3 * tap, 2 * tap, tap // 3, tap % 3] = np.inf
+    cases = [(infinite, weight), (infinite, pruned), (x, broken)]
+    if dtype == np.float32:  # neighbours that overflow when they are added, but not when weighed
+        cases.append(
+            (np.where(np.arange(19)[:, None, None] == 5, dtype(-3e38), x), abs(weight) / 64)
+        )
+    for image, filters in cases:
+        padded = np.pad(np.float64(image), ((0, 0), (0, 0), (1, 1), (2, 2)))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+        with np.errstate(invalid="ignore"):
+            expected = np.einsum("nchwij,ocij->nohw", windows, filters) + bias[:, None, None]
+        tensors = map(device.tensor, (image, filters, bias))
+        y = sl.ops.conv2d(*tensors, padding=(1, 2), variant=f"conv2d_{variant}").numpy()
+        assert np.isfinite(expected).mean() > 0.5
+        np.testing.assert_allclose(y, expected, rtol=2**-10, atol=1e-4)
+
+
 @pytest.mark.parametrize(("k", "n", "transposed"), [(2240, 320, 0), (192, 256, 1)])
 def test_workgroup_matrices_in_place(device, rng, k, n, transposed):
     """Depths that leave work for each of the loops, which are unrolled by different amounts."""
