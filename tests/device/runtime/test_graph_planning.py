@@ -201,7 +201,8 @@ def test_random_graphs_have_no_hazard_between_barriers(device, probes, picks):
         assert_allclose(result, expected, atol=5e-3)
     wave = []
     for command in commands:
-        slots = command.pipeline.source.slots
+        # Where the driver limits loops, the backend itself fills a last slot, for its probe.
+        slots = command.pipeline.source.slots[: len(command.resources)]
         uses = [(r, slot.writable) for r, slot in zip(command.resources, slots, strict=True)]
         hazard = any(a is b and (p or q) for a, p in uses for b, q in wave)
         assert hazard == command.barrier

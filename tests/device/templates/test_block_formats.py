@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 import onnxruntime
 import pytest
+from needs import need
 from onnx import TensorProto, helper, numpy_helper
 
 import shaderloom as sl
@@ -123,6 +124,7 @@ def test_matmul_integer_matches_onnx_runtime(device, rng):
 @pytest.fixture(scope="module")
 def manual_library(write_specs, build_library):
     """The manual's example: each block of code whose first line names a file."""
+    need("recent-shaderc")  # a format gets the tensor-core kernels too
     blocks = re.findall(r"```\w+\n(?:#|//) specs/(\S+)\n(.*?)```", MANUAL.read_text("utf-8"), re.S)
     assert len(blocks) == 3
     specs = write_specs(dict(blocks))
