@@ -32,9 +32,11 @@ class _Operand(NamedTuple):
 def _einsum(*inputs: Term, equation: str) -> Value:
     first = inputs[0]
     named, wanted = _parse(equation, [term.rank for term in inputs])
-    pending = [
-        _diagonals(t, _Operand(t.value, each)) for t, each in zip(inputs, named, strict=True)
-    ]
+    readers = Counter(label for each in (*named, wanted) for label in set(each))
+    # A sum or product on the way may pass f16's range, although the result does not.
+    with first.context.widening(len(inputs) > 2 or (len(inputs) == 2 and 1 in readers.values())):
+        pairs = zip(inputs, named, strict=True)
+        pending = [_diagonals(t, _Operand(t.value, each)) for t, each in pairs]
     while len(pending) > 1:
         # Operands that share axes go first, since an outer product is large.
         left = pending.pop(0)
@@ -42,7 +44,8 @@ def _einsum(*inputs: Term, equation: str) -> Value:
         right = pending.pop(shared.index(max(shared)))
         needed = {*wanted, *(label for each in pending for label in each.labels)}
         pending.insert(0, _contracted(first, left, right, needed))
-    return _arranged(first, _summed(first, pending[0], set(wanted)), wanted)
+    result = _arranged(first, _summed(first, pending[0], set(wanted)), wanted)
+    return first.context.cast(result, first.context.stored(first.dtype))
 
 
 def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[Label]], list[Label]]:

@@ -139,7 +139,7 @@ def product(a: Term, left: Value, right: Value, transposed: bool = False) -> Val
 
 
 @maps("MatMul")
-def _matmul(a: Term, b: Term) -> Value:
+def matmul(a: Term, b: Term) -> Value:
     row, column = a.value.rank == 1, b.value.rank == 1
     left = ops.unsqueeze(a.value, [0]) if row else a.value
     result = product(a, left, ops.unsqueeze(b.value, [1]) if column else b.value)
@@ -158,17 +158,18 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    left = ops.unsqueeze(a.value, [0]) if a.known_rank == 1 else a.value
-    if transA and a.rank > 1:
-        left = a.context.permute(left, last_two_swapped(a.rank))
-    result = product(a, left, b.value, bool(transB))
-    if a.known_rank == 1:
-        result = ops.squeeze(result, axes=[0])
-    if alpha != 1:
-        result = ops.mul(result, alpha)
-    if c is None or beta == 0:
-        return result
-    return ops.add(result, c.value if beta == 1 else ops.mul(c.value, beta))
+    with a.context.widening(abs(alpha) < 1):  # only the scaled product need fit f16
+        left = ops.unsqueeze(a.value, [0]) if a.known_rank == 1 else a.value
+        if transA and a.rank > 1:
+            left = a.context.permute(left, last_two_swapped(a.rank))
+        result = product(a, left, b.value, bool(transB))
+        if a.known_rank == 1:
+            result = ops.squeeze(result, axes=[0])
+        if alpha != 1:
+            result = ops.mul(result, alpha)
+        if c is not None and beta != 0:
+            result = ops.add(result, c.value if beta == 1 else ops.mul(c.value, beta))
+    return cast(result, a.context.stored(a.dtype))
 
 
 @maps("Det")

@@ -9,9 +9,10 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.nodes import Value
 
 from .model import Node
+from .ops_math import matmul
 from .recording import apply, constant, converted
 from .table import Flag, Precision, maps
-from .terms import INT64, Term, last_two_swapped
+from .terms import INT64, Need, Term, cast, last_two_swapped
 
 _I32 = np.dtype(np.int32)
 
@@ -51,7 +52,15 @@ def _fused_matmul(
     transBatchB: Flag = 0,
 ) -> Term:
     left, right = _turned(a, transA, transBatchA), _turned(b, transB, transBatchB)
-    return _times(apply("MatMul", left, right), alpha)
+    product = apply("MatMul", left, right)
+    y, wide = _times(product, alpha), a.context.floats == "f32"
+    if product.unrounded.dtype == "f16" and (wide or abs(alpha) < 1):
+        # Only the scaled product need fit f16. The term keeps its steps, for attention to find.
+        with a.context.widening():
+            scaled = ops.mul(matmul(left, right), alpha)
+        y.device = scaled if wide else cast(scaled, y.unrounded.dtype)
+        y.need = max(y.need, Need.WIDE) if wide else y.need
+    return y
 
 
 def _turned(x: Term, swap: int, rows_first: int) -> Term:

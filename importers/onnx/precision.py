@@ -101,7 +101,8 @@ def _join(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> Need:
     if op in PRODUCTS:
         # A convolution of integers is a first layer that reads pixels or samples.
         counts = need == Need.EXACT and not op.startswith("Conv")
-        return Need.WIDE if unfit or counts or exact else Need.HALF
+        scores = term.name in uses.scores and term.dtype != np.float16 and op != "Attention"
+        return Need.WIDE if unfit or counts or exact or scores else Need.HALF
     if op == "Range" or (unfit and op in ("Div", "Mul")):
         return Need.EXACT
     if unfit or need == Need.EXACT:

@@ -1,6 +1,7 @@
 """An ONNX tensor while the graph is built, and what the mappings share."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from math import prod
@@ -124,6 +125,16 @@ class Context:
         if stored == "f16" and "f16" not in self.graph.device.info.features:
             raise Error("this device has no f16")
         return stored
+
+    @contextmanager
+    def widening(self, wanted: bool = True) -> Iterator[None]:
+        """Have the current node read its floats as f32, for steps that f16 may lack range for."""
+        floats = self.floats
+        self.floats = "f32" if wanted else floats
+        try:
+            yield
+        finally:
+            self.floats = floats
 
     def upload(self, source: Any, dtype: Dtype, shape: Sequence[Any] | None) -> Value:
         return self.graph.tensor(source, self.stored(dtype), shape)

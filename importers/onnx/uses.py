@@ -17,6 +17,7 @@ ATTENTION = {
 PRODUCTS = {*ATTENTION, "Conv", "ConvTranspose", "DeformConv", "Einsum", "Gemm", "MatMul"} | {
     f"com.microsoft.{op}" for op in ("FusedMatMul", "MatMulNBits")
 }
+_MATRIX_PRODUCTS = {"Einsum", "Gemm", "MatMul", "com.microsoft.FusedMatMul"}
 #: These give the elements of their operands, or blends of them, in other places.
 MOVES = {
     *("Concat", "ConstantOfShape", "Expand", "Flatten", "Gather", "GatherElements", "GatherND"),
@@ -48,6 +49,7 @@ class Uses:
 
     readers: defaultdict[str, set[str]]  # the ops that read each one; "" for a model's output
     exact: set[str]  # angles, masks and what is rounded, with all that they are computed from
+    scores: set[str]  # products of two varying operands that go on to a softmax
     narrowed: set[str]  # what a product reads, or what joins activations between products
     last: set[str]  # what no product follows, so that f32 costs it little
     cast: set[str]  # what the model casts to f32, even from f32
@@ -64,11 +66,15 @@ def find_uses(model: Model) -> Uses:
             readers[name].add(node.op)
         if node.op in PRODUCTS or not activations.isdisjoint(_sources(node)):
             activations.update(filter(None, node.outputs))
-    exact = _angles(model, activations) | _masks(model, activations)
+    weighed = _weighed(model, activations)
+    exact = _angles(model, activations) | (weighed - activations)
     last = _last(model)
     cast, upcast = _casts(model)
     narrowed = _narrowed(model, activations - last) - exact
-    return Uses(readers, exact=exact, narrowed=narrowed, last=last, cast=cast, upcast=upcast)
+    scores = _scores(model, weighed)
+    return Uses(
+        readers, exact=exact, scores=scores, narrowed=narrowed, last=last, cast=cast, upcast=upcast
+    )
 
 
 def _elements_read(node: Node) -> list[str]:
@@ -113,8 +119,8 @@ def _angles(model: Model, activations: set[str]) -> set[str]:
     return exact & wanted
 
 
-def _masks(model: Model, activations: set[str]) -> set[str]:
-    """What joins the scores on their way to a softmax, back to the inputs."""
+def _weighed(model: Model, activations: set[str]) -> set[str]:
+    """The scores on their way to a softmax, and the masks that join them, back to the inputs."""
     wanted: set[str] = set()
     for node in reversed(model.nodes):
         if node.op in ("LogSoftmax", "Softmax"):
@@ -125,7 +131,18 @@ def _masks(model: Model, activations: set[str]) -> set[str]:
             node.op in _MASKING or activations.isdisjoint(node.outputs)
         ):
             wanted.update(_sources(node))
-    return wanted - activations
+    return wanted
+
+
+def _scores(model: Model, weighed: set[str]) -> set[str]:
+    """A product with a weight, such as a classifier's, is an ordinary layer."""
+    varying, scores = {port.name for port in model.inputs}, set[str]()
+    for node in model.nodes:
+        if not varying.isdisjoint(_elements_read(node)):
+            varying.update(node.outputs)
+        if node.op in _MATRIX_PRODUCTS and varying.issuperset(node.inputs[:2]):
+            scores.update(weighed.intersection(node.outputs))
+    return scores
 
 
 def _casts(model: Model) -> tuple[set[str], set[str]]:

@@ -233,3 +233,63 @@ def test_smollm2_is_as_close_at_a_far_position(device, llama):
     (near, far), _ = errors_by_position(device, model, [1, 4093, 198, 1780, 314, 260, 3575, 282])
     print(f"RMS error of the logits: {near:.4f} at position 0, {far:.4f} at 6,000")
     assert near < 0.05 and far < 1.5 * near
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "Gemm<alpha = 0.001>(x, w)",
+        "Gemm<alpha = -0.001, transA = 1>(x, w, w)",
+        "com.microsoft.FusedMatMul<alpha = 0.001, transB = 1>(x, w)",
+        'Einsum<equation = "ij,jk,kl->il">(x, w, small)',
+        'Einsum<equation = "ij,ik->ik">(many, small)',
+    ],
+)
+@pytest.mark.parametrize("kind", ["float", "float16"])
+def test_a_step_inside_a_node_may_pass_the_range_of_f16(device, rng, kind, node):
+    def model(kind, dtype):
+        return model_of(
+            f"""({kind}[4, 4] x, {kind}[4, 400] many) => (float[?, ?] y) {{
+                h = {node}  y = Cast<to = 1>(h)
+            }}""",
+            w=dtype(w),
+            small=dtype(w * 2**-16),
+        )
+
+    x, many, w = (np.float32(rng.integers(200, 256, (4, n))) for n in (4, 400, 4))
+    expected = oracle(model("float", np.float32))({"x": x, "many": many})["y"]
+    dtype, precision = (np.float32, "f16") if kind == "float" else (np.float16, "f32")
+    with sl.load_onnx(model(kind, dtype), device, precision=precision) as graph:
+        y = graph.run({"x": dtype(x), "many": dtype(many)})["y"]
+    np.testing.assert_allclose(y, expected, 2e-3)
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        "k = Transpose<perm = [0, 1, 3, 2]>(q)  s = MatMul(q, k)  z = Mul(s, rate)",
+        "z = com.microsoft.FusedMatMul<alpha = 0.7, transB = 1>(q, q)",
+        'z = Einsum<equation = "bhid,bhjd->bhij">(q, q)',
+    ],
+)
+@pytest.mark.parametrize("more", ["", ", float[?, ?, ?, ?] p"])
+def test_scores_may_pass_the_range_of_f16(device, rng, scores, more):
+    """Attention stays in steps where its weights are an output."""
+    model = model_of(
+        f"""(float[1, 2, 5, 8] q) => (float[?, ?, ?, ?] y{more}) {{
+            {scores}  p = Softmax(z)  y = MatMul(p, q)
+        }}""",
+        **CONSTANTS,
+    )
+    feeds = {"q": np.float32(rng.integers(300, 500, (1, 2, 5, 8)))}
+    plan = compare(device, model, feeds, precision="f16", tolerance=1e-2)
+    dtypes = [record.dtype for record in plan if record.op in ("matmul", "attention")]
+    assert dtypes == (["f32", "f16"] if more or "Einsum" in scores else ["f16"])
+
+
+def test_a_classifier_before_a_softmax_stays_f16(device):
+    model = model_of(
+        "(float[1, 4] x) => (float[?, ?] y) { h = MatMul(x, eye)  y = Softmax(h) }", **CONSTANTS
+    )
+    plan = compare(device, model, {"x": EYE[:1]}, precision="f16", tolerance=1e-3)
+    assert [record.dtype for record in plan if record.op == "matmul"] == ["f16"]

@@ -131,9 +131,7 @@ def test_winograd_keeps_a_nan_to_the_pixels_that_read_it(device, rng):
         pytest.param("winograd_widened_*_16x32x16", np.float16, 36, marks=pytest.mark.slow),
     ],
 )
-def test_winograd_gives_the_infinities_that_a_direct_sum_gives(
-    device, rng, variant, dtype, outputs
-):
+def test_winograd_gives_a_direct_sums_infinities(device, rng, variant, dtype, outputs):
     if dtype == np.float16 and "f16" not in device.info.features:
         pytest.skip("the device lacks f16")
     x, weight = (dtype(rng.standard_normal(s)) for s in ((2, 19, 9, 21), (outputs, 19, 3, 3)))
