@@ -4,7 +4,7 @@ import difflib
 import pickle
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from fnmatch import fnmatchcase
 from math import prod
 from typing import Any, NamedTuple, Protocol
@@ -209,10 +209,19 @@ class Dispatcher:
         return self.table.apply(self, library, choice) if self.table and forced is None else choice
 
     def untuned(
-        self, library: Library, call: Call, layout: str | None, forced: Forced = None
+        self,
+        library: Library,
+        call: Call,
+        layout: str | None,
+        forced: Forced = None,
+        among: Collection[int] | None = None,
     ) -> Choice:
-        """The choice that the libraries make by themselves."""
-        return self._first(library, call, self._ordered(library, call, layout, forced), forced)
+        """The choice that the libraries make by themselves, if need be among some keys only."""
+        order = self._ordered(library, call, layout, forced)
+        if among is not None:
+            kept = ((r.library, [v for v in r.variants if v.key in among]) for r in order)
+            order = [Ranking(owner, variants) for owner, variants in kept if variants]
+        return self._first(library, call, order, forced)
 
     def _first(self, library: Library, call: Call, order: list[Ranking], forced: Forced) -> Choice:
         for ranking in order:

@@ -152,18 +152,27 @@ def through_views(
 def describe(choice: Choice, name: str, view: View | None, device: DeviceInfo) -> Shape | None:
     """A view as `registry_v1.DENSE` explains it, or None if the variant cannot take it."""
     taken = next((each for each in choice.variant.strided if each.operand == name), None)
-    if taken is None or view is None or len(view.extents) > MOST_RUNS:
+    if taken is None or view is None:
         return None
     try:
-        run, align, span, lines = taken.needs(choice.call.env)
+        needs = taken.needs(choice.call.env)
     except RULE_ERRORS:
         return None
+    most = device.max_binding_bytes // _element_bytes(choice, name)
+    return described(view, taken.width, needs, most)
+
+
+def described(view: View, width: int, needs: Shape, most: int) -> Shape | None:
+    """As `describe`, for an operand's `Strided`. A shader can bind `most` elements."""
+    if len(view.extents) > MOST_RUNS:
+        return None
+    run, align, span, lines = needs
     *outer, step = view.moves
-    align = lcm(taken.width, max(align, 1))
+    align = lcm(width, max(align, 1))
     if view.stretch % lcm(max(run, 1), align) or any(n % align for n in (view.offset, *outer)):
         return None
     pitch = _pitch(view, span, lines)
-    if pitch is None or view.end * _element_bytes(choice, name) > device.max_binding_bytes:
+    if pitch is None or view.end > most:
         return None
     runs, unused = next(n for n in _FOLLOWED if n > len(outer)), MOST_RUNS - len(view.moves)
     spans = (*strides(view.extents)[:-1], *[_NEVER] * unused)

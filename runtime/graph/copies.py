@@ -12,7 +12,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any, Protocol
 
-from shaderloom.runtime.context import Context
+from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.eager import CONVERT
 from shaderloom.runtime.dispatch.operands import flat
 from shaderloom.runtime.dispatch.views import View, compose, describe, is_dense, stored
@@ -41,13 +41,13 @@ class Emitter(Protocol):
 class Copies:
     def __init__(
         self,
-        context: Context,
+        dispatcher: Dispatcher,
         movement: Movement,
         values: Values,
         selection: Selection,
         emitter: Emitter,
     ) -> None:
-        self._context, self._dispatcher = context, context.dispatcher
+        self._dispatcher = dispatcher
         self._movement, self._values = movement, values
         # Weak, as a cycle would keep the weights on the device until the next collection.
         self._emitter: Emitter = weakref.proxy(emitter)
@@ -212,7 +212,7 @@ class Copies:
     def _follows(self, group: Group, name: str, walked: AnyView) -> bool:
         """Whether a group's variant can take an operand through this view."""
         view: View | None = self._values.resolve(walked)
-        return describe(group.choice, name, view, self._context.info) is not None
+        return describe(group.choice, name, view, self._dispatcher.device) is not None
 
     def _walked(self, group: Group, name: str, view: AnyView, form: Form) -> AnyView:
         """A view in the order that a variant walks an operand, if it is worth following there."""

@@ -10,6 +10,7 @@ from shaderloom.runtime import formats
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.context import Context
 from shaderloom.runtime.dispatch.calls import Call
+from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.dispatch.operands import flat, mapped
 from shaderloom.runtime.errors import Error
@@ -47,19 +48,30 @@ class Outline:
 
 def lower(context: Context, outline: Outline, values: Values) -> Lowered:
     outline.table.check(values)
-    return _Lowering(context, outline, values).run()
+    return Lowering(context, outline, values).run()
 
 
-class _Lowering:
-    def __init__(self, context: Context, outline: Outline, values: Values) -> None:
-        self._context, self._dispatcher = context, context.dispatcher
+class Lowering:
+    """It is for the device of `dispatcher`, which by default is the context's own."""
+
+    selecting, moving = Selection, Movement
+
+    def __init__(
+        self,
+        context: Context,
+        outline: Outline,
+        values: Values,
+        dispatcher: Dispatcher | None = None,
+    ) -> None:
+        dispatcher = dispatcher or context.dispatcher
+        self._context, self._dispatcher = context, dispatcher
         self._outline, self._values = outline, values
-        self._selection = selection = Selection(context.dispatcher, values)
+        self._selection = selection = self.selecting(dispatcher, values)
         self._result, self._assume = selection.result, selection.assume
         self._places: dict[Value, Place] = {}
         self._offers: dict[Hashable, Mapping[str, Variant]] = {}
-        self._movement = Movement(context.dispatcher, values)
-        self._copies = Copies(context, self._movement, values, selection, self)
+        self._movement = self.moving(dispatcher, values)
+        self._copies = Copies(dispatcher, self._movement, values, selection, self)
         self._wishes: Mapping[Value, Destination] = {}
         self._aliases: dict[Block, list[Value]] = defaultdict(list)  # of state, as it was
 
@@ -68,12 +80,9 @@ class _Lowering:
         outputs = outline.outputs.values()
         for value, origin in outline.origins.items():
             places[value] = self._source(value, origin)
-        calls = patterns.substitute(outline.nodes, outputs, self._dispatcher, self._assume)
         sources = {value: place.form.layout for value, place in places.items()}
         movement = self._movement
-        sinking = Sinking(self._dispatcher, movement, self._values, self._assume)
-        calls = sinking.run(calls, sources, outputs)
-        nodes = fusion.fuse(calls, outputs, self._dispatcher, self._assume)
+        nodes, originals = self._rewritten(sources)
         hints = placement.assign(nodes, sources, outputs, self._offered, self._shape, movement.view)
         destinations = Destinations(nodes, outputs, hints, movement, self._values, self._assume)
         self._wishes = destinations.wishes
@@ -106,8 +115,18 @@ class _Lowering:
             )
             self._result.outputs[name] = place
         for task in self._result.tasks:
-            task.outputs = tuple(sinking.originals.get(value, value) for value in task.outputs)
+            task.outputs = tuple(originals.get(value, value) for value in task.outputs)
         return self._result
+
+    def _rewritten(
+        self, sources: Mapping[Value, str]
+    ) -> tuple[Sequence[Node], Mapping[Value, Value]]:
+        """The nodes to run, and for each value that they add, the one that it stands for."""
+        outputs = self._outline.outputs.values()
+        calls = patterns.substitute(self._outline.nodes, outputs, self._dispatcher, self._assume)
+        sinking = Sinking(self._dispatcher, self._movement, self._values, self._assume)
+        calls = sinking.run(calls, sources, outputs)
+        return fusion.fuse(calls, outputs, self._dispatcher, self._assume), sinking.originals
 
     def _shape(self, value: Value) -> Shape:
         shape: Shape = self._values.resolve(value.shape)
@@ -123,7 +142,7 @@ class _Lowering:
     def _settled(self, value: Value) -> str:
         """A value's pinned layout, unless its rank or size rules that out."""
         if (layout := value._pinned or "row_major") != "row_major":
-            info, pinned = self._context.info, layout
+            info, pinned = self._dispatcher.device, layout
             layout = formats.settle(self._shape(value), value.dtype, pinned, info).layout
             self._assume(_settles, value.shape, pinned, layout, info)
         return layout

@@ -386,7 +386,7 @@ class SymbolTable:
 
     def __init__(self, trees: Iterable[Any], checks: Iterable[Symbol]) -> None:
         self.symbols: set[Symbol] = set()
-        self._ordered: list[Symbol] = []
+        self.ordered: list[Symbol] = []
         for tree in trees:
             stack, found = list(symbols_in(tree)), []
             while stack:
@@ -395,9 +395,9 @@ class SymbolTable:
                     stack += symbol._reads
                     if symbol._function is not None:
                         found.append(symbol)
-            self._ordered += sorted(found, key=lambda symbol: symbol._serial)
-        self._put_off = set(checks).difference(*(symbol._reads for symbol in self._ordered))
-        self._computed = [symbol for symbol in self._ordered if symbol not in self._put_off]
+            self.ordered += sorted(found, key=lambda symbol: symbol._serial)
+        self._put_off = set(checks).difference(*(symbol._reads for symbol in self.ordered))
+        self._computed = [symbol for symbol in self.ordered if symbol not in self._put_off]
 
     def evaluate(self, leaves: dict[Symbol, Any], before: Values | None) -> Values:
         """Compute again only what reads a symbol that has changed since `before`."""
@@ -417,7 +417,7 @@ class SymbolTable:
         return values
 
     def check(self, values: Values, until: Symbol | None = None) -> None:
-        for symbol in itertools.takewhile(lambda symbol: symbol is not until, self._ordered):
+        for symbol in itertools.takewhile(lambda symbol: symbol is not until, self.ordered):
             if symbol in self._put_off:
                 values.compute(symbol)
 
