@@ -16,6 +16,12 @@ class Stray(Finding):
     """An access out of bounds. Unlike the other mistakes, it does the same on every run."""
 
 
+class Endless(Finding):
+    """A loop that never ends, unless it `waits` for a workgroup that is running in step with it."""
+
+    waits = False
+
+
 class Unchecked(Exception):
     """The shader does something that cannot be run here. That says nothing against it."""
 

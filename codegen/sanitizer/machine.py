@@ -1,6 +1,6 @@
 """One dispatch: its workgroups run in batches, and each batch on a machine of its own."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Protocol
@@ -9,7 +9,8 @@ import numpy as np
 
 from shaderloom.runtime.formats import Array, Extent
 
-from .findings import Finding, Site, TooLong, Unchecked
+from .findings import Endless, Finding, Site, TooLong, Unchecked
+from .progress import Role, Watch
 from .shadow import Scope, Shadow
 from .threads import Grid, Mask
 
@@ -20,6 +21,8 @@ _BATCH_THREADS = 1 << 13
 _BATCH_GROUPS = 256  # which bounds their workgroup memory
 #: What an operation costs beyond its threads, counted in threads. A unit is about a nanosecond.
 _OVERHEAD = 2000
+#: How far a run may pass its budget, to finish watching a loop.
+_GRACE = 10_000_000_000
 #: A shader that trips the sanitizer up is reported as unchecked, and the check goes on.
 _OWN_FAULTS = (AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -36,6 +39,7 @@ class Launch:
     poison: int = 0xFF  # the byte that fills whatever is undefined
     leftover: int | None = None  # another for workgroup memory that is not zeroed
     traced: bool = False  # look for the first read of `TRACER`
+    contained: bool = False  # let races pass, and clamp stray accesses, to see only if it ends
     budget: float = float("inf")
 
 
@@ -55,6 +59,7 @@ class Program(Protocol):
     """A shader, ready to run."""
 
     uses_subgroups: bool
+    has_loops: bool
     has_subgroup_barriers: bool
     barriers: tuple[str, str]  # how its language orders workgroup memory, and storage
     #: Why races in storage cannot be told from synchronization in this shader, if so.
@@ -77,6 +82,7 @@ class Machine:
         self.storage = storage  # by the `id` of the tensor
         self.shared: list[Shadow] = []
         self.calls: Site = ()
+        self.watches: list[Watch] = []
         self._weight = self.count + _OVERHEAD
 
     def site(self, line: int) -> Site:
@@ -84,14 +90,24 @@ class Machine:
 
     def spend(self, operations: int) -> None:
         self.run.cost += operations * self._weight
-        if self.run.cost > self.launch.budget:
+        if (over := self.run.cost - self.launch.budget) > 0 and (over > _GRACE or not self.watches):
             raise TooLong("it runs for too long")
+
+    def observe(self, key: Hashable, role: Role, mask: Mask, *values: Any) -> None:
+        """Show an operation's two operands and its result to the loops that are watched."""
+        kinds = "iuf" if role == "compares" else "iu"
+        if all(isinstance(each, np.ndarray) and each.dtype.kind in kinds for each in values[:2]):
+            a, b, result = (each if each.shape[-1] == 1 else mask.active(each) for each in values)
+            for watch in self.watches:
+                watch.observe((key, self.calls), role, a, b, result)
 
     def built_in(self, name: str) -> Array:
         return self.grid.built_in(name, self.threads)
 
-    def watch(self, describe: Callable[[int], str]) -> Shadow:
+    def shadow(self, describe: Callable[[int], str]) -> Shadow | None:
         """The shadow of a new workgroup variable."""
+        if self.launch.contained:
+            return None
         scopes = _scopes(self.program, Scope.WORKGROUP)
         self.shared.append(Shadow(self.grid, scopes, describe, self.program.barriers[0]))
         return self.shared[-1]
@@ -128,11 +144,26 @@ def _scopes(program: Program, widest: Scope) -> list[Scope]:
 
 def run(program: Program, launch: Launch) -> Run:
     """Raises `Finding` at the first mistake, or `Unchecked`."""
+    written = [launch.tensors[binding] for binding in launch.written]
+    before = [tensor.data.copy() for tensor in written]
+    try:
+        batch = min(max(_BATCH_THREADS // prod(launch.workgroup), 1), _BATCH_GROUPS)
+        return _in_batches(program, launch, batch)
+    except Endless as endless:
+        if not endless.waits:
+            raise
+    for tensor, data in zip(written, before, strict=True):
+        tensor.data[:] = data
+    return _in_batches(program, launch, 1)
+
+
+def _in_batches(program: Program, launch: Launch, step: int) -> Run:
     grid, done = Grid(launch.groups, launch.workgroup, launch.lanes), Run()
-    written = () if program.unordered else [launch.tensors[binding] for binding in launch.written]
+    unwatched = program.unordered or launch.contained
+    written = () if unwatched else [launch.tensors[binding] for binding in launch.written]
     scopes = _scopes(program, Scope.DISPATCH)
     storage = {id(t): Shadow(grid, scopes, t.describe, program.barriers[1]) for t in written}
-    total, step = prod(launch.groups), min(max(_BATCH_THREADS // grid.size, 1), _BATCH_GROUPS)
+    total = prod(launch.groups)
     for start in range(0, total, step):
         machine = Machine(program, launch, done, range(start, min(start + step, total)), storage)
         with np.errstate(all="ignore"):

@@ -138,7 +138,7 @@ def workgroup_variable(machine: Machine, name: str, layout: Layout, *, zeroed: b
         return f"`{name}{layout.path(offset % size)}`"
 
     base = np.arange(machine.count) // machine.grid.size * size if machine.groups > 1 else None
-    return Pointer(Region(name, data, machine.watch(describe), None, base, describe), layout)
+    return Pointer(Region(name, data, machine.shadow(describe), None, base, describe), layout)
 
 
 def params(machine: Machine, layout: Layout) -> Value:
@@ -205,6 +205,10 @@ class Pointer:
     def reach(self, machine: Machine, mask: Mask, line: int, kind: Kind) -> Array:
         """Each thread's offset in the region's data, provided that none is out of bounds."""
         machine.spend(_ACCESS_COST)
+        if machine.launch.contained:
+            last = max(len(self.region.data) - self.layout.size, 0)
+            clamped: Array = np.minimum(self._absolute().view(np.uint64), last).view(np.int64)
+            return clamped
         for index, count in self.indices:
             if (at := _outside(index, count, mask)) is not None:
                 what = f"`{self.region.name}` at index {index[at % len(index)]}"
@@ -230,6 +234,8 @@ class Pointer:
         offset: Array,
         value: Array | None = None,
     ) -> None:
+        for watch in machine.watches:
+            watch.atomics |= kind not in ("reads", "writes")
         if machine.launch.traced and kind != "writes" and self.layout.dtype is not None:
             items = self._items(mask.active(offset))
             self.region.trace(machine, machine.site(line), items, _stored(self.layout.dtype))
@@ -285,7 +291,8 @@ class Texture:
         return np.array(self._extent, np.uint32)[:, None]
 
     def load(self, machine: Machine, mask: Mask, line: int, at: Array, level: Array) -> Array:
-        if (thread := _outside(level.astype(np.int64), 1, mask)) is not None:
+        thread = _outside(level.astype(np.int64), 1, mask)
+        if thread is not None and not machine.launch.contained:
             what = f"reads `{self._first.region.name}` at a level other than 0"
             raise stray(machine, line, thread, what)
         texel: Array = self._texel(machine, mask, line, "reads", at).load(machine, mask, line)
@@ -298,7 +305,8 @@ class Texture:
         at, first = at.astype(np.int64), self._first
         offset, stride = _ORIGIN, first.layout.size
         for coordinate, side in zip(at, self._extent, strict=False):
-            if (thread := _outside(coordinate, side, mask)) is not None:
+            thread = _outside(coordinate, side, mask)
+            if thread is not None and not machine.launch.contained:
                 place = tuple(at[:, thread % at.shape[1]].tolist())
                 what = f"texel {place} of `{first.region.name}`, whose extent is"
                 raise stray(machine, line, thread, f"{kind} {what} {self._extent}")

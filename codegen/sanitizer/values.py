@@ -50,6 +50,9 @@ def checked(machine: Machine, index: Index, count: int, mask: Mask, line: int) -
     else:
         used = mask.active(index)
         low, high = int(used.min()), int(used.max())
+    if (low < 0 or high >= count) and machine.launch.contained:
+        low, high = (min(max(each, 0), count - 1) for each in (low, high))
+        return low if low == high else np.asarray(index).clip(low, high)
     if low < 0 or high >= count:
         cause = f"the index {low if low < 0 else high} is out of bounds: there are {count} items"
         raise Stray(machine.site(line), cause, "guard it with `if`, or clamp it")

@@ -31,6 +31,18 @@ class Finding:
         return Finding(self.text + more, self.elements)
 
 
+class AtLine(Finding):
+    """One that names a line of the template."""
+
+
+class Erratic(AtLine):
+    """One that would hang a device, or whose effect there is a matter of luck."""
+
+
+class Unending(Erratic):
+    """A loop that never ends."""
+
+
 def first(name: str, mask: Array) -> tuple[tuple[int, ...], str]:
     """The index of a mask's first true element, and how to write that element of `name`."""
     at = tuple(int(i) for i in np.unravel_index(mask.argmax(), mask.shape))

@@ -82,7 +82,7 @@ def _conditions(space: Space) -> list[Constraint]:
 class CasePlanner:
     def __init__(self, subject: Subject, dispatcher: Dispatcher, effort: Effort, seed: int) -> None:
         self.subject, self.dispatcher, self.effort = subject, dispatcher, effort
-        device = dispatcher.device
+        self.seed, device = seed, dispatcher.device
         self.space = space = Space(subject, device)
         self.random = Random(f"{seed} {subject.variant.name} {device.backend}")
         self.solver = Solver(space, self.random, effort.cap)

@@ -18,6 +18,7 @@ from .oracle import Oracle
 from .plans import EFFORTS
 from .sanitizing import Sanitizer
 from .saved import Saved, SavedCase
+from .screening import Hangs, Screen
 from .subjects import Subject
 from .trials import Bench
 
@@ -55,9 +56,14 @@ class Replay:
         info = replace(info, kind=case.kind) if info.kind == "cpu" else info
         extensions = [source.library] if source.library.extends else []
         dispatcher = Dispatcher(info, open_library(None).library, extensions)
+        written = _choice(self._subject, dispatcher, case)  # with nothing added for a debugger
         dispatcher.watch = self._device.context.dispatcher.watch
         choice = _choice(self._subject, dispatcher, case)
         oracle = self._oracle(choice, case)
+        try:
+            Screen(self._sanitizer(case), self._subject).admit(written, oracle)
+        except Hangs as hangs:
+            return str(hangs.failure), hangs.failure
         with bench.holding():
             finding = bench.fault(choice, oracle, 1 if case.hardship else repeats)
             bench.wait()
@@ -65,13 +71,16 @@ class Replay:
         return str(failure or describe(choice.call)), failure
 
     def _on_host(self, case: SavedCase) -> tuple[str, Failure | None]:
-        effort = EFFORTS["thorough"]
-        sanitizer = Sanitizer(self._device.info, self._source, effort, case.seed, alone=True)
+        sanitizer = self._sanitizer(case)
         choice = _choice(self._subject, sanitizer.dispatchers[case.lanes], case)
         verdict = sanitizer.replay(choice, self._oracle(choice, case), case.lanes)
         if verdict.unchecked and not verdict.mistake:
             raise Error(f"{describe(choice.call)}: {verdict.unchecked}")
         return verdict.mistake or describe(choice.call), verdict.failure
+
+    def _sanitizer(self, case: SavedCase) -> Sanitizer:
+        effort = EFFORTS["thorough"]
+        return Sanitizer(self._device.info, self._source, effort, case.seed, alone=True)
 
     def _oracle(self, choice: Choice, case: SavedCase) -> Oracle:
         inputs = [case.inputs.get(operand.name) for operand in choice.call.op.inputs]

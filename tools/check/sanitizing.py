@@ -11,7 +11,6 @@ from shaderloom.codegen.sanitizer import (
     SUBGROUP_SIZES,
     TRACER,
     Program,
-    Stray,
     TooLong,
     Unchecked,
     explain,
@@ -26,7 +25,7 @@ from shaderloom.runtime.formats import Array
 from shaderloom.tools.library import Source, open_library
 
 from .failures import Failure
-from .findings import Finding
+from .findings import AtLine, Erratic, Finding, Unending
 from .oracle import Oracle
 from .plans import CasePlanner, Effort, Planned, ruled_out
 from .report import Outcome
@@ -62,8 +61,8 @@ class Verdict:
 
     @property
     def is_final(self) -> bool:
-        """What a device would make of this mistake is a matter of luck, so it is not asked."""
-        return bool(self.failure and isinstance(self.failure.finding, _Erratic))
+        """A device would hang on this mistake, or show it by luck, so it is not asked."""
+        return bool(self.failure and isinstance(self.failure.finding, Erratic))
 
     def onto(self, outcome: Outcome) -> Outcome:
         """What a device found, with what the sanitizer has to add."""
@@ -88,16 +87,8 @@ class Verdict:
         return replace(outcome, unchecked=self.unchecked)
 
 
-class _AtLine(Finding):
-    """One that names a line of the template."""
-
-
-class _Erratic(_AtLine):
-    """One whose effect depends on the order of threads, or on what memory or a lane last held."""
-
-
 def _names_a_line(failure: Failure) -> bool:
-    return isinstance(failure.finding, _AtLine)
+    return isinstance(failure.finding, AtLine)
 
 
 class _Case(NamedTuple):
@@ -242,7 +233,7 @@ class _Inspection:
             if found := self.attempt(case.choice, failure.oracle, trial):
                 if not _names_a_line(found):
                     return None
-                return shrink(planner, planned, found, partial(self.retry, case, found, poison))
+                return self.shrunk(case, found, poison)
         return None
 
     def devices(self, *, has_cases: bool) -> list[Dispatcher]:
@@ -307,13 +298,19 @@ class _Inspection:
                 continue
             self.verdict.cases += 1
             if failure:
-                retry = partial(self.retry, case, failure, trial.poison)
-                return shrink(case.planner, case.planned, failure, retry)
+                return self.shrunk(case, failure, trial.poison)
             done += 1
             start = self.verdict.cost if done == 2 else start
         if cut_short and not done:
             raise Unchecked("each of its cases runs for too long")
         return None
+
+    def shrunk(self, case: _Case, failure: Failure, poison: int) -> Failure:
+        if isinstance(failure.finding, Unending):
+            return failure  # as each further trial would take as long
+        return shrink(
+            case.planner, case.planned, failure, partial(self.retry, case, failure, poison)
+        )
 
     def retry(self, case: _Case, failure: Failure, poison: int, smaller: Choice) -> Failure | None:
         """A mistake at a line must not shrink to one that only shows in the results."""
@@ -331,7 +328,7 @@ class _Inspection:
         try:
             finding = self.judge(choice, oracle, trial)
         except Mistake as mistake:
-            finding = (_AtLine if isinstance(mistake.finding, Stray) else _Erratic)(str(mistake))
+            finding = mistake.in_words()
         if finding and (lanes != self.owner.own or self.uses_subgroups):
             finding = replace(finding, text=f"with subgroups of {lanes} lanes:\n{finding}")
         return Failure(choice, oracle, finding, lanes) if finding else None
@@ -370,19 +367,19 @@ class _Inspection:
         absent = any(run.absent_lanes for run, _ in trial.runs)
         if only_here or ((absent or owner.alone) and any(map(is_right, others))):
             lines = filter(None, (explain_lanes(trial.runs, lanes), f"  fix: {_LANES_FIX}"))
-            return _Erratic("\n".join([wrong.text, *lines]), wrong.elements)
+            return Erratic("\n".join([wrong.text, *lines]), wrong.elements)
         rerun = partial(Trial, trial.dispatcher, _LONGEST_CASE)
         if line := self.unwritten(choice, oracle, rerun(0, leftover=TRACER, traced=True)):
             zeroed = self.results(choice, oracle, rerun(trial.poison, leftover=0))
             if any((bits(a) != bits(b)).any() for a, b in zip(results, zeroed, strict=True)):
                 cause = "it depends on what was left in workgroup memory"
-                return _Erratic(f"{wrong.text}; {cause}\n{line}", wrong.elements)
+                return Erratic(f"{wrong.text}; {cause}\n{line}", wrong.elements)
         if is_right(trial.dispatcher, 0):
             wrong = wrong.extended(
                 "; it is right only if memory that nothing has written holds zeros"
             )
             line = self.unwritten(choice, oracle, rerun(TRACER, leftover=0, traced=True))
-            return _AtLine(f"{wrong.text}\n{line}", wrong.elements) if line else wrong
+            return AtLine(f"{wrong.text}\n{line}", wrong.elements) if line else wrong
         if trial.dispatcher is not owner.here and is_right(owner.here):
             return wrong.extended(
                 "\nThis was with the constants that a GPU gets: device.kind is not cpu."

@@ -23,6 +23,7 @@ from .plans import CasePlanner, Effort, Planned, unsupported
 from .report import Outcome
 from .sample import sample
 from .sanitizing import Sanitizer, Verdict
+from .screening import Hangs, Screen
 from .shrinking import shrink
 from .space import Case
 from .subjects import Subject
@@ -43,6 +44,7 @@ class Session:
         sanitizer: Sanitizer | None = None,
     ) -> None:
         self._sanitizer = sanitizer
+        self._screen: Screen | None = None  # of the variant that is running
         self._bench, self.source, self.effort, self.seed = bench, source, effort, seed
         extensions = [source.library] if source.library.extends else []
         self._dispatcher = Dispatcher(bench.info, open_library(None).library, extensions)
@@ -72,11 +74,7 @@ class Session:
             if verdict.is_final or (verdict.failure and not contained):
                 yield verdict.onto(self._outcome(subject, "untested", ""))
                 continue
-            with self._bench.holding():
-                outcome = self._run(planner)
-                if outcome.status == "passed" and (on_gpu := self._as_on_gpu(planner)):
-                    outcome = _joined(outcome, self._run(on_gpu))
-            yield verdict.onto(outcome)
+            yield verdict.onto(self._on_device(planner))
 
     def unsupported(self, subject: Subject) -> str | None:
         """Why this device can run a variant for no call at all."""
@@ -100,6 +98,25 @@ class Session:
         if self._sanitizer is None or subject.reference is None:
             return Verdict()
         return self._sanitizer.inspect(subject, planner)
+
+    def _on_device(self, planner: CasePlanner) -> Outcome:
+        subject, sanitizer = planner.subject, self._sanitizer
+        self._screen = Screen(sanitizer, subject) if sanitizer and self._may_hang(subject) else None
+        try:
+            with self._bench.holding():
+                outcome = self._run(planner)
+                if outcome.status == "passed" and (on_gpu := self._as_on_gpu(planner)):
+                    return _joined(outcome, self._run(on_gpu))
+                return outcome
+        except Hangs as hangs:
+            return Verdict(hangs.failure).onto(self._outcome(subject, "failed", "", 1))
+
+    def _may_hang(self, subject: Subject) -> bool:
+        """The built-in kernels are many, and each has been run on such cases before."""
+        assert self._sanitizer
+        return subject.library is not self._dispatcher.builtin or self._sanitizer.has_failed(
+            subject
+        )
 
     def _planner(self, subject: Subject) -> CasePlanner:
         return CasePlanner(subject, self._dispatcher, self.effort, self.seed)
@@ -155,6 +172,8 @@ class Session:
         subject, cases, obstacle = planner.subject, 0, planner.obstacle
         real: list[tuple[Planned, int]] = []  # with the seed of its data
         cut_short = ""
+        if self._screen:
+            self._screen.run_all(planner)
         for planned in planner.planned.values():
             call = planned.choice.call
             try:
@@ -218,6 +237,8 @@ class Session:
         return verdict.onto(outcome) if verdict.failure else outcome
 
     def _fault(self, choice: Choice, oracle: Oracle) -> Finding | None:
+        if self._screen:
+            self._screen.admit(choice, oracle)
         # Races hide on a CPU, so more repeats buy nothing there.
         repeats = 2 if self._bench.info.kind == "cpu" else self.effort.repeats
         finding = self._bench.fault(choice, oracle, 1 if oracle.hardship else repeats)

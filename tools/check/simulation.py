@@ -8,7 +8,16 @@ from typing import Any
 
 from shaderloom.codegen import sanitizer
 from shaderloom.codegen.instrument.listing import Listing
-from shaderloom.codegen.sanitizer import Finding, Launch, Program, Run, Tensor, Unchecked
+from shaderloom.codegen.sanitizer import (
+    Endless,
+    Finding,
+    Launch,
+    Program,
+    Run,
+    Stray,
+    Tensor,
+    Unchecked,
+)
 from shaderloom.codegen.shader.jinja import Renderer
 from shaderloom.runtime import formats
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
@@ -20,6 +29,7 @@ from shaderloom.runtime.registry_v1 import Binding
 from shaderloom.tools.generate import BUILTIN
 from shaderloom.tools.library import Source, open_library
 
+from .findings import AtLine, Erratic, Unending
 from .listings import listings
 from .subjects import Subject, subjects
 from .verdicts import unpacked
@@ -38,6 +48,10 @@ class Mistake(Exception):
     def __str__(self) -> str:
         return sanitizer.explain(self.finding, self.listing)
 
+    def in_words(self) -> AtLine:
+        kinds: dict[type, type[AtLine]] = {Stray: AtLine, Endless: Unending}
+        return kinds.get(type(self.finding), Erratic)(str(self))
+
 
 @dataclass
 class Trial:
@@ -48,6 +62,7 @@ class Trial:
     poison: int
     leftover: int | None = None  # another poison, for workgroup memory alone
     traced: bool = False
+    contained: bool = False
     runs: list[tuple[Run, Listing]] = field(default_factory=list)
 
     @property
@@ -108,6 +123,7 @@ class Simulator:
                 poison=trial.poison,
                 leftover=trial.leftover,
                 traced=trial.traced,
+                contained=trial.contained,
                 budget=trial.budget - trial.cost,
             )
             try:

@@ -39,6 +39,7 @@ class SpirvProgram:
             raise Unchecked("it uses GL_NV_cooperative_matrix2")
         scopes = {module.values.get(args[0]) for _, args in module.each(Opcode.CONTROL_BARRIER)}
         self.has_subgroup_barriers = SUBGROUP_SCOPE in scopes
+        self.has_loops = any(module.each(Opcode.LOOP_MERGE))
         collective = not features.isdisjoint(("subgroups", "cooperative_matrix"))
         self.uses_subgroups = collective or self.has_subgroup_barriers
         self.unordered = "it may order its workgroups by atomics and fences" * _synchronizes(module)

@@ -158,6 +158,8 @@ class Matrices:
                 Access(kind, self.lanes.site, threads, starts.ravel(), length, written, True)
             )
         found: Array = starts[..., None] // dtype.itemsize + np.arange(shape[1])
+        if machine.launch.contained:
+            found = found.clip(0, len(at.region.view(dtype)) - 1)
         if machine.launch.traced and kind == "reads":
             at.region.trace(machine, self.lanes.site, found, dtype)
         return found

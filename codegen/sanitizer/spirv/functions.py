@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from shaderloom.codegen.sanitizer.loops import Loop
 from shaderloom.codegen.sanitizer.threads import Mask, join
 from shaderloom.codegen.sanitizer.values import Value, blend
 from shaderloom.codegen.spirv.grammar import Opcode
@@ -17,7 +18,7 @@ from shaderloom.codegen.spirv.module import Instruction
 from .declarations import Declarations
 from .instructions import State, Step, compile_instruction
 
-_WITHOUT_EFFECT = (Opcode.UNDEFINED, Opcode.NO_LINE, Opcode.LOOP_MERGE, Opcode.SELECTION_MERGE)
+_WITHOUT_EFFECT = (Opcode.UNDEFINED, Opcode.NO_LINE, Opcode.SELECTION_MERGE)
 
 
 @dataclass
@@ -27,6 +28,7 @@ class _Block:
     code: list[tuple[int, Sequence[int], int]] = field(default_factory=list)
     steps: list[Step] | None = None
     phis: list[tuple[int, dict[int, int]]] = field(default_factory=list)  # the value by origin
+    loop: tuple[int, int] | None = None  # that it heads: its line, and the label of its exit
 
 
 class Function:
@@ -44,6 +46,8 @@ class Function:
                 self._parameters.append(args[1])
             elif op == Opcode.LABEL:
                 self._blocks.append(_Block(args[0]))
+            elif op == Opcode.LOOP_MERGE:
+                self._blocks[-1].loop = line, args[0]
             elif op == Opcode.PHI:
                 self._blocks[-1].phis.append(
                     (args[1], dict(zip(args[3::2], args[2::2], strict=True)))
@@ -56,8 +60,17 @@ class Function:
         values, waiting, result = state.values, {0: mask}, None
         for parameter, argument in zip(self._parameters, arguments, strict=True):
             values[parameter] = argument
+        loops: list[tuple[int, Loop]] = []  # those that threads are in, and the place of each exit
         while waiting:
             block, mask = self._blocks[place := min(waiting)], waiting.pop(place)
+            while loops and place >= loops[-1][0]:
+                loops.pop()[1].leave()
+            if block.loop:
+                line, end = block.loop[0], self._places[block.loop[1]]
+                if loops and loops[-1][0] == end:
+                    loops[-1][1].again(mask)
+                else:
+                    loops.append((end, Loop(state.machine, line)))
             if block.steps is None:
                 block.steps = [self._compile(*each) for each in block.code[:-1]]
             state.machine.spend(1 + len(block.steps) // 2)  # half of them only move values about
@@ -73,6 +86,8 @@ class Function:
                     given = values[origins[block.label]]
                     values[phi] = blend(taking.bits, given, values[phi]) if there else given
                 waiting[place] = join(there, taking) or taking
+        for _, loop in loops:
+            loop.leave()
         return result
 
     def _targets(

@@ -71,7 +71,8 @@ def compile_instruction(known: Declarations, op: int, args: Sequence[int], line:
     if found := _memory(known, op, args) or _collective(known, op, args):
         return _effect(*found, line)
     how, operands = known.operation(op, args[0], args[2:])
-    return _computation(how, args[1], operands)
+    step = _computation(how, args[1], operands)
+    return _observed(step, op, args[1], operands) if op in operations.ROLES else step
 
 
 #: A function of the machine, the mask, the line and some operands; its result's id; and theirs.
@@ -147,6 +148,18 @@ def _computation(how: Callable[..., Value], result: int, operands: Sequence[int]
     def step(state: State, mask: Mask) -> None:
         values = state.values
         values[result] = how(*[values[each] for each in operands])
+
+    return step
+
+
+def _observed(compute: Step, op: int, result: int, operands: Sequence[int]) -> Step:
+    role, view = operations.ROLES[op]
+
+    def step(state: State, mask: Mask) -> None:
+        compute(state, mask)
+        if state.machine.watches:
+            sides = (view(state.values[each]) for each in operands)
+            state.machine.observe(result, role, mask, *sides, state.values[result])
 
     return step
 

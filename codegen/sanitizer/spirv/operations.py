@@ -12,6 +12,7 @@ import numpy as np
 
 from shaderloom.codegen.sanitizer import arithmetic
 from shaderloom.codegen.sanitizer.arithmetic import FUNCTIONS, OPERATORS, Function, signed, unsigned
+from shaderloom.codegen.sanitizer.progress import Role
 from shaderloom.codegen.sanitizer.values import Value, blend
 from shaderloom.runtime.formats import Array
 
@@ -88,6 +89,15 @@ CORE: dict[int, Function] = {
     201: FUNCTIONS["insertBits"],
     202: _on(signed, FUNCTIONS["extractBits"]),
     203: _on(unsigned, FUNCTIONS["extractBits"]),
+}
+
+#: Those that tell whether a loop makes progress, and how each views its operands.
+ROLES: dict[int, tuple[Role, View]] = {
+    **dict.fromkeys((170, 171, *range(172, 180, 2)), ("compares", unsigned)),
+    **dict.fromkeys(range(173, 180, 2), ("compares", signed)),
+    **dict.fromkeys(range(180, 192), ("compares", _same)),
+    **dict.fromkeys((134, 135, 194, 195), ("divides", _same)),
+    **dict.fromkeys((137, 138, 139, 199), ("wraps", _same)),
 }
 
 

@@ -34,6 +34,7 @@ class WgslProgram:
                 raise Unchecked(error.message) from None
             self.analysis = Analysis(source, record=True, subset=False)
         self.uses_subgroups = "subgroups" in extensions.needed(source)
+        self.has_loops = any(word in self.analysis.words for word in ("for", "while", "loop"))
         self.has_subgroup_barriers = "subgroupBarrier" in self.analysis.words
         self._uninitialized = uninitialized
         self._functions: dict[str, Function] = {}

@@ -10,6 +10,7 @@ import numpy as np
 from shaderloom.codegen.sanitizer import arithmetic, values
 from shaderloom.codegen.sanitizer.findings import Unchecked
 from shaderloom.codegen.sanitizer.machine import Machine
+from shaderloom.codegen.sanitizer.progress import Role
 from shaderloom.codegen.sanitizer.threads import Mask
 from shaderloom.codegen.sanitizer.values import Value
 from shaderloom.codegen.wgsl import syntax as s
@@ -23,6 +24,11 @@ from .types import constant, dtype_of, zero
 
 _UNARY = {"-": np.negative, "!": np.logical_not, "~": np.invert}
 _SHORT_CIRCUITS: dict[str, arithmetic.Function] = {"&&": np.logical_and, "||": np.logical_or}
+_ROLES: dict[arithmetic.Function, Role] = {
+    **{arithmetic.OPERATORS[each]: "compares" for each in ("==", "!=", "<", "<=", ">", ">=")},
+    **{arithmetic.OPERATORS[each]: "divides" for each in ("/", ">>")},
+    **{arithmetic.OPERATORS[each]: "wraps" for each in ("%", "&")},
+}
 #: The scalar of each parameter that is not of the type which the others share.
 _OWN_SCALARS = {
     "select": {2: "bool"},
@@ -165,7 +171,11 @@ class Expressions:
 
     def chain(self, node: s.Chain) -> Expression:
         first, steps = self.left_side(node)
-        if len(steps) == 1 and node.rest[-1][0] not in _SHORT_CIRCUITS:
+        if (
+            len(steps) == 1
+            and node.rest[-1][0] not in _SHORT_CIRCUITS
+            and steps[0][0] not in _ROLES
+        ):
             ((how, second),) = steps
             return lambda frame, mask: how(first(frame, mask), second(frame, mask))
 
@@ -173,7 +183,10 @@ class Expressions:
             value = first(frame, mask)
             for how, operand in steps:
                 if how is not np.logical_and and how is not np.logical_or:
-                    value = how(value, operand(frame, mask))
+                    left, right = value, operand(frame, mask)
+                    value = how(left, right)
+                    if frame.machine.watches and how in _ROLES:
+                        frame.machine.observe(operand, _ROLES[how], mask, left, right, value)
                 elif undecided := mask.split(value)[how is np.logical_or]:
                     other = operand(frame, undecided)
                     value = other if undecided is mask else how(value, other)

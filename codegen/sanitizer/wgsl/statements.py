@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from shaderloom.codegen.sanitizer.loops import Loop
 from shaderloom.codegen.sanitizer.threads import Mask, join
 from shaderloom.codegen.sanitizer.values import Value, Variable, blend
 from shaderloom.codegen.wgsl import syntax as s
@@ -89,7 +90,8 @@ class _Statements(Expressions):
                 return self.switch(node)
             case s.Loop():
                 with self.scope():
-                    return _looping(None, self.sequence(node.body), self.nested(node.continuing))
+                    body = self.sequence(node.body)
+                    return _looping(node.line, None, body, self.nested(node.continuing))
             case s.For():
                 return self.for_(node)
             case s.Jump():
@@ -165,7 +167,8 @@ class _Statements(Expressions):
         with self.scope():
             start = self.sequence([node.start])
             condition = self.value(node.condition) if node.condition else None
-            loop = _looping(condition, self.nested(node.body), self.sequence([node.update]))
+            body = self.nested(node.body)
+            loop = _looping(node.line, condition, body, self.sequence([node.update]))
 
         def run(frame: Frame, mask: Mask) -> Mask | None:
             start(frame, mask)
@@ -211,10 +214,13 @@ def _branching(arms: list[tuple[Expression, Statement]], otherwise: Statement | 
     return run
 
 
-def _looping(condition: Expression | None, body: Statement, continuing: Statement) -> Statement:
+def _looping(
+    line: int, condition: Expression | None, body: Statement, continuing: Statement
+) -> Statement:
     def run(frame: Frame, mask: Mask) -> Mask | None:
         outer, frame.broke, frame.continued = (frame.broke, frame.continued), None, None
         going: Mask | None = mask
+        loop = Loop(frame.machine, line)
         while going:
             if condition:
                 going, ending = going.split(condition(frame, going))
@@ -224,6 +230,9 @@ def _looping(condition: Expression | None, body: Statement, continuing: Statemen
                 going, frame.continued = _rejoined(going, join(through, frame.continued)), None
             if going:
                 going = continuing(frame, going)
+            if going:
+                loop.again(going)
+        loop.leave()
         left, (frame.broke, frame.continued) = frame.broke, outer
         return _rejoined(mask, left)
 
