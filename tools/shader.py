@@ -4,6 +4,7 @@ import hashlib
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from numbers import Integral
 from os import PathLike
 from typing import Any, cast
@@ -63,6 +64,9 @@ class Shader:
         self._programs: dict[tuple[tuple[str, str], ...], RawProgram] = {(): plain}
         self._key = self._key_of(plain)
         self._packing = interface.packing(self._interface.members)
+        self._workgroup_bytes = lru_cache(64)(
+            lambda constants: plain.interface.workgroup_bytes(dict(constants))
+        )
 
     @property
     def key(self) -> int:
@@ -92,7 +96,7 @@ class Shader:
         workgroup = self._workgroup(fixed)
         packed = self._params(params or {}) + b"".join(map(_bounds, tensors))
         groups = self._groups(grid, device.info)
-        self._check_device(tensors, workgroup)
+        self._check_device(tensors, workgroup, fixed)
         source = PipelineSource(
             label=self._text.path.name,
             key=self._key_of(program),
@@ -212,15 +216,17 @@ class Shader:
             slots.append(slot._replace(dimensions=resource.dimensions))
         return tuple(slots)
 
-    def _check_device(self, tensors: Sequence[Tensor], workgroup: Extent) -> None:
+    def _check_device(
+        self, tensors: Sequence[Tensor], workgroup: Extent, fixed: tuple[Constant, ...]
+    ) -> None:
         info, found = tensors[0].device.info, self._interface
         if missing := found.requires.union(self._required) - info.features:
             raise self._error(0, f"{info.name} lacks {', '.join(sorted(missing))}")
         if problem := workgroup_problem(workgroup, info):
             raise self._error(0, problem)
-        if found.workgroup_bytes > (limit := info.max_workgroup_memory):
-            cause = f"it needs {found.workgroup_bytes} bytes, past max_workgroup_memory = {limit}"
-            raise self._error(0, cause)
+        whole = tuple((c.id, int(c.value)) for c in fixed if c.type != "f32")
+        if (needed := self._workgroup_bytes(whole)) > (limit := info.max_workgroup_memory):
+            raise self._error(0, f"it needs {needed} bytes, past max_workgroup_memory = {limit}")
         for tensor in tensors:
             if not tensor.data.form.extent and tensor.data.form.nbytes > info.max_binding_bytes:
                 raise self._error(
@@ -241,6 +247,9 @@ class Shader:
                 cause = f"`{name}` holds {len(member.offsets)} numbers, not {len(items)}"
                 raise self._error(0, cause)
             numbers += [self._number(name, member.type, item) for item in items]
+            if (span := member.narrow_range) and not span[0] <= min(items) <= max(items) <= span[1]:
+                kind = f"{member.type[0]}{member.bits}"
+                raise self._error(0, f"`{name}` is {kind}, and cannot be {given[name]!r}")
         return struct.pack(self._packing, *numbers)
 
     def _constants(self, given: Mapping[str | int, float]) -> tuple[Constant, ...]:

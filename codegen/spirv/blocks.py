@@ -2,7 +2,7 @@
 
 The host packs each number where it is told to, so the block's layout is ours to choose. It holds
 32-bit numbers, and a member of another width is converted as it is loaded. Each member is named
-for the block that it came from, as `VARIABLE|TYPE.member`.
+for the block that it came from, as `VARIABLE|TYPE.member`, and then `:BITS` if it was narrower.
 """
 
 import itertools
@@ -117,7 +117,9 @@ class _Merger(Builder):
                 (Opcode.MEMBER_DECORATE, (struct, number, Decoration.OFFSET, end))
             )
             block = "|".join(filter(None, (names[variable], names[kind])))
-            self.name_member(struct, number, f"{block}.{names[kind, index]}")
+            scalar, widths = self.scalar(self.types[kind][1][index])
+            bits = f":{widths[0]}" if scalar == Opcode.INT and widths[0] < 32 else ""
+            self.name_member(struct, number, f"{block}.{names[kind, index]}{bits}")
             end += size
         pointer = self.type(Opcode.POINTER, StorageClass.UNIFORM, struct)
         merged = self.declare(Opcode.VARIABLE, pointer, StorageClass.UNIFORM)

@@ -286,6 +286,7 @@ class _Adoption:
                 cause = f"the spec gives the param `{name}` no value"
                 raise fail(place, cause, f"add `block: {{{name}: EXPRESSION}}`") from None
         _check_type(name, value, member.type, count if member.listed else None, place)
+        value = _within_range(member, value, place)
         return Param(name, member.type, value, count if member.listed else None)
 
     def _constant(self, constant: SpecConstant, key: str) -> Param:
@@ -304,6 +305,19 @@ def _derived_sides(found: Interface) -> set[int]:
 def _key(given: Mapping[str, object], number: int | None, names: Iterable[str]) -> str | None:
     """The key under which a spec lists something that has a number and names."""
     return next((key for key in (str(number), *names) if key in given), None)
+
+
+def _within_range(member: Member, value: Expr, place: Place) -> Expr:
+    """A value that a narrow integer cannot hold becomes 2 ** 32, which every host refuses."""
+    if not (span := member.narrow_range):
+        return value
+    each = f"v if {span[0]} <= v and v <= {span[1]} else 2 ** 32"
+    text = f"[{each} for v in values]" if member.listed else each
+    kept = x.compile_text(text, place, lambda *_: value, None)
+    if value.static and kept.static and kept.value != value.value:
+        kind = f"{member.type[0]}{member.bits}"
+        raise fail(place, f"`{member.name}` is {kind} in the shader, and {value.value} in the spec")
+    return kept
 
 
 def _check_type(name: str, value: Expr, kind: str, count: int | None, place: Place) -> None:

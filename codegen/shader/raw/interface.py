@@ -1,7 +1,7 @@
 """What a raw shader asks of whoever dispatches it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shaderloom.codegen.errors import suggest
@@ -43,10 +43,17 @@ class Member:
     offsets: tuple[int, ...]  # of each number, in bytes
     listed: bool
     aliases: tuple[str, ...] = ()  # as `BLOCK.member`
+    bits: int = 32  # of an integer as the shader declares it. It travels as 32.
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.name, *self.aliases
+
+    @property
+    def narrow_range(self) -> tuple[int, int] | None:
+        """The least and the greatest value, if the shader would lose bits of others."""
+        least = -(1 << self.bits - 1) if self.type == "i32" else 0
+        return (least, least + (1 << self.bits) - 1) if self.bits < 32 else None
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,7 @@ class Interface:
     constants: tuple[SpecConstant, ...]
     workgroup: tuple[int, ...]  # with its constants at their defaults
     workgroup_ids: tuple[int | None, ...]  # the constant that sets each side
-    workgroup_bytes: int
+    workgroup_bytes: Callable[[Mapping[int, int]], int]  # given the bits of some constants, by id
     requires: frozenset[str]
 
 

@@ -70,7 +70,7 @@ def read(module: Module) -> Interface:
         tuple(_constants(module)),
         tuple(size for size, _ in sides),
         tuple(number for _, number in sides),
-        module.workgroup_bytes(module.values),
+        lambda given: module.workgroup_bytes(module.evaluate(given)),
         requires,
     )
 
@@ -86,7 +86,9 @@ def _block(module: Module, variable: int, kind: int) -> tuple[Member, ...]:
     for member in _members(module, "", kind, 0, {}):
         blocks, dot, name = member.name.partition(".")
         if dot and not own:  # `spirv.blocks` made it, and named each member for its origin
-            found.append((tuple(blocks.split("|")), replace(member, name=name)))
+            name, _, bits = name.partition(":")
+            merged = replace(member, name=name, bits=int(bits or 32))
+            found.append((tuple(blocks.split("|")), merged))
         else:
             found.append((own, member))
     return interface.named(found)
