@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .runtime import debugging as _debugging
+from .runtime import exporting as _exporting
 
 if TYPE_CHECKING:
     from .generated import ops
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .runtime.graph.nodes import Value
     from .runtime.graph.symbols import Symbol
     from .tools.check import check
+    from .tools.compile import export
     from .tools.fit import fit_costs
     from .tools.generate import generate
     from .tools.quantize import quantize
@@ -32,6 +34,7 @@ __all__ = [
     "Tensor",
     "Value",
     "check",
+    "export",
     "fit_costs",
     "generate",
     "load_onnx",
@@ -49,6 +52,7 @@ _HOMES = {
     "Tensor": ".runtime.device",
     "Value": ".runtime.graph.nodes",
     "check": ".tools.check",
+    "export": ".tools.compile",
     "fit_costs": ".tools.fit",
     "generate": ".tools.generate",
     "load_onnx": ".importers.onnx",
@@ -58,6 +62,7 @@ _HOMES = {
 }
 
 _debugging.FACTORIES.append(lambda: import_module(".tools.debug", __name__).Debugger())
+_exporting.FACTORIES.append(lambda: import_module(".tools.compile", __name__).export)
 
 if not TYPE_CHECKING:
 

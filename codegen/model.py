@@ -42,6 +42,7 @@ class InputInfo:
     independent: bool
     update: bool
     doc: str
+    internal: bool = False  # only a compiled model gives it
 
     @property
     def summary(self) -> str:
@@ -68,6 +69,7 @@ class AttrInfo:
     min: float | None
     max: float | None
     doc: str
+    internal: bool = False  # only a compiled model gives it
 
 
 @dataclass(frozen=True)
@@ -190,6 +192,13 @@ class Movement:
     strides: Tree | None = None
     axis: Tree | None = None
 
+    @property
+    def rule(self) -> Rule:
+        """A list of the offset and the strides, or else of the axis."""
+        if self.strides is None:
+            return Rule((), ("list", "int", self.axis))
+        return Rule((), ("concat", ("list", "int", self.offset), self.strides))
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -304,7 +313,7 @@ class Opcode:
 
 @dataclass(frozen=True)
 class Program:
-    """What an op's kernels can apply to their results. Only Python's graphs give them any."""
+    """What an op's kernels can apply to their results. Only graphs give them any."""
 
     steps: int
     full_steps: tuple[int, ...]  # the others can have only the opcodes up to `cheap`
@@ -362,7 +371,7 @@ class OpInfo:
         None where the op has changed so that no call can.
         """
         inputs = [operand.name for operand in self.inputs]
-        attrs = [attr.name for attr in self.attrs if attr.type != "f32"]
+        attrs = [attr.name for attr in self.attrs if attr.type != "f32" and not attr.internal]
         if {*attrs} != entry.attrs.keys() or any(t.input not in inputs for t in entry.tensors):
             return None
         parts = [f"{t.input}:{t.dtype}:{len(t.shape)}" for t in entry.tensors]

@@ -19,6 +19,7 @@ _UNPUBLISHED |= {(model.VariantInfo, "strided"), (model.OpInfo, "movement")}
 # And only a graph makes programs.
 _UNPUBLISHED |= {(model.VariantInfo, "runs_program")}
 _UNPUBLISHED |= {(model.OpInfo, "elementwise"), (model.OpInfo, "program")}
+_UNPUBLISHED |= {(model.InputInfo, "internal"), (model.AttrInfo, "internal")}
 
 
 def ops(library: model.Library) -> dict[str, Any]:

@@ -135,8 +135,8 @@ def plain(doc: str) -> str:
     return re.sub(r"\*(?=/)|\?(?=\?)", r"\g<0> ", words).replace("\\", "/").replace("*/", "* /")
 
 
-def support(language: str) -> dict[str, str]:
-    """The files that are written by hand, and copied into each export."""
-    folder = resources.files(f"{__package__}.{language}") / "support"
+def support(language: str, kind: str = "support") -> dict[str, str]:
+    """The files that are written by hand, and copied into each export or each of `models`."""
+    folder = resources.files(f"{__package__}.{language}") / kind
     files = sorted(folder.iterdir(), key=lambda file: file.name)
     return {f.name: BANNER + f.read_text("utf-8") for f in files if f.name[0] != "."}

@@ -7,7 +7,7 @@ from shaderloom.codegen.files import MANIFEST
 from shaderloom.codegen.instrument import written as debugging
 from shaderloom.codegen.spec.signatures import Signature, analyse
 
-from . import left_out, output, shader_files
+from . import left_out, output, shader_files, stored_ops
 from .built import Built
 from .describe import describe
 from .stages import RenderedLibrary
@@ -51,6 +51,8 @@ def package(
     }
     for name, op in ops.items():
         texts[f"registry/{name}.py"] = registry.op_module(op, variants_only=name in extended)
+        if not bundled:  # the built-in library comes with its specs
+            texts[stored_ops.file_of(name)] = stored_ops.text(op)
         if name in costed:
             texts[f"registry/_costs_{name}.py"] = registry.costs_module(op)
 

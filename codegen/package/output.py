@@ -19,7 +19,7 @@ from .listing import listed
 FORMAT = 1
 
 _OF_AN_OP = re.compile(r"(?:registry/(?:_costs_)?|shaders/)([A-Za-z]\w*)[./].+")
-_BINARY = (".spv", ".spirv")
+_BINARY = (".spv", ".spirv", ".safetensors")
 # One of these is enough to know a folder by, as a merge or an edit may have damaged the others.
 _LANDMARKS = {MANIFEST, "__init__.py", "registry/__init__.py"}
 

@@ -1,7 +1,7 @@
 """The stages in order: specs, signatures, variants, shaders and binaries."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,11 +37,16 @@ class RenderedLibrary:
 
 
 def render(
-    root: Path, builtin: Path | None, pick: Pick = list, kept: Mapping[str, OpRecord] = {}
+    root: Path,
+    builtin: Path | None,
+    pick: Pick = list,
+    kept: Mapping[str, OpRecord] = {},
+    only: Collection[str] | None = None,
 ) -> RenderedLibrary:
     """Load, expand and render the specs that `pick` keeps, or raise with all that is wrong.
 
-    `kept` has the library's ops that are built already, whose names are taken.
+    `kept` has the library's ops that are built already, whose names are taken. `only` names the
+    variants to render.
     """
     problems: list[Problem] = []
     sound: list[Signature] = []
@@ -66,7 +71,8 @@ def render(
         variants.check_names(expanded, (name for op in kept.values() for name in op.names))
     except BuildError as error:
         raise BuildError(*problems, *error.problems) from None
-    rendered = tuple(_assemble(expanded, Renderer(root, builtin), reads, problems))
+    wanted = [variant for variant in expanded if only is None or variant.name in only]
+    rendered = tuple(_assemble(wanted, Renderer(root, builtin), reads, problems))
     if problems:
         raise BuildError(*problems)
 

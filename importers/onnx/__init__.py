@@ -66,13 +66,18 @@ def load_with_weights(
     ops: Mapping[str, Callable[..., Any]] | None,
     state: Mapping[str, Tensor] | None = None,
     seed: int | None = None,
+    widen: bool = False,
 ) -> Graph:
-    """As `load_onnx`, with weights in place of some inputs. Errors call the model by the label."""
+    """As `load_onnx`, with weights in place of some inputs. Errors call the model by the label.
+
+    To `widen` is to use f32 wherever the model has f16.
+    """
     _need_onnx()
     from .building import build
     from .custom import checked
     from .files import open_model
     from .model import read
+    from .widening import widened
 
     check_choice("precision", precision, ("f32", "f16"))
     if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
@@ -80,6 +85,7 @@ def load_with_weights(
     mappings = checked({} if ops is None else ops)
     proto, name, tensor = open_model(model)
     parsed = read(proto, label or name, tensor, mappings, weights)
+    parsed = widened(parsed) if widen else parsed
     with comparing_expressions():
         return build(parsed, device, precision == "f16", {} if state is None else state, seed)
 

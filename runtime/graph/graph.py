@@ -1,5 +1,6 @@
 """The public class."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import prod
@@ -7,7 +8,7 @@ from typing import Any, Self
 
 import numpy.typing as npt
 
-from shaderloom.runtime import formats
+from shaderloom.runtime import exporting, formats
 from shaderloom.runtime.device import Device, Tensor
 from shaderloom.runtime.dispatch.dispatcher import Forced
 from shaderloom.runtime.dispatch.eager import CONVERT
@@ -242,6 +243,23 @@ class Graph:
 
             runner.execute((self._last_feeds or {}) if feeds is None else feeds, launch)
             return profile
+
+    def export(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        to: str,
+        name: str = "model",
+        shapes: Feeds | Sequence[Feeds] = (),
+        state: Mapping[str, Tensor] | None = None,
+        profile: str | os.PathLike[str] | None = None,
+        tuning: Sequence[str | os.PathLike[str]] | None = None,
+    ) -> Any:
+        """Write it as JavaScript or C++ with its weights: `sl.export`, with one method, `run`."""
+        options = {"name": name, "state": state, "profile": profile, "tuning": tuning}
+        return exporting.FACTORIES[-1]()(
+            {"run": self}, out, to=to, shapes={"run": shapes}, **options
+        )
 
     def close(self) -> None:
         """Free its memory, and the weights that no other graph uses. Dropping it does the same."""

@@ -193,6 +193,12 @@ class Runner:
                 feeds[name] = np.broadcast_to(np.zeros((), dtype), shape)
         return feeds
 
+    def leaves(self, shapes: Any) -> dict[Symbol, Any]:
+        """The sizes, scalars and host inputs of some feeds, among which may be shapes."""
+        feeds = self.stand_ins(shapes)
+        self._watch_state()
+        return self._leaves(feeds, self._check(feeds)[0])
+
     def snapshot(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """All that a plan depends on in some feeds, safe from later changes to their arrays."""
         fed, _ = self._check(feeds)

@@ -15,6 +15,7 @@ _COMMANDS = {
     "check": "run every variant against its reference",
     "replay": "run a failure that `check` saved, and show where its wrong elements fall",
     "export": "write the dispatcher and shaders as C++, JavaScript or JSON",
+    "compile": "write an ONNX model as JavaScript or C++, with its weights",
     "list": "list a library's ops, or the variants of one",
     "show": "print a variant's source",
     "explain": "say why each variant wins, loses or is ruled out for a call",

@@ -30,7 +30,7 @@ def files(library: model.Library, name: str) -> dict[str, str]:
         "shaderloom_formats.hpp": formats.cpp_header(),
         f"{name}.hpp": _header(library, name),
         f"{name}.cpp": _source(library, name),
-        f"{name}_spirv.cpp": _spirv(library, name),
+        f"{name}_spirv.cpp": spirv_source(library, name),
     }
 
 
@@ -115,19 +115,14 @@ def _array(library: model.Library, step: model.StepInfo) -> str:
     return f"extern const std::uint32_t {spirv_of(step)}[{len(library.code[step.name].spirv) // 4}]"
 
 
-def _source(library: model.Library, name: str) -> str:
+def op_list(library: model.Library) -> str:
     ops = [f"&tables::{namespace_of(op.name)}::op," for op in library.ops]
-    by_name = [
-        f"static constexpr const r_::Op* ops[] = {{\n{indent(ops)}}};",
-        "for (const r_::Op* known : ops) {",
-        "  if (op != known->name) continue;",
-        "  return r_::make_plan(*known, shapes, dtypes, attrs, device, options);",
-        "}",
-        'return r_::refused("there is no op " + r_::quoted(op) + " in this export");',
-    ]
+    return f"static constexpr const r_::Op* ops[] = {{\n{indent(ops)}}};"
+
+
+def op_tables(library: model.Library) -> str:
     parts = [
-        f'{BANNER}#include "{name}.hpp"\n\n#include "shaderloom_plans.hpp"',
-        f"namespace {name} {{\nnamespace r_ = shaderloom::detail;\nnamespace tables {{",
+        "namespace tables {",
         "using namespace shaderloom;\nusing namespace shaderloom::detail;\n"
         "namespace r = shaderloom::detail;",
         "\n".join(f"{_array(library, step)};" for step in library.steps()),
@@ -136,6 +131,23 @@ def _source(library: model.Library, name: str) -> str:
         ),
         *(tables(op, library) for op in library.ops),
         "}  // namespace tables",
+    ]
+    return "\n\n".join(parts)
+
+
+def _source(library: model.Library, name: str) -> str:
+    by_name = [
+        op_list(library),
+        "for (const r_::Op* known : ops) {",
+        "  if (op != known->name) continue;",
+        "  return r_::make_plan(*known, shapes, dtypes, attrs, device, options);",
+        "}",
+        'return r_::refused("there is no op " + r_::quoted(op) + " in this export");',
+    ]
+    parts = [
+        f'{BANNER}#include "{name}.hpp"\n\n#include "shaderloom_plans.hpp"',
+        f"namespace {name} {{\nnamespace r_ = shaderloom::detail;",
+        op_tables(library),
         f"{_BY_NAME.format('')} {{\n{indent(by_name)}}}",
         *map(_typed, library.ops),
         f"}}  // namespace {name}",
@@ -159,7 +171,7 @@ def _typed(op: model.OpInfo) -> str:
     return f"{head} {{\n{indent(lines)}}}"
 
 
-def _spirv(library: model.Library, name: str) -> str:
+def spirv_source(library: model.Library, name: str) -> str:
     arrays = []
     for step in library.steps():
         code = library.code[step.name].spirv

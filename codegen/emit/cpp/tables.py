@@ -10,7 +10,7 @@ from shaderloom.runtime.formats import DTYPES
 
 from .names import dtype, spell, string, type_of
 
-_FLAGS = ("lead", "optional", "variadic", "broadcast", "independent", "update")
+_FLAGS = ("lead", "optional", "variadic", "broadcast", "independent", "update", "internal")
 
 
 def namespace_of(op: str) -> str:
@@ -69,6 +69,7 @@ class _Tables:
             self._derive(),
             self._table("variants", "Variant", map(self._variant, op.variants)),
             self._table("tuning", "Tuned", map(self._tuned, op.tuning)),
+            self._rule("movement", "Ints", op.movement.rule) if op.movement else "nullptr",
         )
         fields = [
             f"{type_of(kind)} {name}_{{}};" for name, kind in op.names.items() if name != "..."
@@ -130,6 +131,7 @@ class _Tables:
             attr.max_length or 0,
             spell.real(-math.inf if attr.min is None else float(attr.min)),
             spell.real(math.inf if attr.max is None else float(attr.max)),
+            attr.internal,
         )
 
     def _derive(self) -> str:
@@ -170,6 +172,10 @@ class _Tables:
             _braces(string(s.name), dtype(s.dtype), self._rule("shape", "Ints", s.shape))
             for s in variant.scratch
         )
+        strided = (
+            _braces(string(each.operand), each.width, self._rule("needs", "Ints", each.needs))
+            for each in variant.strided
+        )
         features = self._words("features", variant.requires)
         return _braces(
             string(variant.name),
@@ -189,6 +195,7 @@ class _Tables:
             self._table("scratch", "Scratch", scratch),
             self._table("stages", "Stage", (self._stage(step, features) for step in variant.steps)),
             self._words("faults", variant.faults),
+            self._table("strided", "Strided", strided),
         )
 
     def _tuned(self, entry: model.Tuned) -> str:

@@ -8,6 +8,9 @@ from typing import Any
 
 from shaderloom.codegen import model
 from shaderloom.codegen.emit import cpp, formats, js, json
+from shaderloom.codegen.emit.compiled import Compiled
+from shaderloom.codegen.emit.cpp import whole as whole_cpp
+from shaderloom.codegen.emit.js import whole as whole_js
 from shaderloom.codegen.errors import Place, fail
 from shaderloom.codegen.files import MANIFEST, NOTE, files_under, spec_files, toolkit_files
 from shaderloom.codegen.package import output
@@ -17,19 +20,36 @@ TARGETS = ("cpp", "js", "json")
 
 def files(library: model.Library, target: str, name: str) -> dict[str, bytes]:
     """Every export has a manifest. That of `json` is the whole model, and the others list keys."""
-    head: dict[str, Any] = {
-        "note": NOTE,
-        "format": model.FORMAT,
-        "target": target,
-    }
+    head: dict[str, Any] = {}
     found: dict[str, str | bytes] = {}
     if target == "json":
         head |= {"dtypes": formats.dtype_table(), "layouts": formats.layout_table()}
         ops: dict[str, Any] = json.ops(library)
         found |= json.shader_files(library)
     else:
-        ops = {op.name: {v.name: v.key for v in op.variants} for op in library.ops}
+        ops = _keys(library)
         found |= cpp.files(library, name) if target == "cpp" else js.files(library)
+    return _with_manifest(found, target, head, ops)
+
+
+def model_files(compiled: Compiled, target: str, name: str, weights: bytes) -> dict[str, bytes]:
+    code = (whole_cpp if target == "cpp" else whole_js).files(compiled, name)
+    found: dict[str, str | bytes] = {**code, f"{name}.safetensors": weights}
+    methods = {method.name: method._asdict() for method in compiled.methods}
+    for ports in methods.values():
+        del ports["name"]
+        ports.update({kind: [port._asdict() for port in each] for kind, each in ports.items()})
+    return _with_manifest(found, target, {"methods": methods}, _keys(compiled.library))
+
+
+def _keys(library: model.Library) -> dict[str, Any]:
+    return {op.name: {v.name: v.key for v in op.variants} for op in library.ops}
+
+
+def _with_manifest(
+    found: dict[str, str | bytes], target: str, more: dict[str, Any], ops: dict[str, Any]
+) -> dict[str, bytes]:
+    head = {"note": NOTE, "format": model.FORMAT, "target": target, **more}
     found[MANIFEST] = json.text(head | {"files": sorted(found), "ops": ops}) + "\n"
     return {k: v.encode() if isinstance(v, str) else v for k, v in sorted(found.items())}
 

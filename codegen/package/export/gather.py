@@ -51,12 +51,13 @@ def gather(
     used: Collection[str] = (),
     *,
     spirv: bool = True,
+    only: Collection[str] | None = None,
 ) -> Gathered:
     """The ops that match `patterns`, or else all. A shader that is not `usable` is not compiled.
 
     `package` may hold the folder's binaries. `unshipped` names variants that only tuning builds.
     `used` takes the place of `patterns`, with ops of either library. Without `spirv`, a shader
-    that is written in WGSL needs no shaderc.
+    that is written in WGSL needs no shaderc. `only` names the folder's variants to keep.
     """
     wanted: set[str] = set()
 
@@ -67,7 +68,7 @@ def gather(
     def needs_spirv(source: Source) -> bool:
         return spirv or not source.is_wgsl or not shaderc.is_absent()
 
-    own = stages.render(root, builtin.specs, pick)
+    own = stages.render(root, builtin.specs, pick, only=only)
     defined = {s.spec.name for s in own.signatures if not s.spec.extends}
     parts = [(own, builtin.package if root == builtin.specs else package)]
     if root != builtin.specs:

@@ -25,6 +25,7 @@ class Span {
   constexpr Span() = default;
   template <std::size_t N>
   constexpr Span(const T (&items)[N]) : data_(items), size_(N) {}
+  constexpr Span(const T* items, std::size_t size) : data_(items), size_(size) {}
 
   constexpr const T* data() const { return data_; }
   constexpr std::size_t size() const { return size_; }

@@ -21,7 +21,19 @@ struct Choice {
   List<Form> scratch;
   List<List<Attr>> prepack;
   List<Dispatch> dispatches;
+  Span<std::int64_t> workgroups;  // as `prepare` was given them
 };
+
+// Metal gives each pipeline a thread limit of its own, and skips a dispatch past it with no error.
+inline Device dependable(Device device) {
+#ifdef __APPLE__
+  const bool metal = true;
+#else
+  const bool metal = device.vendor == "apple";
+#endif
+  if (metal && device.max_workgroup_threads > 256) device.max_workgroup_threads = 256;
+  return device;
+}
 
 inline bool is_texture(Layout layout) { return info(layout).dimensions > 1; }
 inline Int bytes_of(const Form& f) { return prod(f.shape) * Int{info(f.dtype).bytes}; }
@@ -119,7 +131,7 @@ inline Refusal add_dispatch(const Call& call, const Stage& stage, std::size_t it
 inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice,
                        Span<std::int64_t> workgroups = {}) {
   const Op& op = *call.op;
-  choice = {&variant, {}, {}, {}};
+  choice = {&variant, {}, {}, {}, workgroups};
   bool work = false;
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
     const Input& input = op.inputs[i];
@@ -245,7 +257,12 @@ inline bool matches_pattern(Word name, Word pattern) {
   return pattern.find_first_not_of('*', p) == Word::npos;
 }
 
-inline bool allowed(const Variant& variant, Word forced) {
+inline bool offered(const Call& call, const Variant& variant) {
+  return !call.among || contains(*call.among, Int{&variant - call.op->variants.data()});
+}
+
+inline bool allowed(const Call& call, const Variant& variant, Word forced) {
+  if (!offered(call, variant)) return false;
   if (forced.empty()) return !variant.tuned_only;
   if (matches_pattern(variant.name, forced)) return true;
   char key[19];
@@ -272,6 +289,7 @@ inline List<Layout> layout_order(const Call& call, bool any) {
   const Layout native = native_layout(call);
   List<Layout> order = {is_texture(native) ? native : call.op->prefer.value_or(native)};
   if (!contains(order, native)) order.push_back(native);
+  if (call.first) order = {*call.first};
   for (std::size_t i = 0; any && i < std::size(kLayouts); ++i) {
     if (!contains(order, static_cast<Layout>(i))) order.push_back(static_cast<Layout>(i));
   }
@@ -303,7 +321,7 @@ inline List<std::pair<double, const Variant*>> ranked(const Call& call, bool ext
   Scorer scorer;
   for (const Variant& variant : call.op->variants) {
     if (variant.extension != extension || variant.layout != layout) continue;
-    if (wrong_dtype(call, variant) || !allowed(variant, forced)) continue;
+    if (wrong_dtype(call, variant) || !allowed(call, variant, forced)) continue;
     if (!ruled_out(call, variant).empty()) continue;
     const double score = scorer.score(call, variant);
     // A score can fail, as on empty shapes. The variant is still correct.
@@ -316,7 +334,7 @@ inline List<std::pair<double, const Variant*>> ranked(const Call& call, bool ext
 inline Refusal nothing_applies(const Call& call, Word forced) {
   List<const Variant*> named, typed;
   for (const Variant& variant : call.op->variants) {
-    if (!allowed(variant, forced)) continue;
+    if (!allowed(call, variant, forced)) continue;
     named.push_back(&variant);
     if (!wrong_dtype(call, variant)) typed.push_back(&variant);
   }

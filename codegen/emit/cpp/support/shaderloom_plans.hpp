@@ -11,17 +11,6 @@ namespace detail {
 // For each operand, its tensors as indices of the plan's.
 using Operands = List<List<std::size_t>>;
 
-// Metal gives each pipeline a thread limit of its own, and skips a dispatch past it with no error.
-inline Device dependable(Device device) {
-#ifdef __APPLE__
-  const bool metal = true;
-#else
-  const bool metal = device.vendor == "apple";
-#endif
-  if (metal && device.max_workgroup_threads > 256) device.max_workgroup_threads = 256;
-  return device;
-}
-
 class Planner {
  public:
   explicit Planner(const Device& device) : device_(dependable(device)) {}

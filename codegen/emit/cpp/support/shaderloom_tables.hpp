@@ -54,6 +54,9 @@ struct Call {
   List<std::pair<Word, Dtype>> dtypes;
   Ints lead;
   List<Ints> outputs;
+  // A compiled model also says which layout to try first, and which variants may run the call.
+  std::optional<Layout> first;
+  std::optional<Ints> among;
 
   // An optional input that was left out has the shape [0], and binds its dimensions to 0.
   Ints shape(std::size_t input) const { return has(input) ? inputs[input][0].shape : Ints{0_i}; }
@@ -175,6 +178,7 @@ enum InputFlag : unsigned {
   kBroadcast = 8,
   kIndependent = 16,
   kUpdate = 32,
+  kInternal = 64,  // only a compiled model gives it
 };
 
 struct Input {
@@ -201,6 +205,7 @@ struct Setting {
   Span<const char*> values;
   std::size_t length, max_length;
   double low, high;
+  bool internal;  // only a compiled model gives it
 };
 
 struct Condition {
@@ -224,6 +229,13 @@ struct Scratch {
   const char* name;
   Dtype dtype;
   Ints (*shape)(const Call&);
+};
+
+// An operand that a variant can take as a view.
+struct Strided {
+  const char* operand;
+  std::int64_t width;
+  Ints (*needs)(const Call&);
 };
 
 struct Stage {
@@ -255,6 +267,7 @@ struct Variant {
   Span<Scratch> scratch;
   Span<Stage> stages;
   Span<const char*> faults;  // a message for each word of the scratch `faults`
+  Span<Strided> strided;
 };
 
 struct Tuned {
@@ -278,6 +291,7 @@ struct Op {
   Refusal (*derive)(Call&);  // adds named values and output shapes, and checks assertions
   Span<Variant> variants;
   Span<Tuned> tuning;
+  Ints (*movement)(const Call&);  // the offset and strides of its `moves`, or its `joins` axis
 };
 
 template <class Env>

@@ -11,14 +11,14 @@ namespace detail {
 // The layout, the dtypes and ranks, and the attrs that are not floats.
 inline std::string family_of(const Call& call, Layout layout) {
   std::string family = text(name_of(layout));
-  for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+  for (std::size_t i = 0; i < call.inputs.size() && !call.op->inputs[i].is(kInternal); ++i) {
     for (const Form& form : call.inputs[i]) {
       family += " " + (call.op->inputs[i].name + (":" + text(name_of(form.dtype)))) + ":";
       family += text(form.shape.size());
     }
   }
   for (std::size_t i = 0; i < call.attrs.size(); ++i) {
-    if (call.op->attrs[i].type == "f32") continue;
+    if (call.op->attrs[i].type == "f32" || call.op->attrs[i].internal) continue;
     const Attr& attr = call.attrs[i];
     family += " " + attr.word;
     for (std::size_t n = 0; n < attr.numbers.size(); ++n) {
@@ -32,8 +32,8 @@ inline std::string family_of(const Call& call, Layout layout) {
 inline std::int64_t distance_to(const Call& call, const Tuned& entry) {
   std::int64_t total = 0;
   const std::int64_t* tuned = entry.sizes.begin();
-  for (const List<Form>& forms : call.inputs) {
-    for (const Form& form : forms) {
+  for (std::size_t i = 0; i < call.inputs.size() && !call.op->inputs[i].is(kInternal); ++i) {
+    for (const Form& form : call.inputs[i]) {
       for (const Int& size : form.shape) {
         const auto [low, high] = std::minmax(size.value, *tuned++);
         if (high - low > low / 2) return -1;
@@ -63,7 +63,7 @@ inline void apply_tuning(const Call& call, Choice& choice) {
   if (!nearest || nearest->winner < 0) return;
   const Variant& winner = call.op->variants[static_cast<std::size_t>(nearest->winner)];
   Choice tuned;
-  if (ruled_out(call, winner).empty() &&
+  if (offered(call, winner) && ruled_out(call, winner).empty() &&
       prepare(call, winner, tuned, nearest->workgroups).empty()) {
     choice = std::move(tuned);
   }

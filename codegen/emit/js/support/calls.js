@@ -64,7 +64,7 @@ function checkScalar(attr, value) {
   return attr.type === "f32" ? number : BigInt(number);
 }
 
-function checkAttr(attr, value) {
+export function checkAttr(attr, value) {
   if (value === undefined || value === null)
     return attr.default ?? fail(`\`${attr.name}\` is required`);
   if (!attr.length && !attr.max_length) return checkScalar(attr, value);

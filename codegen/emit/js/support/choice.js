@@ -118,7 +118,7 @@ export function prepare(call, variant, workgroups = []) {
     }
   });
   for (const form of outputs) checkFit(form.name, form, device);
-  const choice = { variant, outputs, scratch: [], prepack: [], dispatches: [] };
+  const choice = { variant, workgroups, outputs, scratch: [], prepack: [], dispatches: [] };
   if (!work) return choice;
   for (const { name, dtype, shape } of variant.scratch ?? []) {
     const form = { name, shape: shape(env), dtype, layout: "row_major" };
@@ -181,24 +181,21 @@ export const ruledOut = (call, variant) =>
   wrongDtype(call, variant) || unsupported(call.device, variant) || incorrect(call, variant);
 
 /** The variants that a name, a key or a pattern with `*` stands for. */
-function named(op, forced) {
-  if (!forced) return op.variants.filter((variant) => !variant.tuned_only);
+function named(variants, forced) {
+  if (!forced) return variants.filter((variant) => !variant.tuned_only);
   const pattern = new RegExp(`^${forced.replace(/[^\w*]/g, "-").replace(/\*+/g, ".*")}$`);
   const key = forced.toLowerCase().replace(/^0x/, "");
-  return op.variants.filter((variant) => pattern.test(variant.name) || variant.key === key);
+  return variants.filter((variant) => pattern.test(variant.name) || variant.key === key);
 }
 
 /** Where to look, best first. An extension is not worth converting a tensor for. */
-function layoutOrder({ op, inputs }, any) {
+function layoutOrder({ op, inputs }, any, first) {
   // The largest input that has left row_major leads, as weights and biases stay there.
   const special = inputs.flat().filter((form) => form.layout !== "row_major");
   const largest = special.reduce((a, b) => (r.prod(b.shape) > r.prod(a.shape) ? b : a), special[0]);
   const native = largest?.layout ?? "row_major";
-  return new Set([
-    isTexture(native) ? native : (op.prefer ?? native),
-    native,
-    ...(any ? Object.keys(LAYOUTS) : []),
-  ]);
+  const near = first ? [first] : [isTexture(native) ? native : (op.prefer ?? native), native];
+  return new Set([...near, ...(any ? Object.keys(LAYOUTS) : [])]);
 }
 
 /**
@@ -254,11 +251,12 @@ function circular({ op, inputs, env }, layout) {
   return layout !== "row_major" || env.to === "row_major";
 }
 
-export function choose(call, forced) {
-  const variants = named(call.op, forced);
+/** A compiled model also says which variants may run the call, and which layout to try first. */
+export function choose(call, forced, among = call.op.variants, first = null) {
+  const variants = named(among, forced);
   if (!variants.length) fail(`there is no variant '${forced}'`);
   for (const extension of [true, false]) {
-    for (const layout of layoutOrder(call, !extension || forced)) {
+    for (const layout of layoutOrder(call, !extension || forced, first)) {
       if (!forced && circular(call, layout)) continue;
       const group = variants.filter((v) => v.layout === layout && !!v.extension === extension);
       for (const variant of ranked(call, group)) {

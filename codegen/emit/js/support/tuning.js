@@ -3,14 +3,18 @@
 import { prepare, ruledOut } from "./choice.js";
 import { attempt } from "./rules.js";
 
+/** Without the operands of a fused program. */
+const ownInputs = ({ op, inputs }) => inputs.filter((_, i) => !op.inputs[i].internal);
+
 /** The layout, the dtypes and ranks, and the attrs that are not floats. */
-function familyOf({ op, inputs, env }, layout) {
-  const kinds = op.inputs.flatMap(({ name }, i) =>
-    inputs[i].map((f) => `${name}:${f.dtype}:${f.shape.length}`),
+function familyOf(call, layout) {
+  const { op, env } = call;
+  const kinds = ownInputs(call).flatMap((forms, i) =>
+    forms.map((f) => `${op.inputs[i].name}:${f.dtype}:${f.shape.length}`),
   );
   const spelt = (item) => (typeof item === "boolean" ? Number(item) : item);
   const attrs = op.attrs
-    .filter(({ type }) => type !== "f32")
+    .filter(({ type, internal }) => type !== "f32" && !internal)
     .map(({ name }) => [env[name]].flat().map(spelt).join());
   return [layout, ...kinds, ...attrs].join(" ");
 }
@@ -26,11 +30,11 @@ function distance(sizes, tuned) {
   return total;
 }
 
-export function tuned(call, choice) {
+export function tuned(call, choice, among = call.op.variants) {
   const { op, device } = call;
   if (!op.tuning.length) return choice;
   const family = familyOf(call, choice.variant.layout);
-  const sizes = call.inputs.flat().flatMap((form) => form.shape);
+  const sizes = ownInputs(call).flatMap((forms) => forms.flatMap((form) => form.shape));
   let [nearest, least] = [null, Infinity];
   for (const entry of op.tuning) {
     if (entry.family !== family || (device.name && device.name !== entry.device)) continue;
@@ -39,7 +43,7 @@ export function tuned(call, choice) {
     if (gap < least && (gap === 0 || entry.default === choice.variant.name))
       [nearest, least] = [entry, gap];
   }
-  const winner = op.variants.find(({ name }) => name === nearest?.variant);
+  const winner = among.find(({ name }) => name === nearest?.variant);
   if (!winner || ruledOut(call, winner)) return choice;
   return attempt(
     () => prepare(call, winner, nearest.workgroups),

@@ -1,0 +1,49 @@
+"""A whole model as one ES module."""
+
+import json
+
+from shaderloom.codegen.emit import formats
+from shaderloom.codegen.emit.compiled import Compiled
+from shaderloom.codegen.emit.spelling import BANNER, support
+from shaderloom.codegen.emit.translation import JS
+from shaderloom.codegen.wgsl.pieces import pieces
+
+from .linking import link
+from .tables import Tables
+
+
+def files(compiled: Compiled, name: str) -> dict[str, str]:
+    return {f"{name}.js": BANNER + link(modules(compiled), "model.js")}
+
+
+def modules(compiled: Compiled) -> dict[str, str]:
+    library, texts = compiled.library, support("js") | support("js", "models")
+    places: dict[str, int] = {}
+    for op in library.ops:
+        tables = Tables(op, library, "op_{}.js")
+        sources = [
+            f"const wgsl_{step.name} = wgsl({[places.setdefault(p, len(places)) for p in own]});"
+            for variant in op.variants
+            for step in variant.steps
+            for own in [pieces(library.code[step.name].wgsl or "")]
+        ]
+        texts[f"op_{op.name}.js"] = tables.module(['import { wgsl } from "./wgsl.js";', *sources])
+    listed = ",\n".join(map(json.dumps, places))
+    texts["wgsl.js"] = (
+        f"const PIECES = [\n{listed}];\n"
+        'export const wgsl = (places) => places.map((place) => PIECES[place]).join("\\n");\n'
+    )
+    names = [f"op_{op.name}" for op in library.ops]
+    texts["description.js"] = "".join(
+        [
+            *(f'import {{ _op as {each} }} from "./{each}.js";\n' for each in names),
+            f"export const OPS = [{', '.join(names)}];\n",
+            f"export const DESCRIPTION = {compiled.described(JS.scalar)};\n",
+        ]
+    )
+    entry = compiled.translation.callee(compiled.planner).name
+    texts["planner.js"] = (
+        f'import * as v from "./values.js";\n{compiled.translation.text()}\n'
+        f"export const plan = {entry};\n"
+    )
+    return texts | {"formats.js": formats.js_module()}
