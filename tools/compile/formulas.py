@@ -127,6 +127,7 @@ REWRITES: dict[Function | str, Callable[..., Applied]] = {
         graphs.listed_attr,
         (attr.name, attr.length, value),
     ),
+    f"{_ONNX}host._as_given": lambda array, dtype: (arrays.array_of, (array, _dtype(dtype))),
     f"{_ONNX}host._compute": _computed,
     f"{_ONNX}host._scalar": _computed_one,
     f"{_ONNX}terms._pack": lambda items, shape, dtype: (onnx.packed, (items, shape, _dtype(dtype))),

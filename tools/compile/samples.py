@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import DTYPES
+from shaderloom.runtime.formats import DTYPES, Array
 from shaderloom.runtime.graph.feeds import DeclaredInput
 from shaderloom.runtime.graph.symbols import Symbol, SymbolTable, Values, freeze, symbols_in
 
@@ -21,6 +21,7 @@ Leaves = dict[Symbol, Any]
 #: The batch, an image's height and width, and the first length, in each of the first guesses.
 _GUESSES = ((2, 224, 256, 40), (2, 64, 96, 5), (1, 32, 32, 2), (1, 512, 512, 1024), (1, 1, 1, 1))
 _MOST_STEPS = 12
+_SHORT = 8
 
 
 class Sampler:
@@ -124,6 +125,8 @@ class Sampler:
                 if dim in involved
                 for size in dict.fromkeys([*options, 1, 0])
             ]
+            for read in (each.elements for each in self._inputs if each.elements in involved):
+                tries += [leaves | {read: array} for array in _edits(values[read], [-1, *options])]
             best = reached
             for changed in tries:
                 if (progress := self._progress(changed))[0] > reached:
@@ -150,6 +153,15 @@ class Sampler:
                 self._refusal = str(error)
                 return count, values, symbol
         return len(self._table.ordered), values, None
+
+
+def _edits(array: Array, numbers: Sequence[int]) -> Iterator[Array]:
+    """A short input that the host reads, such as a shape, with another number in one place."""
+    for place in range(array.size if array.size <= _SHORT and array.dtype.kind == "i" else 0):
+        for number in dict.fromkeys(numbers):
+            edited = array.copy()
+            edited.flat[place] = number
+            yield edited
 
 
 def _leaves_under(symbol: Symbol) -> set[Symbol]:
