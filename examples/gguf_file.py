@@ -27,12 +27,21 @@ SPLITS = {
 }
 
 
+class _Reader(gguf.GGUFReader):
+    """Its base slices a memmap for each word of a vocabulary, which takes several times as long."""
+
+    def _get(self, offset: int, dtype: Any, count: int = 1, override_order: Any = None) -> Any:
+        order = override_order or self.byte_order
+        kind = dtype if order == "I" else np.dtype(dtype).newbyteorder(order)
+        return np.frombuffer(self.data, kind, int(count), offset)
+
+
 class GGUFFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         try:
-            self._reader = gguf.GGUFReader(path)
-        except (OSError, ValueError, IndexError, KeyError) as error:
+            self._reader = _Reader(path)
+        except (OSError, ValueError, OverflowError, IndexError, KeyError) as error:
             raise self._error(
                 f"this is not a whole GGUF file ({error}). Download it again"
             ) from None
@@ -107,9 +116,10 @@ class GGUFFile:
 
     def chat_settings(self) -> dict[str, Any]:
         """What a tokenizer_config.json would hold."""
+        starts = self._get("tokenizer.ggml.pre") in _LLAMA3  # as in llama.cpp, unless the file says
         settings = {
             "chat_template": self._get("tokenizer.chat_template"),
-            "add_bos_token": self._get("tokenizer.ggml.add_bos_token", False),
+            "add_bos_token": self._get("tokenizer.ggml.add_bos_token", starts),
         }
         tokens = self._reader.fields["tokenizer.ggml.tokens"]
         for name in ("bos", "eos", "eot", "eom"):

@@ -80,7 +80,6 @@ def write_tiny(example, tmp_path, rng):
         text = gguf_files.vocabulary(pre, TOKENS, MERGES, CONTROLS, ["<think>"]) | {
             "tokenizer.ggml.bos_token_id": TOKENS.index("<|bos|>"),
             "tokenizer.ggml.eos_token_id": TOKENS.index("<|end|>"),
-            "tokenizer.ggml.add_bos_token": architecture == "llama",
             "tokenizer.chat_template": TEMPLATE,
         }
         usual, others = MIXES[mix]
