@@ -2,7 +2,7 @@
 
 A pattern is matched backwards from its last node, and its op is recorded in that node's place. The
 steps before were recorded too, and the graph drops those that nothing else reads. A pattern
-must give what its steps give for NaN and infinities too, but for `_atan2` at the origin.
+must give what its steps give for NaN and infinities too, but for `_atan2` where y is 0.
 """
 
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ from .ops_norms import absorb, normalize
 from .precision import assign
 from .table import MAPPINGS
 from .terms import Norm, Term, last_two_swapped
+from .uses import MOVES
 
 _LONGEST_PRODUCT = 3
 
@@ -267,6 +268,8 @@ def _atan2(term: Term) -> Value | None:
     """atan(y / x), turned by pi where x is negative. At the origin it is PyTorch's 0, and not NaN.
 
     Vocoders take the phase of bins that hold only rounding errors, which may well be exactly 0.
+    The first and last bins of a real signal have an imaginary part of 0, and where they are
+    negative, the steps give -pi. The models were trained on PyTorch's pi, so a spectrum gets that.
     """
     left, turned, angle = term.inputs
     if (left.op, turned.op, angle.op) != ("Less", "Where", "Atan") or angle.inputs[0].op != "Div":
@@ -283,9 +286,17 @@ def _atan2(term: Term) -> Value | None:
         if found is None or step.inputs[0] is not operand or not _near(found, wanted, term):
             return None
     assign(term, "Where", term.inputs)
-    origin = ops.logical_and(ops.equal(y.unrounded, 0), ops.equal(x.unrounded, 0))
-    result: Value = ops.where(origin, 0, ops.where(left.value, turned.value, angle.value))
+    real = ops.equal(y.unrounded, 0)
+    behind = ops.where(real, more.value, turned.value) if _is_spectrum(y) else turned.value
+    origin = ops.logical_and(real, ops.equal(x.unrounded, 0))
+    result: Value = ops.where(origin, 0, ops.where(left.value, behind, angle.value))
     return result
+
+
+def _is_spectrum(term: Term) -> bool:
+    while term.op in MOVES or term.op == "Cast":
+        term = term.inputs[0]
+    return term.op in ("DFT", "STFT")
 
 
 _PATTERNS = {

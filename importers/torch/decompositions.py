@@ -7,7 +7,7 @@ decomposed. A decomposition that gives `NotImplemented` leaves its call as it is
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import prod
+from math import pi, prod
 from typing import Any
 
 import torch
@@ -129,9 +129,19 @@ def _pool_with_divisor(
     return pool(x, window, stride, padding) * (area / divisor_override)
 
 
+def _atan2(y: Tensor, x: Tensor) -> Tensor:
+    """The exporter's form gives -pi for pi, and 0 for NaN and where both are infinite."""
+    dtype = (y / x).dtype
+    y, x = y.to(dtype), x.to(dtype)
+    slope = torch.where(y.abs() == x.abs(), (y != 0).to(dtype), (y / x).abs())
+    angle = torch.where((x < 0) | (1 / x < 0), pi - slope.atan(), slope.atan())
+    return torch.where((y < 0) | (1 / y < 0), -angle, angle)
+
+
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     aten._native_multi_head_attention.default: _attention,
     aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+    aten.atan2.default: _atan2,
     _FLASH: _grouped_attention,
     aten.avg_pool2d.default: partial(_pool_with_divisor, aten.avg_pool2d, 2),
     aten.avg_pool3d.default: partial(_pool_with_divisor, aten.avg_pool3d, 3),

@@ -215,17 +215,33 @@ def test_floats_that_are_cast_to_f64_are_computed_in_f32(device, rng):
         sl.load_onnx(model_of(text, by=np.float64(1e300)), device)
 
 
+ATAN2 = """
+    slope = Div(y, x)  angle = Atan(slope)
+    above = Greater(y, zero)  more = Add(angle, pi)  less = Sub(angle, pi)
+    turned = Where(above, more, less)  left = Less(x, zero)
+    phase = Where(left, turned, angle)
+"""
+ANGLES = {"zero": np.float32(0), "pi": np.float32(np.pi)}
+
+
+@pytest.mark.parametrize("length", [20, 16])
+def test_a_negative_real_bin_has_a_phase_of_pi(device, rng, length):
+    text = f"""(float[1, L, 1] signal) => (float[1, F, B] phase) {{
+        spectrum = STFT(signal, step, , length)
+        x = Gather<axis = 3>(spectrum, re)  y = Gather<axis = 3>(spectrum, im)  {ATAN2}
+    }}"""
+    model = model_of(text, step=length, length=length, re=0, im=1, **ANGLES)
+    frames = rng.standard_normal((1, 12, length), np.float32)
+    expected = np.angle(np.fft.rfft(frames.astype(float)))
+    assert (expected[..., [0, -1]] == np.pi).any(axis=1).all()
+    with sl.load_onnx(model, device) as graph:
+        found = graph.run({"signal": frames.reshape(1, -1, 1)})["phase"]
+    np.testing.assert_allclose(found, expected, 0, 1e-4)
+
+
 def test_an_exported_atan2_is_zero_at_the_origin(device):
-    model = model_of(
-        """(float[N] y, float[N] x) => (float[N] phase) {
-            slope = Div(y, x)  angle = Atan(slope)
-            above = Greater(y, zero)  more = Add(angle, pi)  less = Sub(angle, pi)
-            turned = Where(above, more, less)  left = Less(x, zero)
-            phase = Where(left, turned, angle)
-        }""",
-        zero=np.float32(0),
-        pi=np.float32(np.pi),
-    )
+    model = model_of(f"(float[N] y, float[N] x) => (float[N] phase) {{ {ATAN2} }}", **ANGLES)
+    compare(device, model, {"y": np.float32([0]), "x": np.float32([-1])})
     y, x = np.float32([[0, 1, -2, 3, np.nan, 0], [0, 0, -1, -4, 0, 5]])
     with sl.load_onnx(model, device) as graph:
         np.testing.assert_allclose(graph.run({"y": y, "x": x})["phase"], np.arctan2(y, x), 1e-6)

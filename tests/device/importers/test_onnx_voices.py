@@ -45,14 +45,29 @@ def test_piper(device, rng):
     assert np.isfinite(first).all() and not np.array_equal(first, second)
 
 
+def exact_spectrum(signal, window, step):
+    """An STFT in float64. Its zeros are just above 0, where PyTorch's phase is pi and not -pi."""
+    frames = np.lib.stride_tricks.sliding_window_view(signal.astype(float), len(window), -1)
+    spectrum = np.fft.rfft(frames[:, ::step] * window)
+    parts = spectrum.real, np.where(spectrum.imag == 0, 1e-30, spectrum.imag)
+    return np.stack(parts, -1).astype(np.float32)
+
+
 def test_kokoro(device, rng):
-    """Its noise is the phase of bins that hold only rounding errors, so the spectrum is fixed."""
+    """Its vocoder reads the phase of bins that hold only rounding errors.
+
+    So the whole model may differ from ONNX Runtime by about as much as ONNX Runtime does from
+    itself with an exact STFT. Given the same spectrum, the two must agree closely.
+    """
     model = onnx.load(download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
-    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
-    name = stft.output[0]
-    model.graph.output.append(
+    stft, exp = (next(n for n in model.graph.node if n.op_type == op) for op in ("STFT", "Exp"))
+    # The waveform is the inverse STFT of these log magnitudes.
+    signal, spectrum, magnitudes = stft.input[0], stft.output[0], exp.input[0]
+    ports = [
         onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
-    )
+        for name in (spectrum, signal, magnitudes)
+    ]
+    model.graph.output.extend(ports)
     feeds = {
         "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
         "style": rng.normal(0, 0.1, (1, 256)).astype(np.float32),
@@ -61,13 +76,23 @@ def test_kokoro(device, rng):
     expected = oracle(model)(feeds)
     with sl.load_onnx(model, device) as graph:
         found = graph.run(feeds)
-    np.testing.assert_allclose(found[name], expected[name], 0, 5e-3, strict=True)
-    assert np.isfinite(found["waveform"]).all()
+    np.testing.assert_allclose(found[spectrum], expected[spectrum], 0, 5e-3, strict=True)
 
     def fixed(*_, graph, onesided=1):
-        return graph.weight(expected[name])
+        return graph.weight(expected[spectrum])
 
     with sl.load_onnx(model, device, ops={"STFT": fixed}) as graph:
         waveform = graph.run(feeds)["waveform"]
     peak = np.abs(expected["waveform"]).max()
     np.testing.assert_allclose(waveform, expected["waveform"], 0, 1e-4 * peak, strict=True)
+
+    weights = {each.name: each for each in model.graph.initializer}
+    step, window = (onnx.numpy_helper.to_array(weights[name]) for name in stft.input[1:3])
+    model.graph.node.remove(stft)
+    model.graph.input.append(ports[0])
+    exact = oracle(model)(feeds | {spectrum: exact_spectrum(expected[signal], window, int(step))})
+    ours, own = (
+        np.sqrt(np.mean((each[magnitudes] - expected[magnitudes]) ** 2)) for each in (found, exact)
+    )
+    print(f"log magnitudes: {ours:.2f} from ONNX Runtime's, which an exact STFT moves by {own:.2f}")
+    assert ours < 2 * own

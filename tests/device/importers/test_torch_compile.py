@@ -186,6 +186,12 @@ def test_inputs_and_buffers_are_updated_in_place(torch, compiled):
     assert (x.tolist(), model.total.tolist()) == ([4] * 3, [6] * 3)
 
 
+def test_atan2_is_right_on_the_axes(torch, compiled):
+    edges = torch.tensor([0.0, -0.0, 1.0, -1.0, 2.5, -1e-3, torch.inf, -torch.inf, torch.nan])
+    y, x = edges[:, None], edges.clone()
+    torch.testing.assert_close(compiled(torch.atan2)(y, x), torch.atan2(y, x), equal_nan=True)
+
+
 def test_a_gradient_is_refused(torch, compiled):
     model, x = small(torch), torch.randn(2, 12)
     y = compiled(model)(x)
