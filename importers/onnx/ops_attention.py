@@ -13,7 +13,7 @@ from shaderloom.runtime.graph.symbols import Symbol
 from .heads import SWAP, as_past, each_element, extend, operands
 from .matching import peeled
 from .model import Node
-from .table import Flag, Precision, maps
+from .table import Flag, maps
 from .terms import Context, Rotation, Term, cast, expand, value_of
 
 
@@ -93,7 +93,7 @@ def _attention(
     right_window_size: int = -1,
     scale: float | None = None,
     softcap: float = 0.0,
-    softmax_precision: Precision = 1,
+    softmax_precision: Literal[1, 10, 11, 16] = 1,  # f32 stands for f64, as it does after a Cast
     node: Node,
 ) -> list[Value]:
     context = query.context

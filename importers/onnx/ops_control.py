@@ -1,4 +1,4 @@
-"""If, Loop and Scan.
+"""If, Loop, Scan and SequenceMap.
 
 What constants decide is recorded in place: the branch that is taken, or each turn of a short loop.
 Any other body is a graph of its own, which the host runs between two stages of the outer graph.
@@ -22,6 +22,7 @@ from .model import Model, Node
 from .nesting import Body, Kind, kind_of, nest
 from .ops_sequences import joined
 from .recording import apply, constant, record
+from .sequences import sequence
 from .table import maps
 from .terms import INT64, STORED, Blocked, Context, Term, ranked
 
@@ -163,9 +164,34 @@ def _scan(
     return results
 
 
+@maps("SequenceMap")
+def _sequence_map(*inputs: Term, body: Model, node: Node, context: Context) -> list[Term]:
+    own, captured = _captured(node, inputs)
+    dtypes = [port.dtype for port, _ in body.outputs if port.dtype is not None]
+    if own[0].members is None or len(body.inputs) != len(own) or len(dtypes) < len(body.outputs):
+        raise Error("it needs a sequence, and a body that takes its inputs and declares its dtypes")
+    names = [*(port.name for port in body.inputs), *node.captured]
+
+    def turn(number: Term, carried: Sequence[Term], captured: Sequence[Term]) -> list[Term]:
+        context = number.context
+        parts = [
+            term if term.members is None else apply("SequenceAt", term, number)
+            for term in captured[: len(own)]
+        ]
+        given = zip(names, (*parts, *captured[len(own) :]), strict=True)
+        pairs = zip(carried, _record(context, body, dict(given)), strict=True)
+        return [constant(context, True), *(apply("SequenceInsert", *pair) for pair in pairs)]
+
+    lengths = [apply("SequenceLength", term).item for term in own if term.members is not None]
+    limit, empty = context.size(_one_length, lengths), [sequence(context, d, []) for d in dtypes]
+    return _repeat(context, turn, limit, True, empty, own + captured, body)
+
+
 def _one_length(lengths: Sequence[int]) -> int:
     if len(set(lengths)) > 1:
-        raise Error(f"the inputs that Scan walks must have one length, not {list(lengths)}")
+        raise Error(
+            f"the inputs that Scan or SequenceMap walks must have one length, not {list(lengths)}"
+        )
     return lengths[0]
 
 

@@ -1,10 +1,11 @@
-"""Movement at ranks past the device's. Such a tensor is held flat, and its term keeps its shape.
+"""Movement and elementwise ops at ranks past the device's.
 
-Each op views it with neighbouring axes merged, so that one or two calls can do its work.
+Such a tensor is held flat, and its term keeps its shape. Each op views it with neighbouring axes
+merged, so that one or two calls can do its work.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -17,13 +18,34 @@ from shaderloom.runtime.graph.nodes import Value
 from shaderloom.runtime.graph.symbols import Symbol, natural, symbols_in
 
 from . import table
-from .terms import Term, expand
+from .terms import Context, Term, expand
+from .uses import COMPARISONS
 
 Shape = Sequence[Any]
 
+_ELEMENTWISE = COMPARISONS | {
+    *("Abs", "Add", "Ceil", "Clip", "Div", "Floor", "Max", "Mean", "Min", "Mod", "Mul", "Neg"),
+    *("Erf", "Exp", "Expm1", "Log", "Log1p", "Pow", "Reciprocal", "Round", "Sign", "Sqrt", "Sub"),
+    *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan"),
+    *("Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "PRelu", "Relu", "Sigmoid", "Softplus"),
+    *("BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor"),
+    *("And", "Cast", "Not", "Or", "Sum", "Tanh", "Where", "Xor"),
+}
+
+
+def is_elementwise(term: Term) -> bool:
+    """Whether a node works on each element alone, at too high a rank."""
+    if term.op not in _ELEMENTWISE:
+        return False
+    given = [each for each in term.inputs if each and each.members is None]
+    high = any(each.dims or (each.constant is not None and each.rank > MAX_RANK) for each in given)
+    return high and all(each.known_rank is not None for each in given)
+
 
 def mapping(term: Term) -> Callable[..., Any] | None:
-    """What maps a node, if it moves a tensor of too high a rank or makes one."""
+    """What maps a node, if it takes a tensor of too high a rank or makes one."""
+    if is_elementwise(term):
+        return partial(_elementwise, term)
     if term.op not in _MAPPINGS or any(t and t.known_rank is None for t in term.inputs):
         return None
     x, *others = term.inputs
@@ -140,13 +162,33 @@ def _transpose(x: Term, *, perm: Sequence[int] | None = None) -> Term:
 
 
 def _expand(x: Term, shape: Term) -> Term:
-    rank = max(x.rank, len(shape.listed))
-    own, asked = ([1] * (rank - len(sizes)) + list(sizes) for sizes in (x.shape, shape.listed))
-    target = [
-        old if new in (1, old) else x.context.size(_broadcast, old, new) if old != 1 else new
-        for old, new in zip(own, asked, strict=True)
+    target = _common(x.context, x.shape, shape.listed)
+    return shaped(x, expanded(x.flat, _padded(x.shape, len(target)), target), target)
+
+
+def _elementwise(result: Term, *inputs: Term | None, **attrs: Any) -> Term:
+    shape = reduce(partial(_common, result.context), [each.shape for each in inputs if each])
+
+    def flat(x: Term) -> Term:
+        if all(size == 1 for size in x.shape):
+            return shaped(x, x.flat, [1]) if x.rank else x
+        return shaped(x, expanded(x.flat, _padded(x.shape, len(shape)), shape), [prod(shape)])
+
+    y = table.MAPPINGS[result.op](*(each and flat(each) for each in inputs), **attrs)
+    return shaped(result, y.value if isinstance(y, Term) else y, shape)
+
+
+def _padded(shape: Shape, rank: int) -> Shape:
+    return [1] * (rank - len(shape)) + list(shape)
+
+
+def _common(context: Context, a: Shape, b: Shape) -> Shape:
+    """The shape to which two broadcast."""
+    rank = max(len(a), len(b))
+    return [
+        old if new in (1, old) else context.size(_broadcast, old, new) if old != 1 else new
+        for old, new in zip(_padded(a, rank), _padded(b, rank), strict=True)
     ]
-    return shaped(x, expanded(x.flat, own, target), target)
 
 
 def _broadcast(a: int, b: int) -> int:
@@ -176,6 +218,23 @@ def _gather(x: Term, indices: Term, *, axis: int = 0) -> Term:
     return _restored(x, axis, picked, indices.shape)
 
 
+def _gather_elements(x: Term, indices: Term, *, axis: int = 0) -> Term:
+    axis = x.axis(axis)
+    for other, (size, wanted) in enumerate(zip(x.shape, indices.shape, strict=True)):
+        if other != axis and size != wanted:  # the indices may cover only a corner
+            end = x.context.size(_within, wanted, size)
+            corner = ops.slice(_around(x, other).value, [0], [end], axes=[1])
+            x = _restored(x, other, corner, [wanted])
+    picked = ops.gather_elements(_around(x, axis).value, _around(indices, axis).value, axis=1)
+    return shaped(x, picked, indices.shape)
+
+
+def _within(wanted: int, size: int) -> int:
+    if wanted > size:
+        raise Error(f"the indices of GatherElements have an axis of {wanted}, and its data {size}")
+    return wanted
+
+
 def _split(x: Term, *split: Term | None, axis: int = 0, **attrs: Any) -> list[Term]:
     axis = x.axis(axis)
     parts = table.MAPPINGS["Split"](_around(x, axis), *split, axis=1, **attrs)
@@ -202,6 +261,7 @@ _MAPPINGS: dict[str, Callable[..., Any]] = {
     "Expand": _expand,
     "Flatten": _flatten,
     "Gather": _gather,
+    "GatherElements": _gather_elements,
     "Reshape": _reshape,
     "Slice": _slice,
     "Split": _split,

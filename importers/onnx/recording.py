@@ -5,7 +5,7 @@ A model, the branch of an If that is taken, and an op's function body are all re
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -138,7 +138,8 @@ def _add(context: Context, node: Node, inputs: Sequence[Term | None]) -> list[Te
     except (Blocked, Error, *_MALFORMED) as error:
         fault = fault_of(error, context.within + node.op, node.label)
         if first.host is None and host.is_shape_arithmetic(first):
-            host.read_back(first)  # as for a bound of a slice that needs all 64 bits
+            with suppress(Error, *_MALFORMED):  # then the first fault stands
+                host.read_back(first)  # as for a bound of a slice that needs all 64 bits
         first.fault = fault
         # What the host knows may never be needed on the device.
         if first.host is None:
@@ -215,7 +216,7 @@ def _widened(term: Term, node: Node, narrow: set[Dtype], wide: Dtype) -> list[Te
 def _by_mapping(term: Term, node: Node) -> list[Term]:
     context = term.context
     with context.graph._open().needing_kernels():
-        results: Any = fusions.fuse(term)
+        results: Any = None if ranks.is_elementwise(term) else fusions.fuse(term)
         if results is None:
             precision.assign(term, node.op, term.inputs)
             asked, extras = table.keywords(node.op), {"node": node, "context": context}

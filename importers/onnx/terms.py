@@ -242,7 +242,7 @@ class Term:
         if self.dims:
             raise Error(
                 f"`{self.name}` has rank {len(self.dims)}, which is not supported here: "
-                f"past rank {MAX_RANK}, a tensor can only be moved"
+                f"past rank {MAX_RANK}, only movement and elementwise ops run"
             )
         if self.device is None and self.host is None:
             raise Error(f"`{self.name}` is not computed")
@@ -289,7 +289,13 @@ class Term:
         """The elements as a list of numbers and symbols, or one symbol if their count varies."""
         if self.host is None:
             self.context.read_back(self)
-        return self.host.ravel().tolist() if isinstance(self.host, np.ndarray) else self.array
+        if isinstance(self.host, np.ndarray):
+            return self.host.ravel().tolist()
+        # The rules of the device's ops may fix a length that shape arithmetic has lost.
+        shape = None if self.device is None else self.fixed_shape
+        if shape is None or len(shape) != 1 or shape[0] is None or shape[0] > SHORT:
+            return self.array
+        return [self.context.graph.host(np.ndarray.item, self.array, i) for i in range(shape[0])]
 
     @property
     def listed(self) -> list[Any]:

@@ -185,6 +185,23 @@ def test_sequences_are_edited(device, rng, rows):
         graph.run(feeds | {"at": np.array(5)})
 
 
+@pytest.mark.parametrize("rows", ["3", "N"])
+def test_a_sequence_is_mapped(device, rng, rows):
+    model = model_of(f"""(float[{rows}, 2] x, float[2] shift, float[2] scale)
+        => (float[?, 2] y, float[?, 2] z) {{
+            rows = SplitToSequence(x)
+            sums, products = SequenceMap(rows, shift, rows) <
+                body = each (float[1, 2] a, float[2] b, float[1, 2] c)
+                => (float[1, 2] sum, float[1, 2] product) {{
+                    sum = Add(a, b)  product = Mul(c, scale)
+                }}
+            >
+            y = ConcatFromSequence<axis = 0>(sums)  z = ConcatFromSequence<axis = 0>(products)
+        }}""")
+    feeds = {"x": normal(rng, 3, 2), "shift": normal(rng, 2), "scale": normal(rng, 2)}
+    compare(device, model, feeds)
+
+
 def test_what_a_body_lacks_is_listed(device):
     text = BRANCH.replace("MatMul(x, w)", "custom.Yes(x)").replace("Concat<axis = 0>", "custom.No")
     with pytest.raises(sl.Error, match=r"(?s)custom.Yes: the op is not.*custom.No: the op is not"):

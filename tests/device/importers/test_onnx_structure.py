@@ -87,9 +87,56 @@ def test_movement_at_rank_8(device, rng, body):
     compare(device, model, *({"x": normal(rng, n, 2, 3, 2, 2, n + 1, 2, 3)} for n in (2, 1)))
 
 
-def test_arithmetic_at_rank_7_is_refused(device):
-    model = with_any_rank("(float[2, 2, 2, 2, 2, 2, 2] x) => (float y) { y = Relu(x) }")
-    assert "past rank 6, a tensor can only be moved" in refusal(model, device)
+@pytest.mark.parametrize(("rows", "axis"), [("N", 2), ("M", -1)])
+def test_elements_are_gathered_at_rank_7(device, rng, rows, axis):
+    model = with_any_rank(f"""(float[N, 2, 3, 2, 2, 2, 3] x, int64[{rows}, 1, 2, 2, 2, 2, 3] i)
+        => (float y) {{ y = GatherElements<axis = {axis}>(x, i) }}""")
+    indices = rng.integers(-3, 3, (3 if rows == "N" else 2, 1, 2, 2, 2, 2, 3))
+    compare(device, model, {"x": normal(rng, 3, 2, 3, 2, 2, 2, 3), "i": indices})
+
+
+def test_a_size_that_data_gives_keeps_its_known_length(device, rng):
+    """As Mask R-CNN scales each mask to its box."""
+    model = with_any_rank(
+        """(float[1, 1, 3, 3] x, int64[N, 1] boxes) => (float y) {
+            side = Gather(boxes, zero)  sizes = Concat<axis = 0>(ones, side, side)
+            y = Resize<mode = "linear">(x, , , sizes)
+        }""",
+        zero=0,
+        ones=[1, 1],
+    )
+    x = normal(rng, 1, 1, 3, 3)
+    compare(device, model, *({"x": x, "boxes": np.array([[side], [9]])} for side in (5, 2)))
+
+
+def test_shape_arithmetic_that_is_malformed_is_refused(device):
+    model = with_any_rank("(float[N] x) => (int64 y) { y = Tile(a, b) }", a=[1], b=[[2]])
+    assert "Tile: " in refusal(model, device)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-5), ("f16", 1e-2)])
+def test_elementwise_ops_at_rank_7(device, rng, precision, tolerance):
+    model = with_any_rank(
+        """(float[N, 2, 3, 2, 2, 2, 3] x, float[M, 1, 3, 1, 2, 1, 1] b)
+        => (float y, bool above, int64 count) {
+            sum = Add(x, b)  gate = Sigmoid(sum)  gated = Mul(sum, gate)  scaled = Mul(gated, w)
+            above = Greater(x, b)  count = Cast<to = 7>(above)  clipped = Clip(scaled, low)
+            y = Where(above, clipped, fill)
+        }""",
+        w=normal(rng, 1, 2, 1, 1, 1, 2, 3),
+        low=np.float32(-0.25),
+        fill=np.full([1] * 7, 3, np.float32),
+    )
+    feeds = (
+        {"x": normal(rng, n, 2, 3, 2, 2, 2, 3), "b": normal(rng, m, 1, 3, 1, 2, 1, 1)}
+        for n, m in ((2, 2), (1, 3))
+    )
+    compare(device, model, *feeds, precision=precision, tolerance=tolerance)
+
+
+def test_softmax_at_rank_7_is_refused(device):
+    model = with_any_rank("(float[2, 2, 2, 2, 2, 2, 2] x) => (float y) { y = Softmax(x) }")
+    assert "past rank 6, only movement and elementwise ops run" in refusal(model, device)
 
 
 def test_bf16_is_computed_in_f32_and_rounded(device, rng):
