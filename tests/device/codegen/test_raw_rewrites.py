@@ -117,6 +117,7 @@ def test_a_uniform_may_have_any_layout(device):
     assert y.numpy().tolist() == [1299.5, 1420.25]
 
 
+@pytest.mark.needs("recent-shaderc")  # for the integer dot product
 def test_glsl_may_have_narrow_and_wide_numbers_and_blocks_of_bytes(vulkan, rng):
     shader = sl.Shader("""#version 450
         #extension GL_EXT_shader_explicit_arithmetic_types : require

@@ -6,6 +6,7 @@ It takes a seeded sample that has every template, or with --every-variant every 
 from random import Random
 
 import pytest
+from needs import lacking, need
 
 from shaderloom.tools.check.options import Options, select
 from shaderloom.tools.check.plans import EFFORTS, CasePlanner
@@ -43,6 +44,10 @@ def assert_clean(sanitizer, subjects):
     [("matmul", "*_tiled_*"), ("matmul", "*_fragments_*"), ("softmax", "*"), ("cumsum", "*")],
 )
 def test_a_few_kernels(sanitizer, op, variant):
+    if "fragments" in variant:
+        need("recent-shaderc")
+        if "cooperative_matrix" not in sanitizer.here.features:
+            lacking("a driver with cooperative matrices")
     assert_clean(sanitizer, runnable(sanitizer, op=op, variant=variant)[:1])
 
 
