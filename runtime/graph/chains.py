@@ -9,6 +9,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from math import prod
 
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.operands import flat
@@ -21,6 +22,8 @@ from .nodes import Node, Operand, Value
 #: Tells if a test holds of some shapes now. If it does, the plan serves only shapes where it does.
 Assume = Callable[..., bool]
 
+#: The bytes that a chain may keep alive beyond what its calls would, one by one.
+_MOST_WAITING = 2**24
 _FORMATS = {name: number for number, name in enumerate(DTYPES)}
 
 
@@ -74,7 +77,10 @@ class _Chains:
             index = -heapq.heappop(pending)
             if index in members or not self._assembler.takes(nodes[index]):
                 continue
-            if self._feeds_only(index, members) and (longer := self._chain({index, *members})):
+            if not self._feeds_only(index, members):
+                continue
+            grown = {index, *members}
+            if (longer := self._chain(grown)) and self._holds_little(grown):
                 members.add(index)
                 fused = longer
                 for earlier in self._feeding([index]):
@@ -90,6 +96,31 @@ class _Chains:
         node = self._nodes[index]
         readers = self._readers[node.outputs[0]]
         return readers <= members and node.era == self._nodes[max(members)].era
+
+    def _holds_little(self, members: set[int]) -> bool:
+        """Whether a chain may wait for all its operands, as a sum does for its branches.
+
+        Call by call, an early operand would be freed before a later one is computed.
+        """
+        inputs = (value for index in sorted(members) for value in flat(self._nodes[index].inputs))
+        owned = [
+            value
+            for value in dict.fromkeys(inputs)
+            if self._fills_memory(value, members) and self._readers[value] <= members
+        ]
+        latest = max((self._makers[value] for value in owned), default=0)
+        waiting = [value for value in owned if max(self._readers[value]) < latest]
+        if len(waiting) < 2:
+            return True
+        widths = tuple(DTYPES[value.dtype].nbytes for value in waiting)
+        return self._assume(_few_bytes, tuple(value.shape for value in waiting), widths)
+
+    def _fills_memory(self, value: Value, members: set[int]) -> bool:
+        """Whether a call outside a chain computes it, at each run."""
+        index = self._makers.get(value)
+        if index is None or index in members or value._constant:
+            return False
+        return self._nodes[index].op.moves is None
 
     def _chain(self, members: set[int]) -> Node | None:
         """One call of the `chain` op for some nodes, if it can do them all."""
@@ -170,6 +201,12 @@ def _with_program(node: Node, assembled: Assembled, *, on_input: bool) -> Node:
     inputs += [None] * (len(op.inputs) - len(inputs))
     attrs = (*node.attrs, assembled.steps, assembled.scalars, on_input)
     return replace(node, op=op, inputs=inputs, attrs=attrs)
+
+
+def _few_bytes(shapes: tuple[Shape, ...], widths: tuple[int, ...]) -> bool:
+    """The largest does not count, as a partial result would wait in its place."""
+    sizes = [prod(shapes[i]) * widths[i] for i in range(len(shapes))]
+    return sum(sizes) - max(sizes) <= _MOST_WAITING
 
 
 def _spreads(result: Shape, own: Shape, *operands: Shape) -> bool:

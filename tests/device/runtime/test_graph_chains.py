@@ -207,6 +207,28 @@ def test_a_resize_is_virtual_and_still_checks_each_call(device, rng):
         graph.run({"x": np.ones((5, 8)), "bias": np.ones(3)})
 
 
+@on("vulkan")
+def test_a_sum_does_not_keep_large_branches_waiting(device, rng, monkeypatch):
+    monkeypatch.setattr("shaderloom.runtime.graph.chains._MOST_WAITING", 1024)
+
+    def sums(rows, graph):
+        x = rng.standard_normal((rows, 8), np.float32)
+        wanted = 6 * np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
+        assert_same(graph.run({"x": x})["y"], wanted)
+        return sum(step.startswith("add") for step in steps(graph))
+
+    with sl.Graph(device) as graph:
+        x = graph.input("x", ("M", 8))
+        branches = (ops.softmax(x) for _ in range(6))
+        graph.output("y", sum(branches, next(branches)))
+        assert [sums(2, graph), sums(40, graph)] == [1, 5]
+    with sl.Graph(device) as graph:  # here they all wait anyway
+        x = graph.input("x", ("M", 8))
+        first, *others = [ops.softmax(x) for _ in range(6)]
+        graph.output("y", sum(others, first))
+        assert sums(40, graph) == 1
+
+
 def test_the_chain_knows_every_op_with_a_formula():
     known = {opcode.op for opcode in LIBRARY.op(LIBRARY.chain).program.opcodes}
     assert known == set(random_chains.ELEMENTWISE) and LIBRARY.chain not in LIBRARY.ops
