@@ -144,6 +144,9 @@ def convs(size: Sizes) -> Iterator[Case]:
         yield from floats("conv2d", x, weight, stride=stride, padding=padding, groups=groups)
     c = aligned(256)
     yield from floats("conv2d", _image(1, c, 1, aligned(16384)), (c, c, 1, 7), dilation=(1, 3))
+    for n, c, side, o in ((1, aligned(512), 14, 128), (8, aligned(256), aligned(56), 64)):
+        x, vector, weight = _image(n, c, side, side), (c, 1, 1), (o, c, 1, 1)
+        yield from floats("scaled_conv2d", x, vector, weight, vector, rectified=True)
 
     c, side = exact(256), exact(128)
     x, weight = _image(1, c, side, side), (c, c // 2, 4, 4)

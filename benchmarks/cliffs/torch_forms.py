@@ -143,6 +143,9 @@ FORMS: dict[str, Form] = {
     "conv2d": lambda call, x, weight, *_: torch.conv2d(
         x, weight, None, call.stride, call.padding[:2], call.dilation, call.groups
     ),
+    "scaled_conv2d": lambda _, x, scale, weight, shift, *__: torch.conv2d(
+        torch.addcmul(shift, x, scale).relu_(), weight
+    ),
     "conv1d": lambda call, x, weight, *_: torch.conv1d(
         x, weight, None, call.stride, call.padding[0], call.dilation, call.groups
     ),

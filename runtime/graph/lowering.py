@@ -14,7 +14,7 @@ from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.dispatch.operands import flat, mapped
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import Form
+from shaderloom.runtime.formats import TEXTURES, Form
 from shaderloom.runtime.registry_v1 import Env, Shape, Variant
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.weights import ConstantTensor, Recipe, WeightSource
@@ -27,6 +27,7 @@ from .inference import Inference
 from .movement import Movement
 from .nodes import Node, Value
 from .selection import Selection
+from .signals import Signals
 from .sinking import Sinking
 from .symbols import Symbol, SymbolTable, Values, freeze
 from .tasks import AnyView, Block, Bound, Group, Lowered, Place, Task
@@ -123,10 +124,20 @@ class Lowering:
     ) -> tuple[Sequence[Node], Mapping[Value, Value]]:
         """The nodes to run, and for each value that they add, the one that it stands for."""
         outputs = self._outline.outputs.values()
-        calls = patterns.substitute(self._outline.nodes, outputs, self._dispatcher, self._assume)
-        sinking = Sinking(self._dispatcher, self._movement, self._values, self._assume)
-        calls = sinking.run(calls, sources, outputs)
-        return fusion.fuse(calls, outputs, self._dispatcher, self._assume), sinking.originals
+        nodes, dispatcher, assume = self._outline.nodes, self._dispatcher, self._assume
+        pinned = {*sources.values(), *(value._pinned for node in nodes for value in node.outputs)}
+
+        def keeps_textures(old: Node, new: Node) -> bool:
+            used = (each for each in TEXTURES if each in pinned and each in self._offered(old))
+            return all(each in self._offered(new) for each in used)
+
+        signals = Signals(dispatcher, self._movement, self._values, sources)
+        nodes = signals.run(nodes, outputs)
+        nodes = patterns.substitute(nodes, outputs, dispatcher, assume, keeps_textures)
+        sinking = Sinking(dispatcher, self._movement, self._values, assume, sources)
+        nodes = fusion.fuse(sinking.run(nodes, outputs), outputs, dispatcher, assume)
+        sunk = {new: signals.originals.get(old, old) for new, old in sinking.originals.items()}
+        return nodes, signals.originals | sunk
 
     def _shape(self, value: Value) -> Shape:
         shape: Shape = self._values.resolve(value.shape)

@@ -105,7 +105,7 @@ class Movement:
 
     def axis(self, node: Node) -> int | Symbol:
         """The axis of a node that joins."""
-        axis: int | Symbol = lifted(_axis, *self._call(node))
+        axis: int | Symbol = lifted(joining_axis, *self._call(node))
         return axis
 
     def takes_views(self, node: Node, operand: str) -> bool:
@@ -143,7 +143,7 @@ def _picks(op: Op, given: Form, attrs: tuple[Any, ...], device: DeviceInfo) -> V
     )
 
 
-def _axis(op: Op, given: list[Form], attrs: tuple[Any, ...], device: DeviceInfo) -> int:
+def joining_axis(op: Op, given: list[Form], attrs: tuple[Any, ...], device: DeviceInfo) -> int:
     call = bind(op, [given], attrs, device)
     assert op.joins
     axis, shape = op.joins(call.env), call.outputs[0][0]

@@ -27,13 +27,21 @@ class _Match:
 
 
 def substitute(
-    nodes: Sequence[Node], outputs: Iterable[Value], dispatcher: Dispatcher, assume: Assume
+    nodes: Sequence[Node],
+    outputs: Iterable[Value],
+    dispatcher: Dispatcher,
+    assume: Assume,
+    suits: Callable[[Node, Node], bool],
 ) -> Sequence[Node]:
-    """Several matches may share a call, as products do a norm. It goes if no other reads it."""
+    """Several matches may share a call, as products do a norm. It goes if no other reads it.
+
+    `suits` tells whether the last of some calls may give way to the one that does them all.
+    """
     finder = _Finder(nodes, dispatcher)
     offers: dict[Node, list[_Match]] = {}
     for node in nodes:
-        if found := [match for match in finder.matches(node) if _runs(match, dispatcher, assume)]:
+        suitable = (match for match in finder.matches(node) if suits(node, match.node))
+        if found := [match for match in suitable if _runs(match, dispatcher, assume)]:
             offers[node] = found
     if not offers:
         return nodes

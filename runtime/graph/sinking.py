@@ -14,11 +14,12 @@ from math import prod
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.operands import flat, mapped
 from shaderloom.runtime.dispatch.views import View, compose, is_dense, of_layout, stored, view_of
-from shaderloom.runtime.formats import BUFFERS, DTYPES
+from shaderloom.runtime.formats import DTYPES
 from shaderloom.runtime.registry_v1 import Shape, strides
 
 from .movement import COPY, LONGEST_CHAIN, SECTOR, Movement, exists, lifted, same_size, undone
 from .nodes import Node, Value
+from .storage import LikelyStorage
 from .symbols import Values, symbols_in
 from .tasks import AnyView
 
@@ -30,22 +31,19 @@ class Sinking:
         movement: Movement,
         values: Values,
         assume: Callable[..., bool],
+        sources: Mapping[Value, str],
     ) -> None:
         self._dispatcher, self._movement = dispatcher, movement
         self._resolve, self._assume = values.resolve, assume
         self._done: dict[Node, None] = {}
         self._makers: dict[Value, Node] = {}
         self._readers: Counter[Value] = Counter()
-        self._likely: dict[Value, View | None] = {}  # how each is stored; None in a texture
+        self._storage = LikelyStorage(movement, values, sources)
         #: For each value that this makes, the graph's own that has the same elements.
         self.originals: dict[Value, Value] = {}
 
-    def run(
-        self, nodes: Sequence[Node], sources: Mapping[Value, str], outputs: Collection[Value]
-    ) -> list[Node]:
+    def run(self, nodes: Sequence[Node], outputs: Collection[Value]) -> list[Node]:
         self._readers.update([*outputs, *(value for node in nodes for value in flat(node.inputs))])
-        for value, layout in sources.items():
-            self._likely[value] = self._stored_as(value, layout)
         for node in nodes:
             free = node.kind == "call" and node.op.elementwise and node.forced is None
             inputs = flat(node.inputs) if free and not node.outputs[0]._constant else ()
@@ -56,26 +54,7 @@ class Sinking:
     def _add(self, node: Node) -> None:
         self._done[node] = None
         self._makers.update(dict.fromkeys(node.outputs, node))
-        inputs = flat(node.inputs)
-        if (picked := self._movement.view(node)) is not None:
-            moved = compose(self._likely[inputs[0]], picked)
-            self._likely[node.outputs[0]] = moved or self._stored_as(node.outputs[0], "row_major")
-            return
-        layout = self._layout(max(inputs, key=lambda value: prod(self._resolve(value.shape))))
-        if layout in BUFFERS and node.op.prefer:
-            layout = node.op.prefer
-        for value in node.outputs:
-            self._likely[value] = self._stored_as(value, value._pinned or layout)
-
-    def _stored_as(self, value: Value, layout: str | None) -> View | None:
-        return of_layout(self._resolve(value.shape), layout) if layout in BUFFERS else None
-
-    def _layout(self, value: Value) -> str | None:
-        """The buffer layout that a value is likely to be in, or None for a texture."""
-        if (view := self._likely[value]) is None:
-            return None
-        shape = self._resolve(value.shape)
-        return next((each for each in BUFFERS if is_dense(stored(view, shape, each))), BUFFERS[0])
+        self._storage.add(node)
 
     def _chain(self, value: Value) -> list[Node]:
         """The moves that lead to a value from a call that can fuse, if nothing else reads them."""
@@ -134,10 +113,11 @@ class Sinking:
         axes = zip(shape, strides(shape), strict=True)
         kept = tuple(whole or _varies(spread, size, span) for size, span in axes)
         picks = lifted(_before, back, value.shape, result.shape, source.shape, kept)
-        if (found := self._resolve(picks)) is None or (layout := self._layout(source)) is None:
+        found, layout = self._resolve(picks), self._storage.layout(source)
+        if found is None or layout is None:
             return None
         if whole and not value._constant:
-            walked = stored(compose(self._likely[value], found), shape, layout)
+            walked = stored(compose(self._storage.views[value], found), shape, layout)
             if not walked or not (is_dense(walked) or _long(walked, value.dtype)):
                 return None
         return tuple(

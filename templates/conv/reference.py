@@ -38,6 +38,24 @@ def conv(
     return finish(total, per_channel, residual, activation, **activation_attrs)
 
 
+def scaled_conv2d(
+    x: np.ndarray,
+    scale: np.ndarray,
+    weight: np.ndarray,
+    shift: np.ndarray | None = None,
+    bias: np.ndarray | None = None,
+    residual: np.ndarray | None = None,
+    *,
+    rectified: bool,
+    activation: str,
+    **activation_attrs: float,
+) -> np.ndarray:
+    x = x * scale if shift is None else x * scale + shift
+    total = np.einsum("nchw,oc->nohw", np.maximum(x, 0) if rectified else x, weight[:, :, 0, 0])
+    per_channel = None if bias is None else bias[:, None, None]
+    return finish(total, per_channel, residual, activation, **activation_attrs)
+
+
 def pack_filters(x: np.ndarray, *, multiple: int) -> np.ndarray:
     flat = x.reshape(*x.shape[:2], 1, prod(x.shape[2:]))
     return oihw_to_ohwi(flat, multiple=multiple)[:, 0]

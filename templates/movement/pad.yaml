@@ -24,15 +24,25 @@ check:
     - {x: [4, 1], pads: [-1, 2, 3, 1], mode: edge}
     - {x: [3, 4], pads: [4, 1, 7, -2], mode: wrap}
     - {x: [3, 2, 4], pads: [2, 0, 0, 1, 0, 0], mode: reflect}
+    - {x: [2, 8, 3, 5], pads: [0, 0, 1, 2, 0, 0, 2, -1], mode: reflect}
     - {x: [3, 12], pads: [1, -4, 0, 8], value: 1}
 
-kernels:
-  direct:
+parts:
+  modes:
     include: padding.yaml:padding
-    axes:
-      dtype: all_dtypes
     params:
       repeats: mode != 'constant' and x.rank - 1 in changed
       whole: {value: "int(max(-2147483648, min(value, 2147483647)))", type: i32}
       unsigned: int(max(-2147483648, min(value, 4294967295))) % 4294967296
     specialize: mode
+
+kernels:
+  direct:
+    include: modes
+    axes:
+      dtype: all_dtypes
+  pixels:
+    include: modes
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]

@@ -25,7 +25,7 @@ family:
     doc: The sum of the sizes or the squares over some axes, kept in f32.
     include: programs
     reference: reference.py:vector_norm
-    axes: {dtype: [f32, f16], layout: [row_major]}
+    axes: {dtype: [f32, f16]}
     attrs:
       kind: {type: enum, values: [l2, l1, squares], default: l2, doc: "`l2` is the root of `squares`."}
   checked_sum:
