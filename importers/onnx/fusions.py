@@ -15,6 +15,7 @@ from shaderloom.generated import ops
 from shaderloom.runtime.graph.nodes import Value
 
 from .fused_attention import fuse_attention
+from .fused_precision import fuse_between_casts, fuse_faint_scale, fuse_faint_sum
 from .fused_rotary import fuse_partial_rotary, fuse_rotary, fuse_rotary_halves
 from .matching import either, number, peeled, piece, reduced, scaling, swapped
 from .ops_norms import absorb, normalize
@@ -217,7 +218,7 @@ def _alone(term: Term) -> Value | None:
     if len(term.inputs) > 1:
         return None
     assign(term, "Concat", term.inputs)
-    result: Value = term.inputs[0].value
+    result: Value = term.inputs[0].unrounded  # its readers cast it, if they need to
     return result
 
 
@@ -300,14 +301,14 @@ def _is_spectrum(term: Term) -> bool:
 
 
 _PATTERNS = {
-    "Add": (_affine, fuse_rotary),
-    "Cast": (_narrowed_norm,),
+    "Add": (_affine, fuse_rotary, fuse_faint_sum),
+    "Cast": (_narrowed_norm, fuse_between_casts),
     "Concat": (_alone, fuse_rotary_halves, fuse_partial_rotary),
     "Div": (_times_one, _gelu, _norm),
     "Gather": (_look_up,),
     "Gemm": (_packed_product,),
     "MatMul": (_packed_product, fuse_attention),
-    "Mul": (_times_one, _gelu, _silu, _swiglu, _norm, _affine),
+    "Mul": (_times_one, _gelu, _silu, _swiglu, _norm, _affine, fuse_faint_scale),
     "Pad": (_unpadded,),
     "Reshape": (_swapped, _group_norm),
     "Sub": (_log_softmax,),

@@ -28,13 +28,20 @@ _PLAIN: dict[str, Callable[..., Value]] = {
     "Cosh": ops.cosh,
     "Expm1": ops.expm1,
     "Log1p": ops.log1p,
-    "PRelu": lambda x, slope: ops.where(ops.less(x, 0), ops.mul(x, slope), x),
     "Round": ops.round,
     "Sinh": ops.sinh,
     "Softplus": ops.softplus,
     "Tan": ops.tan,
     "Xor": ops.not_equal,
 }
+
+
+@maps("PRelu")
+def _prelu(x: Term, slope: Term) -> Value:
+    if x.dtype.kind == "f" and slope.constant is not None and np.isfinite(slope.constant).all():
+        # With no comparison among its steps, the product before it can run them.
+        return ops.add(ops.mul(ops.minimum(x.value, 0), slope.value), ops.relu(x.value))
+    return ops.where(ops.less(x.value, 0), ops.mul(x.value, slope.value), x.value)
 
 
 @maps(*_PLAIN)

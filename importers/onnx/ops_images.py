@@ -1,6 +1,7 @@
 """Convolution and resizing. Ranks that have no kernel are made of 2D ones."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from shaderloom.runtime.graph.nodes import Value
 from shaderloom.runtime.graph.symbols import Symbol
 
 from .table import Flag, maps
-from .terms import Term, cast, value_of
+from .terms import Term, as_image, cast, value_of
 from .windows import AutoPad, Axis, Ints, axes_of, planar, same
 
 
@@ -26,9 +27,7 @@ def _filter(weight: Term, kernel_shape: Ints) -> Sequence[Any]:
 
 def _planar(op: Callable[..., Value], x: Value, weight: Value) -> Value:
     """A 1D or 2D convolution."""
-    if x.rank == 4:
-        return op(x, weight)
-    return ops.squeeze(op(ops.unsqueeze(x, [2]), ops.unsqueeze(weight, [2])), axes=[2])
+    return as_image(op, x, weight if x.rank == 4 else ops.unsqueeze(weight, [2]))
 
 
 def _by_planes(op: Callable[..., Value], x: Value, weight: Value, tap: int) -> Value:
@@ -51,6 +50,19 @@ def _depth(axes: Sequence[Axis]) -> Axis:
     return axes[0]
 
 
+def _unpadded(x: Term, axes: list[Axis]) -> tuple[Value, list[Axis]]:
+    """A conv's input and axes, where the conv itself adds the zeros of a Pad before it."""
+    if x.device is None or x.device not in x.context.padded:
+        return x.value, axes
+    source, amounts = x.context.padded[x.device]
+    before, after = amounts[2 : x.rank], amounts[x.rank + 2 :]
+    grown = [
+        replace(axis, before=axis.before + first, after=axis.after + last)
+        for axis, first, last in zip(axes, before, after, strict=True)
+    ]
+    return x.context.cast(source, x.value.dtype), grown
+
+
 @maps("Conv")
 def _conv(
     x: Term,
@@ -68,15 +80,14 @@ def _conv(
     axes = same(x, axes, auto_pad)
     if len(axes) > 3:
         raise Error("only 1D, 2D and 3D filters are supported")
-    tensors = x.value, weight.value, value_of(bias)
+    source, axes = _unpadded(x, axes)
+    if len(axes) < 3:
+        op = partial(ops.conv2d, bias=value_of(bias), groups=group, **planar(axes))
+        return _planar(op, source, weight.value)
+    tensors = source, weight.value, value_of(bias)
     stride, dilation = [axis.stride for axis in axes], [axis.dilation for axis in axes]
     padding = [axis.before for axis in axes] + [axis.after for axis in axes]
-    if len(axes) == 1:
-        return ops.conv1d(
-            *tensors, stride=stride[0], padding=padding, dilation=dilation[0], groups=group
-        )
-    op = ops.conv2d if len(axes) == 2 else ops.conv3d
-    return op(*tensors, stride=stride, padding=padding, dilation=dilation, groups=group)
+    return ops.conv3d(*tensors, stride=stride, padding=padding, dilation=dilation, groups=group)
 
 
 @maps("ConvTranspose")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -63,7 +63,15 @@ def _plain(*inputs: Term, node: Node) -> Value:
 @maps(*_GROWING)
 def _growing(*inputs: Term, node: Node) -> Value:
     plain, checked = _GROWING[node.op]
+    if node.op == "Mul" and all(term.device is not None for term in inputs):
+        # A gate or a scale comes second, which is where the ops that take one look for it.
+        inputs = tuple(sorted(inputs, key=lambda term: _trailing_ones(term.shape)))
     return (checked if inputs[0].dtype == INT64 else plain)(*(term.value for term in inputs))
+
+
+def _trailing_ones(shape: Any) -> int:
+    sizes = shape[::-1] if isinstance(shape, tuple) else ()
+    return next((count for count, size in enumerate(sizes) if size != 1), len(sizes))
 
 
 @maps("Div")

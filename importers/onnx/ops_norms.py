@@ -10,7 +10,7 @@ from shaderloom.runtime.graph.nodes import Value
 
 from .model import Node
 from .table import Flag, Precision, maps
-from .terms import Context, Norm, Term, cast
+from .terms import Context, Norm, Term, as_image, cast
 
 
 @maps("Softmax", "LogSoftmax")
@@ -120,12 +120,12 @@ def _group_norm(
     if node.version < 21 and scale.shape != x.shape[1:2]:  # they held a value for each group
         shape = [num_groups, x.shape[1] // num_groups]
         vectors = [ops.flatten(ops.expand(ops.unsqueeze(v, [1]), shape)) for v in vectors]
-    return ops.group_norm(x.value, num_groups, *vectors, epsilon=epsilon)
+    return as_image(ops.group_norm, x.value, num_groups, *vectors, epsilon=epsilon)
 
 
 @maps("InstanceNormalization")
 def _instance_norm(x: Term, scale: Term, bias: Term, *, epsilon: float = 1e-5) -> Value:
-    return ops.instance_norm(x.value, scale.value, bias.value, epsilon=epsilon)
+    return as_image(ops.instance_norm, x.value, scale.value, bias.value, epsilon=epsilon)
 
 
 @maps("BatchNormalization")

@@ -1,6 +1,7 @@
 """Ops that make, view and move tensors."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from math import prod
 from typing import Any, Literal
@@ -18,7 +19,7 @@ from .model import Node, numpy_dtype
 from .ops_math import as_attr
 from .recording import apply, constant
 from .table import Flag, Precision, maps
-from .terms import INT64, Context, Term, expand, ranked
+from .terms import INT64, Context, Term, as_image, expand, ranked
 
 _I32_MAX = 2**31 - 1
 
@@ -171,11 +172,19 @@ def _repeats(count: int) -> int:
 
 @maps("Concat")
 def _concat(*parts: Term, axis: int) -> Value:
+    if parts[0].known_rank == 3:  # named so, it is the same axis where signals are taken as images
+        axis = {2: -1, -2: 1, -3: 0}.get(axis, axis)
     return ops.concat([part.value for part in parts], axis=axis)
 
 
 @maps("Gather")
 def _gather(x: Term, indices: Term, *, axis: int = 0) -> Value:
+    if x.known_rank and indices.constant is not None and indices.shape in ((), (1,)):
+        length, index = x.shape[x.axis(axis)], indices.item
+        if type(length) is int and -length <= index < length:  # a slice, which needs no dispatch
+            first = index % length
+            part = ranked(ops.slice(x.value, [first], [first + 1], axes=[axis]), x.rank)
+            return part if indices.shape else ranked(ops.squeeze(part, axes=[axis]), x.rank - 1)
     return ops.checked_gather(x.value, indices.value, axis=axis)
 
 
@@ -251,11 +260,26 @@ def _pad(
     elif axes:
         amounts = x.context.sizes(2 * x.rank, _every_axis, pads.items, axes.items, x.rank)
     value = as_attr(fill) if fill and mode == "constant" and fill.shape != (0,) else 0.0
-    result = ranked(ops.pad(x.value, amounts, mode=mode, value=value or 0.0), x.value.rank)
+    rank, op = x.value.rank, partial(ops.pad, mode=mode, value=value or 0.0)
+    listed = isinstance(amounts, list) and rank is not None and len(amounts) == 2 * rank
+    if listed and rank == 3:
+        on_image = [*amounts[:2], 0, *amounts[2:5], 0, amounts[5]]
+        result = ranked(as_image(op, x.value, on_image), rank)
+    else:
+        result = ranked(op(x.value, amounts), rank)
+    if listed and mode == "constant" and value == 0 and _surrounds(amounts):
+        x.context.padded[result] = x.value, amounts
     if fill and value is None:
         inside = ops.pad(ops.expand(x.context.graph.weight(True), x.shape), amounts)
         return ranked(ops.where(inside, result, fill.value), x.value.rank)
     return result
+
+
+def _surrounds(amounts: Sequence[Any]) -> bool:
+    """Whether they add a fixed border to the spatial axes alone, as a conv's padding does."""
+    rank = len(amounts) // 2
+    fixed = not symbols_in(amounts) and min(amounts, default=0) >= 0
+    return fixed and not any([*amounts[:2], *amounts[rank : rank + 2]])
 
 
 def _every_axis(pads: Sequence[Any], axes: Sequence[int], rank: int) -> list[Any]:

@@ -219,10 +219,8 @@ def _by_mapping(term: Term, node: Node) -> list[Term]:
         results: Any = None if ranks.is_elementwise(term) else fusions.fuse(term)
         if results is None:
             precision.assign(term, node.op, term.inputs)
-            asked, extras = table.keywords(node.op), {"node": node, "context": context}
-            attrs = node.attrs | {name: extra for name, extra in extras.items() if name in asked}
             mapping = ranks.mapping(term) or table.MAPPINGS[node.op]
-            results = mapping(*term.inputs, **attrs)
+            results = table.call(mapping, node, context, term.inputs)
     results = results if isinstance(results, list) else [results]
     dtypes, terms = [each and each.dtype for each in term.inputs], []
     for index, (name, result) in enumerate(zip(node.outputs, results, strict=False)):

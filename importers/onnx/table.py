@@ -8,7 +8,7 @@ function body.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -37,6 +37,12 @@ def keywords(op: str) -> Mapping[str, Any]:
     """The keywords that an op's mapping takes, with their annotations."""
     parameters = inspect.signature(MAPPINGS[op]).parameters.values()
     return {each.name: each.annotation for each in parameters if each.kind == each.KEYWORD_ONLY}
+
+
+def call(mapping: Callable[..., Any], node: Node, context: object, inputs: Sequence[Any]) -> Any:
+    """Run a node's mapping, or one that stands in for it."""
+    asked, extras = keywords(node.op), {"node": node, "context": context}
+    return mapping(*inputs, **node.attrs | {name: v for name, v in extras.items() if name in asked})
 
 
 def _lacking(node: Node) -> Iterator[str]:

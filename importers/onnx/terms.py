@@ -57,7 +57,7 @@ class Norm:
 
     def record(self, bias: Value | None = None) -> Value:
         if self.groups:
-            return self.op(self.x, self.groups, self.scale, bias, epsilon=self.epsilon)
+            return as_image(self.op, self.x, self.groups, self.scale, bias, epsilon=self.epsilon)
         return self.op(self.x, self.scale, bias, axis=self.axis, epsilon=self.epsilon)
 
 
@@ -100,6 +100,10 @@ class Context:
     #: For such a weight w, the function that gives `a @ w.T` from its codes.
     linears: dict[Value, Callable[[Value], Value]] = field(default_factory=dict)
     widened: dict[Value, Value] = field(default_factory=dict)  # the f16 value behind an f32 one
+    #: For an f32 product with a tiny vector, the same in f16, which only a sum may take.
+    addends: dict[Value, Value] = field(default_factory=dict)
+    #: For a tensor that is padded with zeros, what was padded, and the amounts.
+    padded: dict[Value, tuple[Value, Sequence[Any]]] = field(default_factory=dict)
     _calls: dict[Hashable, tuple[Value, Any]] = field(default_factory=dict)
 
     def report(self, fault: str, place: str) -> tuple[str, str]:
@@ -379,6 +383,13 @@ def expand(x: Value, sizes: Any, rank: int | None) -> Value:
     result = ops.expand(x, sizes)
     result._copy_of = x
     return ranked(result, rank)
+
+
+def as_image(op: Callable[..., Value], x: Value, *args: Any, **settings: Any) -> Value:
+    """`op` on a signal, [N, C, L], as an image of one row, which can keep its channels last."""
+    if x.rank != 3:
+        return op(x, *args, **settings)
+    return ops.squeeze(op(ops.unsqueeze(x, [2]), *args, **settings), axes=[2])
 
 
 def last_two_swapped(rank: int) -> list[int]:

@@ -11,12 +11,13 @@ from shaderloom.runtime.formats import Array
 from shaderloom.runtime.graph.symbols import freeze
 
 from .files import Deferred, contents
-from .model import SHORT, Model, Node
+from .model import NEWEST_OPSET, SHORT, Model, Node
 from .ordering import schedule, sort_topologically
 from .packing import pack_products
 
 #: Two of these differ, although they read the same.
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+_ORDINARY = 128
 
 
 def tidy(model: Model) -> Model:
@@ -24,6 +25,7 @@ def tidy(model: Model) -> Model:
         sort_topologically,
         _merge_repeats,
         _fold_transposes,
+        _name_batch_norms,
         _fold_batch_norms,
         pack_products,
         _prune,
@@ -73,6 +75,47 @@ def _fold_transposes(model: Model) -> Model:
 
 def _transposed(weight: Array | Deferred) -> Array:
     return contents(weight).T
+
+
+def _name_batch_norms(model: Model) -> Model:
+    """A conv times a vector, plus a vector, is how a frozen batch norm is exported."""
+    constants = dict(model.constants)
+    readers = Counter(name for node in model.nodes for name in node.inputs)
+    readers.update(name for _, name in model.outputs)
+    makers = {name: node for node in model.nodes for name in node.outputs}
+
+    def step(node: Node | None, op: str) -> tuple[Node, Array | Deferred] | None:
+        """The node that this one alone reads, and the constant that it combines that with."""
+        if node and node.op == op and not node.faults:
+            for name, other in (node.inputs, node.inputs[::-1]):
+                if name in makers and readers[name] == 1 and other in constants:
+                    return makers[name], constants[other]
+        return None
+
+    norms: dict[Node, Node] = {}
+    for node in model.nodes:
+        if not (added := step(node, "Add")) or not (scaled := step(added[0], "Mul")):
+            continue
+        conv = scaled[0]
+        if conv.op != "Conv" or conv.faults or conv.inputs[1] not in constants:
+            continue
+        filters = constants[conv.inputs[1]].shape
+        vector = (*filters[:1], *[1] * (len(filters) - 2))
+        if any(each.shape not in (vector, (1, *vector)) for each in (scaled[1], added[1])):
+            continue
+        scale, shift = (contents(each).ravel() for each in (scaled[1], added[1]))
+        # Larger or smaller ones decide where `precision="f16"` keeps f32, so they stay apart.
+        if 1 / _ORDINARY <= np.abs(scale).max(initial=0) <= _ORDINARY >= np.abs(shift).max():
+            arrays = scale, shift, np.zeros_like(scale), np.ones_like(scale)
+            vectors = {f"{node.outputs[0]} ({i})": array for i, array in enumerate(arrays)}
+            constants |= vectors
+            inputs, attrs = [*conv.outputs, *vectors], {"epsilon": 0.0}
+            norms[node] = Node(
+                "BatchNormalization", inputs, node.outputs, attrs, node.label, NEWEST_OPSET
+            )
+    if not norms:
+        return model
+    return _prune(replace(model, constants=constants, nodes=[norms.get(n, n) for n in model.nodes]))
 
 
 def _fold_batch_norms(model: Model) -> Model:
