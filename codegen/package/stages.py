@@ -62,7 +62,7 @@ def render(
                 signature = signatures.analyse(spec, found)
             if not found:
                 sound.append(signature)
-                expanded += variants.expand(signature, found)
+                expanded += variants.expand(signature, found, only)
                 found += checks.problems(signature)
                 for name in spec.kernels:
                     with collecting(found):
@@ -71,8 +71,7 @@ def render(
         variants.check_names(expanded, (name for op in kept.values() for name in op.names))
     except BuildError as error:
         raise BuildError(*problems, *error.problems) from None
-    wanted = [variant for variant in expanded if only is None or variant.name in only]
-    rendered = tuple(_assemble(wanted, Renderer(root, builtin), reads, problems))
+    rendered = tuple(_assemble(expanded, Renderer(root, builtin), reads, problems))
     if problems:
         raise BuildError(*problems)
 

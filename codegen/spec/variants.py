@@ -4,7 +4,7 @@ import ast
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -76,11 +76,14 @@ class Variant:
         return self.signature.spec.document.place(*keys)
 
 
-def expand(signature: Signature, problems: list[Problem]) -> list[Variant]:
+def expand(
+    signature: Signature, problems: list[Problem], only: Collection[str] | None = None
+) -> list[Variant]:
+    """All of an op's variants, or `only` those of some names."""
     variants: list[Variant] = []
     for name in signature.spec.kernels:
         with collecting(problems):
-            variants += _Expander(signature, name).variants(problems)
+            variants += _Expander(signature, name).variants(problems, only)
     return variants
 
 
@@ -103,12 +106,14 @@ class _Expander:
         self.costs = KernelCosts(signature, name)
         self.operands = KernelOperands(signature.spec, name)
 
-    def variants(self, problems: list[Problem]) -> Iterator[Variant]:
+    def variants(self, problems: list[Problem], only: Collection[str] | None) -> Iterator[Variant]:
         self._check_fields()
         made = failed = 0
         for values in itertools.product(*self.model.axes.values()):
             axes = dict(zip(self.model.axes, values, strict=True))
             name = self.name_of(axes)
+            if only is not None and name not in only:
+                continue
             found: list[Problem] = []
             variant = None
             with collecting(found):
@@ -119,7 +124,7 @@ class _Expander:
             elif variant:
                 made += 1
                 yield variant
-        if not made and not failed:
+        if not made and not failed and only is None:
             cause = f"`exclude` and `when` leave kernel `{self.name}` no variant"
             raise fail(self.at("exclude"), cause, "loosen them, or remove the kernel")
 

@@ -16,6 +16,7 @@ from shaderloom.tools.compile.planned import plan_model
 from shaderloom.tools.compile.portable import planning
 from shaderloom.tools.compile.portable.records import FAULTS, STORED
 from shaderloom.tools.compile.rehearsal import Rehearsal
+from shaderloom.tools.compile.remembering import remembering
 
 
 class _Carried(Rehearsal):
@@ -32,7 +33,7 @@ class PortableHost:
     def __init__(self, graphs, shapes=None, devices=None):
         self.context = context = next(iter(graphs.values())).device.context
         planned = plan_model(graphs, shapes or {}, {}, devices or Devices([context.info], []))
-        self.model, self.host = planned.model, _Carried(context.dispatcher, planned)
+        self.model, self.host = remembering(planned.model), _Carried(context.dispatcher, planned)
         self.memories = [[] for _ in self.model.methods]
         self.held, self.forms, self.plan = {}, {}, None
         weights = safetensors.numpy.load(planned.weights)

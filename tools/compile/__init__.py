@@ -32,6 +32,7 @@ from .library import library_of, without_interpreters
 from .planned import Planned, plan_model, with_variants
 from .portable import planning, records
 from .portable.records import SYMBOL
+from .remembering import remembering
 
 TARGETS = {"js": "wgpu", "cpp": "vulkan"}  # each with the backend that runs as it does
 
@@ -184,7 +185,7 @@ def _compiled(planned: Planned, tables: Tuning, target: str) -> Compiled:
     library = without_interpreters(library, fused)
     return Compiled(
         library=model.Library(tuple(map(for_graphs, library.ops)), library.code),
-        description=description,
+        description=remembering(description),
         planner=planning.plan,
         translation=translation(dialects.JS if target == "js" else dialects.CPP),
         methods=[_signature(method) for method in description.methods],

@@ -25,7 +25,7 @@ Function = Callable[..., Any]
 #: A function, and the arguments to call it with.
 Applied = tuple[Function, Sequence[Any]]
 
-WAY_OUT = (
+_WAY_OUT = (
     "compute it with arithmetic on sizes, or with graph.host of min, max, abs or np.arange; "
     "or compute it in your own program, and feed it as a graph.scalar or a graph.input"
 )
@@ -77,6 +77,7 @@ TWINS: dict[Function | str, Function] = {
     f"{_ONNX}ops_indexing._flat_places": onnx.flat_places,
     f"{_ONNX}ops_quantized._blocks": onnx.blocks,
     f"{_ONNX}ops_shapes._narrow": onnx.narrowed,
+    f"{_ONNX}ranks._broadcast": onnx.broadcast_size,
 }
 #: Those that bind a call, which a host's dispatcher does.
 BINDING: dict[str, Function] = {
@@ -179,9 +180,12 @@ class Formulas:
         except Untranslatable as reason:
             self._trial = translation(JS)
             name = name_of(symbol._function).removeprefix("__main__.")
-            raise Error(
-                f"the host function `{name}` cannot be exported, as {reason}\n  fix: {WAY_OUT}"
-            ) from None
+            cause, fix = str(reason), _WAY_OUT
+            if name.startswith(_ONNX):
+                cause = "it works on the model's dynamic sizes in NumPy"
+                fix = "export the model from its framework with fixed sizes"
+            message = f"the host function `{name}` cannot be exported, as {cause}"
+            raise Error(f"{message}\n  fix: {fix}") from None
 
     def _applied(self, function: Function, args: Sequence[Any]) -> Applied:
         name = name_of(function)

@@ -8,6 +8,7 @@ from shaderloom.codegen.emit.spelling import BANNER, support
 from shaderloom.codegen.emit.translation import JS
 from shaderloom.codegen.wgsl.pieces import pieces
 
+from .compacting import compact
 from .linking import link
 from .tables import Tables
 
@@ -27,7 +28,9 @@ def modules(compiled: Compiled) -> dict[str, str]:
             for step in variant.steps
             for own in [pieces(library.code[step.name].wgsl or "")]
         ]
-        texts[f"op_{op.name}.js"] = tables.module(['import { wgsl } from "./wgsl.js";', *sources])
+        texts[f"op_{op.name}.js"] = compact(
+            tables.module(['import { wgsl } from "./wgsl.js";', *sources])
+        )
     listed = ",\n".join(map(json.dumps, places))
     texts["wgsl.js"] = (
         f"const PIECES = [\n{listed}];\n"
@@ -42,8 +45,8 @@ def modules(compiled: Compiled) -> dict[str, str]:
         ]
     )
     entry = compiled.translation.callee(compiled.planner).name
-    texts["planner.js"] = (
+    planner = (
         f'import * as v from "./values.js";\n{compiled.translation.text()}\n'
         f"export const plan = {entry};\n"
     )
-    return texts | {"formats.js": formats.js_module()}
+    return texts | {"planner.js": compact(planner, afresh=True), "formats.js": formats.js_module()}

@@ -61,6 +61,14 @@ def _is_record(value: Any) -> bool:
     return isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields")
 
 
+def _apart(targets: Sequence[ast.expr], values: Sequence[ast.expr]) -> bool:
+    """Whether names can take their values one after another, as none of those reads one."""
+    names = {target.id for target in targets if isinstance(target, ast.Name)}
+    read = {node.id for value in values for node in ast.walk(value) if isinstance(node, ast.Name)}
+    starred = any(isinstance(value, ast.Starred) for value in values)
+    return len(names) == len(targets) == len(values) and not (names & read or starred)
+
+
 class Body:
     def __init__(self, module: Module, function: Any, outer: Mapping[str, Any]) -> None:
         self._module, self._dialect, self._v = module, module.dialect, module.dialect.prefix
@@ -70,7 +78,7 @@ class Body:
         self.names: list[str] = []  # to declare
 
     def parameter(self, name: str) -> str:
-        return self._locals.setdefault(name, f"{name.strip('_')}_")
+        return self._locals.setdefault(name, f"{name.strip('_') or 'unused'}_")
 
     def function(self, statements: Sequence[ast.stmt]) -> str:
         nodes = [node for statement in statements for node in ast.walk(statement)]
@@ -108,11 +116,11 @@ class Body:
         raise Untranslatable(f"`{text:.60}` in {self._function.__qualname__}")
 
     def _fresh(self, stem: str = "t") -> str:
-        self.names.append(name := f"{stem.strip('_') or 't'}_{len(self.names)}")
+        self.names.append(name := f"{stem.strip('_') or 't'}_{len(self.names)}_")
         return name
 
     def _at(self, items: str, index: int) -> str:
-        return f"{self._v}at({items}, {index})"
+        return self._dialect.at(items, index)
 
     def _apply(self, function: Callable[..., Any], *arguments: str) -> str:
         return f"{self._module.callee(function).name}({', '.join(arguments)})"
@@ -127,6 +135,9 @@ class Body:
                 return []
             case ast.Expr(call):
                 return [f"{value(call)};"]
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if _apart(targets, values):
+                pairs = zip(targets, values, strict=True)
+                return [line for each, part in pairs for line in self._assign(each, value(part))]
             case ast.Assign([target], given) | ast.AnnAssign(target, _, ast.expr() as given):
                 return self._assign(target, value(given))
             case ast.Assign(targets, given):
@@ -146,7 +157,10 @@ class Body:
             case ast.While(condition, body, []):
                 return [f"{self._dialect.repeat(test(condition))} {{\n{self._statements(body)}}}"]
             case ast.For(target, items, body, []):
-                return [self._loop(target, value(items), lambda: self._statements(body))]
+                head = self._dialect.each(item := self._item(), value(items))
+                return [
+                    f"{head} {{\n{indent(self._assign(target, item))}{self._statements(body)}}}"
+                ]
             case ast.Try([ast.Return(ast.expr() as given)], [handler], [], []):
                 error = self._local(handler.name or "_")
                 rest = (line for each in handler.body for line in self._statement(each))
@@ -160,43 +174,44 @@ class Body:
 
     def _assign(self, target: ast.expr, given: str) -> list[str]:
         match target:
+            case ast.Name("_") | ast.Starred(ast.Name("_")):
+                return []
             case ast.Name(name) | ast.Starred(ast.Name(name)):
                 return [f"{self._local(name)} = {given};"]
             case ast.Subscript(items, index) if not isinstance(index, ast.Slice):
                 return [f"{self._v}set_item({self._value(items)}, {self._value(index)}, {given});"]
             case ast.Tuple(parts) | ast.List(parts):
                 star = next((i for i, p in enumerate(parts) if isinstance(p, ast.Starred)), None)
-                held, counts = self._fresh(), map(self._literal, (len(parts), star))
-                lines = [f"{held} = {self._apply(builtins.unpacked, given, *counts)};"]
+                held, whole = self._fresh(), f"{self._v}sized({given}, {len(parts)})"
+                if star is not None:
+                    whole = self._apply(
+                        builtins.starred, given, *map(self._literal, (len(parts), star))
+                    )
+                lines = [f"{held} = {whole};"]
                 for place, part in enumerate(parts):
                     lines += self._assign(part, self._at(held, place))
                 return lines
         self._refuse(target)
 
-    def _loop(self, target: ast.expr, items: str, body: Callable[[], str]) -> str:
+    def _item(self) -> str:
         self._loops += 1
-        head = self._dialect.each(item := f"item_{self._loops}_", items)
-        return f"{head} {{\n{indent(self._assign(target, item))}{body()}}}"
+        return f"item{self._loops}_of_"
 
     def _comprehension(self, element: ast.expr, loops: Sequence[ast.comprehension]) -> str:
-        made, around = self._fresh(), dict(self._locals)
-
-        def nested(loop: ast.comprehension, *inner: ast.comprehension) -> str:
-            def body() -> str:
-                lines = [f"if (!{self._test(condition)}) continue;" for condition in loop.ifs]
-                if inner:
-                    return indent([*lines, nested(*inner)])
-                return indent([*lines, f"{self._v}append({made}, {self._value(element)});"])
-
-            items = self._value(loop.iter)
-            for name in ast.walk(loop.target):  # which hides any other of its name
-                if isinstance(name, ast.Name):
-                    self._locals.pop(name.id, None)
-            return self._loop(loop.target, items, body)
-
-        lines = [f"{made} = {self._dialect.listed([])};", nested(*loops), f"return {made};"]
+        (loop, *inner), around = loops, dict(self._locals)
+        items, item, lines = self._value(loop.iter), self._item(), []
+        for name in ast.walk(loop.target):  # which hides any other of its name
+            if isinstance(name, ast.Name):
+                self._locals.pop(name.id, None)
+        if isinstance(loop.target, ast.Name):
+            self._locals[loop.target.id] = item
+        else:
+            lines = self._assign(loop.target, item)
+        lines += [f"if (!{self._test(test)}) return {self._dialect.skipped};" for test in loop.ifs]
+        made = self._comprehension(element, inner) if inner else self._value(element)
         self._locals = around
-        return self._dialect.block(indent(lines))
+        mapped = self._dialect.mapped(item, items, indent([*lines, f"return {made};"]))
+        return f"{self._v}joined({mapped})" if inner else mapped
 
     def _test(self, node: ast.expr) -> str:
         """A condition, as one of the language's own booleans."""
@@ -336,6 +351,8 @@ class Body:
         match node.func, node.args:
             case ast.Attribute(owner, "append"), [item] if function is _UNKNOWN:
                 return f"{self._v}append({self._value(owner)}, {self._value(item)})"
+            case ast.Attribute(owner, "index"), [item] if function is _UNKNOWN:
+                return self._apply(builtins.index_of, self._value(owner), self._value(item))
             case ast.Attribute(owner, "copy"), [] if function is _UNKNOWN:
                 return self._apply(builtins.copy, self._value(owner))
             case _ if function is _UNKNOWN and not node.keywords:

@@ -1,5 +1,6 @@
 """Python's built-in functions, in the Python that is translated. Hosts supply only `NATIVE`."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -22,12 +23,20 @@ def _absolute(number: Any) -> Any:
     return -number if number < 0 else number + 0
 
 
+def _accumulate(items: Any) -> Any:
+    return [sum(items[: end + 1]) for end in range(len(items))]
+
+
+def index_of(items: Any, wanted: Any) -> Any:
+    return next(place for place, item in enumerate(items) if item == wanted)
+
+
 def _all(items: Any) -> bool:
-    return not _any([not item for item in items])
+    return not [item for item in items if not item]
 
 
 def _any(items: Any) -> bool:
-    return len([item for item in items if item]) > 0
+    return _bool([item for item in items if item])
 
 
 def _bool(value: Any) -> bool:
@@ -35,7 +44,7 @@ def _bool(value: Any) -> bool:
 
 
 def contains(items: Any, wanted: Any) -> bool:
-    return _any([item == wanted for item in items])
+    return _bool([item for item in items if item == wanted])
 
 
 def copy(items: Any = ()) -> Any:
@@ -140,12 +149,10 @@ def _sum(items: Any) -> Any:
     return total
 
 
-def unpacked(items: Any, count: int, star: Any) -> Any:
+def starred(items: Any, count: int, star: int) -> Any:
     """A value for each of an assignment's `count` targets. The one at `star` takes a list."""
-    if len(items) != count and (star is None or len(items) < count - 1):
-        raise ValueError(f"{count} values were expected, and there are {len(items)}")
-    if star is None:
-        return items
+    if len(items) < count - 1:
+        raise ValueError("a list is too short")
     end = len(items) - (count - star - 1)
     return [*items[:star], items[star:end], *items[end:]]
 
@@ -164,6 +171,7 @@ WRITTEN: dict[Callable[..., Any], Callable[..., Any]] = {
     any: _any,
     bool: _bool,
     enumerate: _enumerate,
+    itertools.accumulate: _accumulate,
     list: copy,
     map: _map,
     math.lcm: _lcm,

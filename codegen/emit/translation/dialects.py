@@ -15,6 +15,7 @@ Scalar = bool | int | float | str | None
 
 class Dialect(Protocol):
     prefix: str
+    skipped: str
 
     def scalar(self, value: Scalar) -> str: ...
 
@@ -23,8 +24,11 @@ class Dialect(Protocol):
     def boxed(self, condition: str) -> str:
         """One of the language's own booleans, as a value."""
 
-    def block(self, body: str) -> str:
-        """An expression that runs statements, which end by returning its value."""
+    def at(self, items: str, index: int) -> str:
+        """A field of a record, or an item of a list whose length is known."""
+
+    def mapped(self, name: str, items: str, body: str) -> str:
+        """The list of what some statements return for each item, less any `skipped`."""
 
     def each(self, name: str, items: str) -> str:
         """What heads a loop over a list."""
@@ -34,6 +38,8 @@ class Dialect(Protocol):
     def attempt(self, value: str, error: str) -> str:
         """Return a value, or else go on with the message of its failure in `error`."""
 
+    def function_name(self, own: str, number: int) -> str: ...
+
     def declaration(self, name: str, parameters: Sequence[str]) -> str | None: ...
 
     def function(
@@ -42,7 +48,7 @@ class Dialect(Protocol):
 
 
 class _Js:
-    prefix = "v."
+    prefix, skipped = "v.", ""
 
     def scalar(self, value: Scalar) -> str:
         return f"{value}n" if type(value) is int else json.dumps(value)
@@ -53,8 +59,11 @@ class _Js:
     def boxed(self, condition: str) -> str:
         return f"({condition})"
 
-    def block(self, body: str) -> str:
-        return f"(() => {{\n{body}}})()"
+    def at(self, items: str, index: int) -> str:
+        return f"{items}[{index}]"
+
+    def mapped(self, name: str, items: str, body: str) -> str:
+        return f"v.each({items}, ({name}) => {{\n{body}}})"
 
     def each(self, name: str, items: str) -> str:
         return f"for (const {name} of v.items({items}))"
@@ -64,6 +73,9 @@ class _Js:
 
     def attempt(self, value: str, error: str) -> str:
         return f"try {{ return {value}; }} catch (thrown) {{ {error} = v.caught(thrown); }}"
+
+    def function_name(self, own: str, number: int) -> str:
+        return f"f{number}"
 
     def declaration(self, name: str, parameters: Sequence[str]) -> None:
         return None
@@ -78,7 +90,7 @@ class _Js:
 class _Cpp:
     """It has no exceptions. After a failure every loop ends and every function returns at once."""
 
-    prefix = "v::"
+    prefix, skipped = "v::", "v::skipped()"
 
     def scalar(self, value: Scalar) -> str:
         if isinstance(value, str):
@@ -97,11 +109,14 @@ class _Cpp:
     def boxed(self, condition: str) -> str:
         return f"v::flag({condition})"
 
-    def block(self, body: str) -> str:
-        return f"[&]() -> Value {{\n{body}}}()"
+    def at(self, items: str, index: int) -> str:
+        return f"v::at({items}, {index})"
+
+    def mapped(self, name: str, items: str, body: str) -> str:
+        return f"v::each({items}, [&]([[maybe_unused]] Value {name}) -> Value {{\n{body}}})"
 
     def each(self, name: str, items: str) -> str:
-        return f"for (const Value {name} : v::Items({items}))"
+        return f"for ([[maybe_unused]] const Value {name} : v::Items({items}))"
 
     def repeat(self, condition: str) -> str:
         return f"while (!v::failed() && {condition})"
@@ -111,6 +126,9 @@ class _Cpp:
             "if (v::failed()) return {};\n"
             f"if (Value result = {value}; !v::failed()) return result;\n{error} = v::caught();"
         )
+
+    def function_name(self, own: str, number: int) -> str:
+        return f"f{number}_{own.strip('_')}"
 
     def declaration(self, name: str, parameters: Sequence[str]) -> str:
         return f"Value {name}({', '.join(f'[[maybe_unused]] Value {p}' for p in parameters)});"

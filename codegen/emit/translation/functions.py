@@ -63,7 +63,7 @@ class Translation:
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
         if not isinstance(definition, ast.FunctionDef):
             raise Untranslatable(f"{function.__qualname__} is not defined with `def`")
-        name = f"f{len(self._callees)}_{function.__name__.strip('_')}"
+        name = self.dialect.function_name(function.__name__, len(self._callees))
         signature = inspect.signature(function)
         self._callees[function] = Callee(name, signature)
         body = Body(self, function, function.__globals__)

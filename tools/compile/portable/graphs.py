@@ -63,6 +63,10 @@ def arithmetic(function: Any, a: Any, b: Any) -> Any:
     return elementwise(function, None, a, b) if is_array(a) or is_array(b) else function(a, b)
 
 
+def same(value: Any) -> Any:
+    return value
+
+
 def add(a: Any, b: Any) -> Any:
     return a + b
 

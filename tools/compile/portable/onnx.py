@@ -43,10 +43,6 @@ def compute_one(function: Any, dtype: str, dtypes: Any, row: Any) -> Any:
     return converted([function(*items)], dtype)[0]
 
 
-def _same(x: Any) -> Any:
-    return x
-
-
 def _floor(x: Any) -> Any:
     return float(math.floor(x)) if abs(x) < 2**52 else x
 
@@ -264,6 +260,10 @@ def scaled_size(size: int, scale: Any) -> int:
     return int(to_f32(to_f32(size) * to_f32(element(scale))))
 
 
+def broadcast_size(old: int, new: int) -> Any:
+    return broadcast_dims((old,), (new,))[0]
+
+
 def blocks(size: int, block: int) -> Array:
     return elementwise(graphs.floor_divide, "i64", numbers(size), block)
 
@@ -279,7 +279,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Abs": abs,
     "Add": graphs.add,
     "And": min,
-    "Cast": _same,
+    "Cast": graphs.same,
     "Ceil": _ceil,
     "Div": _divide,
     "Equal": graphs.equal,

@@ -29,20 +29,27 @@ def plan(host: Host, model: Model, index: int, memory: list[Any], shapes: Any, f
     that the host reads, or None, and then each scalar.
     """
     method: Method = model.methods[index]
-    symbols = bind_symbols(host, method, shapes, fed)
-    while len(memory) < len(method.structures):
-        memory.append([[], [], None, None])
+    if not memory:
+        memory.append(_unknown(host, method))
+        for _ in method.structures:
+            memory.append([[], [], None, None])
+    symbols = memory[0]
+    _update(symbols, method, _leaves(host, method, shapes, fed))
     for place in range(len(method.structures) - 1):
-        found: Plan | None = _attempt(model, method, place, memory[place], symbols)
+        found: Plan | None = _attempt(model, method, place, memory[place + 1], symbols)
         if found:
             return found
     return _planned(model, method, method.structures[-1], memory[-1], symbols)
 
 
-def bind_symbols(host: Host, method: Method, shapes: Any, fed: Any) -> Symbols:
+def _unknown(host: Host, method: Method) -> Symbols:
     count = len(method.formulas)
-    symbols = Symbols(host, method.formulas, [None] * count, [False] * count)
-    sources = [""] * count
+    return Symbols(host, method.formulas, [None] * count, [False] * count)
+
+
+def _leaves(host: Host, method: Method, shapes: Any, fed: Any) -> list[Any]:
+    """The value of each symbol that a run is fed."""
+    symbols, sources = _unknown(host, method), [""] * len(method.formulas)
     for place, (port, shape) in enumerate(
         zip((*method.inputs, *method.states), shapes, strict=True)
     ):
@@ -53,9 +60,19 @@ def bind_symbols(host: Host, method: Method, shapes: Any, fed: Any) -> Symbols:
             array = place < len(method.inputs)
             value = (ARRAY, port.dtype, shapes[place], fed[place]) if array else fed[place]
             symbols.values[port.leaf], symbols.known[port.leaf] = value, True
+    return symbols.values
+
+
+def _update(symbols: Symbols, method: Method, leaves: list[Any]) -> None:
+    """Forget what follows from the leaves that have changed, and check the calls again."""
+    stale = [any(leaves[i] != symbols.values[i] for i in group) for group in method.groups]
+    for index, formula in enumerate(method.formulas):
+        if formula.function is None:
+            symbols.values[index], symbols.known[index] = leaves[index], True
+        elif stale[formula.group]:
+            symbols.known[index] = False
     for check in method.checks:
         resolve(symbols, (SYMBOL, check))
-    return symbols
 
 
 def _bind_shape(symbols: Symbols, sources: list[str], what: str, port: Port, shape: Any) -> None:

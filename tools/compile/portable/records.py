@@ -27,6 +27,7 @@ class Formula(NamedTuple):
     function: Any  # None for a symbol that a run is fed
     arguments: Any
     label: str
+    group: int = 0
 
 
 class Operand(NamedTuple):
@@ -74,6 +75,7 @@ class Method(NamedTuple):
     formulas: Any
     checks: Any  # the symbols to work out at every resize, in order, for the errors that they raise
     structures: Any  # the first that serves a run's shapes is used
+    groups: Any = ()  # for each formula's `group`, the symbols that a run is fed on which it depends
 
 
 class Helpers(NamedTuple):

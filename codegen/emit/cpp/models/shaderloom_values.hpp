@@ -35,7 +35,7 @@ struct Holder final : Shared {
 class Value {
  public:
   // Those from `text` on are shared.
-  enum Kind { none, flag, whole, real, word, pointer, text, list, step };
+  enum Kind { none, skipped, flag, whole, real, word, pointer, text, list, step };
   union Content {
     std::int64_t whole;
     double real;
@@ -184,6 +184,29 @@ class Items {
 inline std::int64_t size_of(const Value& a) { return static_cast<std::int64_t>(items(a).size()); }
 SHADERLOOM_CALLED Value length(const Value& a) { return whole(size_of(a)); }
 inline Value like(const Value&, const Value& made) { return made; }
+
+SHADERLOOM_CALLED Value sized(const Value& a, std::int64_t size) {
+  return size_of(a) == size ? a : fail(std::string("a list has another length"));
+}
+
+inline Value skipped() { return {Value::skipped, {}}; }
+
+SHADERLOOM_CALLED Value each(const Value& a, const void* make, Value (*call)(const void*, Value)) {
+  List all;
+  all.reserve(items(a).size());
+  for (const Value item : Items(a)) {
+    if (Value made = call(make, item); made.kind != Value::skipped) all.push_back(std::move(made));
+  }
+  return of_list(std::move(all));
+}
+
+// What `make` gives for each item, less any that it skips.
+template <class Make>
+Value each(const Value& a, const Make& make) {
+  return each(a, &make, [](const void* own, Value item) {
+    return (*static_cast<const Make*>(own))(std::move(item));
+  });
+}
 
 inline Value* place_in(const Value& a, std::int64_t place) {
   place += place < 0 ? size_of(a) : 0;

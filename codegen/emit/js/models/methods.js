@@ -14,43 +14,47 @@ const ROLES = ["operand", "work", "stored", "packed", "temporary", "faults"];
 const numbers = (items) => items.map(Number);
 const formOf = ({ shape, dtype, layout }) => [shape, dtype, layout];
 
+const naming = ({ op, inputs }, work) =>
+  attempt(work, (why) => fail(`${describe(op, inputs)}: ${why}`));
+
 /** The dispatcher, as the planner asks it. */
 class Host {
+  #chosen = new WeakMap();
+
   constructor(device) {
     this.device = device;
   }
 
-  /** Gives what `work` makes of the bound call. */
-  withCall(index, forms, attrs, work) {
+  call(index, forms, attrs) {
     const op = OPS[index];
     const inputs = op.inputs.map((_, i) =>
       (forms[i] ?? []).map(([shape, dtype, layout]) => ({ shape, dtype, layout })),
     );
     const named = Object.fromEntries(attrs.map((value, i) => [op.attrs[i].name, value]));
-    return attempt(
-      () => work(bind(op, inputs, named, this.device)),
-      (why) => fail(`${describe(op, inputs)}: ${why}`),
-    );
+    return naming({ op, inputs }, () => bind(op, inputs, named, this.device));
   }
 
   bind(index, forms, attrs) {
-    return this.withCall(index, forms, attrs, ({ op, env, outputs }) => [
-      outputs.map(({ shape }) => shape),
-      op.movement?.(env) ?? [],
-    ]);
+    const { op, env, outputs } = this.call(index, forms, attrs);
+    return [outputs.map(({ shape }) => shape), op.movement?.(env) ?? []];
   }
 
+  /** With views, it has just been asked about the same forms without them. */
   choose([index, attrs, first, among, workgroups], forms, views) {
-    return this.withCall(index, forms, attrs, (call) => {
-      const { op, env } = call;
-      const names = [...op.inputs, ...op.outputs].map(({ name }) => name);
-      if (op.view) {
-        const made = [formOf({ ...call.outputs[0], layout: "row_major" })];
-        return [names, made, BigInt(names.indexOf(op.view)), [], [], [], []];
+    let [call, choice] = views.length ? this.#chosen.get(forms) : [this.call(index, forms, attrs)];
+    const { op, env } = call;
+    const names = [...op.inputs, ...op.outputs].map(({ name }) => name);
+    if (op.view) {
+      const made = [formOf({ ...call.outputs[0], layout: "row_major" })];
+      return [names, made, BigInt(names.indexOf(op.view)), [], [], [], []];
+    }
+    return naming(call, () => {
+      if (!choice) {
+        const variants = among?.map((place) => op.variants[place]) ?? op.variants;
+        choice = choose(call, workgroups && "*", variants, first);
+        if (!workgroups) choice = tuned(call, choice, variants);
+        this.#chosen.set(forms, [call, choice]);
       }
-      const variants = among?.map((place) => op.variants[place]) ?? op.variants;
-      let choice = choose(call, workgroups && "*", variants, first);
-      if (!workgroups) choice = tuned(call, choice, variants);
       views.forEach((described, i) => (env[`${names[i]}_view`] = described));
       if (views.length || workgroups?.length)
         choice = prepare(call, choice.variant, workgroups ?? choice.workgroups);

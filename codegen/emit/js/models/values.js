@@ -24,22 +24,37 @@ export function caught(thrown) {
 
 export const items = (a) => (is_list(a) ? a : fail(`${text(a)} is not a list`));
 export const length = (a) => BigInt(items(a).length);
-export const at = (a, place) => (place < items(a).length ? a[place] : fail("a list is too short"));
+export const sized = (a, size) => (items(a).length === size ? a : fail("a list has another length"));
 export const append = (a, item) => void items(a).push(item);
 export const joined = (lists) => [].concat(...lists.map(items));
 export const joined_text = (parts) => parts.map(text).join("");
 export const like = (_, made) => made;
 
+/** What `make` gives for each item, less any for which it gives nothing. */
+export function each(a, make) {
+  const all = [];
+  for (const item of items(a)) {
+    const made = make(item);
+    if (made !== undefined) all.push(made);
+  }
+  return all;
+}
+
 function placeIn(a, given) {
-  const place = Number(whole(given)) + (given < 0 ? items(a).length : 0);
-  return place >= 0 && place < items(a).length ? place : fail("an index is out of range");
+  const number = Number(whole(given));
+  const size = items(a).length;
+  const place = number < 0 ? number + size : number;
+  return place >= 0 && place < size ? place : fail("an index is out of range");
 }
 
 export const item = (a, place) => a[placeIn(a, place)];
 export const set_item = (a, place, value) => void (a[placeIn(a, place)] = value);
 export const slice = (a, start, stop) => r.slice(items(a), start ?? 0, stop ?? Infinity);
 
-const whole = (a) => (is_whole(a) ? BigInt(a) : fail(`${text(a)} is not a whole number`));
+function whole(a) {
+  if (typeof a === "bigint") return a;
+  return is_whole(a) ? BigInt(a) : fail(`${text(a)} is not a whole number`);
+}
 
 export const to_float = (a) => (is_real(a) ? a : Number(whole(a)));
 export const to_int = (a) => (is_real(a) ? r.to_int(a) : whole(a));
