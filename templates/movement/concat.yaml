@@ -45,7 +45,7 @@ kernels:
       inner: >-
         prod(first[along + 1:]) if layout == 'row_major' or rank < 3 or along < rank - 3
         else 1 if along == rank - 3 else prod(first[along + 1:]) * first[-3]
-    when: all([t.shape[axis] * inner % width == 0 for t in tensors])
+    when: width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])
     # The fewest dispatches win, and then the fewest bindings.
     score: width - ceil_div(len(tensors), together) - together / 100
     strided: [tensors, y]
