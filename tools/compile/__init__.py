@@ -6,16 +6,18 @@ the order of calls and the folding of constants. `portable` has the rest, which 
 
 import gzip
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shaderloom.codegen import model
+from shaderloom.codegen import model as model
 from shaderloom.codegen.emit import translation as dialects
-from shaderloom.codegen.emit.compiled import Compiled, Port, Signature
+from shaderloom.codegen.emit.compiled import Compiled as Compiled
+from shaderloom.codegen.emit.compiled import Port as Port
+from shaderloom.codegen.emit.compiled import Signature as Signature
 from shaderloom.codegen.package.export import files
-from shaderloom.codegen.package.export.graphs import for_graphs
+from shaderloom.codegen.package.export.graphs import for_graphs as for_graphs
 from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.graph import Graph
@@ -26,13 +28,18 @@ from shaderloom.tools.export_tuning import Tuning
 from shaderloom.tools.generate import as_user_error
 from shaderloom.tools.profiles import read_profile
 
+from .assembly import assemble
 from .devices import devices_for
-from .formulas import translation
-from .library import library_of, without_interpreters
-from .planned import Planned, plan_model, with_variants
-from .portable import planning, records
-from .portable.records import SYMBOL
-from .remembering import remembering
+from .formulas import translation as translation
+from .library import library_of as library_of
+from .library import without_interpreters as without_interpreters
+from .planned import Planned as Planned
+from .planned import plan_model
+from .planned import with_variants as with_variants
+from .portable import planning as planning
+from .portable import records as records
+from .portable.records import SYMBOL as SYMBOL
+from .remembering import remembering as remembering
 
 TARGETS = {"js": "wgpu", "cpp": "vulkan"}  # each with the backend that runs as it does
 
@@ -107,7 +114,7 @@ def export(
         with context.session():
             devices = devices_for(to, context.info, named, f16=any(map(_has_f16, graphs.values())))
             planned = plan_model(graphs, samples, _state_names(state or {}, graphs), devices)
-        compiled = _compiled(planned, tables, to)
+        compiled = assemble(planned, tables, to)
         contents = files.model_files(compiled, to, name, planned.weights)
         files.write(folder, contents)
     code = b"".join(data for file, data in contents.items() if file.endswith((".js", "pp")))
@@ -150,56 +157,3 @@ def _state_names(state: Mapping[str, Tensor], graphs: Mapping[str, Graph]) -> di
             raise Error(f"{name!r} cannot name a state tensor: choose another name")
         names[tensor.data] = name
     return names
-
-
-def _compiled(planned: Planned, tables: Tuning, target: str) -> Compiled:
-    ops, kept = planned.ops, planned.variants.kept
-    builtin = ops.entries[planned.model.helpers.convert][0]
-    places = {(library is builtin, name): i for i, (library, name) in enumerate(ops.entries)}
-    tables = tables.near({key: planned.variants.sizes[index] for key, index in places.items()})
-    for _, entry in tables.entries:
-        if entry.key:
-            kept[places[entry.builtin, entry.op]].add(int(entry.key, 16))
-    library = library_of(ops, kept, builtin, tables.unshipped, spirv=target == "cpp")
-    shipped = {name for library, name in ops.entries if library is builtin}
-    library, *_ = tables.with_costs(tables.with_winners(library, shipped)[0], shipped)
-
-    def allowed(index: int, keys: Collection[int]) -> list[int]:
-        variants = library.ops[index].variants
-        kernels = {v.kernel for _, v in ops.variants(index) if v.key in keys}
-        return [
-            place
-            for place, v in enumerate(variants)
-            if int(v.key, 16) in keys or (v.tuned_only and v.kernel in kernels)
-        ]
-
-    description = with_variants(planned.model, allowed)
-    fused = (
-        library.ops[kind.request.op].variants[place].key
-        for method in description.methods
-        for structure in method.structures
-        for kind in structure.kinds
-        if ops.op(kind.request.op, len(kind.request.attrs)).plain
-        for place in kind.request.among
-    )
-    library = without_interpreters(library, fused)
-    return Compiled(
-        library=model.Library(tuple(map(for_graphs, library.ops)), library.code),
-        description=remembering(description),
-        planner=planning.plan,
-        translation=translation(dialects.JS if target == "js" else dialects.CPP),
-        methods=[_signature(method) for method in description.methods],
-    )
-
-
-def _signature(method: records.Method) -> Signature:
-    def port(each: records.Port) -> Port:
-        if each.pattern is None or each.pattern[:1] == (SYMBOL,):
-            return Port(each.name, each.dtype, None)
-        dims = (
-            d if isinstance(d, int) else method.formulas[d[1]].label or None for d in each.pattern
-        )
-        return Port(each.name, each.dtype, tuple(dims))
-
-    groups = (method.inputs, method.scalars, method.states, method.outputs)
-    return Signature(method.name, *(list(map(port, ports)) for ports in groups))

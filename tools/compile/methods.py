@@ -125,8 +125,9 @@ class Drafted:
         found: list[Structure] = []
         for sample, values in enumerate(self.samples):
             calls = [len(each.calls) for each in found if self._serves(each, host, sample)]
-            special = any(type(values[s]) is int and values[s] < 2 for s in self._sizes())
-            if len(found) == _MOST_STRUCTURES or (calls and not special):
+            # A size of 1 often makes a copy needless.
+            least = min((values[size] for size in self._sizes()), default=0)
+            if len(found) == _MOST_STRUCTURES or (calls and least != 1):
                 continue
             try:
                 structure = self._lowered(Fused, host, values)
@@ -144,7 +145,10 @@ class Drafted:
         raise failures[0]
 
     def _sizes(self) -> list[Symbol]:
-        return [symbol for symbol in self.samples[0] if symbol._function is None]
+        patterns = [
+            d.pattern for d in self._graph._declared.values() if isinstance(d, DeclaredInput)
+        ]
+        return list(symbols_in(patterns))
 
     def _serves(self, structure: Structure, host: Rehearsal, sample: int) -> bool:
         try:

@@ -1,4 +1,4 @@
-"""A description arranged so that a resize works out only what follows from the sizes that changed."""
+"""A description arranged so that a resize works out only what depends on a changed size."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Generated JavaScript, made small. It has no regular expression, and no template within another."""
+"""Generated JavaScript, made small. It has no regular expression and no nested template."""
 
 import re
 from string import ascii_uppercase

@@ -75,7 +75,7 @@ class Method(NamedTuple):
     formulas: Any
     checks: Any  # the symbols to work out at every resize, in order, for the errors that they raise
     structures: Any  # the first that serves a run's shapes is used
-    groups: Any = ()  # for each formula's `group`, the symbols that a run is fed on which it depends
+    groups: Any = ()  # for each formula's `group`, the fed symbols that it depends on
 
 
 class Helpers(NamedTuple):
