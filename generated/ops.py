@@ -1189,9 +1189,6 @@ def conv2d(
 ) -> _r.T:
     """y = activation(conv(x, weight) + bias + residual). Sums are kept in f32.
 
-    A 3 x 3 filter may be applied by Winograd's method, which gives NaN where an input is
-    infinite. `variant=\"conv2d_tiled_*\"` avoids it.
-
     Args:
         x: Shape [N, C, H, W].
         weight: Shape [O, I, KH, KW]. I is C // groups.
@@ -4900,7 +4897,8 @@ def winograd_weights(
     out: _r.T | None = None,
 ) -> _r.T:
     """A 3 x 3 convolution's weights as Winograd's F(2 x 2, 3 x 3) reads them: 16 terms for each
-    filter, in blocks of output channels.
+    filter, in blocks of output channels. Where three taps are not all finite, their second term
+    is the middle tap.
 
     Args:
         x: Shape [O, I, 3, 3].

@@ -28,18 +28,17 @@ def _scores_1(e: r.Env) -> list[float]:
     t = len(tensors)
     t_1 = (t + 2) // 3
     t_2 = (t + 15) // 16
+    t_3 = 1 - t_1 - 0.03
+    scores[3] = t_3
+    scores[4] = 1 - t_2 - 0.16
+    scores[5] = t_3
+    scores[7] = t_3
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
-        t_3 = 4 - t_1 - 0.03
-        scores[0] = t_3
+        t_4 = 4 - t_1 - 0.03
+        scores[0] = t_4
         scores[1] = 4 - (t + 6) // 7 - 0.07
         scores[2] = 4 - t_2 - 0.16
-        scores[6] = t_3
-    if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
-        t_4 = 1 - t_1 - 0.03
-        scores[3] = t_4
-        scores[4] = 1 - t_2 - 0.16
-        scores[5] = t_4
-        scores[7] = t_4
+        scores[6] = t_4
     return scores
 
 
@@ -51,13 +50,12 @@ def _scores_2(e: r.Env) -> list[float]:
     t = len(tensors)
     t_1 = (t + 2) // 3
     t_2 = (t + 15) // 16
+    scores[3] = 1 - t_1 - 0.03
+    scores[4] = 1 - t_2 - 0.16
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
         scores[0] = 4 - t_1 - 0.03
         scores[1] = 4 - (t + 6) // 7 - 0.07
         scores[2] = 4 - t_2 - 0.16
-    if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
-        scores[3] = 1 - t_1 - 0.03
-        scores[4] = 1 - t_2 - 0.16
     return scores
 
 
@@ -69,21 +67,18 @@ def _scores_3(e: r.Env) -> list[float]:
     t_1 = len(tensors)
     t_2 = (t_1 + 2) // 3
     t_3 = 4 - t_2 - 0.03
-    t_4 = all([t_[e.axis] * inner % 1 == 0 for t_ in tensors])
-    t_5 = 1 - t_2 - 0.03
+    t_4 = 1 - t_2 - 0.03
+    scores[6] = t_4
     if 'f16' in e.device.features:
-        t_6 = (t_1 + 15) // 16
+        t_5 = (t_1 + 15) // 16
+        scores[3] = t_4
+        scores[4] = 1 - t_5 - 0.16
         if t:
             scores[0] = t_3
             scores[1] = 4 - (t_1 + 6) // 7 - 0.07
-            scores[2] = 4 - t_6 - 0.16
-        if t_4:
-            scores[3] = t_5
-            scores[4] = 1 - t_6 - 0.16
+            scores[2] = 4 - t_5 - 0.16
     if t:
         scores[5] = t_3
-    if t_4:
-        scores[6] = t_5
     return scores
 
 
@@ -92,10 +87,9 @@ def _scores_4(e: r.Env) -> list[float]:
     inner = r.prod(e.first[e.along + 1:])
     tensors = e.tensors
     t = (len(tensors) + 2) // 3
+    scores[1] = 1 - t - 0.03
     if all([t_[e.axis] * inner % 4 == 0 for t_ in tensors]):
         scores[0] = 4 - t - 0.03
-    if all([t_[e.axis] * inner % 1 == 0 for t_ in tensors]):
-        scores[1] = 1 - t - 0.03
     return scores
 
 
@@ -332,11 +326,6 @@ def _copy_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _copy_when_2(e: r.Env) -> bool:
-    inner = r.prod(e.first[e.along + 1:])
-    return bool(all([t_[e.axis] * inner % 1 == 0 for t_ in e.tensors]))
-
-
 def _copy_score_4(e: r.Env) -> float:
     return float(1 - (len(e.tensors) + 2) // 3 - 0.03)
 
@@ -492,7 +481,7 @@ def _copy_launch_5(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
-def _copy_when_3(e: r.Env) -> bool:
+def _copy_when_2(e: r.Env) -> bool:
     rank = e.rank
     inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
     return bool(all([t_[e.axis] * inner % 4 == 0 for t_ in e.tensors]))
@@ -707,12 +696,6 @@ def _copy_launch_8(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
         (*r.padded(first_groups, 16), *part0_view_ends, *part0_view_moves, *part0_view_spans, *part10_view_ends, *part10_view_moves, *part10_view_spans, *part11_view_ends, *part11_view_moves, *part11_view_spans, *part12_view_ends, *part12_view_moves, *part12_view_spans, *part13_view_ends, *part13_view_moves, *part13_view_spans, *part14_view_ends, *part14_view_moves, *part14_view_spans, *part15_view_ends, *part15_view_moves, *part15_view_spans, *part1_view_ends, *part1_view_moves, *part1_view_spans, *part2_view_ends, *part2_view_moves, *part2_view_spans, *part3_view_ends, *part3_view_moves, *part3_view_spans, *part4_view_ends, *part4_view_moves, *part4_view_spans, *part5_view_ends, *part5_view_moves, *part5_view_spans, *part6_view_ends, *part6_view_moves, *part6_view_spans, *part7_view_ends, *part7_view_moves, *part7_view_spans, *part8_view_ends, *part8_view_moves, *part8_view_spans, *part9_view_ends, *part9_view_moves, *part9_view_spans, *r.padded(starts, 16), *r.padded(stretches, 16), *r.padded(totals, 16), *y_view_ends, *y_view_moves, *y_view_spans, count, pitch),
         (y_view_runs, part0_view_runs, part1_view_runs, part2_view_runs, part3_view_runs, part4_view_runs, part5_view_runs, part6_view_runs, part7_view_runs, part8_view_runs, part9_view_runs, part10_view_runs, part11_view_runs, part12_view_runs, part13_view_runs, part14_view_runs, part15_view_runs),
     )
-
-
-def _copy_when_4(e: r.Env) -> bool:
-    rank = e.rank
-    inner = r.prod(e.first[e.along + 1:]) if rank < 3 or e.along < rank - 3 else 1 if e.along == rank - 3 else r.prod(e.first[e.along + 1:]) * e.first[-3]
-    return bool(all([t_[e.axis] * inner % 1 == 0 for t_ in e.tensors]))
 
 
 def _copy_launch_9(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
@@ -971,7 +954,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1001,7 +984,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 7},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1035,7 +1018,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 4, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1077,9 +1060,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1107,9 +1087,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'row_major', 'width': 1, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1151,7 +1128,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1181,7 +1158,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 7},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1215,7 +1192,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 4, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1257,9 +1234,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1287,9 +1261,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='copy',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'width': 1, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1332,7 +1303,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1363,7 +1334,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1398,7 +1369,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         requires=('f16',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1441,9 +1412,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1472,9 +1440,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'row_major', 'width': 1, 'together': 16},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         requires=('f16',),
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1517,7 +1482,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1548,7 +1513,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1583,7 +1548,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_3),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1626,9 +1591,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1, 'together': 3},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1657,9 +1619,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'f16', 'layout': 'channels_last', 'width': 1, 'together': 16},
         layouts={'tensors': 'channels_last', 'y': 'channels_last'},
         requires=('f16',),
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_4),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1700,9 +1659,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         kernel='copy',
         axes={'dtype': 'bool', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1732,7 +1688,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1762,9 +1718,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'i32', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
-        ),
         strided=(
             r.Strided('tensors', 1, _needs_1),
             r.Strided('y', 1, _needs_1),
@@ -1794,7 +1747,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1824,9 +1777,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'bf16', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
-        ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
             r.Strided('y', 4, _needs_1),
@@ -1856,7 +1806,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
         when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
+            ('width == 1 or all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_1),
         ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
@@ -1886,9 +1836,6 @@ VARIANTS: tuple[r.Variant, ...] = (
         axes={'dtype': 'i8', 'layout': 'row_major', 'width': 1, 'together': 3},
         layouts={'tensors': 'row_major', 'y': 'row_major'},
         by_width=('dtype',),
-        when=(
-            ('all([t.shape[axis] * inner % width == 0 for t in tensors])', _copy_when_2),
-        ),
         strided=(
             r.Strided('tensors', 4, _needs_1),
             r.Strided('y', 4, _needs_1),

@@ -9315,7 +9315,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-        key=0xE6D2CBDAAFD5A1E6,
+        key=0xF2EF2AB386E7CF3C,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9341,7 +9341,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x64x8',
-                key=0xE6D2CBDAAFD5A1E6,
+                key=0xF2EF2AB386E7CF3C,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9358,7 +9358,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-        key=0xDFC841BE69A91A84,
+        key=0x2D253554B25159E9,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9384,7 +9384,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_vector_16x32x16',
-                key=0xDFC841BE69A91A84,
+                key=0x2D253554B25159E9,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9401,7 +9401,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-        key=0x9E3C27544538F064,
+        key=0x96EB95561B150125,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9426,7 +9426,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x64x8',
-                key=0x9E3C27544538F064,
+                key=0x96EB95561B150125,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9443,7 +9443,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-        key=0x670A8C5F8E070537,
+        key=0x166739FF3612CB67,
         kernel='winograd',
         axes={'dtype': 'f32', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last'},
@@ -9468,7 +9468,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_f32_channels_last_novector_16x32x16',
-                key=0x670A8C5F8E070537,
+                key=0x166739FF3612CB67,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'weight', 'f32'),
@@ -9485,7 +9485,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8',
-        key=0x3C47CBBFF8BE778B,
+        key=0xAF74609D7E412456,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'filters': 'row_major'},
@@ -9512,7 +9512,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_weights',
-                key=0x4B1E2A5CF57D0A3F,
+                key=0xDA50F03362B584A3,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'filters', 'f32', writable=True),
@@ -9522,7 +9522,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x64x8_product',
-                key=0x4E8D15AAF906400B,
+                key=0xAB94C38F5AA7690E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -9539,7 +9539,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16',
-        key=0x400796354EA3A517,
+        key=0xE3B79FF0B712C223,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': True, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'filters': 'row_major'},
@@ -9566,7 +9566,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_weights',
-                key=0x44EC88509393DA20,
+                key=0xBE42034274B677A5,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'filters', 'f32', writable=True),
@@ -9576,7 +9576,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_vector_16x32x16_product',
-                key=0x1FC1678701061545,
+                key=0x38CC6668691B8E2E,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -9593,7 +9593,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8',
-        key=0x2C181E110614C0A3,
+        key=0x5F4C7FBCABB18732,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x64x8', 'm': 16, 'n': 64, 'k': 8, 'tm': 8, 'tn': 16}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'filters': 'row_major'},
@@ -9619,7 +9619,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_weights',
-                key=0xE0E9D012267F7458,
+                key=0x1BF101B45EA06FEB,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'filters', 'f32', writable=True),
@@ -9629,7 +9629,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x64x8_product',
-                key=0xA4CA7CE12D741B8B,
+                key=0xA1707C817739226F,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),
@@ -9646,7 +9646,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16',
-        key=0xC4E4D844D4B3A1ED,
+        key=0x9342403FA77FB588,
         kernel='winograd_widened',
         axes={'dtype': 'f16', 'layout': 'channels_last', 'vector': False, 'tile': {'name': '16x32x16', 'm': 16, 'n': 32, 'k': 16, 'tm': 8, 'tn': 8}},
         layouts={'x': 'channels_last', 'weight': 'row_major', 'bias': 'row_major', 'residual': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'filters': 'row_major'},
@@ -9672,7 +9672,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_weights',
-                key=0x27BAEAEB10DB2B2F,
+                key=0xA506F7CBF2F7432E,
                 bindings=(
                     r.Binding(1, 'weight', 'f16'),
                     r.Binding(2, 'filters', 'f32', writable=True),
@@ -9682,7 +9682,7 @@ VARIANTS: tuple[r.Variant, ...] = (
             ),
             r.Step(
                 name='conv2d_winograd_widened_f16_channels_last_novector_16x32x16_product',
-                key=0xE313ECD2A963085D,
+                key=0x1EC7183CD47E4983,
                 bindings=(
                     r.Binding(1, 'x', 'f16'),
                     r.Binding(2, 'bias', 'f16'),

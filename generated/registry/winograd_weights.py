@@ -40,14 +40,14 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='winograd_weights_filters',
-        key=0xA42622372F0D8CC8,
+        key=0x5919CCC937F7B963,
         kernel='filters',
         axes={'dtype': 'f32', 'layout': 'row_major'},
         layouts={'x': 'row_major', 'y': 'row_major'},
         steps=(
             r.Step(
                 name='winograd_weights_filters',
-                key=0xA42622372F0D8CC8,
+                key=0x5919CCC937F7B963,
                 bindings=(
                     r.Binding(1, 'x', 'f32'),
                     r.Binding(2, 'y', 'f32', writable=True),
