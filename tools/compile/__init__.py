@@ -11,13 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shaderloom.codegen import model as model
-from shaderloom.codegen.emit import translation as dialects
-from shaderloom.codegen.emit.compiled import Compiled as Compiled
-from shaderloom.codegen.emit.compiled import Port as Port
-from shaderloom.codegen.emit.compiled import Signature as Signature
 from shaderloom.codegen.package.export import files
-from shaderloom.codegen.package.export.graphs import for_graphs as for_graphs
 from shaderloom.runtime.device import Tensor
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.graph import Graph
@@ -30,16 +24,7 @@ from shaderloom.tools.profiles import read_profile
 
 from .assembly import assemble
 from .devices import devices_for
-from .formulas import translation as translation
-from .library import library_of as library_of
-from .library import without_interpreters as without_interpreters
-from .planned import Planned as Planned
 from .planned import plan_model
-from .planned import with_variants as with_variants
-from .portable import planning as planning
-from .portable import records as records
-from .portable.records import SYMBOL as SYMBOL
-from .remembering import remembering as remembering
 
 TARGETS = {"js": "wgpu", "cpp": "vulkan"}  # each with the backend that runs as it does
 
