@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _PADDING = 16
 _MOST_PARTS = 4096  # of an array that is loaded or stored whole
 _ACCESS_COST = 12  # in operations
 _GUARD = "guard it with `if`, or clamp the index; `select` evaluates both of its sides"
+_FOLLOW = "ask the view for the place of each element"
 _FILL = "write it first, or keep it out of the result"
 
 
@@ -61,6 +63,11 @@ def _stored(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.uint32) if dtype.kind == "b" else dtype
 
 
+def _allocated(form: Form) -> tuple[int, ...]:
+    """A texture's extent on a device, where even an empty one has a texel along each side."""
+    return tuple(max(side, 1) for side in form.extent or ())
+
+
 @dataclass(eq=False)
 class Tensor:
     """A buffer or a texture. A buffer's padding may be reached, unless it is `strict`."""
@@ -70,17 +77,21 @@ class Tensor:
     data: Bytes
     strict: bool = False
     absent: bool = False  # it stands for an input that was left out
+    gaps: Array | None = None  # if it holds a view, a mask of the elements that are not the view's
 
     @classmethod
-    def of(cls, name: str, form: Form, data: Bytes | None, fill: int, **kind: bool) -> "Tensor":
+    def of(cls, name: str, form: Form, data: Bytes | None, fill: int, **kind: Any) -> "Tensor":
         """A copy of the data. All that it leaves out is full of one byte."""
-        whole = np.full(max(form.nbytes + -form.nbytes % _PADDING, _PADDING), fill, np.uint8)
+        nbytes = (
+            prod(_allocated(form)) * DTYPES[form.dtype].texel.nbytes if form.extent else form.nbytes
+        )
+        whole = np.full(max(nbytes + -nbytes % _PADDING, _PADDING), fill, np.uint8)
         if data is not None:
             whole[: form.nbytes] = data[: form.nbytes]
         return cls(name, form, whole, **kind)
 
     def describe(self, offset: int) -> str:
-        if extent := self.form.extent:
+        if extent := _allocated(self.form):
             at = np.unravel_index(offset // DTYPES[self.form.dtype].texel.nbytes, extent[::-1])
             return f"texel {tuple(map(int, at[::-1]))} of `{self.name}`"
         return f"element {offset // DTYPES[self.form.dtype].nbytes} of `{self.name}`"
@@ -112,8 +123,10 @@ class Region:
         held = self.view(dtype)[items].view(np.uint8).reshape(len(items), -1)
         if (poisoned := (held == TRACER).all(1)).any():
             what = describe(int(items[poisoned.argmax()]) * dtype.itemsize)
-            cause = f"this reads {what}, which nothing has written"
-            machine.run.unwritten = Finding(site, cause, _FILL)
+            is_view = self.tensor and self.tensor.gaps is not None
+            cause = "is not part of its view" if is_view else "nothing has written"
+            fix = _FOLLOW if is_view else _FILL
+            machine.run.unwritten = Finding(site, f"this reads {what}, which {cause}", fix)
 
 
 _ORIGIN = np.zeros(1, np.int64)
@@ -223,7 +236,23 @@ class Pointer:
                 ending = "was left out" if tensor.absent else f"has {count}"
                 what = f"{kind} {tensor.describe(offset)}, which {ending}"
                 raise stray(machine, line, at, what)
+            if tensor.gaps is not None and kind == "writes":
+                self._spare_gaps(machine, mask, line, tensor, tensor.gaps)
         return self._absolute()
+
+    def _spare_gaps(
+        self, machine: Machine, mask: Mask, line: int, tensor: Tensor, gaps: Array
+    ) -> None:
+        """What lies between a view's elements belongs to other tensors."""
+        width = DTYPES[tensor.form.dtype].nbytes
+        items = mask.active(self.offset)[:, None] // width + np.arange(
+            -(-self.layout.size // width)
+        )
+        if (outside := gaps[items]).any():
+            thread = machine.grid.name(int(machine.threads[mask.indices[outside.any(1).argmax()]]))
+            what = tensor.describe(int(items.flat[outside.argmax()]) * width)
+            cause = f"out of bounds: {thread} writes {what}, which is not part of its view"
+            raise Stray(machine.site(line), cause, _FOLLOW)
 
     def note(
         self,
@@ -305,6 +334,7 @@ class Texture:
         at, first = at.astype(np.int64), self._first
         offset, stride = _ORIGIN, first.layout.size
         for coordinate, side in zip(at, self._extent, strict=False):
+            side = max(side, 1)
             thread = _outside(coordinate, side, mask)
             if thread is not None and not machine.launch.contained:
                 place = tuple(at[:, thread % at.shape[1]].tolist())

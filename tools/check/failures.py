@@ -12,6 +12,7 @@ from . import pictures
 from .findings import Elements, Finding
 from .hard import explained
 from .oracle import Oracle
+from .uses import Use
 
 _FEWEST_DRAWN = 16
 
@@ -22,6 +23,7 @@ class Failure:
     oracle: Oracle
     finding: Finding
     lanes: int = 0  # of a subgroup, where the sanitizer found it and no device did
+    use: Use | None = None  # how a graph would have to run the call, for it to fail
 
     @property
     def pattern(self) -> Elements | None:

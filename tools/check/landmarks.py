@@ -41,6 +41,7 @@ class Landmarks:
     grids: list[Quantity]  # the sides of each grid
     counts: list[Quantity]  # params, such as a number of splits
     edges: list[Quantity]  # the two sides of a comparison in `when`, one less the other
+    forks: list[Quantity]  # the same in any rule, as where a param picks another path
     sizes: list[Quantity]  # dimensions, named values and counting attrs
     numbers: list[int]  # what the template may step any of those by
     total: Quantity  # the elements of the first tensor that is written
@@ -56,6 +57,15 @@ def find(space: Space) -> Landmarks:
     def varying(exprs: list[x.Expr]) -> list[Quantity]:
         return list({q.name: q for e in exprs if (q := quantity(e.node)).reads}.values())
 
+    def gaps(exprs: list[x.Expr]) -> list[Quantity]:
+        found = (
+            quantity(ast.BinOp(node.left, ast.Sub(), node.comparators[0]))
+            for node in _nodes(exprs)
+            if isinstance(node, ast.Compare)
+            if isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+        )
+        return [gap for gap in found if gap.reads]
+
     def constant(node: ast.expr) -> int:
         with suppress(*RULE_ERRORS, KeyError):
             if not space.reads_of(node) and type(value := rule(node)(space.env({}))) is int:
@@ -64,16 +74,12 @@ def find(space: Space) -> Landmarks:
 
     rules = [test for _, test in model.when]
     rules += [s.definition for s in model.scope.needs(rules) if s.local and s.definition]
-    edges = [
-        quantity(ast.BinOp(node.left, ast.Sub(), node.comparators[0]))
-        for node in _nodes(rules)
-        if isinstance(node, ast.Compare)
-        if isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE)
-    ]
+    edges = gaps(rules)
 
     numbers = {4, 32, *_numbers(model.axes), *_numbers(model.signature.spec.vars)}
     grids: list[x.Expr] = []
     counts: list[x.Expr] = []
+    definitions: list[x.Expr] = []
     fixing: list[str] = []
     for step in model.steps:
         space.define(step.scope)
@@ -90,7 +96,7 @@ def find(space: Space) -> Landmarks:
                 grids.append(scope.compile(text, model.place(*step.keys)))
         for symbol in (model.scope.symbols | step.scope.symbols).values():
             if symbol.local and symbol.definition:
-                rules.append(symbol.definition)
+                definitions.append(symbol.definition)
                 if symbol.use.type == x.INT:
                     counts.append(symbol.use)
     numbers |= {constant(count.node) for count in counts}
@@ -98,7 +104,7 @@ def find(space: Space) -> Landmarks:
     tiles: dict[tuple[str, int], tuple[Quantity, int]] = {}
     chief: dict[tuple[str, int], tuple[Quantity, int]] = {}
     of_grids = list(_nodes(grids))
-    for node in (*of_grids, *_nodes(rules)):
+    for node in (*of_grids, *_nodes(rules + definitions)):
         match node:
             case ast.BinOp(size, ast.FloorDiv() | ast.Mod(), by) | ast.Call(
                 ast.Name("ceil_div" | "round_up"), [size, by]
@@ -126,7 +132,8 @@ def find(space: Space) -> Landmarks:
         chief=list((chief or tiles).values())[:4],
         grids=varying(grids),
         counts=varying(counts),
-        edges=[edge for edge in edges if edge.reads],
+        edges=edges,
+        forks=list({gap.name: gap for gap in gaps(definitions)}.values()),
         sizes=[size for size in sizes if size.reads],
         numbers=sorted(n for n in numbers if 1 < n <= _LARGEST_TILE),
         total=total,

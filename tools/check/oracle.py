@@ -1,6 +1,7 @@
 """One call's inputs and right answers, and the judging of what a kernel makes of them."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -73,6 +74,13 @@ class Oracle:
             if check.deterministic is not None:
                 self._unordered = not check.deterministic
         return self
+
+    def following(self, reference: Reference, inputs: list[Data]) -> "Oracle":
+        """One for the same call, with another reference and its inputs."""
+        other = copy(self)
+        other.reference, other.inputs, other._spread = reference, inputs, None
+        other.expected = reference(inputs)
+        return other
 
     def may_vary(self, name: str) -> bool:
         """Whether two right runs may write other bits, as when floats are summed in any order."""

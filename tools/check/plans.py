@@ -115,6 +115,7 @@ class CasePlanner:
             self._seek(start=self._ones())
             self.planned = dict(list(self.planned.items())[: self.effort.cases])
         elif self.planned:
+            self._forks()
             self._choices()
             self._extremes()
             self._sizes()
@@ -164,6 +165,12 @@ class CasePlanner:
         """Plan a case that was found for another variant."""
         if choice := self.choice(case):
             self._keep(self.space.locate(choice.call))
+
+    def insist(self, call: Call) -> None:
+        """Plan a call, even if it takes one more pipeline than the effort allows."""
+        if (case := self.case(call)) not in self.planned and (choice := self.choice(case)):
+            point = self.space.locate(choice.call)
+            self.planned[case] = Planned(choice, point if self.space.case(point) == case else None)
 
     def _dtype_names(self) -> set[str]:
         return {*(i.dtype for i in self.space.op.inputs), *(d for _, d in self.space.op.outputs)}
@@ -253,6 +260,14 @@ class CasePlanner:
                     rules.append(goal)
                     break
         self._keep(point)
+
+    def _forks(self) -> None:
+        """A case on each side of every comparison that a param or a constant is worked out by."""
+        for gap in self.marks.forks if self.effort.exhaustive else ():
+            for goal in (gap.between(1), gap.between(float("-inf"), -1)):
+                points = (planned.point for planned in self.planned.values() if planned.point)
+                if not any(self.solver.meets(point, goal) for point in points):
+                    self._seek(goal=goal)
 
     def _choices(self) -> None:
         words = self._words()

@@ -73,7 +73,7 @@ class Replay:
     def _on_host(self, case: SavedCase) -> tuple[str, Failure | None]:
         sanitizer = self._sanitizer(case)
         choice = _choice(self._subject, sanitizer.dispatchers[case.lanes], case)
-        verdict = sanitizer.replay(choice, self._oracle(choice, case), case.lanes)
+        verdict = sanitizer.replay(choice, self._oracle(choice, case), case.lanes, case.use)
         if verdict.unchecked and not verdict.mistake:
             raise Error(f"{describe(choice.call)}: {verdict.unchecked}")
         return verdict.mistake or describe(choice.call), verdict.failure

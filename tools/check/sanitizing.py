@@ -1,94 +1,45 @@
 """Which calls of a variant the sanitizer runs, at which sizes of subgroup, and its verdict."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import islice
+from dataclasses import replace
+from functools import partial
+from itertools import islice, product
 from typing import NamedTuple
+
+import numpy as np
 
 from shaderloom.codegen.sanitizer import (
     SUBGROUP_SIZES,
-    TRACER,
-    Program,
     TooLong,
     Unchecked,
-    explain,
-    explain_lanes,
 )
 from shaderloom.runtime.backends.protocol import DeviceInfo, matrix_fields, subgroup_features
-from shaderloom.runtime.dispatch.calls import bind
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice, Dispatch
 from shaderloom.runtime.errors import Error
-from shaderloom.runtime.formats import Array
 from shaderloom.tools.library import Source, open_library
 
+from . import programs
+from .diagnosis import LONGEST_CASE, Host, Judge, names_a_line
+from .diagnosis import Verdict as Verdict
 from .failures import Failure
-from .findings import AtLine, Erratic, Finding, Unending
+from .findings import Unending
 from .oracle import Oracle
 from .plans import CasePlanner, Effort, Planned, ruled_out
-from .report import Outcome
 from .shrinking import shrink
-from .simulation import Mistake, Simulator, Trial
+from .simulation import Simulator, Trial
 from .solver import Cap
 from .subjects import Subject
-from .verdicts import POISONS, bits
+from .uses import Use, arrange
+from .verdicts import POISONS
 
 #: What a variant's cases may cost, after the first two. A unit is about a nanosecond.
 _BUDGETS = {False: 100_000_000, True: 1_000_000_000}  # by whether the effort is exhaustive
-_LONGEST_CASE = 10_000_000_000
 _PIPELINES = 8
+#: How many cases may run again as a graph would run them, and how many are considered for that.
+_USES, _CONSIDERED = {False: 3, True: 12}, 16
 _SMALL = Cap(elements=1 << 14, work=1 << 18, threads=1 << 12, side=5000)
-
-_LANES_FIX = (
-    "a subgroup has 4 to 128 lanes: work from `subgroup_size`, or say what the kernel needs, "
-    "as in `when: device.min_subgroup_size == 32 and device.subgroup_size == 32`"
-)
-
-
-@dataclass
-class Verdict:
-    failure: Failure | None = None  # the smallest that was found
-    unchecked: str = ""  # what could not be checked, and why
-    lanes: tuple[int, ...] = ()  # the sizes of subgroup at which its results were right
-    cost: int = 0
-    cases: int = 0
-
-    @property
-    def mistake(self) -> str:
-        return str(self.failure or "")
-
-    @property
-    def is_final(self) -> bool:
-        """A device would hang on this mistake, or show it by luck, so it is not asked."""
-        return bool(self.failure and isinstance(self.failure.finding, Erratic))
-
-    def onto(self, outcome: Outcome) -> Outcome:
-        """What a device found, with what the sanitizer has to add."""
-        if self.failure and self.is_final:
-            failures: tuple[Failure, ...] = (self.failure,)
-            cases = outcome.cases or self.cases
-            return replace(
-                outcome, status="failed", cases=cases, detail=self.mistake, failures=failures
-            )
-        if self.failure and outcome.status == "failed" and not _names_a_line(self.failure):
-            return outcome  # which has wrong results to show already
-        if self.failure:
-            before = f"{outcome.detail}\n" if outcome.status == "failed" else ""
-            failures = (*outcome.failures[:1], self.failure, *outcome.failures[1:])
-            return replace(
-                outcome, status="failed", detail=before + self.mistake, failures=failures
-            )
-        if outcome.status == "unsupported" and self.lanes:
-            sizes = ", ".join(map(str, self.lanes))
-            more = f"on the host it was right, with subgroups of {sizes} lanes"
-            outcome = replace(outcome, detail=f"{outcome.detail}; {more}")
-        return replace(outcome, unchecked=self.unchecked)
-
-
-def _names_a_line(failure: Failure) -> bool:
-    return isinstance(failure.finding, AtLine)
 
 
 class _Case(NamedTuple):
@@ -167,26 +118,25 @@ class Sanitizer:
         inspection = _Inspection(self, planner.subject)
         return inspection.concluded(partial(inspection.diagnose, planner, planned, failure))
 
-    def replay(self, choice: Choice, oracle: Oracle, lanes: int) -> Verdict:
+    def replay(self, choice: Choice, oracle: Oracle, lanes: int, use: Use | None) -> Verdict:
         """Run one case on its own data, under each poison."""
         inspection = _Inspection(self, oracle.subject)
-        trials = (Trial(self.dispatchers[lanes], _LONGEST_CASE, poison) for poison in POISONS)
-        failures = (inspection.attempt(choice, oracle, trial) for trial in trials)
+        trials = (Trial(self.dispatchers[lanes], LONGEST_CASE, poison) for poison in POISONS)
+        failures = (inspection.attempt(choice, oracle, trial, use) for trial in trials)
         return inspection.concluded(lambda: next(filter(None, failures), None))
 
 
-class _Inspection:
+class _Inspection(Judge):
     def __init__(self, owner: Sanitizer, subject: Subject) -> None:
-        self.owner, self.subject, self.verdict = owner, subject, Verdict()
-        self.budget = _BUDGETS[owner.effort.exhaustive]
-
-    @cached_property
-    def programs(self) -> list[Program]:
-        return [program for _, program in self.owner.simulator.shaders(self.subject).values()]
-
-    @property
-    def uses_subgroups(self) -> bool:
-        return any(program.uses_subgroups for program in self.programs)
+        super().__init__(
+            Host(owner.simulator, owner.here, owner.own, owner.dispatchers, owner.alone), subject
+        )
+        self.owner, self.budget = owner, _BUDGETS[owner.effort.exhaustive]
+        #: Kernels with matrices are the slowest by far, so they get few cases at other sizes.
+        self.sparing = (
+            "cooperative_matrix" in subject.variant.requires and not owner.effort.exhaustive
+        )
+        self.passed: list[tuple[_Case, Oracle]] = []  # those with mostly finite answers
 
     def concluded(self, search: Callable[[], Failure | None]) -> Verdict:
         try:
@@ -214,7 +164,10 @@ class _Inspection:
                 effort = replace(owner.effort, cases=3)
                 (own := CasePlanner(self.subject, dispatcher, effort, owner.seed)).plan()
                 cases = self.cases(own, _in_order(own), dispatcher) + cases
+            cases = cases[:1] if seen and self.sparing else cases
             if failure := self.try_cases(cases, self.budget // 4 if seen else self.budget):
+                return failure
+            if not seen and not self.verdict.unchecked and (failure := self.try_uses()):
                 return failure
             seen.append(dispatches)
         for reason in (program.unordered for program in self.programs) if seen else ():
@@ -229,9 +182,9 @@ class _Inspection:
             return None
         case = _Case(planner, planned, dispatcher, choice)
         for poison in POISONS:
-            trial = Trial(case.dispatcher, _LONGEST_CASE, poison)
+            trial = Trial(case.dispatcher, LONGEST_CASE, poison)
             if found := self.attempt(case.choice, failure.oracle, trial):
-                if not _names_a_line(found):
+                if not names_a_line(found):
                     return None
                 return self.shrunk(case, found, poison)
         return None
@@ -241,13 +194,9 @@ class _Inspection:
         first = [owner.dispatchers[owner.own]] if has_cases else []
         others = [owner.dispatchers[lanes] for lanes in owner.sizes]
         others = [each for each in others if each not in first and can_run(subject, each)]
-        if (
-            others
-            and "cooperative_matrix" in subject.variant.requires
-            and not owner.effort.exhaustive
-        ):
-            # These are the slowest by far, so an op's variants share the sizes out.
-            others = [others[(subject.ordinal + owner.seed) % len(others)]]
+        if len(others) > 2 and self.sparing:
+            # The commonest size, and one of the rest, which an op's variants share out.
+            others[1:] = [others[1 + (subject.ordinal + owner.seed) % (len(others) - 1)]]
         return first + others
 
     def cases(
@@ -270,25 +219,15 @@ class _Inspection:
         fresh = [each for constants, each in reversed(others.items()) if constants not in taken]
         return self.cases(planner, fresh, dispatcher)
 
-    def prepared(self, choice: Choice, dispatcher: Dispatcher) -> Choice | None:
-        """The same call on another device."""
-        subject, call = self.subject, choice.call
-        attrs = tuple(getattr(call.env, attr.name) for attr in call.op.attrs)
-        try:
-            call = bind(call.op, call.inputs, attrs, dispatcher.device)
-        except Error:
-            return None
-        return dispatcher.attempt(call, dispatcher.candidate(subject.library, subject.variant), ())
-
     def try_cases(self, cases: list[_Case], budget: int) -> Failure | None:
         """Run two cases, and then more until the budget is spent."""
         start, done, cut_short = self.verdict.cost, 0, False
         for turn, case in enumerate(cases):
-            if self.verdict.cost - start > (budget if done > 1 else 2 * _LONGEST_CASE):
+            if self.verdict.cost - start > (budget if done > 1 else 2 * LONGEST_CASE):
                 break
             try:
                 oracle = Oracle(self.subject, case.choice.call, self.owner.seed + turn)
-                limit = (_LONGEST_CASE, 10 * budget, budget // 2)[min(done, 2)]
+                limit = (LONGEST_CASE, 10 * budget, budget // 2)[min(done, 2)]
                 trial = Trial(case.dispatcher, limit, POISONS[turn % len(POISONS)])
                 failure = self.attempt(case.choice, oracle, trial)
             except Error:  # of the reference, which the run on the device reports
@@ -299,10 +238,39 @@ class _Inspection:
             self.verdict.cases += 1
             if failure:
                 return self.shrunk(case, failure, trial.poison)
+            if all(2 * np.isfinite(each).sum() > each.size for each in oracle.expected):
+                self.passed.append((case, oracle))
             done += 1
             start = self.verdict.cost if done == 2 else start
         if cut_short and not done:
             raise Unchecked("each of its cases runs for too long")
+        return None
+
+    def try_uses(self) -> Failure | None:
+        """Run cases that were right again, on views and with programs, while each tries more."""
+        owner, subject = self.owner, self.subject
+        strided, places = (
+            tuple(s.operand for s in subject.variant.strided),
+            programs.places(subject),
+        )
+        tried: set[Hashable] = set()
+        runs = 0
+        for (case, oracle), onto in product(self.passed[:_CONSIDERED], places or [""]):
+            if not (strided or onto) or runs >= _USES[owner.effort.exhaustive]:
+                break
+            use = Use(owner.seed + subject.ordinal + runs, strided, onto)
+            pipeline = _constants(case.choice) if owner.effort.exhaustive else ()
+            with suppress(Error, TooLong):
+                tries = arrange(case.choice, oracle, use, case.dispatcher).tries
+                if not (new := {(pipeline, each) for each in tries} - tried):
+                    continue
+                trial = partial(Trial, case.dispatcher, 10 * self.budget, POISONS[runs % 2])
+                runs += 1
+                if failure := self.attempt(case.choice, oracle, trial(), use):
+                    parts = (self.attempt(case.choice, oracle, trial(), u) for u in use.simpler())
+                    return self.shrunk(case, next(filter(None, parts), failure), trial().poison)
+                tried |= new
+                self.verdict.tried |= tries
         return None
 
     def shrunk(self, case: _Case, failure: Failure, poison: int) -> Failure:
@@ -318,75 +286,9 @@ class _Inspection:
             if choice := self.prepared(smaller, case.dispatcher):
                 oracle = Oracle(self.subject, choice.call, self.owner.seed)
                 trial = Trial(case.dispatcher, self.budget, poison)
-                found = self.attempt(choice, oracle, trial)
-                if found and _names_a_line(found) >= _names_a_line(failure):
+                found = self.attempt(choice, oracle, trial, failure.use)
+                if found and names_a_line(found) >= names_a_line(failure):
                     return found
-        return None
-
-    def attempt(self, choice: Choice, oracle: Oracle, trial: Trial) -> Failure | None:
-        lanes = trial.dispatcher.device.subgroup_size
-        try:
-            finding = self.judge(choice, oracle, trial)
-        except Mistake as mistake:
-            finding = mistake.in_words()
-        if finding and (lanes != self.owner.own or self.uses_subgroups):
-            finding = replace(finding, text=f"with subgroups of {lanes} lanes:\n{finding}")
-        return Failure(choice, oracle, finding, lanes) if finding else None
-
-    def results(self, choice: Choice, oracle: Oracle, trial: Trial) -> list[Array]:
-        try:
-            found = self.owner.simulator.run(self.subject, choice, oracle.inputs, trial)
-        except TooLong:
-            self.verdict.cost += int(trial.budget)
-            raise
-        self.verdict.cost += trial.cost
-        return [found[name] for name in oracle.forms]
-
-    def unwritten(self, choice: Choice, oracle: Oracle, trial: Trial) -> str:
-        """Where a traced trial first reads memory that nothing has written, if it does."""
-        self.results(choice, oracle, trial)
-        return next((explain(r.unwritten, listing) for r, listing in trial.runs if r.unwritten), "")
-
-    def judge(self, choice: Choice, oracle: Oracle, trial: Trial) -> Finding | None:
-        """The device judges what it can run itself. The host judges what only it can show."""
-        owner, lanes = self.owner, trial.dispatcher.device.subgroup_size
-        results = self.results(choice, oracle, trial)
-        if not (wrong := oracle.mismatch(results)):
-            self.verdict.lanes = tuple(sorted({*self.verdict.lanes, lanes}))
-            return None
-
-        def is_right(dispatcher: Dispatcher, poison: int = trial.poison) -> bool | None:
-            """None if the variant would not get this call there."""
-            if there := self.prepared(choice, dispatcher):
-                again = Trial(dispatcher, _LONGEST_CASE, poison)
-                return not oracle.mismatch(self.results(there, oracle, again))
-            return None
-
-        others = (each for size, each in owner.dispatchers.items() if size != lanes)
-        only_here = lanes != owner.own and is_right(owner.dispatchers[owner.own]) is not False
-        absent = any(run.absent_lanes for run, _ in trial.runs)
-        if only_here or ((absent or owner.alone) and any(map(is_right, others))):
-            lines = filter(None, (explain_lanes(trial.runs, lanes), f"  fix: {_LANES_FIX}"))
-            return Erratic("\n".join([wrong.text, *lines]), wrong.elements)
-        rerun = partial(Trial, trial.dispatcher, _LONGEST_CASE)
-        if line := self.unwritten(choice, oracle, rerun(0, leftover=TRACER, traced=True)):
-            zeroed = self.results(choice, oracle, rerun(trial.poison, leftover=0))
-            if any((bits(a) != bits(b)).any() for a, b in zip(results, zeroed, strict=True)):
-                cause = "it depends on what was left in workgroup memory"
-                return Erratic(f"{wrong.text}; {cause}\n{line}", wrong.elements)
-        if is_right(trial.dispatcher, 0):
-            wrong = wrong.extended(
-                "; it is right only if memory that nothing has written holds zeros"
-            )
-            line = self.unwritten(choice, oracle, rerun(TRACER, leftover=0, traced=True))
-            return AtLine(f"{wrong.text}\n{line}", wrong.elements) if line else wrong
-        if trial.dispatcher is not owner.here and is_right(owner.here):
-            return wrong.extended(
-                "\nThis was with the constants that a GPU gets: device.kind is not cpu."
-            )
-        if owner.alone:
-            return wrong
-        self.verdict.unchecked = f"its results on the host are not the reference's: {wrong}"
         return None
 
 

@@ -24,6 +24,7 @@ from .failures import Failure, clearest, describe
 from .hard import KINDS
 from .oracle import Data, Hardship
 from .report import Outcome
+from .uses import Use
 
 FORMAT = 1
 
@@ -44,6 +45,7 @@ class _Case(BaseModel):
     hard: tuple[str, tuple[str, ...]] | None
     kind: str  # the `device.kind` that its constants were worked out for
     lanes: NonNegativeInt = 0  # of a subgroup, where the sanitizer found it
+    use: tuple[NonNegativeInt, tuple[str, ...], str] | None = None  # the fields of a `Use`
     message: str
 
 
@@ -66,6 +68,7 @@ class SavedCase:
     hardship: Hardship | None
     kind: str
     lanes: int
+    use: Use | None
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,7 @@ def _case(failure: Failure, prefix: str, arrays: dict[str, Any]) -> _Case:
         hard=oracle.hardship,
         kind=call.env.device.kind,
         lanes=failure.lanes,
+        use=failure.use,
         message=str(failure),
     )
 
@@ -205,4 +209,5 @@ def _loaded(case: _Case, arrays: Any) -> SavedCase:
     forms: dict[str, Any] = {name: mapped(form_of, given) for name, given in case.inputs.items()}
     inputs: dict[str, Data] = {name: mapped(array_of, given) for name, given in case.inputs.items()}
     attrs = {name: tuple(v) if isinstance(v, list) else v for name, v in case.attrs.items()}
-    return SavedCase(forms, inputs, attrs, case.seed, hardship, case.kind, case.lanes)
+    use = Use(*case.use) if case.use else None
+    return SavedCase(forms, inputs, attrs, case.seed, hardship, case.kind, case.lanes, use)

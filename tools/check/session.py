@@ -74,6 +74,8 @@ class Session:
             if verdict.is_final or (verdict.failure and not contained):
                 yield verdict.onto(self._outcome(subject, "untested", ""))
                 continue
+            if verdict.doubted:
+                planner.insist(verdict.doubted)
             yield verdict.onto(self._on_device(planner))
 
     def unsupported(self, subject: Subject) -> str | None:

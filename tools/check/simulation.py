@@ -22,7 +22,7 @@ from shaderloom.codegen.shader.jinja import Renderer
 from shaderloom.runtime import formats
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice, texture_type
-from shaderloom.runtime.dispatch.operands import bound_to, mapped
+from shaderloom.runtime.dispatch.operands import bound_to, flat, mapped
 from shaderloom.runtime.faults import FLAGS
 from shaderloom.runtime.formats import DTYPES, Array, Form
 from shaderloom.runtime.registry_v1 import Binding
@@ -33,6 +33,7 @@ from .findings import AtLine, Erratic, Unending
 from .listings import listings
 from .subjects import Subject, subjects
 from .verdicts import unpacked
+from .views import Views, gather, scattered
 
 _KEPT_VARIANTS = 8
 
@@ -93,7 +94,12 @@ class Simulator:
         return found
 
     def run(
-        self, subject: Subject, choice: Choice, inputs: Sequence[Any], trial: Trial
+        self,
+        subject: Subject,
+        choice: Choice,
+        inputs: Sequence[Any],
+        trial: Trial,
+        views: Views | None = None,
     ) -> dict[str, Array]:
         """The outputs and the updated inputs, by name. Raises `Mistake` or `Unchecked`."""
         op, shaders = choice.call.op, self.shaders(subject)
@@ -106,6 +112,11 @@ class Simulator:
         for name, form in {**flags, **outputs, **choice.scratch}.items():
             if name not in bound:
                 bound[name] = Tensor.of(name, form, None, trial.poison)
+        dense = dict(bound)
+        for (name, item), view in (views or {}).items():
+            tensors = flat([bound[name]])
+            tensors[item] = scattered(tensors[item], view, trial.poison)
+            bound[name] = tensors if isinstance(bound[name], list) else tensors[0]
         for dispatch in choice.dispatches:
             (listing, program), bindings = shaders[dispatch.step.name], dispatch.step.bindings
             launch = Launch(
@@ -130,8 +141,11 @@ class Simulator:
                 trial.runs.append((sanitizer.run(program, launch), listing))
             except Finding as finding:
                 raise Mistake(finding, listing) from None
+        for (name, _), view in (views or {}).items():
+            if name in outputs:
+                gather(bound[name], view, dense[name])
         updated = [i.name for i in op.inputs if i.update and isinstance(bound[i.name], Tensor)]
-        return {name: _values(bound[name]) for name in (*outputs, *updated)}
+        return {name: _values(dense[name]) for name in (*outputs, *updated)}
 
     def _input(self, choice: Choice, name: str, trial: Trial, array: Array) -> Tensor:
         """An input as the variant reads it."""

@@ -90,6 +90,9 @@ class Solver:
             point, last = cut
         return None
 
+    def meets(self, point: Point, constraint: Constraint) -> bool:
+        return not _gap(constraint, self.space.env(point))
+
     def _cuts(
         self, point: Point, frozen: Collection[str], excess: float
     ) -> Iterator[tuple[Point, Slot]]:
