@@ -18,6 +18,7 @@ from mutants import KINDS, mutate
 from shaderloom.codegen.sanitizer import TooLong
 from shaderloom.codegen.sanitizer.wgsl.expressions import Expressions
 from shaderloom.runtime.errors import Error
+from shaderloom.tools.check import programs, sanitizing, session
 from shaderloom.tools.check.options import Options, select
 from shaderloom.tools.check.oracle import Oracle
 from shaderloom.tools.check.plans import EFFORTS, CasePlanner
@@ -25,6 +26,7 @@ from shaderloom.tools.check.sanitizing import Sanitizer, can_run
 from shaderloom.tools.check.session import Session
 from shaderloom.tools.check.simulation import Mistake, Trial
 from shaderloom.tools.check.trials import Bench
+from shaderloom.tools.check.uses import Use, arrange
 from shaderloom.tools.library import open_library
 
 pytestmark = [pytest.mark.mutants, pytest.mark.needs("shaderc"), pytest.mark.timeout(7200)]
@@ -63,28 +65,31 @@ def mutants(info):
                 break
 
 
-def never_ends(info, mutant):
-    """Such a mutant would hang the device, and so is counted apart."""
-    sanitizer = sanitizer_for(info, EFFORTS["quick"], mutant)
-    for choice, _, _ in CasePlanner(mutant.subject, sanitizer.here, sanitizer.effort, SEED).plan():
-        try:
-            inputs = Oracle(mutant.subject, choice.call, SEED).inputs
-            sanitizer.simulator.run(mutant.subject, choice, inputs, Trial(sanitizer.here, 1e10, 0))
-        except TooLong:
-            return True
-        except Mistake:
-            break
-        except Error:
-            continue
-    return False
+class Screened(Session):
+    """As for a user's kernel, which may never end."""
+
+    def _may_hang(self, subject):
+        return True
+
+    def _on_device(self, planner):
+        """Compiling takes most of the time, and is not needed for a verdict that is in."""
+        if self._sanitizer.has_failed(planner.subject):
+            return self._outcome(planner.subject, "untested", "")
+        return super()._on_device(planner)
 
 
 def is_caught(device, effort, mutant, folder):
     sanitizer = sanitizer_for(device.info, EFFORTS[effort], mutant)
-    session = Session(Bench(device), open_library(None), EFFORTS[effort], SEED, sanitizer)
+    checking = Screened(Bench(device), open_library(None), EFFORTS[effort], SEED, sanitizer)
     with mutant.installed(folder):
-        (outcome,) = session.check([mutant.subject])
+        (outcome,) = checking.check([mutant.subject])
     return outcome.status == "failed"
+
+
+def every_other_as_in_a_graph(subject):
+    strided = tuple(each.operand for each in subject.variant.strided)
+    for seed, onto in enumerate(cycle(programs.places(subject) or [""])):
+        yield from (Use(seed), Use(seed, strided, onto))
 
 
 def difference(info, mutant):
@@ -93,7 +98,7 @@ def difference(info, mutant):
     sanitizer = sanitizer_for(info, effort, mutant)
     sizes = [each for each in sanitizer.dispatchers.values() if can_run(subject, each)]
     sizes = [sizes[0], sizes[-1], *sizes[1:2]] if "lane" in mutant.kind else sizes[:1]
-    calls = 0
+    calls, uses = 0, every_other_as_in_a_graph(subject)
     for dispatcher in sizes:
         planned = CasePlanner(subject, dispatcher, effort, SEED + 1).plan()
         left = FURTHER_WORK // len(sizes)
@@ -101,7 +106,8 @@ def difference(info, mutant):
             trial = Trial(dispatcher, min(left, FURTHER_WORK // 4), 0xFF)
             try:
                 oracle = Oracle(subject, choice.call, calls)
-                got = sanitizer.simulator.run(subject, choice, oracle.inputs, trial)
+                run = arrange(choice, oracle, next(uses), dispatcher)
+                got = sanitizer.simulator.run(subject, run.choice, run.inputs, trial, run.views)
             except Mistake:
                 return choice.call, calls
             except TooLong:
@@ -109,7 +115,7 @@ def difference(info, mutant):
                 continue
             except Error:  # the op has no answer for it
                 continue
-            if oracle.mismatch([got[name] for name in oracle.forms]):
+            if run.oracle.mismatch([got[name] for name in oracle.forms]):
                 return choice.call, calls
             calls, left = calls + 1, left - trial.cost
     return None, calls
@@ -131,14 +137,14 @@ def watching(mutant):
         yield reached if listing.language == "wgsl" and "barrier" not in mutant.kind else [True]
 
 
-def test_mutants_are_caught(open_device, tmp_path):
+def test_mutants_are_caught(open_device, tmp_path, monkeypatch):
+    for module in (sanitizing, session):
+        monkeypatch.setattr(module, "shrink", lambda planner, planned, failure, trial: failure)
     counts = {kind: Counter() for kind in KINDS}
     with open_device("vulkan") as device:
         for _, mutant in zip(range(COUNT), mutants(device.info), strict=False):
             fate, note = "caught", ""
-            if mutant.kind in list(KINDS)[1:3] and never_ends(device.info, mutant):
-                fate, note = "endless", "a loop runs for too long, so the check would not end"
-            elif not is_caught(device, "quick", mutant, tmp_path):
+            if not is_caught(device, "quick", mutant, tmp_path):
                 with watching(mutant) as reached:
                     call, calls = difference(device.info, mutant)
                 if call is None and not reached:
