@@ -32,7 +32,9 @@ class _Carried(Rehearsal):
 class PortableHost:
     def __init__(self, graphs, shapes=None, devices=None):
         self.context = context = next(iter(graphs.values())).device.context
-        planned = plan_model(graphs, shapes or {}, {}, devices or Devices([context.info], []))
+        self.planned = planned = plan_model(
+            graphs, shapes or {}, {}, devices or Devices([context.info], [])
+        )
         self.model, self.host = remembering(planned.model), _Carried(context.dispatcher, planned)
         self.memories = [[] for _ in self.model.methods]
         self.held, self.forms, self.plan = {}, {}, None
@@ -46,16 +48,24 @@ class PortableHost:
             if data.size:
                 context.backend.write(self.held[name].resource, data, form.extent)
 
-    def run(self, feeds, method="run"):
+    def arguments(self, feeds, method):
+        """A method's place, the shapes of its inputs and state, and the numbers that it is fed."""
         index = [each.name for each in self.model.methods].index(method)
-        own, memory = self.model.methods[index], self.context.memory
+        own = self.model.methods[index]
+        shapes = [np.shape(feeds[port.name]) for port in own.inputs]
+        shapes += [self.forms[port.name].shape for port in own.states]
+        fed = [np.ravel(feeds[p.name]).tolist() if p.leaf >= 0 else None for p in own.inputs]
+        return index, shapes, fed + [feeds[port.name] for port in own.scalars]
+
+    def resize(self, feeds, method="run"):
+        index, shapes, fed = self.arguments(feeds, method)
+        self.plan = planning.plan(self.host, self.model, index, self.memories[index], shapes, fed)
+        return self.plan
+
+    def run(self, feeds, method="run"):
+        own = next(each for each in self.model.methods if each.name == method)
+        plan, memory = self.resize(feeds, method), self.context.memory
         arrays = [formats.as_array(np.ravel(feeds[p.name]), p.dtype)[0] for p in own.inputs]
-        shapes = [np.shape(feeds[p.name]) for p in own.inputs]
-        shapes += [self.forms[p.name].shape for p in own.states]
-        fed = [array.tolist() for array in arrays] + [feeds[p.name] for p in own.scalars]
-        self.plan = plan = planning.plan(
-            self.host, self.model, index, self.memories[index], shapes, fed
-        )
         wiring = plan.wiring
         storages = list(map(self._storage, wiring.resources, plan.rooms))
         for place, port, array in zip(wiring.filled, own.inputs, arrays, strict=True):

@@ -39,7 +39,7 @@ def _header(name: str) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _scalar(value: Any) -> str:
+def json_scalar(value: Any) -> str:
     """As JSON, but a real is `~` and its bits, which need no parser that heeds the locale."""
     if isinstance(value, float):
         return f"~{int.from_bytes(struct.pack('<d', value), 'little')}"
@@ -47,7 +47,7 @@ def _scalar(value: Any) -> str:
 
 
 def _source(compiled: Compiled, name: str) -> str:
-    described = compiled.described(_scalar)
+    described = compiled.described(json_scalar)
     chunks = (f"{string(described[i : i + _CHUNK])}," for i in range(0, len(described), _CHUNK))
     entry = compiled.translation.callee(compiled.planner).name
     body = [
