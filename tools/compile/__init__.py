@@ -123,6 +123,10 @@ def _checked(methods: object) -> dict[str, Graph]:
             raise Error(f"the method `{name}` must be an sl.Graph, not {graph!r:.60}")
     if len({graph.device for graph in methods.values()}) > 1:
         raise Error("the graphs are on different devices: build them all on one")
+    states = {tensor for graph in methods.values() for tensor in graph._states}
+    if len({tensor.storage for tensor in states}) < len(states):
+        fix = "give each graph the tensor itself, and reshape it there"
+        raise Error(f"two graphs have views of one tensor as their state\n  fix: {fix}")
     return dict(methods)
 
 

@@ -12,6 +12,7 @@ _WEAKEST = {"js": ("webgpu", "webgpu_compat"), "cpp": ("vulkan_minimum",)}
 _FEWEST_BINDINGS = 8  # Vulkan allows 4, which is too few for many ops
 #: The GPUs whose winners go into a JavaScript module, which must stay small.
 _BROWSERS = ("apple_m1", "h100", "intel_iris_xe")
+_BROWSER_SLACK = 1.1
 
 
 class Devices(NamedTuple):
@@ -19,6 +20,7 @@ class Devices(NamedTuple):
 
     fast: list[DeviceInfo]  # the model has the variants that win on these
     covered: list[DeviceInfo]  # and some that are right on these
+    slack: float = 1  # how many times a winner's cost another may have, and stand in for it
 
 
 def devices_for(target: str, own: DeviceInfo, named: Profile | None, *, f16: bool) -> Devices:
@@ -31,7 +33,6 @@ def devices_for(target: str, own: DeviceInfo, named: Profile | None, *, f16: boo
         found = (for_target(read_profile(name), target, None).device for name in _BROWSERS)
         fast = [replace(device, kind="other", multiprocessors=16) for device in found]
         fast.append(weakest[0])
-        weakest.append(replace(weakest[0], kind="cpu", vendor="google", multiprocessors=4))
     else:
         weakest = [replace(weakest[0], max_bindings=_FEWEST_BINDINGS)]
         fast = [d for d in map(load_profile, profile_names()) if d.backend == "vulkan"]
@@ -39,7 +40,9 @@ def devices_for(target: str, own: DeviceInfo, named: Profile | None, *, f16: boo
         fast = [device for device in fast if device.max_bindings >= _FEWEST_BINDINGS]
         if own.backend == "vulkan":
             fast.insert(len(fast) if own.kind == "cpu" else 0, own)
+    weakest.append(replace(weakest[0], kind="cpu", vendor="google", multiprocessors=4))
     added = {"f16"} if f16 else set()
-    return Devices(
-        *([replace(d, features=d.features | added) for d in ds] for ds in (fast, weakest))
+    fast, weakest = (
+        [replace(d, features=d.features | added) for d in own] for own in (fast, weakest)
     )
+    return Devices(fast, weakest, _BROWSER_SLACK if target == "js" else 1)

@@ -82,7 +82,7 @@ TWINS: dict[Function | str, Function] = {
 #: Those that bind a call, which a host's dispatcher does.
 BINDING: dict[str, Function] = {
     f"{_GRAPH}inference._output_shapes": graphs.output_shapes,
-    f"{_GRAPH}movement._axis": graphs.joined_axis,
+    f"{_GRAPH}movement.joining_axis": graphs.joined_axis,
     f"{_GRAPH}movement._picks": graphs.picks,
 }
 #: Guards that only say why a plan is not a faster one. A host would choose as well without them.

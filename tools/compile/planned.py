@@ -44,8 +44,8 @@ def plan_model(
     convert, copier = (ops.index(context.dispatcher.builtin, name) for name in (CONVERT, COPY))
     scatters = frozenset(variant.key for _, variant in ops.variants(copier) if variant.strided)
     helpers = Helpers(convert, copier, scatters)
-    fast, covered = ([_host(context, ops, device) for device in each] for each in devices)
-    variants, drafts, structures = Variants(ops, helpers), [], []
+    fast, covered = ([_host(context, ops, device) for device in each] for each in devices[:2])
+    variants, drafts, structures = Variants(ops, helpers, devices.slack), [], []
     for name, graph in graphs.items():
         try:
             draft = Drafted(name, graph, shapes.get(name, ()), fast[0], ops, helpers, homes)

@@ -94,15 +94,16 @@ class Sampler:
         """Changes to the first sample, each with the sizes that mending it must leave alone."""
 
         def scaled(dims: Sequence[Symbol], factor: float, more: int = 0) -> Leaves:
-            return {dim: max(int(base[dim] * factor), 1) + more for dim in dims}
+            return {dim: max(round(base[dim] * factor), 1) + more for dim in dims}
 
         for batch in ({}, dict.fromkeys(self._batches, 1)):
             yield batch, batch
-            for factor, more in ((1, 1), (1 / 8, 0), (4, 0), (12, 1)):
+            for factor, more in ((1, 1), (1 / 8, 0), (3.2, 0), (12.8, 0), (12, 1)):
                 yield batch | scaled(self._lengths, factor, more), batch
             for dim in (*self._lengths, *self._counts):
                 for size, factor in ((1, 1), (0, 1), (1, 8), (1, 48))[: 4 if batch else 2]:
                     yield batch | scaled(self._lengths, factor) | {dim: size}, [*batch, dim]
+        yield dict.fromkeys(self._batches, 1) | scaled(self._lengths, 51.2), self._batches
         for side in (128, 224, 512):
             yield dict.fromkeys(self._batches, 1) | dict.fromkeys(self._sides, side), self._batches
         yield dict.fromkeys(self._batches, 16), self._batches

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from shaderloom.runtime.dispatch.calls import RULE_ERRORS, Call
+from shaderloom.runtime.dispatch.ranking import score
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.symbols import freeze
 from shaderloom.runtime.registry_v1 import Env, Variant
@@ -25,8 +26,10 @@ _Trial = tuple[Kind, list[Chosen], dict[int, Any]]
 
 
 class Variants:
-    def __init__(self, ops: Ops, helpers: Helpers) -> None:
-        self._ops, self._helpers = ops, helpers
+    """A winner is left out if the cost of one that is kept is at most `slack` times its own."""
+
+    def __init__(self, ops: Ops, helpers: Helpers, slack: float) -> None:
+        self._ops, self._helpers, self._slack = ops, helpers, slack
         self._trials: dict[Hashable, _Trial | Error] = {}
         #: The keys of each op's variants.
         self.kept: dict[int, set[int]] = defaultdict(set)
@@ -50,9 +53,25 @@ class Variants:
                 plain |= structure is method.structures[-1]
                 for kind, trial in zip(structure.kinds, trials, strict=True):
                     if keep:
-                        self._keep(kind, trial)
+                        self._keep(kind, self._good_enough(trial, host) or trial)
                 break
         return plain, refusals[0] if len(refusals) == len(method.samples) else ""
+
+    def _good_enough(self, best: _Trial, host: Rehearsal) -> _Trial | None:
+        kind, ((request, winner), *helpers), _ = best
+        kept = self.kept[request.op] & request.among
+        costed = winner.call.op.name in winner.library.costed
+        if self._slack == 1 or not costed or not kept or winner.variant.key in kept:
+            return None
+        try:
+            trial = self._kind(kind._replace(request=request._replace(among=frozenset(kept))), host)
+        except Error:
+            return None
+        (_, other), *its_helpers = trial[1]
+        # A score is minus a cost.
+        near = score(other.variant, other.call) >= score(winner.variant, winner.call) * self._slack
+        alike = other.library is winner.library and other.outputs == winner.outputs
+        return trial if near and alike and len(its_helpers) <= len(helpers) + 1 else None
 
     def add_sure(self, method: Drafted, structure: Structure, host: Rehearsal) -> None:
         for sample in range(len(method.samples)):
@@ -93,6 +112,11 @@ class Variants:
             if not each.unsupported and (request.among is None or each.variant.key in request.among)
             if all(each.variant.serves(name, dtype) for name, dtype in call.dtypes.items())
         }
+        library = self._ops.entries[request.op][0]
+        variants = self._ops.variants(request.op)
+        # A user's kernel for a built-in op comes first wherever it is right.
+        users = {v.key for owner, v in variants if owner is not library}
+        users = {key for key, verdict in verdicts.items() if key in users and verdict is not False}
         sure = {key for key, verdict in verdicts.items() if verdict}
         for among in (sure & self.kept[request.op], sure):
             try:
@@ -100,12 +124,9 @@ class Variants:
             except Error:
                 continue
             if among is sure or found.axes["layout"] == (request.first or found.axes["layout"]):
-                return {found.key}
-        layouts = {v.key: v.axes["layout"] for _, v in self._ops.variants(request.op)}
-        near = (request.first, "row_major")
-        return {
-            key for key, verdict in verdicts.items() if verdict is None and layouts[key] in near
-        }
+                return {found.key, *users}
+        near = {v.key for _, v in variants if v.axes["layout"] in (request.first, "row_major")}
+        return users | {key for key in near & verdicts.keys() if verdicts[key] is None}
 
     def _structure(
         self, method: Drafted, structure: Structure, host: Rehearsal, sample: int

@@ -48,8 +48,14 @@ def _with_program(op: model.OpInfo, program: model.Program) -> model.OpInfo:
         _attr(programs.SCALARS, "u32", (0,) * program.scalars, length=program.scalars),
         _attr(programs.ON_INPUT, "bool", False),
     )
-    # The first stage gives a call an empty program.
-    return replace(op, inputs=op.inputs + inputs, attrs=op.attrs + attrs, derive=op.derive[1:])
+    unread = dict.fromkeys(program.operands, "row_major")
+    return replace(
+        op,
+        inputs=op.inputs + inputs,
+        attrs=op.attrs + attrs,
+        derive=op.derive[1:],  # the first stage gives a call an empty program
+        variants=tuple(replace(v, layouts={**unread, **v.layouts}) for v in op.variants),
+    )
 
 
 def _with_views(op: model.OpInfo) -> model.OpInfo:

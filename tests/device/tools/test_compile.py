@@ -88,9 +88,11 @@ def assert_node_agrees(host, runs, folder):
 def test_methods_agree_with_their_graphs(device):
     cases = compiled_cases.build(device)
     host = PortableHost(cases.methods)
-    for (method, feeds), expected in zip(cases.runs, cases.expected(), strict=True):
-        assert_close(host.run(feeds, method), expected)
-        assert len(host.plan.wiring.commands) <= len(cases.methods[method].plan()) + 1
+    for method, feeds in cases.runs:
+        graph = cases.methods[method]
+        assert_close(host.run(feeds, method), graph.run(feeds))
+        # An input that is pinned to a layout takes one more.
+        assert len(host.plan.wiring.commands) <= len(graph.plan()) + 1, variants_in(host.plan)
     (method, feeds), message = compiled_cases.FAULTY
     with pytest.raises(sl.Error, match=message):
         host.run(feeds, method)
@@ -129,11 +131,12 @@ def test_a_resize_is_virtual_until_another_variant_wins(wgpu, rng):
     for _ in range(6):
         y = ops.tanh(ops.matmul(y, weight))
     graph.output("y", y)
-    host, chosen, wirings = PortableHost({"run": graph}), set(), []
+    host = PortableHost({"run": graph}, {"run": [{"x": (1, 256)}, {"x": (500, 256)}]})
+    chosen, wirings = set(), []
     for rows in (1, 500, 501, 499):
         plan = host.resize({"x": np.zeros((rows, 256))})
         graph.resize({"x": (rows, 256)})
-        assert set(variants_in(plan)) == {record["variant"] for record in graph.plan()}
+        assert set(variants_in(plan)) == {record.variant for record in graph.plan()}
         chosen.add(variants_in(plan)[0])
         wirings.append(plan.wiring)
     assert len(chosen) > 1 and wirings[1] is wirings[2] is wirings[3]
@@ -209,13 +212,13 @@ def test_tuning_is_baked_in(wgpu, tmp_path):
     forms = [Form(shape, "f32", "row_major") for shape in ((40, 64), (64, 64))]
     attrs = (None,) * len(dispatcher.op(dispatcher.builtin, "matmul").attrs)
     call = (dispatcher.builtin, "matmul", [*forms, None, None], attrs)
-    winner = dispatcher.choose(*call, "matmul_tiled_f32_row_major_vector_128x128x32").variant
+    winner = dispatcher.choose(*call, "matmul_staged_*").variant
     entry = Entry.of(dispatcher.choose(*call), builtin=True)
     entry = replace(entry, variant=winner.name, key=f"{winner.key:016x}")
     assert variants_in(host.resize(runs[0][1])) == [entry.default] != [winner.name]
     near, far = plans_in_node(host, runs, tmp_path, Tuning((), [(wgpu.info.name, entry)], ()))
-    assert [command[0] for command in near["commands"]] == [winner.name]
-    assert far["commands"][0][0] == entry.default
+    assert [command[0] for command in near["commands"]] == [step.name for step in winner.steps]
+    assert far["commands"][0][0].startswith(entry.default)
 
 
 def doubled(size):
@@ -255,6 +258,17 @@ def test_bad_arguments(wgpu, tmp_path, methods, options, message):
     graph.output("y", ops.relu(graph.input("x", ("N",))))
     with pytest.raises(sl.Error, match=message):
         sl.export(dict.fromkeys(methods, graph), tmp_path / "out", **{"to": "js"} | options)
+
+
+def test_two_views_of_one_state_tensor_are_refused(wgpu, tmp_path):
+    tensor, graphs = (
+        wgpu.tensor(np.zeros(6, np.float32)),
+        {"a": sl.Graph(wgpu), "b": sl.Graph(wgpu)},
+    )
+    for graph, state in zip(graphs.values(), (tensor, ops.reshape(tensor, (2, 3))), strict=True):
+        graph.output("y", ops.relu(graph.state(state)))
+    with pytest.raises(sl.Error, match="views of one tensor"):
+        sl.export(graphs, tmp_path, to="js")
 
 
 def test_a_folder_of_other_files_is_left_alone(wgpu, tmp_path):

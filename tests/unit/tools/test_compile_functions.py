@@ -133,7 +133,7 @@ def language(a, b, *rest, scale=2):
     a, b = b, a
     found = [first // b, first % -3, -a / 4, a**3, 2.0**b, 7.5 // a, -7.5 % a, last * scale, middle]
     if (total := sum(n for n in rest if n != 4)) and 0 < a <= total < 99:
-        found += [total or None, [] and 1, not rest, True + 1]
+        found += [total or None, middle and 1, not rest, True + 1]
     while len(found) < 20:
         found.append([(i, j) for i in range(len(found) % 3) for j in range(5, i, -2)])
         if len(found) == 18:

@@ -296,7 +296,7 @@ inline detail::Int rest_of(detail::Int a, detail::Int b) { return detail::mod(a,
 
 inline double rest_of(double a, double b) {
   const double rest = b == 0 ? detail::fail<double>(detail::kByZero) : std::fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  return rest == 0 ? std::copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 inline detail::Int times_in(detail::Int a, detail::Int b) { return detail::floor_div(a, b); }

@@ -88,7 +88,7 @@ const product = arithmetic(times, times);
 
 function realMod(a, b) {
   const rest = b === 0 ? fail("division by zero") : a % b;
-  return rest !== 0 && rest < 0 !== b < 0 ? rest + b : rest;
+  return rest === 0 ? 0 * Math.sign(b) : rest < 0 !== b < 0 ? rest + b : rest;
 }
 
 function repeated(list, count) {
