@@ -86,11 +86,12 @@ def mutants(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def browser(session: nox.Session) -> None:
-    """Check the built-in library and the example page in Chromium. Arguments go to the check."""
+    """Check the library, compiled models and pages in Chromium. Arguments go to the check."""
     provide_chromium(session)
     env = Environment(session, groups=["tests", "browser"], tools=True)
     env.run("shaderloom", "check", "--browser", *session.posargs)
-    env.run("pytest", "-m", "browser", "tests/device/tools/test_browser.py")
+    tests = (f"tests/device/tools/test_{name}.py" for name in ("browser", "compile_js"))
+    env.run("pytest", "-m", "browser", *tests)
 
 
 @nox.session(default=False)

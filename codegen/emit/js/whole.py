@@ -1,4 +1,4 @@
-"""A whole model as one ES module."""
+"""A whole model as one ES module, with its types."""
 
 import json
 
@@ -9,12 +9,21 @@ from shaderloom.codegen.emit.translation import JS
 from shaderloom.codegen.wgsl.pieces import pieces
 
 from .compacting import compact
+from .declarations import arrays_module, declarations
 from .linking import link
 from .tables import Tables
 
 
 def files(compiled: Compiled, name: str) -> dict[str, str]:
-    return {f"{name}.js": BANNER + link(modules(compiled), "model.js")}
+    texts = modules(compiled)
+    # Bundlers know this form, and take the file along.
+    url = f"new URL({json.dumps(f'./{name}.safetensors')}, import.meta.url)"
+    texts["location.js"] = f"export const weightsUrl = () => {url};\n"
+    texts["arrays.js"] = arrays_module()
+    return {
+        f"{name}.js": BANNER + link(texts, "model.js"),
+        f"{name}.d.ts": f"{texts['model.d.ts']}\n{declarations(compiled.methods)}",
+    }
 
 
 def modules(compiled: Compiled) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Real Chromium: the check, the WebGPU helper and examples/browser."""
 
-import importlib.util
 import io
 import re
 import shlex
@@ -9,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from compiled_page import need_chromium
 from export_library import FILES
-from needs import lacking
 
-import shaderloom as sl
 from shaderloom.generated import LIBRARY
-from shaderloom.tools.check.chromium import ORIGIN, find_chromium, open_page
+from shaderloom.tools.check.chromium import ORIGIN, open_page
 from shaderloom.tools.cli import main
 
 pytestmark = pytest.mark.browser
@@ -28,12 +26,7 @@ PIXELS = """id => {
 
 @pytest.fixture(autouse=True)
 def _needs_chromium():
-    try:
-        find_chromium()
-    except sl.Error:
-        lacking("Chromium")
-    if not importlib.util.find_spec("playwright"):
-        lacking("Playwright")
+    need_chromium()
 
 
 def test_the_check_finds_what_naga_and_lavapipe_let_through(write_specs, capsys):

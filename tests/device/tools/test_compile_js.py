@@ -1,0 +1,467 @@
+"""Compiled models in real Chromium, on a device with WebGPU's default limits and no feature."""
+
+import json
+import struct
+from types import SimpleNamespace
+
+import compiled_cases
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+from compiled_page import need_chromium, open_models
+from export_harness import run, tool
+
+import shaderloom as sl
+
+pytestmark = pytest.mark.browser
+
+#: Each test gets a new model, and must leave nothing on the device once that is destroyed.
+WITH_MODEL = """
+  const { load } = await import("./cases/model.js");
+  const model = await load(gpu);
+  const result = await (async () => { %s })().finally(() => model.destroy());
+  await gpu.queue.onSubmittedWorkDone();
+  if (gpu.live.size) throw new Error(`leaked: ${[...gpu.live].map(({ label }) => label)}`);
+  return result;
+"""
+ODD_NAME = '*/ "`${x}\\\n'
+ROWS = 2_200_003  # of 16 bytes: past what the loader lets the queue hold
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, open_device):
+    need_chromium()
+    folder = tmp_path_factory.mktemp("models")
+    with open_device("wgpu") as device:
+        cases = compiled_cases.build(device)
+        sl.export(cases.methods, folder / "cases", to="js", state=cases.state)
+        loaded = {name: tensor.numpy() for name, tensor in cases.state.items()}
+        expected = cases.expected()
+        left = {name: tensor.numpy() for name, tensor in cases.state.items()}
+
+        table, fixed = np.arange(4 * ROWS, dtype=np.float32).reshape(ROWS, 4), sl.Graph(device)
+        ids = fixed.input("__proto__", (3,), "i32")
+        fixed.output(ODD_NAME, sl.ops.checked_gather(fixed.weight(table), ids))
+        sl.export({"destroy": fixed}, folder / "fixed", to="js", name="table")
+
+        halves = sl.Graph(device)
+        halves.output("y", sl.ops.exp(halves.input("x", ("N",), "f16")))
+        halves.export(folder / "halves", to="js")
+    runs = cases.runs
+    return SimpleNamespace(
+        folder=folder, runs=runs, expected=expected, loaded=loaded, left=left, table=table
+    )
+
+
+@pytest.fixture(scope="module")
+def in_page(built):
+    with open_models(built.folder) as evaluate:
+        yield evaluate
+
+
+@pytest.fixture
+def with_model(in_page):
+    return lambda body, **values: in_page(WITH_MODEL % body, **values)
+
+
+def runs_of(built, *methods):
+    pairs = [pair for pair in zip(built.runs, built.expected, strict=True) if pair[0][0] in methods]
+    return [run for run, _ in pairs], [outputs for _, outputs in pairs]
+
+
+def assert_agree(got, expected):
+    for ours, theirs in zip(got, expected, strict=True):
+        assert list(ours) == list(theirs)
+        for name, array in theirs.items():
+            np.testing.assert_allclose(ours[name], array, 1e-4, 1e-5, err_msg=name, strict=True)
+
+
+def test_overlapping_runs_agree_with_python_in_the_order_of_their_calls(built, with_model):
+    body = """
+      const pending = runs.map(([method, inputs]) => {
+        const result = model.run(method, inputs);
+        for (const input of Object.values(inputs)) input.data?.fill(0);
+        return result;
+      });
+      const states = ["keys", "values"].map((name) => model.getState(name));
+      return [await Promise.all(pending), await Promise.all(states)];
+    """
+    got, (keys, values) = with_model(body, runs=built.runs)
+    assert_agree(got, built.expected)
+    assert_agree([{"k": keys, "v": values}], [{"k": built.left["keys"], "v": built.left["values"]}])
+
+
+def test_runs_share_the_pages_encoder_while_their_memory_grows(built, with_model):
+    body = """
+      const encoder = gpu.createCommandEncoder();
+      const encoded = runs.map((run) => model.encode(encoder, ...run, { outputs: "host" }));
+      const between = await model.run(...runs[1]);
+      gpu.queue.submit([encoder.finish()]);
+      return [await Promise.all(encoded.map(({ finish }) => finish())), between];
+    """
+    got, between = with_model(body, runs=built.runs)
+    assert_agree([*got, between], [*built.expected, built.expected[1]])
+
+
+def test_a_prepared_run_is_one_submit_and_builds_nothing(built, with_model):
+    body = """
+      await model.prepare("image", { x: runs[1][1].x.shape });
+      const counts = [];
+      const count = async (owner, name, run) =>
+        counts.push((await calls(owner, name, () => model.run(...run))).length);
+      await count(gpu, "createComputePipelineAsync", runs[1]);
+      await count(gpu, "createBindGroup", runs[1]);
+      await count(gpu.queue, "submit", runs[1]);
+      await count(gpu, "createComputePipeline", runs[0]);
+      const before = [...gpu.live];
+      await model.run(...runs[0]);
+      await model.run(...runs[1]);
+      return [counts, before.every((resource) => gpu.live.has(resource))];
+    """
+    assert with_model(body, runs=runs_of(built, "image")[0]) == [[0, 0, 1, 0], True]
+
+
+def test_buffers_go_in_and_come_out(built, with_model):
+    body = """
+      const [x, mine] = [toGpu(runs[0][1].x), toGpu({ data: new Float32Array(16) }).data];
+      const first = await model.run("image", { x }, { outputs: { map: "gpu", mean: mine } });
+      const second = await model.run(...runs[1], { outputs: { map: "gpu" } });
+      const encoder = gpu.createCommandEncoder();
+      const { outputs, finish } = model.encode(encoder, "image", { x });
+      const chained = { x: { data: outputs.mean.data, shape: [2, 1, 6] } };
+      const next = model.encode(encoder, "textured", chained, { outputs: "host" });
+      gpu.queue.submit([encoder.finish()]);
+      const [{ y }] = await Promise.all([next.finish(), finish()]);
+      for (const { data } of [x, outputs.map, outputs.mean]) data.destroy();
+      const own = first.mean.data === mine;
+      [first.map, first.mean] = [await toHost(first.map), await toHost(first.mean)];
+      return [[first, { ...second, map: await toHost(second.map) }, { y }], own];
+    """
+    runs, expected = runs_of(built, "image")
+    got, own = with_model(body, runs=runs)
+    y = np.exp(expected[0]["mean"][0, :12].reshape(2, 1, 6)) + built.loaded["memory"]
+    assert_agree(got, [*expected[:2], {"y": y}])
+    assert own
+
+
+def test_state_is_replaced_resized_and_reset(built, with_model, rng):
+    body = """
+      for (const run of runs) await model.run(...run);
+      const [, grown] = await Promise.all([
+        model.setState("memory", memory), model.run("textured", { x }),
+      ]);
+      const refusals = [
+        await failure(() => model.setState("memory", { data: Array(10).fill(0), shape: [2, 5] })),
+        await failure(() => model.getState("weight.0")),
+      ];
+      const ones = toGpu({ data: new Float32Array(256).fill(1) });
+      await model.setState("values", ones);
+      ones.data.destroy();
+      const [set, reset] = [{}, {}];
+      for (const name of ["memory", "values"]) set[name] = await model.getState(name);
+      await model.resetState();
+      for (const name of ["keys", "values", "memory"]) reset[name] = await model.getState(name);
+      return [[grown, set, reset, await model.run("textured", { x })], refusals];
+    """
+    memory, x = rng.random((50, 6), np.float32), rng.random((2, 1, 6), np.float32)
+    got, refusals = with_model(body, runs=runs_of(built, "prefill")[0], memory=memory, x=x)
+    replaced = {"memory": memory, "values": np.ones_like(built.loaded["values"])}
+    sums = [{"y": np.exp(x) + each} for each in (memory, built.loaded["memory"])]
+    assert_agree(got, [sums[0], replaced, built.loaded, sums[1]])
+    assert refusals[0] == "state `memory` has the shape [2, 5] and must have [M, 6]"
+    assert "there is no state `weight.0`" in refusals[1]
+
+
+WRONG_CALLS = {
+    "({ ids })": "name the method first",
+    '("lookp", { ids })': "there is no method `lookp`: use [image,",
+    '("lookup")': "give the inputs as an object",
+    '("lookup", {})': "`ids` must be {data, shape}, not undefined",
+    '("lookup", { ids: ids.data })': "must be {data, shape}, not Int32Array",
+    '("lookup", { ids, id: ids })': "there is no input `id`: use [ids]",
+    '("lookup", { ids: { data: [1] } })': "`ids` needs a `shape` of whole numbers",
+    '("lookup", { ids: { data: [1], shape: [1, -1] } })': "whole numbers, not [1, -1]",
+    '("lookup", { ids: { data: [1], shape: [1] } })': "has rank 1, as [1], and must have rank 2",
+    '("lookup", { ids: { ...ids, shape: [2, 2] } })': "has 4 elements, not 2",
+    '("lookup", { ids: { ...ids, data: Float32Array.of(1, 2) } })': "Int32Array, not Float32Array",
+    '("lookup", { ids: { ...ids, data: [1, 2.5] } })': "element 1 of `ids` is 2.5",
+    '("lookup", { ids: { ...ids, data: BigInt64Array.of(1n, 2n ** 32n) } })': "i32 cannot hold",
+    '("lookup", { ids: { data: small, shape: [1, 9] } })': "COPY_SRC usage and 36 bytes",
+    '("lookup", { ids: { ...ids, data: gone } })': "destroyed",
+    '("lookup", { ids }, { output: "gpu" })': "there is no option `output`",
+    '("lookup", { ids }, { outputs: { byte: "gpu" } })': "there is no output `byte`",
+    '("lookup", { ids }, { outputs: "cpu" })': "not to cpu",
+    """("lookup", { ids }, { outputs: { 'rows/"0"': small } })""": "COPY_DST usage and 32 bytes",
+    '("image", { x: { data: Array(3).fill(0), shape: [1, 3, 1, 1] } })': "must have [N, 4, H, W]",
+    '("image", { x: { data: Array(4), shape: [1, 4, 1, 1] } })': "is undefined, which f32 cannot",
+    '("sequence", { x, skip: 0.5, gain: 1 })': "the scalar `skip` must be a whole number",
+    '("sequence", { x, skip: 0 })': "the scalar `gain` must be a number",
+    '("imported", { x: { ...x, shape: [4, 4] }, sizes: { data: small } })': "not a GPUBuffer",
+    '("lookup", { ids: { ...ids, data: [1, 99] } })': compiled_cases.FAULTY[1],
+}
+
+
+def test_a_wrong_call_is_refused_and_harms_no_other(built, with_model):
+    body = """
+      const ids = { data: Int32Array.of(1, 2), shape: [1, 2] };
+      const x = { data: new Float32Array(16), shape: [1, 1, 16] };
+      const [small, gone] = [toGpu(ids).data, toGpu(ids).data];
+      gone.destroy();
+      const failures = [%s].map(failure);
+      const after = model.run(...run);
+      const past = await failure(() => model.prepare("image", { x: [1, 4, 4096, 4096] }));
+      return [await Promise.all(failures), await after, past];
+    """.replace("%s", ", ".join(f"() => model.run{call}" for call in WRONG_CALLS))
+    ((_, feeds), *_), expected = runs_of(built, "lookup")
+    wide = {"ids": feeds["ids"].astype(np.int64)}
+    failures, after, past = with_model(body, run=["lookup", wide])
+    for (call, part), message in zip(WRONG_CALLS.items(), failures, strict=True):
+        assert part in (message or ""), call
+    assert_agree([after], expected[:1])
+    assert "past max_binding_bytes = 134217728" in past
+
+
+def test_an_encoder_that_never_ran_gives_an_error_and_a_fault_is_thrown(built, with_model):
+    body = """
+      const dropped = model.encode(gpu.createCommandEncoder(), ...run, { outputs: "host" });
+      const encoder = gpu.createCommandEncoder();
+      const [bad, good] = [faulty, run].map((run) =>
+        model.encode(encoder, ...run, { outputs: "host" }));
+      gpu.queue.submit([encoder.finish()]);
+      return [await failure(dropped.finish), await failure(bad.finish), await good.finish()];
+    """
+    runs, expected = runs_of(built, "lookup")
+    dropped, fault, good = with_model(body, run=runs[0], faulty=compiled_cases.FAULTY[0])
+    assert "the commands never ran" in dropped and compiled_cases.FAULTY[1] in fault
+    assert_agree([good], expected[:1])
+
+
+def test_running_out_of_memory_is_an_error_and_the_model_goes_on(built, with_model):
+    body = """
+      // As when memory runs out, the buffer is invalid and the out-of-memory scope has the error.
+      let failed = false;
+      const create = (real, wanted) => {
+        if (!wanted.label) return real(wanted);
+        failed = true;
+        return real({ ...wanted, usage: 0 });
+      };
+      const filters = [];
+      const push = (real, filter) => real(filters[filters.push(filter) - 1]);
+      const pop = (real) => {
+        const [error, isMemory] = [real(), filters.pop() === "out-of-memory"];
+        if (!isMemory || !failed) return error;
+        failed = false;
+        return new GPUOutOfMemoryError("no room");
+      };
+      await model.run(...runs[0]);
+      const messages = [];
+      const starved = async () => {
+        messages.push(await failure(() => model.run(...runs[1])));
+        messages.push(await failure(() => load(gpu)));
+        messages.push(await failure(() => model.setState("memory", { data: [], shape: [0, 6] })));
+      };
+      await calls(gpu, "pushErrorScope", () =>
+        calls(gpu, "popErrorScope", () => calls(gpu, "createBuffer", starved, create), pop), push);
+      const after = [await model.run(...runs[1]), { memory: await model.getState("memory") }];
+      return [messages, after];
+    """
+    runs, expected = runs_of(built, "image")
+    messages, after = with_model(body, runs=runs)
+    assert messages == ["the GPU is out of memory: no room"] * 3
+    assert_agree(after, [expected[1], {"memory": built.loaded["memory"]}])
+
+
+def test_a_lost_device_and_a_destroyed_model_say_so(built, in_page):
+    body = """
+      const { load } = await import("./cases/model.js");
+      const own = await openDevice();
+      const [model, other] = [await load(own), await load(own)];
+      const waiting = failure(() => other.run(...run));
+      other.destroy();
+      const encoder = own.createCommandEncoder();
+      const encoded = model.encode(encoder, ...run);
+      own.queue.submit([encoder.finish()]);
+      await waiting;
+      const running = failure(() => model.run(...run, { outputs: "gpu" }));
+      own.destroy();
+      const lost = [encoded.finish, () => model.run(...run), () => load(own)].map(failure);
+      return [await waiting, await Promise.all([running, ...lost])];
+    """
+    destroyed, lost = in_page(body, run=runs_of(built, "lookup")[0][0])
+    assert destroyed == "the model was destroyed"
+    assert all(message.startswith("the GPU device was lost") for message in lost), lost
+
+
+def test_a_device_that_cannot_run_the_model_is_refused(in_page):
+    body = """
+      const [halves, cases] = [await import("./halves/model.js"), await import("./cases/model.js")];
+      const [own, messages] = [await openDevice(), []];
+      const attempt = (on) => async () => messages.push(await failure(() => cases.load(on)));
+      const fetched = await calls(globalThis, "fetch", async () =>
+        messages.push(await failure(() => halves.load(gpu))));
+      await attempt(navigator.gpu)();
+      Object.defineProperty(own, "adapterInfo", { value: { description: "llvmpipe" } });
+      await calls(own, "createShaderModule", attempt(own), (create, { code }) =>
+        create({ code: code.replace("i >= end", "i >= 65535") }));
+      const broken = async () => { throw new Error("too many registers"); };
+      const lone = await openDevice();
+      await calls(lone, "createComputePipelineAsync", attempt(lone), broken);
+      return [messages, fetched.length, own.live.size + lone.live.size];
+    """
+    messages, fetched, leaked = in_page(body)
+    parts = ["lacks `shader-f16`", "takes a GPUDevice", "ends long loops", ": too many registers"]
+    assert all(part in message for part, message in zip(parts, messages, strict=True)), messages
+    assert (fetched, leaked) == (0, 0)
+
+
+def _bad_weights(path):
+    """Each file, by a part of its error."""
+    good, tensors = path.read_bytes(), safetensors.numpy.load_file(path)
+    with safetensors.safe_open(path, "np") as file:
+        version, fingerprint = file.metadata()["shaderloom"].split()
+
+    def saved(mark, tensors=tensors):
+        return safetensors.numpy.save(tensors, mark and {"shaderloom": mark})
+
+    fewer = {name: array for name, array in tensors.items() if name != "values"}
+    return {
+        "cut short after 0 bytes": b"",
+        "cut short after 100 bytes": good[:100],
+        f"cut short after {len(good) - 1} bytes": good[:-1],
+        "are damaged in `": good[:-9] + bytes([good[-9] ^ 1]) + good[-8:],
+        "have a damaged header": good[:8] + b"?" + good[9:],
+        "were not written by shaderloom": saved(None),
+        "are another model's": saved(f"{version} {fingerprint[::-1]}"),
+        "newer than this module's": saved(f"{int(version) + 1} {fingerprint}"),
+        "lack the 1024 bytes of `values`": saved(f"{version} {fingerprint}", fewer),
+        "are an HTML page": b"\n<!doctype html><title>Not found</title>",
+        "are a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
+        "header would be 1099511627776 bytes": struct.pack("<Q", 1 << 40) + good[8:],
+    }
+
+
+def test_bad_weights_are_named_and_nothing_leaks(built, in_page):
+    body = """
+      const { load } = await import("./cases/model.js");
+      const broken = new ReadableStream({ pull: (queue) => queue.error(new Error("reset")) });
+      const messages = [];
+      for (const source of [...files.map(({ data }) => data), "missing", broken, 7])
+        messages.push(await failure(() => load(gpu, source)));
+      const offline = async () => { throw new TypeError("Failed to fetch"); };
+      const attempt = async () => messages.push(await failure(() => load(gpu)));
+      await calls(globalThis, "fetch", attempt, offline);
+      return [messages, gpu.live.size];
+    """
+    files = _bad_weights(built.folder / "cases" / "model.safetensors")
+    messages, leaked = in_page(body, files=[np.frombuffer(f, np.uint8) for f in files.values()])
+    others = ["HTTP 404", "broke off after 0 bytes: reset", "are 7", "model.safetensors: Failed"]
+    for part, message in zip([*files, *others], messages, strict=True):
+        assert message.startswith("the weights ") and part in message
+    assert not leaked
+
+
+def test_weights_come_from_any_source_in_any_order(built, in_page):
+    body = """
+      const { load } = await import("./cases/model.js");
+      const { data } = file;
+      let sent = 0;
+      const drops = new ReadableStream({
+        pull: (queue) =>
+          sent < data.length ? queue.enqueue(data.slice(sent, sent += 7)) : queue.close(),
+      });
+      const url = "cases/model.safetensors", results = [];
+      for (const source of [url, fetch(url), new Blob([data]), data.buffer, drops]) {
+        const model = await load(gpu, source);
+        results.push(await model.run(...run));
+        model.destroy();
+      }
+      return results;
+    """
+    path = built.folder / "cases" / "model.safetensors"
+    with safetensors.safe_open(path, "np") as file:
+        metadata = {"note": "saved again", **file.metadata()}
+    extra = {"a": np.ones(5, np.float64), "z": np.ones(3, np.uint8)}
+    again = safetensors.numpy.save(safetensors.numpy.load_file(path) | extra, metadata)
+    runs, expected = runs_of(built, "prefill")
+    assert_agree(in_page(body, file=np.frombuffer(again, np.uint8), run=runs[0]), expected[:1] * 5)
+
+
+def test_large_weights_stream_in_while_pipelines_build(built, in_page):
+    body = """
+      const { load } = await import("./fixed/table.js");
+      const blob = new Blob([header.data, new Float32Array(count).map((_, i) => i)]);
+      const [progress, stop] = [[], new AbortController()];
+      let model, arrive, waits, writes;
+      // The weights arrive only once a pipeline is under way.
+      const source = new Promise((resolve) => (arrive = () => resolve(blob)));
+      const options = { onProgress: (step) => progress.push(step) };
+      const loading = async () => (model = await load(gpu, source, options));
+      const waiting = async () => (waits = await calls(gpu.queue, "onSubmittedWorkDone", loading));
+      const writing = async () => (writes = await calls(gpu.queue, "writeBuffer", waiting));
+      const build = (real, descriptor) => (arrive(), real(descriptor));
+      await calls(gpu, "createComputePipelineAsync", writing, build);
+      const inputs = Object.fromEntries([["__proto__", { data: ids }]]);
+      const results = [await model.run(inputs), await model.run("destroy", inputs)];
+      model.destroy();
+
+      const onProgress = ({ loaded }) => loaded > 1e6 && stop.abort(new Error("enough"));
+      const aborted = await failure(() => load(gpu, blob, { signal: stop.signal, onProgress }));
+      const largest = Math.max(...writes.map((args) => args[4] ?? 0));
+      return [results, progress, waits.length, largest, aborted, gpu.live.size];
+    """
+    ids = [0, ROWS // 2, ROWS - 1]
+    # Playwright is slow to carry a large file, so the page counts its elements out again.
+    file = np.fromfile(built.folder / "fixed" / "table.safetensors", np.uint8)
+    values = {"ids": ids, "header": file[: -built.table.nbytes], "count": built.table.size}
+    results, progress, waits, largest, aborted, leaked = in_page(body, **values)
+    assert_agree(results, [{ODD_NAME: built.table[ids]}] * 2)
+    loaded = [each["loaded"] for each in progress]
+    assert {each["total"] for each in progress} == {file.size} == {loaded[-1]}
+    assert len(loaded) > 5 and loaded == sorted(loaded)
+    assert waits and largest <= 1 << 22 and aborted == "enough" and not leaked
+
+
+def test_the_declarations_catch_mistakes(built):
+    (use := built.folder / "use.mts").write_text(
+        """
+        import { load, methods, requestDevice } from "./cases/model.js";
+        import { load as loadTable } from "./fixed/table.js";
+        import { load as loadHalves } from "./halves/model.js";
+        const gpu = await requestDevice(), encoder = gpu.createCommandEncoder();
+        const x = { data: new Float32Array(16), shape: [1, 1, 16] };
+        const model = await load(gpu, fetch("w"), {
+          onProgress: ({ loaded, total }) => loaded / total,
+          shapes: { sequence: [{ x: [1, 1, 16], skip: 0, gain: 1 }] },
+        });
+        const { y, positive } = await model.run("sequence", { x, skip: 0, gain: 1 });
+        const host: [Float32Array, Uint32Array, "bool"] = [y.data, positive.data, positive.dtype];
+        const { map, mean } = await model.run("image", { x: y }, { outputs: { map: "gpu" } });
+        const mixed: [GPUBuffer, Float32Array] = [map.data, mean.data];
+        const encoded = model.encode(encoder, "image", { x: map }, { outputs: { mean: "host" } });
+        const later: [GPUBuffer, Float32Array] = [
+          encoded.outputs.map.data, (await encoded.finish()).mean.data,
+        ];
+        await model.run("decode", { x: { data: [1] }, position: { data: BigInt64Array.of(1n) } });
+        await model.setState("memory", await model.getState("memory"));
+        const table = await loadTable(gpu);
+        (await table.run({ ["__proto__"]: { data: [1, 2, 3] } }))[ODD_NAME].data[0];
+        await (await loadHalves(gpu)).run({ x: { data: new Float16Array(1), shape: [1] } });
+        methods.image.inputs[0].shape;
+        // @ts-expect-error: a host output is there only after `finish`
+        encoded.outputs.mean;
+        // @ts-expect-error: there are several methods
+        await model.run({ x });
+        // @ts-expect-error: a missing scalar
+        await model.run("sequence", { x, skip: 0 });
+        // @ts-expect-error: a dynamic shape
+        await model.run("image", { x: { data: x.data } });
+        // @ts-expect-error: floats for integers
+        await model.run("lookup", { ids: x });
+        // @ts-expect-error: another method's output
+        (await model.run("image", { x })).y;
+        // @ts-expect-error: a misspelt state
+        await model.getState("key");
+        """.replace("ODD_NAME", json.dumps(ODD_NAME))
+    )
+    run(tool("tsc"), "--noEmit", "--strict", "--module", "nodenext", "--target", "esnext", use)

@@ -1,0 +1,58 @@
+"""A compiled model in Chromium. compiled_page.js is the page's side."""
+
+import base64
+import importlib.util
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from needs import lacking
+
+import shaderloom as sl
+from shaderloom.tools.check.chromium import find_chromium, open_page
+
+
+def need_chromium():
+    try:
+        find_chromium()
+    except sl.Error:
+        lacking("Chromium")
+    if not importlib.util.find_spec("playwright"):
+        lacking("Playwright")
+
+
+@contextmanager
+def open_models(folder):
+    """Gives a function that runs an async function's body in the page, with its arguments by name.
+
+    The body also sees all that compiled_page.js exports. Arrays arrive as tensors, and come back.
+    """
+    need_chromium()
+    shutil.copy(Path(__file__).with_suffix(".js"), folder)
+    with open_page(folder) as page:
+        script = """async ([body, values]) =>
+          (await import("./compiled_page.js")).evaluate(body, values)"""
+        yield lambda body, **values: _received(page.evaluate(script, [body, _sent(values)]))
+
+
+def _sent(value):
+    if isinstance(value, np.ndarray):
+        kind = {"bool": "Uint8", "int64": "BigInt64"}.get(
+            value.dtype.name, value.dtype.name.title()
+        )
+        text = base64.b64encode(value.tobytes()).decode()
+        return {"$type": f"{kind}Array", "bytes": text, "shape": list(value.shape)}
+    if isinstance(value, dict):
+        return {key: _sent(item) for key, item in value.items()}
+    return list(map(_sent, value)) if isinstance(value, list | tuple) else value
+
+
+def _received(value):
+    if isinstance(value, dict) and "$type" in value:
+        stored = value["$type"].removesuffix("Array").lower()
+        array = np.frombuffer(base64.b64decode(value["bytes"]), stored).reshape(value["shape"])
+        return array.astype(bool) if value["dtype"] == "bool" else array
+    if isinstance(value, dict):
+        return {key: _received(item) for key, item in value.items()}
+    return list(map(_received, value)) if isinstance(value, list) else value
