@@ -17,6 +17,8 @@ from shaderloom.tools.library import open_library
 COMPUTED = [name for name in LIBRARY.ops if LIBRARY.variants(name)]
 #: Convolutions whose pipelines differ in the activation alone, and are slow to build in software.
 FUSING = ("im2col", "pointwise", "split", "tiled", "winograd", "winograd_widened")
+#: Their kernels are another op's but for the loads, which the tests of graphs run.
+SLOW = ("scaled_conv2d",)
 
 
 class OneActivation(Session):
@@ -74,7 +76,9 @@ def chosen(request, session, _shared_device):
 
 
 @pytest.mark.timeout(1800)  # in software, with nothing cached, conv2d alone takes minutes
-@pytest.mark.parametrize("op", COMPUTED)
+@pytest.mark.parametrize(
+    "op", [pytest.param(op, marks=pytest.mark.slow) if op in SLOW else op for op in COMPUTED]
+)
 def test_variants_match_the_reference(session, chosen, op):
     report = Report(tuple(session.check(chosen[op])))
     assert report.having("passed") and not report.having("failed", "untested"), str(report)
