@@ -157,6 +157,7 @@ __all__ = [
     'rotate_heads',
     'round',
     'rsqrt',
+    'scaled_conv2d',
     'scatter',
     'scatter_elements',
     'shift',
@@ -4244,6 +4245,46 @@ def rsqrt(
         y: Shape [...].
     """
     return _r.call(_LIBRARY, 'rsqrt', (x,), (), variant, out)[0]
+
+
+def scaled_conv2d(
+    x: _r.T,
+    scale: _r.T,
+    weight: _r.T,
+    shift: _r.T | None = None,
+    bias: _r.T | None = None,
+    residual: _r.T | None = None,
+    *,
+    rectified: bool = False,
+    activation: Literal['none', 'relu', 'clip', 'gelu', 'silu', 'sigmoid', 'tanh'] = 'none',
+    low: float = 0.0,
+    high: float = 6.0,
+    variant: str | int | None = None,
+    out: _r.T | None = None,
+) -> _r.T:
+    """`conv2d` by a 1 x 1 filter of `x * scale + shift`, or of the `relu` of that, in one
+    dispatch. A graph uses it by itself for a batch norm and relu before a conv, and for the
+    gate of a squeeze-and-excite block.
+
+    Args:
+        x: Shape [N, C, H, W].
+        scale: Shape [..., C, 1, 1]. [C, 1, 1], [1, C, 1, 1] or [N, C, 1, 1].
+        weight: Shape [O, C, 1, 1].
+        shift: Shape [..., C, 1, 1]. [C, 1, 1] or [1, C, 1, 1].
+        bias: Shape [O].
+        residual: Shape [N, O, H, W].
+        rectified: Apply `relu` before the filter.
+        low: The lower bound of `clip`.
+        high: The upper bound of `clip`.
+        variant: A variant to force: its name, its key, or a pattern with `*`. The best by
+            default.
+        out: A tensor of the result's shape and dtype to write it into. It may be one of the
+            inputs.
+
+    Returns:
+        y: Shape [N, O, H, W].
+    """
+    return _r.call(_LIBRARY, 'scaled_conv2d', (x, scale, weight, shift, bias, residual), (rectified, activation, low, high), variant, out)[0]
 
 
 def scatter(

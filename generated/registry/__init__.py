@@ -155,6 +155,7 @@ LIBRARY = r.Library(
         'rotate_heads',
         'round',
         'rsqrt',
+        'scaled_conv2d',
         'scatter',
         'scatter_elements',
         'shift',
@@ -197,6 +198,7 @@ LIBRARY = r.Library(
         'matmul_q6_k',
         'matmul_q8_0',
         'quantized_matmul',
+        'scaled_conv2d',
     ),
     patterns=(
         r.Pattern(
@@ -359,6 +361,24 @@ LIBRARY = r.Library(
                 r.PatternCall('y', 'attention', (('q', 'q'), ('k', 'k_cache'), ('v', 'v_cache'), ('position', 'position'), ('scale', 'scale')), (('heads_first', False), ('causal', True))),
             ),
             (),
+        ),
+        r.Pattern(
+            'scaled_conv2d',
+            (
+                r.PatternCall('scaled', 'mul', (('a', 'x'), ('b', 'scale')), ()),
+                r.PatternCall('shifted', 'add', (('a', 'scaled'), ('b', 'shift')), ()),
+                r.PatternCall('prepared', 'relu', (('x', 'shifted'),), ()),
+                r.PatternCall('y', 'conv2d', (('x', 'prepared'), ('weight', 'weight'), ('bias', 'bias'), ('residual', 'residual'), ('activation', 'activation'), ('low', 'low'), ('high', 'high')), ()),
+            ),
+            (('rectified', True),),
+        ),
+        r.Pattern(
+            'scaled_conv2d',
+            (
+                r.PatternCall('scaled', 'mul', (('a', 'x'), ('b', 'scale')), ()),
+                r.PatternCall('y', 'conv2d', (('x', 'scaled'), ('weight', 'weight'), ('bias', 'bias'), ('residual', 'residual'), ('activation', 'activation'), ('low', 'low'), ('high', 'high')), ()),
+            ),
+            (('rectified', False),),
         ),
     ),
     bundled=True,

@@ -22,16 +22,21 @@ def _workgroup_1(e: r.Env) -> r.Extent:
 def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     t = len(x)
-    changed = tuple([i_ for i_ in r.span(t) if e.pads[i_] != 0 or e.pads[t + i_] != 0])
+    order = r.span(t)
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
     heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
-    before = tuple([max(e.pads[i_], 0) if i_ in changed else 0 for i_ in heads])
+    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
+    y_sizes = tuple([e.y[i_] for i_ in order])
     depth = len(heads)
     ends = heads[1:] + (t,)
     t_1 = r.span(depth)
-    extents = tuple([r.prod(e.y[heads[r_]:ends[r_]]) for r_ in t_1])
-    inside = tuple([r.prod(e.kept[heads[r_]:ends[r_]]) for r_ in t_1])
-    moves = tuple([r.prod(x[end_:]) for end_ in ends])
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * r.strides(x)[i_] for i_ in changed])
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
     t_2 = extents[-1]
     narrow = t_2 < 3
     mode = e.mode
@@ -49,16 +54,21 @@ def _direct_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     t = len(x)
-    changed = tuple([i_ for i_ in r.span(t) if e.pads[i_] != 0 or e.pads[t + i_] != 0])
+    order = r.span(t)
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
     heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
-    before = tuple([max(e.pads[i_], 0) if i_ in changed else 0 for i_ in heads])
+    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
+    y_sizes = tuple([e.y[i_] for i_ in order])
     depth = len(heads)
     ends = heads[1:] + (t,)
     t_1 = r.span(depth)
-    extents = tuple([r.prod(e.y[heads[r_]:ends[r_]]) for r_ in t_1])
-    inside = tuple([r.prod(e.kept[heads[r_]:ends[r_]]) for r_ in t_1])
-    moves = tuple([r.prod(x[end_:]) for end_ in ends])
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * r.strides(x)[i_] for i_ in changed])
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
     value = e.value
     t_2 = 2147483647.0 if value > 2147483647.0 else value
     whole = int(t_2 if -2147483648.0 < t_2 else -2147483648.0)
@@ -79,16 +89,21 @@ def _direct_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
 def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     x = e.x
     t = len(x)
-    changed = tuple([i_ for i_ in r.span(t) if e.pads[i_] != 0 or e.pads[t + i_] != 0])
+    order = r.span(t)
+    leading = tuple([e.pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
     heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
-    before = tuple([max(e.pads[i_], 0) if i_ in changed else 0 for i_ in heads])
+    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
+    y_sizes = tuple([e.y[i_] for i_ in order])
     depth = len(heads)
     ends = heads[1:] + (t,)
     t_1 = r.span(depth)
-    extents = tuple([r.prod(e.y[heads[r_]:ends[r_]]) for r_ in t_1])
-    inside = tuple([r.prod(e.kept[heads[r_]:ends[r_]]) for r_ in t_1])
-    moves = tuple([r.prod(x[end_:]) for end_ in ends])
-    origin = sum([min(max(-e.pads[i_], 0), x[i_]) * r.strides(x)[i_] for i_ in changed])
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
     value = e.value
     t_2 = 4294967295.0 if value > 4294967295.0 else value
     unsigned = int(t_2 if -2147483648.0 < t_2 else -2147483648.0) % 4294967296
@@ -102,6 +117,39 @@ def _direct_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         ((t_4 + 255) // 256, 1, 1),
         (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, unsigned, t_4),
+        (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, int(narrow), int(aligned)),
+    )
+
+
+def _pixels_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    order = r.span(t) if t < 3 else r.span(t - 3) + (t - 2, t - 1, t - 3)
+    leading = tuple([e.pads[i_] for i_ in order])
+    t_1 = r.span(t)
+    changed = tuple([i_ for i_ in t_1 if leading[i_] != 0 or e.pads[t + order[i_]] != 0])
+    heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
+    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
+    y_sizes = tuple([e.y[i_] for i_ in order])
+    depth = len(heads)
+    ends = heads[1:] + (t,)
+    t_2 = r.span(depth)
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_2])
+    kept_sizes = tuple([e.kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_2])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    t_3 = extents[-1]
+    narrow = t_3 < 3
+    mode = e.mode
+    repeats = mode != 'constant' and t - 1 in changed
+    aligned = not repeats and all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
+    y = e.y
+    t_4 = (r.prod(y) + 3) // 4
+    return r.Launch(
+        ((t_4 + 255) // 256, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, e.value, t_4),
         (('constant', 'reflect', 'edge', 'wrap').index(mode), depth, int(narrow), int(aligned)),
     )
 
@@ -276,6 +324,47 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIII4x',
                 workgroup=_workgroup_1, launch=_direct_launch_3, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_pixels_f32_channels_last',
+        key=0xDD2CAEE35EE12A3E,
+        kernel='pixels',
+        axes={'dtype': 'f32', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'y': 'channels_last'},
+        steps=(
+            r.Step(
+                name='pad_pixels_f32_channels_last',
+                key=0xDD2CAEE35EE12A3E,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'x', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
+                workgroup=_workgroup_1, launch=_pixels_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
+            ),
+        ),
+    ),
+    r.Variant(
+        name='pad_pixels_f16_channels_last',
+        key=0x3B03B086E59C9EA9,
+        kernel='pixels',
+        axes={'dtype': 'f16', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'y': 'channels_last'},
+        requires=('f16',),
+        steps=(
+            r.Step(
+                name='pad_pixels_f16_channels_last',
+                key=0x3B03B086E59C9EA9,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'x', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xI12xIfI4x',
+                workgroup=_workgroup_1, launch=_pixels_launch_1, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32')),
             ),
         ),
     ),

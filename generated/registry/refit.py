@@ -34,27 +34,31 @@ def _copy_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     shape = e.shape
     x = e.x
     t = len(x)
-    t_1 = r.span(t)
-    pads = tuple([0 for size_ in shape]) + tuple([shape[i_] - x[i_] for i_ in t_1])
-    changed = tuple([i_ for i_ in t_1 if pads[i_] != 0 or pads[t + i_] != 0])
+    order = r.span(t)
+    pads = tuple([0 for size_ in shape]) + tuple([shape[i_] - x[i_] for i_ in order])
+    leading = tuple([pads[i_] for i_ in order])
+    changed = tuple([i_ for i_ in order if leading[i_] != 0 or pads[t + order[i_]] != 0])
     heads = (0,) + tuple([i_ for i_ in r.span(1, t) if i_ in changed or i_ - 1 in changed])
-    before = tuple([max(pads[i_], 0) if i_ in changed else 0 for i_ in heads])
+    before = tuple([max(leading[i_], 0) if i_ in changed else 0 for i_ in heads])
+    y_sizes = tuple([e.y[i_] for i_ in order])
     depth = len(heads)
     ends = heads[1:] + (t,)
-    t_2 = r.span(depth)
-    extents = tuple([r.prod(e.y[heads[r_]:ends[r_]]) for r_ in t_2])
-    kept = tuple([min(shape[i_], x[i_]) for i_ in t_1])
-    inside = tuple([r.prod(kept[heads[r_]:ends[r_]]) for r_ in t_2])
-    moves = tuple([r.prod(x[end_:]) for end_ in ends])
-    origin = sum([min(max(-pads[i_], 0), x[i_]) * r.strides(x)[i_] for i_ in changed])
-    t_3 = extents[-1]
-    narrow = t_3 < 3
-    aligned = all([n_ % 4 == 0 for n_ in (origin, t_3, inside[-1], before[-1]) + moves[0:-1]])
+    t_1 = r.span(depth)
+    extents = tuple([r.prod(y_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    kept = tuple([min(shape[i_], x[i_]) for i_ in order])
+    kept_sizes = tuple([kept[i_] for i_ in order])
+    inside = tuple([r.prod(kept_sizes[heads[r_]:ends[r_]]) for r_ in t_1])
+    x_sizes = tuple([x[i_] for i_ in order])
+    moves = tuple([r.prod(x_sizes[end_:]) for end_ in ends])
+    origin = sum([min(max(-leading[i_], 0), x_sizes[i_]) * r.strides(x_sizes)[i_] for i_ in changed])
+    t_2 = extents[-1]
+    narrow = t_2 < 3
+    aligned = all([n_ % 4 == 0 for n_ in (origin, t_2, inside[-1], before[-1]) + moves[0:-1]])
     y = e.y
-    t_4 = (r.prod(y) + 3) // 4
+    t_3 = (r.prod(y) + 3) // 4
     return r.Launch(
-        ((t_4 + 255) // 256, 1, 1),
-        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, t_4),
+        ((t_3 + 255) // 256, 1, 1),
+        (*r.padded(before, 6), *r.padded(extents, 6), *r.padded(inside, 6), *r.padded(moves, 6), origin, t_3),
         (depth, int(narrow), int(aligned)),
     )
 

@@ -47,6 +47,36 @@ def _scores_1(e: r.Env) -> list[float]:
     return scores
 
 
+def _scores_2(e: r.Env) -> list[float]:
+    scores = [-r.inf] * 2
+    if e.spatial:
+        x = e.x
+        t = len(x)
+        t_1 = t - 3
+        order = r.span(t_1) + (t - 2, t - 1, t_1)
+        stored = tuple([x[i_] for i_ in order])
+        kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+        across = kept_runs[0] == 1 and kept_runs[2] > 0
+        reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+        width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+        count = e.count
+        loads = count if across else count // width
+        threads = e.threads
+        most_lanes = threads // min(kept_runs[1] // width, 16) if across else threads
+        wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+        t_2 = loads // wanted
+        t_3 = t_2 if most_lanes > t_2 else most_lanes
+        lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+        groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
+        t_4 = 1024 // (1 if groups < 1 else groups)
+        t_5 = loads // (8 * lanes)
+        t_6 = t_5 if t_4 > t_5 else t_4
+        parts = t_6 if 1 < t_6 else 1
+        scores[0] = 0.0
+        scores[1] = parts - 3.5
+    return scores
+
+
 def _workgroup_1(e: r.Env) -> r.Extent:
     return (e.threads, 1, 1)
 
@@ -80,6 +110,45 @@ def _teams_launch_1(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     return r.Launch(
         (groups, 1, 1),
         (*kept_runs, *program_scalars0, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, 0, t_2),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _teams_when_1(e: r.Env) -> bool:
+    return bool(e.spatial)
+
+
+def _teams_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
+    loads = e.count if across else e.count // width
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    t_4 = r.prod(e.y)
+    threads = e.threads
+    groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
+    program_scalars0 = e.program_scalars[0:4]
+    kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
+    reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    return r.Launch(
+        (groups, 1, 1),
+        (*kept_runs, *program_scalars0, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, 0, t_4),
         (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
     )
 
@@ -205,6 +274,135 @@ def _split_launch_2(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
     )
 
 
+def _split_partial_2(e: r.Env) -> r.Shape:
+    x = e.x
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    loads = e.count if across else e.count // width
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    t_4 = r.prod(e.y)
+    threads = e.threads
+    groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
+    t_5 = 1024 // (1 if groups < 1 else groups)
+    t_6 = loads // (8 * lanes)
+    t_7 = t_6 if t_5 > t_6 else t_5
+    parts = t_7 if 1 < t_7 else 1
+    partial = (t_4, parts, 1)
+    return tuple(partial)
+
+
+def _split_score_2(e: r.Env) -> float:
+    x = e.x
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    loads = e.count if across else e.count // width
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    threads = e.threads
+    groups = -(-(r.prod(e.y) // (width if across else 1)) // (threads // lanes))
+    t_4 = 1024 // (1 if groups < 1 else groups)
+    t_5 = loads // (8 * lanes)
+    t_6 = t_5 if t_4 > t_5 else t_4
+    parts = t_6 if 1 < t_6 else 1
+    return float(parts - 3.5)
+
+
+def _split_launch_3(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
+    loads = e.count if across else e.count // width
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    t_4 = r.prod(e.y)
+    threads = e.threads
+    groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
+    t_5 = 1024 // (1 if groups < 1 else groups)
+    t_6 = loads // (8 * lanes)
+    t_7 = t_6 if t_5 > t_6 else t_5
+    parts = t_7 if 1 < t_7 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    kept_depth = 1 + len([i_ for i_ in (5, 8) if kept_runs[i_] > 0])
+    reduced_depth = 1 + len([i_ for i_ in (5, 8) if reduced_runs[i_] > 0])
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    return r.Launch(
+        (groups, parts, 1),
+        (*kept_runs, *program_scalars0, *reduced_runs, ('l2', 'l1', 'squares').index(e.kind), loads, parts, 0, t_4),
+        (int(across), width, lanes, kept_depth, reduced_depth, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+    )
+
+
+def _split_launch_4(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch:
+    x = e.x
+    t = len(x)
+    t_1 = t - 3
+    order = r.span(t_1) + (t - 2, t - 1, t_1)
+    stored = tuple([x[i_] for i_ in order])
+    kept_runs = r.broadcast_runs(tuple([e.kept[i_] for i_ in order]), stored)
+    across = kept_runs[0] == 1 and kept_runs[2] > 0
+    reduced_runs = r.broadcast_runs(tuple([x[i_] if i_ in e.reduced else 1 for i_ in order]), stored)
+    width = 4 if (kept_runs[1] if across else reduced_runs[1]) % 4 == 0 else 1
+    loads = e.count if across else e.count // width
+    most_lanes = e.threads // min(kept_runs[1] // width, 16) if across else e.threads
+    wanted = 16 if r.prod(x) > 4194304 and loads >= 128 else 4
+    t_2 = loads // wanted
+    t_3 = t_2 if most_lanes > t_2 else most_lanes
+    lanes = r.power(2, r.log2(t_3 if 1 < t_3 else 1))
+    t_4 = r.prod(e.y)
+    threads = e.threads
+    groups = -(-(t_4 // (width if across else 1)) // (threads // lanes))
+    t_5 = 1024 // (1 if groups < 1 else groups)
+    t_6 = loads // (8 * lanes)
+    t_7 = t_6 if t_5 > t_6 else t_5
+    parts = t_7 if 1 < t_7 else 1
+    mergers = threads if parts > 256 else 32 if parts > 16 else 1
+    program_scalars0 = e.program_scalars[0:4]
+    program = e.program
+    has_program = max(program) > 0
+    program_step0 = program[0]
+    program_step1 = program[1]
+    program_step2 = program[2]
+    program_step3 = program[3]
+    return r.Launch(
+        (-(-t_4 // (threads // mergers)), 1, 1),
+        (*program_scalars0, ('l2', 'l1', 'squares').index(e.kind), parts, 0, t_4),
+        (mergers, int(has_program), e.program_on_input, program_step0, program_step1, program_step2, program_step3),
+    )
+
+
 OP = r.Op(
     name='vector_norm',
     inputs=(
@@ -297,6 +495,31 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='vector_norm_teams_f32_channels_last',
+        key=0xFC4C837DC973B129,
+        kernel='teams',
+        axes={'dtype': 'f32', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        runs_program=True,
+        when=(
+            ("layout == 'row_major' or spatial", _teams_when_1),
+        ),
+        scores=_scores_2, place=0,
+        steps=(
+            r.Step(
+                name='vector_norm_teams_f32_channels_last',
+                key=0xFC4C837DC973B129,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'x', 'f32'),
+                    r.Binding(3, 'y', 'f32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
         name='vector_norm_teams_f16_row_major',
         key=0x3295972ED47268A0,
         kernel='teams',
@@ -316,6 +539,32 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
                 workgroup=_workgroup_1, launch=_teams_launch_1, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='vector_norm_teams_f16_channels_last',
+        key=0x754DFC1D5A3BE5FC,
+        kernel='teams',
+        axes={'dtype': 'f16', 'layout': 'channels_last'},
+        layouts={'x': 'channels_last', 'y': 'row_major'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ("layout == 'row_major' or spatial", _teams_when_1),
+        ),
+        scores=_scores_2, place=0,
+        steps=(
+            r.Step(
+                name='vector_norm_teams_f16_channels_last',
+                key=0x754DFC1D5A3BE5FC,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'x', 'f16'),
+                    r.Binding(3, 'y', 'f16', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIII',
+                workgroup=_workgroup_1, launch=_teams_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
@@ -356,6 +605,45 @@ VARIANTS: tuple[r.Variant, ...] = (
         ),
     ),
     r.Variant(
+        name='vector_norm_split_f32_channels_last_f32',
+        key=0x40FED13D8AEEC2A6,
+        kernel='split',
+        axes={'dtype': 'f32', 'layout': 'channels_last', 'sums': 'f32'},
+        layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
+        runs_program=True,
+        when=(
+            ("layout == 'row_major' or spatial", _teams_when_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_2),
+        ),
+        score=_split_score_2,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='vector_norm_split_f32_channels_last_f32_parts',
+                key=0x328AB2E3B99D90BB,
+                bindings=(
+                    r.Binding(1, 'x', 'f32'),
+                    r.Binding(2, 'x', 'f32'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='vector_norm_split_f32_channels_last_f32_finish',
+                key=0x726097910CB5F968,
+                bindings=(
+                    r.Binding(1, 'y', 'f32', writable=True),
+                    r.Binding(2, 'partial', 'f32'),
+                ),
+                params='<4I4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
         name='vector_norm_split_f16_row_major_f32',
         key=0x5F45027A4D48BC5A,
         kernel='split',
@@ -389,6 +677,46 @@ VARIANTS: tuple[r.Variant, ...] = (
                 ),
                 params='<4I4IIIII',
                 workgroup=_workgroup_1, launch=_split_launch_2, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
+            ),
+        ),
+    ),
+    r.Variant(
+        name='vector_norm_split_f16_channels_last_f32',
+        key=0x24CF6789E8DDB412,
+        kernel='split',
+        axes={'dtype': 'f16', 'layout': 'channels_last', 'sums': 'f32'},
+        layouts={'x': 'channels_last', 'y': 'row_major', 'partial': 'row_major'},
+        requires=('f16',),
+        runs_program=True,
+        when=(
+            ("layout == 'row_major' or spatial", _teams_when_1),
+        ),
+        scratch=(
+            ('partial', 'f32', _split_partial_2),
+        ),
+        score=_split_score_2,
+        scores=_scores_2, place=1,
+        steps=(
+            r.Step(
+                name='vector_norm_split_f16_channels_last_f32_parts',
+                key=0xDB9B02723192E639,
+                bindings=(
+                    r.Binding(1, 'x', 'f16'),
+                    r.Binding(2, 'x', 'f16'),
+                    r.Binding(3, 'partial', 'f32', writable=True),
+                ),
+                params='<4II12xI12xI12xI12xI12xI12xI12xI12xI12x4II12xI12xI12xI12xI12xI12xI12xI12xI12xIIIII12x',
+                workgroup=_workgroup_1, launch=_split_launch_3, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32'), (10, 'u32'), (11, 'u32'), (12, 'u32'), (13, 'u32')), workgroup_bytes=16,
+            ),
+            r.Step(
+                name='vector_norm_split_f16_channels_last_f32_finish',
+                key=0x1CB977A68349F1A2,
+                bindings=(
+                    r.Binding(1, 'y', 'f16', writable=True),
+                    r.Binding(2, 'partial', 'f32'),
+                ),
+                params='<4I4IIIII',
+                workgroup=_workgroup_1, launch=_split_launch_4, flexible=True, constants=((3, 'u32'), (4, 'u32'), (5, 'u32'), (6, 'u32'), (7, 'u32'), (8, 'u32'), (9, 'u32')), workgroup_bytes=16,
             ),
         ),
     ),
