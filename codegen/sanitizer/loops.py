@@ -59,7 +59,7 @@ class Loop:
         thread = machine.grid.name(int(machine.threads[mask.indices[0]]))
         cause = (
             f"this loop never ends: {thread} has taken {self._turns:,} turns, and what it tests "
-            "either repeats, or is over 2³⁰ from changing"
+            "either repeats, or is a billion away from changing"
         )
         found = Endless(machine.site(self._line), cause, _FIX + (_NO_WAITING if atomics else ""))
         found.waits = waits
