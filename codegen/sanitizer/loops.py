@@ -1,6 +1,8 @@
 """Finding a loop that never ends. One that runs on is watched now and then for `progress`."""
 
-from .findings import Endless
+from math import inf
+
+from .findings import Endless, TooLong
 from .machine import Machine
 from .progress import Watch
 from .threads import Mask
@@ -39,7 +41,9 @@ class Loop:
             if watch.turn < watch.turns:
                 return
             self.leave()
-            if not watch.stalled(mask.count):
+            if (left := watch.turns_left(mask.count)) < inf:
+                if left * cost / self._turns > machine.launch.budget:
+                    raise TooLong("it runs for too long")
                 self._next = 4 * self._turns
                 return
             waits = machine.groups > 1 and (watch.atomics or bool(machine.program.unordered))

@@ -8,6 +8,7 @@ loop that is only long is never taken for an endless one.
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from math import inf
 from typing import Literal
 
 import numpy as np
@@ -55,24 +56,25 @@ class _Operation:
         self.turn, self.sides = turn, sides
 
     @property
-    def progresses(self) -> bool:
+    def turns_left(self) -> float:
+        """The fewest turns until it may give another answer."""
         if not self.given.novel:
-            return False
+            return inf
         if self.role != "compares":
-            return self.results.novel == (self.role == "wraps")
+            return 0 if self.results.novel == (self.role == "wraps") else inf
         if self.results.novel or not self.steady or self.dtype.kind == "f" or self.steps is None:
-            return True
+            return 0
         assert self.sides is not None
         limits = np.iinfo(self.dtype.name)
         room = np.where(self.steps > 0, limits.max - self.sides, self.sides - limits.min)
         gap, closing = self.sides[0] - self.sides[1], self.steps[0] - self.steps[1]
-        meets = _soon(abs(gap), closing) & (gap * closing <= 0)
-        return bool(meets.any() or _soon(room, self.steps).any())
+        return min(_turns(abs(gap), closing * (gap * closing <= 0)), _turns(room, self.steps))
 
 
-def _soon(distance: Array, steps: Array) -> Array:
-    found: Array = (steps != 0) & (distance < np.maximum(_FAR, _MANY_TURNS * abs(steps)))
-    return found
+def _turns(distances: Array, steps: Array) -> float:
+    """To cover the nearest of some distances that is within reach."""
+    near = (steps != 0) & (distances < np.maximum(_FAR, _MANY_TURNS * abs(steps)))
+    return float((distances[near] / abs(steps[near])).min(initial=inf))
 
 
 class Watch:
@@ -96,7 +98,7 @@ class Watch:
         operation.given.add(given, late=late)
         operation.results.add(result, late=late)
 
-    def stalled(self, threads: int) -> bool:
-        """Given how many threads are still in the loop."""
-        operations = self._operations.values()
-        return threads == self.threads and not any(each.progresses for each in operations)
+    def turns_left(self, threads: int) -> float:
+        """At least, given how many threads are still in the loop. Infinite if it has stalled."""
+        left = (each.turns_left for each in self._operations.values())
+        return min(left, default=inf) if threads == self.threads else 0

@@ -49,7 +49,7 @@ LONG = {
     "from far away": "sum = 1.0; while (sum < 1e30) { sum *= 1.0001; }",
     "at random": "i = t; while (i != 4000000000u) { i = i * 1664525u + 1013904223u; }",
 }
-FRAMES = [WGSL, pytest.param(GLSL, marks=pytest.mark.needs("shaderc"))]
+FRAMES = [WGSL, pytest.param(GLSL, marks=[pytest.mark.needs("shaderc"), pytest.mark.slow])]
 either_language = pytest.mark.parametrize("frame", FRAMES, ids=["wgsl", "glsl"])
 
 
@@ -87,6 +87,12 @@ def test_a_long_loop_is_no_alarm(sanitize, frame, name):
         sanitize(frame, LONG[name])
 
 
+def test_a_count_that_is_past_the_budget_is_given_up_at_once(sanitize, monkeypatch):
+    monkeypatch.setattr(raw, "_BUDGET", 10**12)  # a quarter of an hour
+    with pytest.raises(sl.Error, match="runs for too long to be checked"):
+        sanitize(WGSL, "for (i = 0u; i < 1000000000u; i++) { sum += 1.0; }")
+
+
 def test_a_workgroup_may_wait_for_an_earlier_one_alone(sanitize):
     body = "if t % 4u == 0u { while atomicLoad(&turn) != PLACE {} atomicAdd(&turn, 1u); }"
     sanitize(WGSL, body.replace("PLACE", "t / 4u"))
@@ -113,6 +119,7 @@ SPECS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", SPECS)
 def test_check_fails_it_and_does_not_hang(write_specs, tmp_path, capsys, when):
     specs = write_specs(library(SPECS[when]))

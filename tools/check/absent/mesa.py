@@ -36,7 +36,9 @@ _DRIVERS = {
     "radeon": _Driver("amdgpu", "AMDGPU_GPU_ID", ("VGPRs",), ("Spilled VGPRs",)),
     "freedreno": _Driver("freedreno", "FD_GPU_ID", ("Registers used",), ("STP Count",)),
     "asahi": _Driver("asahi", "", ("GPRs",), ("Spills",)),
-    "intel": _Driver("intel", "INTEL_STUB_GPU_PLATFORM", ("GRF registers",), ("Spill Count",)),
+    "intel": _Driver(
+        "intel", "INTEL_STUB_GPU_PLATFORM", ("GRF registers",), ("Spill Count", "Spills")
+    ),
 }
 
 
