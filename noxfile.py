@@ -90,8 +90,8 @@ def browser(session: nox.Session) -> None:
     provide_chromium(session)
     env = Environment(session, groups=["tests", "browser"], tools=True)
     env.run("shaderloom", "check", "--browser", *session.posargs)
-    tests = (f"tests/device/tools/test_{name}.py" for name in ("browser", "compile_js"))
-    env.run("pytest", "-m", "browser", *tests)
+    tests = ("tools/test_browser", "tools/test_compile_js", "examples/test_classifier_page")
+    env.run("pytest", "-m", "browser", *(f"tests/device/{name}.py" for name in tests))
 
 
 @nox.session(default=False)
