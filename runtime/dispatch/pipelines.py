@@ -60,7 +60,7 @@ class Pipelines:
         return len(self._alive)
 
     def get(self, choice: Choice, dispatch: Dispatch, *, hurry: bool = False) -> Pipeline:
-        key = (dispatch.step.key, dispatch.constants)
+        key = _key(dispatch)
         if (pipeline := self._recent.get(key)) is not None:
             self._recent.move_to_end(key)
             return pipeline
@@ -124,10 +124,10 @@ class Pipelines:
         return pipeline
 
     def _build(self, choice: Choice, dispatch: Dispatch) -> Pipeline:
-        return self._create(source_of(choice, dispatch, self._backend.info))
+        return self._create(pipeline_source(choice, dispatch, self._backend.info))
 
 
-def source_of(choice: Choice, dispatch: Dispatch, device: DeviceInfo) -> PipelineSource:
+def pipeline_source(choice: Choice, dispatch: Dispatch, device: DeviceInfo) -> PipelineSource:
     step, vulkan = dispatch.step, device.backend == "vulkan"
     path = choice.library.shader(choice.call.op.name, step, "spv" if vulkan else "wgsl")
     try:

@@ -95,7 +95,9 @@ def translation(dialect: Dialect) -> Translation:
 
 def name_of(function: Function) -> str:
     own = getattr(function, "__qualname__", None) or repr(function)
-    return f"{getattr(function, '__module__', None) or ''}.{own}".lstrip(".")
+    return f"{getattr(function, '__module__', None) or ''}.{own}".lstrip(".").removeprefix(
+        "__main__."
+    )
 
 
 def _dtype(given: Any) -> str:
@@ -179,7 +181,7 @@ class Formulas:
             return Formula(self.tree(function), self.tree(arguments), "")
         except Untranslatable as reason:
             self._trial = translation(JS)
-            name = name_of(symbol._function).removeprefix("__main__.")
+            name = name_of(symbol._function)
             cause, fix = str(reason), _WAY_OUT
             if name.startswith(_ONNX):
                 cause = "it works on the model's dynamic sizes in NumPy"

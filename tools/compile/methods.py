@@ -9,10 +9,11 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.feeds import DeclaredInput, Sizes
 from shaderloom.runtime.graph.graph import Graph
 from shaderloom.runtime.graph.runner import Runner
+from shaderloom.runtime.graph.stages import Stage
 from shaderloom.runtime.graph.symbols import Symbol, Values, symbols_in
 from shaderloom.runtime.tensors.data import TensorData
 
-from .formulas import Formulas
+from .formulas import Formulas, name_of
 from .lowerings import Fused, Plain
 from .ops import Ops
 from .portable.planning import Symbols, recipes_of
@@ -53,16 +54,12 @@ class Drafted:
         self.name, self._graph = name, graph
         self._ops, self._homes = ops, homes
         self.model = Model(0, "", (), (), helpers)  # all that choosing variants reads of it
-        first, *later = graph._open().stages(graph._outputs)
-        if later:
-            raise Error(
-                "it runs in stages, since a shape, a branch or a loop in it depends on data, or a "
-                "host function reads what the device computes\n  fix: cut it there into graphs "
-                "that are exported as methods, and pass what each gives to the next"
-            )
-        self._outline = outline = first.outline
-        libraries = {id(node.op): node.library for node in outline.nodes}
+        stages = graph._open().stages(graph._outputs)
+        self._outline = outline = stages[0].outline
+        libraries = {id(node.op): node.library for each in stages for node in each.outline.nodes}
         self._formulas = Formulas(ops, libraries, host.dispatcher.builtin)
+        if len(stages) > 1:
+            raise _in_stages(stages)
         self._checks = tuple(map(self._formulas.index, outline.table.ordered))
         self.samples = self._samples(shapes)
         self._lookups = [_Lookup(self._formulas, values) for values in self.samples]
@@ -161,3 +158,22 @@ class Drafted:
         lowered = how(self._graph._context, self._outline, values, host.dispatcher).run()
         inputs = [n for n, each in self._graph._declared.items() if isinstance(each, DeclaredInput)]
         return Builder(self._ops, self._formulas, self._homes).structure(lowered, values, inputs)
+
+
+def _in_stages(stages: Sequence[Stage]) -> Error:
+    """Names what the host waits for first, and what it does with that."""
+    pause = stages[0].pauses[0]
+    makers = (
+        n for n in stages[0].outline.nodes for v in n.outputs if any(v is i for i in pause.inputs)
+    )
+    source = next((f"`{node.op.name}` {node.label}".strip() for node in makers), "a tensor")
+    readers = (s for each in stages for s in each.outline.table.ordered if pause.result in s._reads)
+    function = next((s._function for s in readers if s._function), None)
+    if pause.bodies:
+        cause = f"a branch or a loop waits for {source}"
+    elif function is None or name_of(function).startswith(("shaderloom.", "ndarray.")):
+        cause = f"a shape depends on the elements of {source}"
+    else:
+        cause = f"the host function `{name_of(function)}` reads the elements of {source}"
+    fix = "cut it there into graphs that are exported as methods, and pass each one's results on"
+    return Error(f"it runs in stages, as {cause}\n  fix: {fix}")

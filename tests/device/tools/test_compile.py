@@ -233,8 +233,8 @@ def test_what_cannot_be_exported_is_named(wgpu, tmp_path):
         graph.export(tmp_path / "out", to="js")
     graph = sl.Graph(wgpu)
     x = graph.input("x", (4,))
-    graph.output("y", x * graph.host(float, ops.sum(x)))
-    with pytest.raises(sl.Error, match=r"(?s)runs in stages.*fix: cut it"):
+    graph.output("y", x * graph.host(doubled, ops.sum(x)))
+    with pytest.raises(sl.Error, match=r"(?s)doubled` reads the elements of `sum`.*fix: cut it"):
         graph.export(tmp_path / "out", to="cpp")
     assert not list(tmp_path.iterdir())
 

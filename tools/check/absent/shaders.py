@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple, Self
 
 from shaderloom.runtime.dispatch.launches import Choice, Dispatch
-from shaderloom.runtime.dispatch.pipelines import source_of
+from shaderloom.runtime.dispatch.pipelines import pipeline_source
 from shaderloom.runtime.errors import Error
 from shaderloom.tools.profiles import Profile
 
@@ -64,7 +64,7 @@ class Inspector:
         if step.name in choice.library.without_spirv:
             fix = "fix: install shaderc, and generate the package again"
             return Verdict("untested", f"it has no SPIR-V to validate\n{fix}")
-        source = source_of(choice, dispatch, self._device)
+        source = pipeline_source(choice, dispatch, self._device)
         verdict = Verdict()
         try:
             if said := problem(source.code, source.constants, choice.variant.requires):
