@@ -174,7 +174,8 @@ class Plan:
             block.last = max(block.last, at)
 
         kept = [place.block for place in (*self.uploads.values(), *self.outputs.values())]
-        waves = schedule.waves(self.tasks, kept, lambda b: self.values.resolve(b.form).nbytes)
+        works = [work for task in self.tasks for work in schedule.works_of(task)]
+        waves = schedule.waves(works, kept, lambda b: self.values.resolve(b.form).nbytes)
         for place in (*self.inputs.values(), *self.uploads.values()):
             use(place.block, 0)
         for number, wave in enumerate(waves):

@@ -30,10 +30,9 @@ class Work(NamedTuple):
 
 
 def waves(
-    tasks: Sequence[Task], kept: Iterable[Block], nbytes: Callable[[Block], int]
+    works: Sequence[Work], kept: Iterable[Block], nbytes: Callable[[Block], int]
 ) -> list[list[Work]]:
-    """Every dispatch, in waves. The blocks that are `kept` are needed after the last."""
-    works = [work for task in tasks for work in _works(task)]
+    """The same works, in waves. The blocks that are `kept` are needed after the last."""
     followers = _followers(works)
     waiting = [0] * len(works)
     for later in chain.from_iterable(followers):
@@ -64,7 +63,7 @@ def waves(
     return result
 
 
-def _works(task: Task) -> Iterable[Work]:
+def works_of(task: Task) -> Iterable[Work]:
     for step, dispatch in enumerate(task.group.choice.dispatches):
         work = Work(task, step, [], [])
         for binding in dispatch.step.bindings:

@@ -75,6 +75,7 @@ TWINS: dict[Function | str, Function] = {
     f"{_ONNX}ops_einsum._diagonal": onnx.diagonal,
     f"{_ONNX}ops_images._scaled_size": onnx.scaled_size,
     f"{_ONNX}ops_indexing._flat_places": onnx.flat_places,
+    f"{_ONNX}ops_integer._taps": onnx.taps,
     f"{_ONNX}ops_quantized._blocks": onnx.blocks,
     f"{_ONNX}ops_shapes._narrow": onnx.narrowed,
     f"{_ONNX}ranks._broadcast": onnx.broadcast_size,

@@ -85,10 +85,8 @@ class Sampler:
         return leaves | self._fixed
 
     def _bumped(self, leaves: Leaves) -> Leaves:
-        small = [dim for dim in self._free if leaves[dim] < 2]
-        return leaves | {
-            dim: 2 if dim in self._batches else 3 + 2 * small.index(dim) for dim in small
-        }
+        larger = dict(zip(self._free, itertools.count(3, 2))) | dict.fromkeys(self._batches, 2)
+        return leaves | {dim: size for dim, size in larger.items() if leaves[dim] < 2}
 
     def _changes(self, base: Leaves) -> Iterator[tuple[Leaves, Collection[Symbol]]]:
         """Changes to the first sample, each with the sizes that mending it must leave alone."""

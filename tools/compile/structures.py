@@ -116,9 +116,17 @@ def _may_run(variant: Variant, choice: Choice, forced: Forced) -> bool:
 
 
 def _ordered(lowered: Lowered, values: Values) -> list[Task]:
-    """The tasks as a plan would start them. One that is empty at these shapes has no such place."""
-    if not all(task.group.choice.dispatches for task in lowered.tasks):
-        return lowered.tasks
+    """The tasks, with those that can share a barrier side by side.
+
+    Each is ordered as a whole, since its dispatches depend on the variant that wins.
+    """
+    works = []
+    for task in lowered.tasks:
+        op, work = task.group.choice.call.op, schedule.Work(task, 0, [], [])
+        written = [*(each.name for each in op.inputs if each.update), *dict(op.outputs)]
+        for name, bound in task.bound.items():
+            (work.writes if name in written else work.reads).extend(p.block for p in flat([bound]))
+        works.append(work)
     kept = [place.block for place in (*lowered.uploads.values(), *lowered.outputs.values())]
-    waves = schedule.waves(lowered.tasks, kept, lambda block: values.resolve(block.form).nbytes)
-    return list(dict.fromkeys(work.task for wave in waves for work in wave))
+    waves = schedule.waves(works, kept, lambda block: values.resolve(block.form).nbytes)
+    return [work.task for wave in waves for work in wave]

@@ -165,6 +165,17 @@ def test_sizes_that_are_tied_are_found(wgpu):
     graph.output("y", ops.relu(ops.concat([past, new], axis=1) * mask))
     feeds = {"past": np.ones((3, 9, 4)), "new": np.ones((3, 1, 4)), "mask": np.ones((3, 10, 4))}
     assert PortableHost({"run": graph}).resize(feeds).shapes == [(3, 10, 4)]
+    asked = {"past": (1, 0, 4), "new": (1, 1, 4), "mask": (1, 1, 4)}
+    assert PortableHost({"run": graph}, {"run": [asked]}).resize(feeds).shapes == [(3, 10, 4)]
+
+
+def test_a_call_of_several_steps_waits_for_what_its_last_step_reads(wgpu):
+    graph = sl.Graph(wgpu)
+    x, rows = graph.input("x", ("N", 2)), graph.input("rows", (2,), "i32")
+    late = ops.checked_mod(ops.checked_add(rows, 3), 4)
+    graph.output("y", ops.scatter(x, late, graph.weight(np.ones((2, 2), np.float32))))
+    feeds = {"x": np.zeros((4, 2), np.float32), "rows": np.array([0, 2], np.int32)}
+    assert PortableHost({"run": graph}).run(feeds)["y"].tolist() == [[0, 0], [1, 1]] * 2
 
 
 def test_methods_share_one_prepacked_copy_of_a_weight(wgpu, rng):

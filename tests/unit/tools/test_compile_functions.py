@@ -19,7 +19,16 @@ from shaderloom.codegen.emit.spelling import support
 from shaderloom.codegen.emit.translation import CPP, JS, Untranslatable
 from shaderloom.codegen.package import stored_ops
 from shaderloom.codegen.wgsl.pieces import pieces
-from shaderloom.importers.onnx import host
+from shaderloom.importers.onnx import (
+    host,
+    ops_einsum,
+    ops_images,
+    ops_indexing,
+    ops_integer,
+    ops_quantized,
+    ops_shapes,
+    ranks,
+)
 from shaderloom.runtime.dispatch import views
 from shaderloom.runtime.dispatch.calls import RULE_ERRORS
 from shaderloom.runtime.formats import DTYPES, Form, pack
@@ -96,6 +105,25 @@ def test_shape_arithmetic_agrees_with_numpy(call):
     assert found.dims == expected.shape
     exact = call[0] not in ("Log", "Pow")
     np.testing.assert_allclose(found.items, expected.ravel().astype(float), 0 if exact else 2e-7)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (ops_einsum._diagonal, (4, 4)),
+        (ops_images._scaled_size, (640, 0.35)),
+        (ops_indexing._flat_places, (ints([[-1, 2]], [[0, -3]]), (2, 3))),
+        (ops_integer._taps, ((5, 4), (3, 2), ((3, 2, 1, 1), (2, 3, 2, 0)))),
+        (ops_quantized._blocks, (7, 3)),
+        (ops_shapes._ends, (ints(1, 0, 4), 5)),
+        (ops_shapes._narrow, (ints(2**40, -5),)),
+        (ranks._broadcast, (1, 0)),
+    ],
+    ids=lambda given: getattr(given, "__name__", ""),
+)
+def test_the_importers_other_functions_agree(function, arguments):
+    twin, given = formula_of(function, *arguments)
+    np.testing.assert_array_equal(arrays.plain(twin(*given)), function(*arguments), strict=True)
 
 
 def test_every_op_that_the_importer_computes_on_the_host_is_covered():

@@ -264,6 +264,26 @@ def broadcast_size(old: int, new: int) -> Any:
     return broadcast_dims((old,), (new,))[0]
 
 
+def taps(sizes: Any, counts: Any, moves: Any) -> Array:
+    """The flat place under each tap of each patch. All padding lies one past the last place."""
+    rows = [[0]]  # a place, or -1, for each tap and patch of the axes so far
+    dims = (prod([move[0] for move in moves]), prod(counts))
+    counted(dims)
+    for size, count, (window, stride, dilation, before) in zip(sizes, counts, moves, strict=True):
+        lines = [[t * dilation + n * stride - before for n in range(count)] for t in range(window)]
+        rows = [
+            [
+                place * size + at if place >= 0 and 0 <= at < size else -1
+                for place in row
+                for at in line
+            ]
+            for row in rows
+            for line in lines
+        ]
+    outside = prod(sizes)
+    return make("i64", dims, [outside if place < 0 else place for row in rows for place in row])
+
+
 def blocks(size: int, block: int) -> Array:
     return elementwise(graphs.floor_divide, "i64", numbers(size), block)
 
