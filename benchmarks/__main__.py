@@ -14,7 +14,7 @@ import shaderloom as sl
 from . import cases, cliffs, compare, peers
 from .ours import Ours
 
-SUITES = ("peers", "cliffs", "models", "decode", "shapes", "ideas", "host")
+SUITES = ("peers", "cliffs", "models", "decode", "compiled", "shapes", "ideas", "host")
 
 
 def _arguments() -> argparse.Namespace:
@@ -94,6 +94,9 @@ def main() -> int:
             passed &= _models(args, devices, small, args.exports or Path(cache))
         for device in devices if "decode" in suites else ():
             import_module(".decode", __package__).main(device, small, args.model)
+        if "compiled" in suites and devices[0].info.backend == "vulkan":
+            compiled = import_module(".compiled", __package__)
+            passed &= compiled.main(devices[0], small, Path(cache, "compiled"))
         if "shapes" in suites:
             import_module(".shapes", __package__).main(devices[0], small, args.seed, args.save)
         if "ideas" in suites:

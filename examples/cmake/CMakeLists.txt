@@ -6,8 +6,9 @@
 cmake_minimum_required(VERSION 3.21)
 project(matmul LANGUAGES CXX)
 
-find_package(Vulkan 1.1 REQUIRED)
 find_program(SHADERLOOM shaderloom REQUIRED)
+execute_process(COMMAND ${SHADERLOOM} cmake OUTPUT_VARIABLE shaderloom_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(shaderloom REQUIRED)
 set(SPECS "" CACHE PATH "A folder of specs that extends matmul; empty for the built-in library")
 
 # Each run touches the manifest. The sources keep their times unless their text changes, so an edit
@@ -23,11 +24,10 @@ add_custom_command(
   VERBATIM)
 add_custom_target(export_kernels DEPENDS ${out}/manifest.json)
 
-add_executable(matmul main.cpp gpu.cpp ${out}/kernels.cpp ${out}/kernels_spirv.cpp)
+add_executable(matmul main.cpp ${out}/kernels.cpp ${out}/kernels_spirv.cpp)
 add_dependencies(matmul export_kernels)
-target_compile_features(matmul PRIVATE cxx_std_17)
 target_include_directories(matmul PRIVATE ${out})
-target_link_libraries(matmul PRIVATE Vulkan::Vulkan)
+target_link_libraries(matmul PRIVATE shaderloom::executor)
 if(NOT MSVC)
   target_compile_options(matmul PRIVATE -fno-exceptions -fno-rtti)
 endif()

@@ -16,6 +16,7 @@ _COMMANDS = {
     "replay": "run a failure that `check` saved, and show where its wrong elements fall",
     "export": "write the dispatcher and shaders as C++, JavaScript or JSON",
     "compile": "write an ONNX model as JavaScript or C++, with its weights",
+    "cmake": "print the folder of the CMake package, which builds a model into a target",
     "list": "list a library's ops, or the variants of one",
     "show": "print a variant's source",
     "explain": "say why each variant wins, loses or is ruled out for a call",

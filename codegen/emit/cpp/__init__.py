@@ -142,7 +142,7 @@ def _source(library: model.Library, name: str) -> str:
         "  if (op != known->name) continue;",
         "  return r_::make_plan(*known, shapes, dtypes, attrs, device, options);",
         "}",
-        'return r_::refused("there is no op " + r_::quoted(op) + " in this export");',
+        'return r_::refused("there is no op " + r_::backticked(op) + " in this export");',
     ]
     parts = [
         f'{BANNER}#include "{name}.hpp"\n\n#include "shaderloom_plans.hpp"',

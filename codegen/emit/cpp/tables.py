@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from shaderloom.codegen import model
 from shaderloom.codegen.emit.sharing import shared
 from shaderloom.codegen.emit.spelling import Definitions, indent, plain
+from shaderloom.codegen.expressions import FLOAT, INT
 from shaderloom.runtime.formats import DTYPES
 
 from .names import dtype, spell, string, type_of
@@ -154,6 +155,8 @@ class _Tables:
                 if stage.show:
                     message.append('")"')
                 lines.append(f"if ({spell(('not', stage.test))}) return {' + '.join(message)};")
+        if op.names.get("work") in (INT, FLOAT):
+            lines.append(f"e.work = r::number_of({spell('work')});")
         lines += [f"e.outputs.push_back({spell(output.name)});" for output in op.outputs]
         body = indent([*lines, "return {};"])
         return self.definitions.add("derive", "Refusal ", f"(Call& call) {{\n{body}}}")

@@ -82,15 +82,18 @@ def _is_depfile(path: Path) -> bool:
     return first.endswith(f"{MANIFEST}: \\".encode()) or path.stat().st_size == 0
 
 
-def write_depfile(path: Path, out: Path, root: Path, reads: Iterable[Path]) -> None:
+def write_depfile(
+    path: Path, out: Path, root: Path, reads: Iterable[Path], modules: Iterable[Path] = ()
+) -> None:
     """A rule for the manifest, which is touched so that the build tool sees it as up to date.
 
     Any spec could come to extend an op, and a new one changes only the time of its folder, so all
-    of those are listed. So is the toolkit, as an upgrade may change the export.
+    of those are listed. So is the toolkit, as an upgrade may change the export. `modules` are
+    the Python files that built its graphs.
     """
     folders = {p for file in files_under(root) for p in file.parents if p.is_relative_to(root)}
     sources = {file.absolute() for file in reads if file.suffix != ".py"}  # less the references
-    listed = sorted({*folders, *sources, *spec_files(root)})
+    listed = sorted({*folders, *sources, *modules, *spec_files(root)})
     listed += toolkit_files()
     rows = "".join(f" \\\n  {_escaped(source)}" for source in dict.fromkeys(listed))
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from cpp_host import need_vulkan_headers, skip_if_refused
 from export_harness import run, tool
-from needs import have, lacking
+from needs import have
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "cmake"
 FILES = {
@@ -34,15 +35,11 @@ FILES = {
 @pytest.mark.needs("c++", "ninja")
 @pytest.mark.slow
 def test_the_example_with_a_kernel_of_ones_own(write_specs, tmp_path):
+    need_vulkan_headers()
     specs, build, cmake = write_specs(FILES), tmp_path / "a build", tool("cmake")
     program = shutil.which("shaderloom", path=Path(sys.executable).parent) or tool("shaderloom")
     options = ["-G", "Ninja", f"-DSPECS={specs}", f"-DSHADERLOOM={program}"]
-    done = subprocess.run(
-        [cmake, "-S", EXAMPLE, "-B", build, *options], capture_output=True, text=True
-    )
-    if "Could NOT find Vulkan" in done.stderr:
-        lacking("the Vulkan SDK, or libvulkan-dev")
-    assert done.returncode == 0, done.stderr
+    run(cmake, "-S", EXAMPLE, "-B", build, *options)
 
     def make():
         return run(cmake, "--build", build, "-j", 1)
@@ -51,6 +48,7 @@ def test_the_example_with_a_kernel_of_ones_own(write_specs, tmp_path):
         layers = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
         environment = os.environ | (layers if have("layers") else {})
         done = subprocess.run([build / "matmul"], capture_output=True, text=True, env=environment)
+        skip_if_refused(done.stderr)
         assert "VUID" not in done.stdout + done.stderr, done.stdout
         return done.returncode, [line.split() for line in done.stdout.splitlines()[1:]]
 
@@ -66,6 +64,6 @@ def test_the_example_with_a_kernel_of_ones_own(write_specs, tmp_path):
     assert "no work to do" in make()
 
     (specs / "last.j2").write_text("return sum;")
-    assert "kernels_spirv.cpp" in (log := make()) and "gpu.cpp" not in log
+    assert "kernels_spirv.cpp" in (log := make()) and "main.cpp" not in log
     status, rows = multiply()
     assert status == 1 and [row[-1] for row in rows] == ["correct", "WRONG", "correct", "correct"]

@@ -63,6 +63,21 @@ struct Device {
   std::vector<std::int64_t> matrix_shapes;
 };
 
+namespace detail {
+
+// Metal gives each pipeline a thread limit of its own, and skips a dispatch past it with no error.
+inline Device dependable(Device device) {
+#ifdef __APPLE__
+  const bool metal = true;
+#else
+  const bool metal = device.vendor == "apple";
+#endif
+  if (metal && device.max_workgroup_threads > 256) device.max_workgroup_threads = 256;
+  return device;
+}
+
+}  // namespace detail
+
 struct Options {
   std::vector<Layout> layouts;  // one for all inputs, or one for each tensor given; else row_major
   std::string variant;          // forces a name, a key in hexadecimal, or a pattern with `*`
@@ -133,6 +148,7 @@ struct Step {
   std::vector<Constant> constants;
   Extent workgroup = {};
   Extent grid = {};  // folded, and never empty
+  double cost = 1;   // about how long it takes, counted in small dispatches
 };
 
 // Steps that turn an input, mostly a weight, into the form that the variant reads.

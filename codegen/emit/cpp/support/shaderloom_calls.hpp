@@ -50,7 +50,7 @@ inline Refusal check_shape(const Ints& shape) {
 
 inline Refusal check_number(const Setting& setting, double number) {
   const auto refuse = [&](const std::string& rule) {
-    return quoted(setting.name) + " must " + rule + ", not " + text(number);
+    return backticked(setting.name) + " must " + rule + ", not " + text(number);
   };
   if (setting.type == "bool") return number == 0 || number == 1 ? "" : refuse("be true or false");
   if (setting.type == "f32") {
@@ -72,7 +72,7 @@ inline Attr default_of(const Setting& setting) {
 
 // Checks an attr, and repeats a short list up to its length.
 inline Refusal settle(const Setting& setting, Attr& attr) {
-  const auto refuse = [&](const std::string& cause) { return quoted(setting.name) + cause; };
+  const auto refuse = [&](const std::string& cause) { return backticked(setting.name) + cause; };
   const std::size_t count = attr.numbers.size();
   if (setting.type == "enum") {
     if (count == 0 && among(setting.values, attr.word)) return {};
@@ -102,13 +102,13 @@ inline Refusal bind_attrs(Call& call, const List<Attr>& given) {
     const auto named = [&](const Setting& setting) { return attr.name == setting.name; };
     if (std::none_of(settings.begin(), settings.end(), named)) {
       const std::string known = joined(settings, [](const Setting& s) { return s.name; });
-      return "there is no attr " + quoted(attr.name) + (known.empty() ? "" : ": use " + known);
+      return "there is no attr " + backticked(attr.name) + (known.empty() ? "" : ": use " + known);
     }
   }
   for (const Setting& setting : settings) {
     const auto named = [&](const Attr& attr) { return attr.name == setting.name; };
     const auto found = std::find_if(given.begin(), given.end(), named);
-    if (found == given.end() && setting.required) return quoted(setting.name) + " is required";
+    if (found == given.end() && setting.required) return backticked(setting.name) + " is required";
     Attr attr = found == given.end() ? default_of(setting) : *found;
     if (found != given.end()) {
       if (Refusal why = settle(setting, attr); !why.empty()) return why;
@@ -130,7 +130,7 @@ T bind_name(List<std::pair<Word, T>>& bound, Word name, T value) {
 }
 
 inline Refusal bind_input(Call& call, const Input& input, const Form& form) {
-  const auto refuse = [&](const std::string& cause) { return quoted(input.name) + cause; };
+  const auto refuse = [&](const std::string& cause) { return backticked(input.name) + cause; };
   if (Refusal why = check_shape(form.shape); !why.empty()) return why;
   const std::optional<Dtype> stated = dtype_called(input.dtype);
   const Dtype dtype = stated ? *stated : bind_name(call.dtypes, input.dtype, form.dtype);
@@ -147,7 +147,7 @@ inline Refusal bind_input(Call& call, const Input& input, const Form& form) {
     const Int size = form.shape[form.shape.size() - rank + axis];
     if (dim.name && bind_name(call.dims, dim.name, size) != size) {
       return dim.name + (" is " + text(call.dim(dim.name))) + " before, and " + text(size) +
-             " in " + quoted(input.name);
+             " in " + backticked(input.name);
     }
     if (dim.size >= 0 && dim.size != size.value) {
       return refuse(" must have the shape [" + std::string(input.pattern) + "]");
@@ -166,8 +166,8 @@ inline Refusal bind_lead(Call& call) {
     leads.emplace_back(&input, std::move(lead));
   }
   const auto listed = [&] {
-    return joined(leads,
-                  [](const auto& p) { return text(p.second) + " of " + quoted(p.first->name); });
+    return joined(
+        leads, [](const auto& p) { return text(p.second) + " of " + backticked(p.first->name); });
   };
   Ints& full = call.lead;
   for (const auto& [input, lead] : leads) {
@@ -193,9 +193,9 @@ inline Refusal bind_call(Call& call, const List<Attr>& attrs) {
   if (Refusal why = bind_attrs(call, attrs); !why.empty()) return why;
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Input& input = call.op->inputs[i];
-    if (!call.has(i) && !input.is(kOptional)) return quoted(input.name) + " is required";
+    if (!call.has(i) && !input.is(kOptional)) return backticked(input.name) + " is required";
     if (call.inputs[i].size() > 1 && !input.is(kVariadic)) {
-      return quoted(input.name) + " is one tensor, not " + text(call.inputs[i].size());
+      return backticked(input.name) + " is one tensor, not " + text(call.inputs[i].size());
     }
     for (const Form& form : call.inputs[i]) {
       if (Refusal why = bind_input(call, input, form); !why.empty()) return why;
@@ -212,7 +212,7 @@ inline Refusal bind_call(Call& call, const List<Attr>& attrs) {
     const auto binds = [&](const auto& pair) { return pair.first == output.dtype; };
     if (!dtype_called(output.dtype) &&
         std::none_of(call.dtypes.begin(), call.dtypes.end(), binds)) {
-      return quoted(output.dtype) + " does not name a dtype";
+      return backticked(output.dtype) + " does not name a dtype";
     }
   }
   return {};

@@ -24,17 +24,6 @@ struct Choice {
   Span<std::int64_t> workgroups;  // as `prepare` was given them
 };
 
-// Metal gives each pipeline a thread limit of its own, and skips a dispatch past it with no error.
-inline Device dependable(Device device) {
-#ifdef __APPLE__
-  const bool metal = true;
-#else
-  const bool metal = device.vendor == "apple";
-#endif
-  if (metal && device.max_workgroup_threads > 256) device.max_workgroup_threads = 256;
-  return device;
-}
-
 inline bool is_texture(Layout layout) { return info(layout).dimensions > 1; }
 inline Int bytes_of(const Form& f) { return prod(f.shape) * Int{info(f.dtype).bytes}; }
 inline Extent extent_of(const Ints& sides) { return {u32(sides[0]), u32(sides[1]), u32(sides[2])}; }
@@ -63,11 +52,11 @@ inline Refusal check_fit(Word name, const Form& form, const Device& device) {
     const bool flat = info(form.layout).dimensions == 2;
     const std::int64_t limit = flat ? device.max_texture_extent_2d : device.max_texture_extent;
     if (!take_fault() && most(extent).value <= limit) return {};
-    return quoted(name) + " takes " + text(extent) + " texels, past max_texture_extent" +
+    return backticked(name) + " takes " + text(extent) + " texels, past max_texture_extent" +
            (flat ? "_2d" : "") + " = " + std::to_string(limit);
   }
   if (bytes_of(form).value <= device.max_binding_bytes) return {};
-  return quoted(name) + " takes " + text(bytes_of(form)) +
+  return backticked(name) + " takes " + text(bytes_of(form)) +
          " bytes, past max_binding_bytes = " + std::to_string(device.max_binding_bytes);
 }
 
@@ -127,6 +116,30 @@ inline Refusal add_dispatch(const Call& call, const Stage& stage, std::size_t it
   return {};
 }
 
+// The cost of each of a call's dispatches, as runtime/dispatch/work.py counts it.
+inline double cost_of(const Call& call, const Choice& choice) {
+  const auto size = [](const Ints& shape) {
+    double count = 1;
+    for (Int side : shape) count *= to_float(side);
+    return count;
+  };
+  const auto bytes_in = [&](const Form& form) {
+    return size(form.shape) * static_cast<double>(info(form.dtype).bytes);
+  };
+  double bytes = 0, nest = size(call.lead);
+  for (const List<Form>& forms : call.inputs) {
+    for (const Form& form : forms) bytes += bytes_in(form);
+  }
+  for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+    bytes += bytes_in(output_of(call, i, Layout::row_major));
+  }
+  for (const auto& dim : call.dims) nest *= (std::max)(to_float(dim.second), 1.0);
+  const double operations = call.work >= 0 && call.work < kInfinity ? call.work : nest;
+  const auto cores = static_cast<double>(std::max<std::int64_t>(call.device->multiprocessors, 1));
+  const auto count = static_cast<double>(choice.dispatches.size());
+  return 1 + std::floor((bytes / 0x1p14 + operations / 0x1p19) / count / cores);
+}
+
 // Works out a variant's dispatches, or says which limit they would pass.
 inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice,
                        Span<std::int64_t> workgroups = {}) {
@@ -139,7 +152,7 @@ inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice,
     for (const Form& form : call.inputs[i]) {
       work = work || input.is(kUpdate);
       if (input.is(kUpdate) && !same_bytes(form.shape, form.layout, layout)) {
-        return "it updates " + quoted(input.name) + " in place as " + text(name_of(layout)) +
+        return "it updates " + backticked(input.name) + " in place as " + text(name_of(layout)) +
                ", not " + text(name_of(form.layout));
       }
       Refusal why = check_fit(input.name, {form.shape, form.dtype, layout}, *call.device);
@@ -170,6 +183,8 @@ inline Refusal prepare(const Call& call, const Variant& variant, Choice& choice,
       if (Refusal why = add_dispatch(call, stage, item, tuned, choice); !why.empty()) return why;
     }
   }
+  const double cost = choice.dispatches.empty() ? 1 : cost_of(call, choice);
+  for (Dispatch& dispatch : choice.dispatches) dispatch.step.cost = cost;
   return {};
 }
 
@@ -209,14 +224,14 @@ inline Refusal unsupported(const Variant& variant, const Device& device) {
 inline Refusal incorrect(const Call& call, const Variant& variant) {
   for (const Condition& condition : variant.when) {
     const bool holds = condition.holds(call);
-    if (const char* fault = take_fault()) return quoted(condition.text) + " failed: " + fault;
-    if (!holds) return quoted(condition.text) + " is false";
+    if (const char* fault = take_fault()) return backticked(condition.text) + " failed: " + fault;
+    if (!holds) return backticked(condition.text) + " is false";
   }
   if (!variant.limited) return {};
   for (std::size_t i = 0; i < call.inputs.size(); ++i) {
     const Input& input = call.op->inputs[i];
     if (input.is(kOptional) && call.has(i) && !among(variant.reads, input.name)) {
-      return "it does not read " + quoted(input.name);
+      return "it does not read " + backticked(input.name);
     }
   }
   for (std::size_t i = 0; i < call.attrs.size(); ++i) {
@@ -224,7 +239,7 @@ inline Refusal incorrect(const Call& call, const Variant& variant) {
     const Attr usual = default_of(setting);
     const bool moved = call.attrs[i].numbers != usual.numbers || call.attrs[i].word != usual.word;
     if (!setting.required && moved && !among(variant.reads, setting.name)) {
-      return "it does not read " + quoted(setting.name);
+      return "it does not read " + backticked(setting.name);
     }
   }
   return {};

@@ -80,7 +80,7 @@ class Planner {
     const Form form = form_of(tensor);
     if (same_bytes(form.shape, form.layout, layout)) return {};
     if (user.convert) return pass(*user.convert, {attr_of("to", name_of(layout))}, tensor, steps);
-    return quoted(plan.tensors[tensor].name) + " is needed as " + text(name_of(layout)) +
+    return backticked(plan.tensors[tensor].name) + " is needed as " + text(name_of(layout)) +
            ", and this export converts no layouts";
   }
 
@@ -106,7 +106,8 @@ class Planner {
     if (why.empty()) why = convert(user, tensor, layout, into);
     if (!why.empty()) return why;
     if (plan.tensors[tensor].dtype != plan.tensors[made.input].dtype) {
-      return quoted(packing.op->name) + " must keep the dtype of " + quoted(packing.operand);
+      return backticked(packing.op->name) + " must keep the dtype of " +
+             backticked(packing.operand);
     }
     if (made.steps.empty()) return {};
     for (const Attr& attr : attrs) {
@@ -217,7 +218,7 @@ inline Plan make_plan(const Op& op, const List<List<Shape>>& shapes, const List<
       const Form form{ints(shape), dtypes[n % dtypes.size()], layouts[n % layouts.size()]};
       if (static_cast<std::size_t>(form.dtype) >= std::size(kDtypes) ||
           static_cast<std::size_t>(form.layout) >= std::size(kLayouts)) {
-        return refuse(quoted(op.inputs[i].name) + " has an unknown dtype or layout");
+        return refuse(backticked(op.inputs[i].name) + " has an unknown dtype or layout");
       }
       const std::string item = op.inputs[i].is(kVariadic) ? "[" + text(inputs[i].size()) + "]" : "";
       inputs[i].push_back(planner.add(op.inputs[i].name + item, Role::input, form));

@@ -17,7 +17,7 @@ using Refusal = std::string;
 
 inline Word name_of(Dtype dtype) { return info(dtype).name; }
 inline Word name_of(Layout layout) { return info(layout).name; }
-inline std::string quoted(Word name) { return "`" + text(name) + "`"; }
+inline std::string backticked(Word name) { return "`" + text(name) + "`"; }
 
 inline std::optional<Dtype> dtype_called(Word name) {
   for (std::size_t i = 0; i < std::size(kDtypes); ++i) {
@@ -54,6 +54,7 @@ struct Call {
   List<std::pair<Word, Dtype>> dtypes;
   Ints lead;
   List<Ints> outputs;
+  double work = -1;  // its multiply-adds, if the spec states them
   // A compiled model also says which layout to try first, and which variants may run the call.
   std::optional<Layout> first;
   std::optional<Ints> among;
