@@ -76,5 +76,5 @@ def test_the_records_load_no_other_part_of_the_toolkit():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     names = {name for name in loaded.split() if name.startswith(("shaderloom.", "ml_dtypes"))}
     others = {name for name in names if not name.startswith("shaderloom.runtime.formats")}
-    front_door = {"shaderloom.runtime", "shaderloom.runtime.debugging"}  # which imports nothing
-    assert others == {*front_door, "shaderloom.runtime.errors"}
+    front_door = {"shaderloom.runtime.debugging", "shaderloom.runtime.exporting"}  # import nothing
+    assert others == {*front_door, "shaderloom.runtime", "shaderloom.runtime.errors"}
