@@ -1742,7 +1742,7 @@ OP = r.Op(
 VARIANTS: tuple[r.Variant, ...] = (
     r.Variant(
         name='chain_stream_short_row_major_f32',
-        key=0x44668AA271F400EA,
+        key=0x1B183E78ABC3711B,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1766,7 +1766,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f32',
-                key=0x44668AA271F400EA,
+                key=0x1B183E78ABC3711B,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1780,7 +1780,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_row_major_f16',
-        key=0x5A1C048B9C648B8A,
+        key=0x86419CBFF32D24DC,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1805,7 +1805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_row_major_f16',
-                key=0x5A1C048B9C648B8A,
+                key=0x86419CBFF32D24DC,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1819,7 +1819,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f32',
-        key=0xF17212CF8CB409E0,
+        key=0xDF02AA7EEB6D4C23,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1843,7 +1843,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f32',
-                key=0xF17212CF8CB409E0,
+                key=0xDF02AA7EEB6D4C23,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1857,7 +1857,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_short_channels_last_f16',
-        key=0x223F4B1FE97043C6,
+        key=0x07C4643515C34702,
         kernel='stream',
         axes={'size': {'name': 'short', 'steps': 5, 'operands': 2}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -1882,7 +1882,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_short_channels_last_f16',
-                key=0x223F4B1FE97043C6,
+                key=0x07C4643515C34702,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1896,7 +1896,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f32',
-        key=0x4BF5440A1BED6FB8,
+        key=0xDB49F8B64B4078E6,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1919,7 +1919,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f32',
-                key=0x4BF5440A1BED6FB8,
+                key=0xDB49F8B64B4078E6,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -1937,7 +1937,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_f16',
-        key=0x437599E0E8C9D419,
+        key=0x6173FCFFB3447211,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -1961,7 +1961,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_f16',
-                key=0x437599E0E8C9D419,
+                key=0x6173FCFFB3447211,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -1979,7 +1979,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i32',
-        key=0x34EFEF8941C1BF4C,
+        key=0x836029680D77D513,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2002,7 +2002,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i32',
-                key=0x34EFEF8941C1BF4C,
+                key=0x836029680D77D513,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2020,7 +2020,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bool',
-        key=0xFFB85362BC6B4ACE,
+        key=0x10A9D9875420D125,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2043,7 +2043,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bool',
-                key=0xFFB85362BC6B4ACE,
+                key=0x10A9D9875420D125,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2061,7 +2061,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_bf16',
-        key=0xB557456FFF9342E9,
+        key=0x42A5E9ECC711F64D,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2084,7 +2084,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_bf16',
-                key=0xB557456FFF9342E9,
+                key=0x42A5E9ECC711F64D,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2102,7 +2102,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_i8',
-        key=0x957586903344C228,
+        key=0x5E66A4BD6A2FD125,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2125,7 +2125,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_i8',
-                key=0x957586903344C228,
+                key=0x5E66A4BD6A2FD125,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2143,7 +2143,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u8',
-        key=0x758E9EEE9FB470B6,
+        key=0xA49556BF14907DE9,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2166,7 +2166,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u8',
-                key=0x758E9EEE9FB470B6,
+                key=0xA49556BF14907DE9,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2184,7 +2184,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_row_major_u32',
-        key=0xD3C1776A52CBBA38,
+        key=0x8A7C4F7A7C462F7D,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2207,7 +2207,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_row_major_u32',
-                key=0xD3C1776A52CBBA38,
+                key=0x8A7C4F7A7C462F7D,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
@@ -2225,7 +2225,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f32',
-        key=0x32F65995D4598ED6,
+        key=0xAC382EAA7DBC6FEB,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2248,7 +2248,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f32',
-                key=0x32F65995D4598ED6,
+                key=0xAC382EAA7DBC6FEB,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2266,7 +2266,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_medium_channels_last_f16',
-        key=0xB5263AF12F45D4D5,
+        key=0x4A6334AE2E6805F1,
         kernel='stream',
         axes={'size': {'name': 'medium', 'steps': 12, 'operands': 6}, 'layout': 'channels_last', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'channels_last', 'y': 'channels_last', 'operand1': 'channels_last', 'operand2': 'channels_last', 'operand3': 'channels_last', 'operand4': 'channels_last', 'operand5': 'channels_last', 'operand6': 'channels_last'},
@@ -2290,7 +2290,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_medium_channels_last_f16',
-                key=0xB5263AF12F45D4D5,
+                key=0x4A6334AE2E6805F1,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2494,7 +2494,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f32',
-        key=0x007FE7529E11D71D,
+        key=0xF4EFA95ADECD1AEF,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2517,7 +2517,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f32',
-                key=0x007FE7529E11D71D,
+                key=0xF4EFA95ADECD1AEF,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f32', writable=True),
@@ -2535,7 +2535,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_f16',
-        key=0x2D7EFFD316F63A10,
+        key=0x661BB60035A96E08,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'f16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2559,7 +2559,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_f16',
-                key=0x2D7EFFD316F63A10,
+                key=0x661BB60035A96E08,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'f16', writable=True),
@@ -2577,7 +2577,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i32',
-        key=0x7E56D29095FB3915,
+        key=0x10F2B2A374F2B522,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2600,7 +2600,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i32',
-                key=0x7E56D29095FB3915,
+                key=0x10F2B2A374F2B522,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i32', writable=True),
@@ -2618,7 +2618,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_bool',
-        key=0x5DB33086CABA3F9E,
+        key=0x36CA47E3B15A9850,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bool', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2641,7 +2641,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bool',
-                key=0x5DB33086CABA3F9E,
+                key=0x36CA47E3B15A9850,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bool', writable=True),
@@ -2659,7 +2659,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_bf16',
-        key=0x34E8AA8EF0A650E2,
+        key=0xAF06AE68AC4B18C3,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'bf16', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2682,7 +2682,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_bf16',
-                key=0x34E8AA8EF0A650E2,
+                key=0xAF06AE68AC4B18C3,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'bf16', writable=True),
@@ -2700,7 +2700,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_i8',
-        key=0x6FE90E1ABD1C21F6,
+        key=0x727CF310577B03B8,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'i8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2723,7 +2723,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_i8',
-                key=0x6FE90E1ABD1C21F6,
+                key=0x727CF310577B03B8,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'i8', writable=True),
@@ -2741,7 +2741,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u8',
-        key=0x966F0351E71CC413,
+        key=0x6CA5B906002FB376,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u8', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2764,7 +2764,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u8',
-                key=0x966F0351E71CC413,
+                key=0x6CA5B906002FB376,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u8', writable=True),
@@ -2782,7 +2782,7 @@ VARIANTS: tuple[r.Variant, ...] = (
     ),
     r.Variant(
         name='chain_stream_long_row_major_u32',
-        key=0xC039800225EC587A,
+        key=0x428A5281A8D33875,
         kernel='stream',
         axes={'size': {'name': 'long', 'steps': 32, 'operands': 6}, 'layout': 'row_major', 'to': 'u32', 'dtype': 'f32'},
         layouts={'x': 'row_major', 'y': 'row_major', 'operand1': 'row_major', 'operand2': 'row_major', 'operand3': 'row_major', 'operand4': 'row_major', 'operand5': 'row_major', 'operand6': 'row_major'},
@@ -2805,7 +2805,7 @@ VARIANTS: tuple[r.Variant, ...] = (
         steps=(
             r.Step(
                 name='chain_stream_long_row_major_u32',
-                key=0xC039800225EC587A,
+                key=0x428A5281A8D33875,
                 bindings=(
                     r.Binding(1, 'x', 'u32'),
                     r.Binding(2, 'y', 'u32', writable=True),
