@@ -8,6 +8,7 @@ from shaderloom.codegen import model
 from shaderloom.codegen.package import stored_ops
 from shaderloom.codegen.package.export.gather import gather
 from shaderloom.runtime.dispatch.bypass import bypassed_spirv, bypassed_wgsl
+from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Library, Variant
 from shaderloom.tools.export import COMMITTED
 
@@ -52,6 +53,10 @@ def library_of(
                 packs = (replace(p, op=names[ops.helper(owner, p.op)]) for p in info.prepack)
                 extension = owner is not library
                 variants.append(replace(info, steps=steps, prepack=(*packs,), extension=extension))
+        keys = {int(each.key, 16) for each in variants}
+        if stale := [each.name for _, each in carried[index] if each.key not in keys]:
+            cause = f"`{stale[0]}` has changed since its package was generated or imported"
+            raise Error(f"{cause}\n  fix: run `shaderloom generate`, and then your program, again")
         infos.append(replace(op, name=names[index], variants=tuple(variants)))
     return model.Library(tuple(infos), code)
 

@@ -4,8 +4,10 @@ Python plays the host here. The JavaScript and C++ executors have tests of their
 """
 
 import json
+import re
 import shutil
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import compiled_cases
 import numpy as np
@@ -210,6 +212,20 @@ def test_users_ops_need_only_their_package(open_device, build_library, example, 
             expected = graph.run(feeds)
             assert_close(host.run(feeds), expected)
         assert_node_agrees(host, runs, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_package_that_is_not_what_was_imported_is_refused(wgpu, build_library, tmp_path):
+    own = build_library({"cube.yaml": OWN_OPS["cube.yaml"]})
+    graph = sl.Graph(wgpu)
+    graph.output("y", own.ops.cube(graph.input("x", (4,))))
+    stored = Path(own.__file__).parent / "registry" / "cube.json"
+    stored.write_text(re.sub(r'"key":"\w+"', '"key":"0"', stored.read_text()))
+    with pytest.raises(sl.Error, match="has changed since"):
+        graph.export(tmp_path, to="js")
+    stored.unlink()
+    with pytest.raises(sl.Error, match="`shaderloom generate` again"):
+        graph.export(tmp_path, to="js")
 
 
 @pytest.mark.slow
