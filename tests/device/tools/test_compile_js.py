@@ -43,11 +43,11 @@ def built(tmp_path_factory, open_device):
         table, fixed = np.arange(4 * ROWS, dtype=np.float32).reshape(ROWS, 4), sl.Graph(device)
         ids = fixed.input("__proto__", (3,), "i32")
         fixed.output(ODD_NAME, sl.ops.checked_gather(fixed.weight(table), ids))
-        sl.export({"destroy": fixed}, folder / "fixed", to="js", name="table")
+        sl.export({"destroy": fixed}, folder / "fixed", to="js", name="table", profile="webgpu")
 
         halves = sl.Graph(device)
         halves.output("y", sl.ops.exp(halves.input("x", ("N",), "f16")))
-        halves.export(folder / "halves", to="js")
+        halves.export(folder / "halves", to="js", profile="apple_m1")
     runs = cases.runs
     return SimpleNamespace(
         folder=folder, runs=runs, expected=expected, loaded=loaded, left=left, table=table
@@ -143,6 +143,34 @@ def test_buffers_go_in_and_come_out(built, with_model):
     y = np.exp(expected[0]["mean"][0, :12].reshape(2, 1, 6)) + built.loaded["memory"]
     assert_agree(got, [*expected[:2], {"y": y}])
     assert own
+
+
+@pytest.mark.parametrize("batch", [1, "N"])
+def test_a_weight_is_prepacked_once_and_freed_if_it_can_be(built, in_page, open_device, rng, batch):
+    body = """
+      const model = await (await import(`./packs${batch}/model.js`)).load(gpu);
+      await failure(model.encode(gpu.createCommandEncoder(), { x }, { outputs: "host" }).finish);
+      let outputs;
+      const run = async () => (outputs = await model.run({ x }));
+      const submits = await calls(gpu.queue, "submit", run);
+      const labels = [...gpu.live].map(({ label }) => label);
+      model.destroy();
+      return [outputs, submits.length, labels, gpu.live.size];
+    """
+    x = rng.random((1, 4, 5, 6), np.float32)
+    with open_device("wgpu") as device:
+        # Two kernels want this weight in two forms, so neither can be stored.
+        graph = sl.Graph(device)
+        images = graph.input("x", (batch, 4, 5, 6))
+        weight = graph.weight(rng.random((4, 1, 3, 3), np.float32))
+        graph.output("a", sl.ops.conv2d(images, weight, groups=4, variant="*depthwise*last_vector"))
+        graph.output("b", sl.ops.conv2d(images[:, :1], weight, variant="*tiled*last_no*32x32x32"))
+        graph.export(built.folder / f"packs{batch}", to="js", profile="webgpu")
+        expected = graph.run({"x": x})
+    outputs, submits, labels, leaked = in_page(body, batch=batch, x=x)
+    assert_agree([outputs], [expected])
+    assert sum(label.startswith("weight.0 ") for label in labels) == 2
+    assert (submits, "weight.0" in labels, leaked) == (1, batch == "N", 0)
 
 
 def test_state_is_replaced_resized_and_reset(built, with_model, rng):
