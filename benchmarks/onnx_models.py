@@ -82,6 +82,30 @@ def resnet50(state: Mapping[str, Array] | None = None, *, width: int = 64) -> Mo
     return node.model([images], "logits", ["batch", 1000])
 
 
+def resnet18() -> ModelProto:
+    """From "x", as [batch, 3, height, width], to "logits", with batch norm folded."""
+    node = Writer(seed=0)
+
+    def conv(x: str, outputs: int, inputs: int, size: int, stride: int, gain: float = 1) -> str:
+        weight = node.normal(gain * (2 / inputs) ** 0.5 / size, outputs, inputs, size, size)
+        settings = {"kernel_shape": [size] * 2, "pads": [size // 2] * 4, "strides": [stride] * 2}
+        return node("Conv", x, weight, node.normal(0.1, outputs), **settings)
+
+    x, channels = node("Relu", conv("x", 64, 3, 7, 2)), 64
+    x = node("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
+    for outputs in (64, 64, 128, 128, 256, 256, 512, 512):
+        stride = outputs // channels
+        y = node("Relu", conv(x, outputs, channels, 3, stride))
+        y = conv(y, outputs, outputs, 3, 1, gain=0.25)
+        if stride > 1:
+            x = conv(x, outputs, channels, 1, stride, gain=0.7)
+        x, channels = node("Relu", node("Add", y, x)), outputs
+    weight, bias = node.normal(channels**-0.5, 1000, channels), node.normal(0.1, 1000)
+    node("Gemm", node("Flatten", node("GlobalAveragePool", x)), weight, bias, transB=1)
+    images = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 3, "height", "width"])
+    return node.model([images], "logits", ["batch", 1000])
+
+
 def minilm(*, layers: int = 6, heads: int = 12, words: int = 30522) -> ModelProto:
     """all-MiniLM-L6-v2's BERT, with heads of 32.
 
