@@ -234,15 +234,15 @@ class CasePlanner:
             filter(None, known),
             (space.sample(random, self.fixed) for _ in range(12)),
         )
-        rules = list(self.rules[1])
+        rules = self.rules[1]
         solved = (self.solver.solve(start, rules, self.fixed, patience=6) for start in starts)
         point = next((p for p in solved if p and self.choice(space.case(p))), None)
         if point is None:
             self.obstacle = self.obstacle or f"found no call for which {self.solver.obstacle}"
             return
         # A tile and a half, and ragged. The second size is for kernels that want aligned rows.
-        steps = [[q.between(n + n // 2 + extra) for extra in (1, 8)] for q, n in marks.chief]
-        steps += [[marks.total.between(64)]]
+        tiles = [[q.between(n + n // 2 + extra) for extra in (1, 8)] for q, n in marks.chief]
+        steps = [[marks.total.between(64)]]
         # Dimensions that no output has are summed over, in tiles that only the template knows.
         outputs = space.reads(name for name, _ in space.op.outputs)
         inner = [q for q in marks.sizes if q.name in space.dims and q.name not in outputs]
@@ -252,14 +252,27 @@ class CasePlanner:
         steps += [[q.between(2 * n + 3) for n in reach] for q in inner[:2]]
         steps += [[q.between(2)] for q in marks.grids]
         frozen = {*self.fixed, *words}
+        grown = self._grown(point, tiles + steps, frozen)
+        if short := [goals for goals in tiles if not self.solver.meets(grown, goals[0])]:
+            # One direction may have overshot, and left no room for the others. They now go first.
+            state, rest = random.getstate(), [goals for goals in tiles if goals not in short]
+            other = self._grown(point, short + rest + steps, frozen)
+            random.setstate(state)
+            if sum(not self.solver.meets(other, goals[0]) for goals in tiles) < len(short):
+                grown = other
+        self._keep(grown)
+
+    def _grown(self, point: Point, steps: list[list[Constraint]], frozen: set[str]) -> Point:
+        """Meet one of each step's goals in turn, as far as those before it allow."""
+        rules = list(self.rules[1])
         for options in steps:
             for goal in options:
                 grown = self.solver.solve(point, [*rules, goal], frozen, trim=False, patience=5)
-                if grown and self.choice(space.case(grown)):
+                if grown and self.choice(self.space.case(grown)):
                     point = grown
                     rules.append(goal)
                     break
-        self._keep(point)
+        return point
 
     def _forks(self) -> None:
         """A case on each side of every comparison that a param or a constant is worked out by."""

@@ -19,6 +19,7 @@ from shaderloom.codegen.sanitizer import TooLong
 from shaderloom.codegen.sanitizer.wgsl.expressions import Expressions
 from shaderloom.runtime.errors import Error
 from shaderloom.tools.check import programs, sanitizing, session
+from shaderloom.tools.check.diagnosis import LONGEST_CASE
 from shaderloom.tools.check.options import Options, select
 from shaderloom.tools.check.oracle import Oracle
 from shaderloom.tools.check.plans import EFFORTS, CasePlanner
@@ -97,13 +98,14 @@ def difference(info, mutant):
     subject, effort = mutant.subject, replace(EFFORTS["thorough"], pipelines=24)
     sanitizer = sanitizer_for(info, effort, mutant)
     sizes = [each for each in sanitizer.dispatchers.values() if can_run(subject, each)]
-    sizes = [sizes[0], sizes[-1], *sizes[1:2]] if "lane" in mutant.kind else sizes[:1]
+    sizes = sizes if "lane" in mutant.kind else sizes[:1]
     calls, uses = 0, every_other_as_in_a_graph(subject)
     for dispatcher in sizes:
         planned = CasePlanner(subject, dispatcher, effort, SEED + 1).plan()
         left = FURTHER_WORK // len(sizes)
-        for choice, _, _ in Random(SEED).sample(planned, len(planned)):
-            trial = Trial(dispatcher, min(left, FURTHER_WORK // 4), 0xFF)
+        for each in planned[:1] + Random(SEED).sample(planned[1:], len(planned[1:])):
+            budget = LONGEST_CASE if each is planned[0] else min(left, FURTHER_WORK // 4)
+            choice, trial = each.choice, Trial(dispatcher, budget, 0xFF)
             try:
                 oracle = Oracle(subject, choice.call, calls)
                 run = arrange(choice, oracle, next(uses), dispatcher)

@@ -1,5 +1,6 @@
 """The cases that `check` derives from a spec are real ones, at the places where kernels break."""
 
+from dataclasses import replace
 from math import prod
 
 import pytest
@@ -186,3 +187,25 @@ def test_a_seed_fixes_the_cases(plan):
 def test_lists_and_free_ranks_get_varied_cases(plan, op):
     found = calls(plan(op, None, "thorough", source=open_library(None)))
     assert len({len(e.y) for e in found}) >= 4 and max(prod(e.y) for e in found) > 256
+
+
+def test_a_direction_that_overshoots_leaves_room_for_the_others():
+    """A conv's columns must suit its groups and its vectors, so the search for them jumps far."""
+    dispatcher = Dispatcher(DEVICE, open_library(None).library, [])
+    for subject in subjects(open_library(None), "conv2d"):
+        if subject.variant.name.endswith("_f16_channels_last_vector_64x64x16"):
+            planner = CasePlanner(subject, dispatcher, replace(EFFORTS["quick"], cases=1), 0)
+            env = planner.space.env(planner.plan()[0].point)
+            assert all(size.value(env) > tile for size, tile in planner.marks.chief)
+
+
+def test_a_thorough_plan_takes_each_path_that_a_param_picks():
+    dispatcher = Dispatcher(DEVICE, open_library(None).library, [])
+    (subject,) = (
+        each
+        for each in subjects(open_library(None), "argmax")
+        if each.variant.name == "argmax_split_i32"
+    )
+    planner = CasePlanner(subject, dispatcher, EFFORTS["thorough"], 0)
+    mergers = {planner.space.env(each.point).mergers for each in planner.plan() if each.point}
+    assert mergers >= {1, 32}
