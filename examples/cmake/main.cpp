@@ -36,18 +36,19 @@ bool check(const shaderloom::Gpu& gpu, std::int64_t m, std::int64_t k, std::int6
       kernels::matmul::select(shapes, {shaderloom::Dtype::f32}, attrs, gpu.describe());
   if (!plan) return fail(plan.refusal);
 
-  // The plan's tensors start with the inputs, in order. `run` adds the others.
+  // The plan's tensors start with the inputs, in order. `run` allocates the others.
   const std::vector<float> a = random_floats(m * k), b = random_floats(k * n);
   const std::vector<float> bias = random_floats(n);
-  std::vector<shaderloom::Storage> tensors;
+  std::vector<shaderloom::Storage> inputs;
   for (const std::vector<float>* input : {&a, &b, &bias}) {
     const auto storage =
-        gpu.allocate(plan.tensors[tensors.size()], input->data(), input->size() * sizeof(float));
+        gpu.allocate(plan.tensors[inputs.size()], input->data(), input->size() * sizeof(float));
     if (!storage) return fail(storage.message);
-    tensors.push_back(*storage);
+    inputs.push_back(*storage);
   }
-  if (const auto ran = gpu.run(plan, tensors); !ran) return fail(ran.message);
-  const auto bytes = gpu.read(plan.tensors[plan.outputs[0]], tensors[plan.outputs[0]]);
+  const auto tensors = gpu.run(plan, inputs);
+  if (!tensors) return fail(tensors.message);
+  const auto bytes = gpu.read(plan.tensors[plan.outputs[0]], tensors->at(plan.outputs[0]));
   if (!bytes) return fail(bytes.message);
   std::vector<float> y(m * n);
   std::memcpy(y.data(), bytes->data(), bytes->size());

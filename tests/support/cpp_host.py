@@ -128,6 +128,11 @@ class Host:
         fields = self.ask("counts")
         return Counter(dict(zip(fields[::2], map(int, fields[1::2]), strict=True)))
 
+    def buffers(self):
+        """The size of each buffer that exists."""
+        names = self.counts().items()
+        return [int(n.split()[-1]) for n, count in names if "buffers" in n for _ in range(count)]
+
     def send(self, verb, method, feeds, targets=()):
         """`targets` has the bytes of a buffer for some of the outputs."""
         fields = [field for item in feeds.items() for field in _fields(*item)]

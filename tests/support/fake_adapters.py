@@ -12,12 +12,14 @@ from itertools import product
 from random import Random
 from types import SimpleNamespace
 
+from shaderloom.runtime.backends import clocks
 from shaderloom.runtime.backends.protocol import PipelineSource
 from shaderloom.runtime.backends.vulkan import adapter, api, features, matrices, pipelines
 from shaderloom.runtime.backends.vulkan.api import NULL, ffi, structure_type, version
 
 GROUPS = {int(ffi.cast("int *", features._blank(group))[0]): group for group in features._GROUPS}
 COUNTS = ["VK_NV_shader_sm_builtins", *(f"VK_AMD_shader_core_properties{n}" for n in ("", "2"))]
+NAMES = [b"H100", b"GeForce RTX 4090", b"RTX PRO 6000 Server Edition"]
 VENDORS = [0x1002, 0x1010, 0x1022, 0x106B, 0x10DE, 0x13B5, 0x1AE0, 0x5143, 0x8086, 0x10005, 7]
 FLEXIBLE = "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV"
 
@@ -90,7 +92,11 @@ def device(random):
         "maxImageDimension2D": 16384,
         "maxImageDimension3D": 2048,
     }
-    properties = {"apiVersion": api_version, "vendorID": pick(VENDORS), "deviceName": b"fake"}
+    properties = {
+        "apiVersion": api_version,
+        "vendorID": pick(VENDORS + [0x10DE] * 5),
+        "deviceName": pick(NAMES),
+    }
     properties |= {"deviceType": random.randrange(5), "limits": limits}
     stages = [pick([0x20] * 9 + [0x10]) for _ in range(3)]
     more = {
@@ -213,8 +219,11 @@ def compare(library, seed):
     for feature, x, y in product([*needs, "subgroup_size_8"], (8, 32, 128), (1, 4, 8)):
         found = library.fit(feature.encode(), x, y)
         assert found == python_fit(own, feature, x, y), (seed, feature, x, y, found)
+    contexts = ctypes.c_int.in_dll(library, "contexts")
+    assert contexts.value == clocks.idles(own.info), seed
     library.close_device()
-    return own.info.features
+    assert contexts.value == 0
+    return own.info.features | ({"clocks"} if clocks.idles(own.info) else set())
 
 
 if __name__ == "__main__":

@@ -31,9 +31,6 @@ class Built(NamedTuple):
     cases: Path  # the weights of each model
     fixed: Path
 
-    def make(self):
-        return run("cmake", "--build", self.folder, "-j", 1)
-
 
 def blur():
     weight = np.random.default_rng(0).standard_normal((32, 32, 3, 3)).astype(np.float32) / 17
@@ -81,9 +78,8 @@ def built(python, tmp_path_factory):
     flags = " ".join(["-fno-exceptions", "-fno-rtti", *WARNINGS, *SANITIZERS])
     options = [f"-DSHADERLOOM={program}", f"-DSOURCES={root}", f"-DCMAKE_CXX_FLAGS={flags}"]
     run(cmake, "-S", PROGRAM, "-B", root / "build", "-G", "Ninja", *options)
-    made = Built(root / "build", *map(Path, (root / "build/weights.txt").read_text().splitlines()))
-    made.make()
-    return made
+    run(cmake, "--build", root / "build", "-j", 1)
+    return Built(root / "build", *map(Path, (root / "build/weights.txt").read_text().splitlines()))
 
 
 @pytest.fixture
@@ -140,8 +136,7 @@ def test_old_plans_are_dropped(model):
         for length in lengths:
             ids = np.arange(length, dtype=np.int32)[None] % 20
             np.testing.assert_array_equal(model.run("lookup", {"ids": ids})["bytes"], ids)
-        counts = model.counts()
-        return counts["CreateBuffer"] - counts["DestroyBuffer"]
+        return len(model.buffers())
 
     assert buffers_after(range(200, 160, -1)) >= buffers_after(range(160, 100, -1))
 
@@ -149,6 +144,8 @@ def test_old_plans_are_dropped(model):
 def test_a_model_of_fixed_shapes_is_ready_once_loaded(host, built, python, rng):
     host.open()
     host.load("fixed", built.fixed)
+    if python.info.kind == "cpu":  # the table and the prepacked filters, less the filters as stored
+        assert sum(size >= 32 * 32 * 9 * 4 for size in host.buffers()) == 2
     x = rng.standard_normal((1, 32, 12, 12), np.float32)
     at = rng.integers(0, TABLE, 2000, np.int32)
     before = host.counts()
@@ -320,8 +317,7 @@ def test_bad_weights_are_told_apart(host, built, cases, tmp_path):
     for path, message in [(tmp_path / "none", "cannot be opened"), (built.fixed, "another model")]:
         with pytest.raises(Failed, match=message):
             host.load("cases", path)
-    counts = host.counts()
-    assert counts["CreateBuffer"] == counts["DestroyBuffer"]
+    assert not host.buffers()
 
     host.load("cases", safetensors.numpy.save({"added": np.ones(3), **tensors}))
     assert_same(host.run(*cases[0][:2]), cases[0][2])
@@ -386,11 +382,9 @@ def test_the_plans_of_a_per_op_export(host, rng):
     np.testing.assert_array_equal(found, table[ids], strict=True)
 
 
-def test_a_build_exports_again_only_when_it_must(built):
-    assert "no work to do" in built.make()
-    sources = built.folder.parent
-    for file, target in [("compiled_cases.py", "cases"), ("blur.onnx", "fixed-model")]:
-        (sources / file).touch()
-        assert f"Exporting {target}" in run("ninja", "-C", built.folder, "-n")
+def test_a_build_exports_again_when_it_must_and_compiles_only_what_changed(built):
+    listed = run("ninja", "-C", built.folder, "-t", "deps", "cases_export/manifest.json")
+    assert "compiled_cases.py" in listed and "matmul.yaml" in listed and "numpy/" not in listed
+    (built.folder.parent / "blur.onnx").touch()
     log = run("cmake", "--build", built.folder, "--target", "fixed-model")
     assert "Exporting fixed-model" in log and "Building" not in log

@@ -1,4 +1,5 @@
 // A library for tests/support/fake_adapters.py: what the executor makes of a device.
+// It is loaded under the name of CUDA's driver, and stands in for that too.
 
 #include <sstream>
 
@@ -24,7 +25,7 @@ void show(std::ostream& out, const char* name, const Items& items) {
 // Opens the device, and describes it in JSON.
 extern "C" const char* describe(PFN_vkGetInstanceProcAddr loader) {
   device = std::make_unique<vulkan::LogicalDevice>();
-  if (const Outcome opened = device->open(loader, 0, false); !opened) abort_with(opened.message);
+  if (const Outcome opened = device->open(loader, 0, true); !opened) abort_with(opened.message);
   const Device& info = device->adapter->info;
   std::vector<std::string> features;
   for (const std::string& feature : info.features) features.push_back('"' + feature + '"');
@@ -60,3 +61,16 @@ extern "C" int fit(const char* feature, std::uint32_t x, std::uint32_t y) {
 }
 
 extern "C" void close_device() { device.reset(); }
+
+// Of two cards, the second is the fake device, whose UUID is zeros. Each context adds its card
+// here.
+extern "C" {
+int contexts = 0;
+int cuInit(unsigned) { return 0; }
+int cuDeviceGetCount(int* count) { return *count = 2, 0; }
+int cuDeviceGet(int* card, int ordinal) { return *card = ordinal, 0; }
+int cuDeviceGetUuid(std::uint8_t* uuid, int card) { return *uuid = card == 0, 0; }
+int cuDeviceGetAttribute(int* value, int attribute, int) { return *value = attribute != 20, 0; }
+int cuCtxCreate_v2(void** context, unsigned, int card) { return *context = &(contexts += card), 0; }
+int cuCtxDestroy_v2(void* context) { return --*static_cast<int*>(context), 0; }
+}

@@ -21,7 +21,6 @@ std::optional<TestEngine> engine;
 std::optional<Gpu> gpu;
 std::optional<Model> model;
 std::vector<std::pair<Recording, std::vector<Target>>> recordings;
-std::vector<Storage> tensors;
 Words reply;
 
 Words split(const std::string& text, char between) {
@@ -148,13 +147,13 @@ Outcome call(const Words& words) {
     shapes.push_back({shape_of(words[i + 1])});
   }
   const Plan plan = plan_of(words[1], shapes, dtypes, gpu->describe());
-  tensors.assign(shapes.size(), nullptr);
+  std::vector<Storage> tensors(shapes.size());
   for (std::size_t i = 0; plan && i < shapes.size(); ++i) {
     const Bytes bytes = from_hex(words[4 + 3 * i]);
     if (!bytes.empty())
       SHADERLOOM_TRY(gpu->allocate(plan.tensors[i], bytes.data(), bytes.size()).into(tensors[i]));
   }
-  SHADERLOOM_TRY(gpu->run(plan, tensors));
+  SHADERLOOM_TRY(gpu->run(plan, tensors).into(tensors));
   for (const std::size_t i : plan.outputs) {
     Array array{plan.tensors[i].name, plan.tensors[i].dtype, plan.tensors[i].shape, {}};
     SHADERLOOM_TRY(gpu->read(plan.tensors[i], tensors[i]).into(array.bytes));
@@ -197,7 +196,6 @@ Outcome obey(const Words& words) {
   } else if (verb == "drop") {
     model.reset();
     gpu.reset();
-    tensors.clear();
   } else if (verb == "close") {
     recordings.clear();
     engine.reset();

@@ -64,8 +64,18 @@ inline void VKAPI_CALL release(VkDevice device, VkDeviceMemory freed,
   REAL(FreeMemory)(device, freed, nullptr);
 }
 
+inline std::map<VkBuffer, std::string> buffers;  // each one's name among the counts
+
+inline VkResult VKAPI_CALL create(VkDevice device, const VkBufferCreateInfo* info,
+                                  const VkAllocationCallbacks*, VkBuffer* made) {
+  if (fails("CreateBuffer")) return error;
+  if (const VkResult result = REAL(CreateBuffer)(device, info, nullptr, made)) return result;
+  ++counts[buffers[*made] = "buffers of " + std::to_string(info->size)];
+  return VK_SUCCESS;
+}
+
 inline void VKAPI_CALL destroy(VkDevice device, VkBuffer buffer, const VkAllocationCallbacks*) {
-  counts["DestroyBuffer"] += buffer != VK_NULL_HANDLE;
+  if (buffer) --counts[buffers[buffer]];
   REAL(DestroyBuffer)(device, buffer, nullptr);
 }
 
@@ -83,6 +93,7 @@ inline PFN_vkVoidFunction VKAPI_CALL device_proc(VkDevice device, const char* wa
   const std::string name = wanted + 2;
   if (name == "AllocateMemory") return reinterpret_cast<PFN_vkVoidFunction>(allocate);
   if (name == "FreeMemory") return reinterpret_cast<PFN_vkVoidFunction>(release);
+  if (name == "CreateBuffer") return reinterpret_cast<PFN_vkVoidFunction>(create);
   if (name == "DestroyBuffer") return reinterpret_cast<PFN_vkVoidFunction>(destroy);
 #define WATCH(function)                                     \
   if (name == #function) {                                  \
@@ -93,7 +104,7 @@ inline PFN_vkVoidFunction VKAPI_CALL device_proc(VkDevice device, const char* wa
   }
   // clang-format off
   WATCH(AllocateCommandBuffers) WATCH(AllocateDescriptorSets) WATCH(BeginCommandBuffer)
-  WATCH(BindBufferMemory) WATCH(BindImageMemory) WATCH(CmdDispatch) WATCH(CreateBuffer)
+  WATCH(BindBufferMemory) WATCH(BindImageMemory) WATCH(CmdDispatch)
   WATCH(CreateCommandPool) WATCH(CreateComputePipelines) WATCH(CreateDescriptorPool)
   WATCH(CreateDescriptorSetLayout) WATCH(CreateFence) WATCH(CreateImage) WATCH(CreateImageView)
   WATCH(CreatePipelineLayout) WATCH(CreateShaderModule) WATCH(EndCommandBuffer) WATCH(MapMemory)

@@ -16,15 +16,16 @@ from shaderloom.runtime.loop_limit import guard, spirv
 
 @pytest.mark.slow
 @pytest.mark.needs("c++")
+@pytest.mark.skipif(sys.platform != "linux", reason="it names its library as Linux does")
 def test_it_describes_opens_and_pins_subgroups_as_python_does(tmp_path):
     need_vulkan_headers()
     for name, text in (support("cpp") | {"shaderloom_formats.hpp": formats.cpp_header()}).items():
         (tmp_path / name).write_text(text)
     library = tmp_path / "adapters.so"
     options = ["-std=c++17", "-shared", "-fPIC", *WARNINGS, "-I", tmp_path, "-o", library]
-    run("c++", *options, PROGRAM / "adapters.cpp")
+    run("c++", *options, "-Wl,-soname,libcuda.so.1", PROGRAM / "adapters.cpp")
     seen = set(run(sys.executable, PROGRAM.with_name("fake_adapters.py"), library).split())
-    assert seen >= {"cooperative_matrix2", "int8_matrices", "subgroup_size_64", "f32_atomics"}
+    assert seen >= {"cooperative_matrix2", "int8_matrices", "subgroup_size_64", "clocks"}
 
 
 def test_its_trial_of_long_loops_is_pythons():

@@ -86,13 +86,13 @@ class Gpu {
     return data;
   }
 
-  // `tensors` has the storage of the plan's tensors, from the inputs on. Those that are missing or
-  // null are added. A prepacked one that is given is not made again.
-  Outcome run(const Plan& plan, std::vector<Storage>& tensors) const {
-    if (!plan) return {Failure::refused, plan.refusal};
+  // Takes the storage of the plan's inputs, and returns that of all its tensors, in their order.
+  // Others may be given too, or be null: an output is filled, and a prepacked one is not made
+  // again.
+  Result<std::vector<Storage>> run(const Plan& plan, std::vector<Storage> all) const {
+    if (!plan) return Outcome{Failure::refused, plan.refusal};
     const std::lock_guard<std::mutex> lock(context_->mutex);
     SHADERLOOM_TRY(context_->device->usable());
-    std::vector<Storage> all = tensors;
     all.resize(plan.tensors.size());
     std::vector<const Step*> steps;
     for (const Prepack& prepack : plan.prepacks) {
@@ -123,8 +123,7 @@ class Gpu {
         flags.back().messages.push_back(faults.op + (": " + std::string(message)));
     }
     SHADERLOOM_TRY(vulkan::run_once(*context_, std::move(commands), flags));
-    tensors = std::move(all);
-    return {};
+    return all;
   }
 
  private:
