@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import math
 import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -48,7 +49,11 @@ class Translation:
         dialect, cases = self.dialect, list[str]()
         while len(cases) < len(self._numbers):  # making a call can add functions
             function = list(self._numbers)[len(cases)]
-            call = Body(self, function, {}).spread(self.callee(function), "given")
+            callee = self.callee(function)
+            # Python's other built-in functions that a host has are called with one argument.
+            if callee.signature is None and (inspect.isfunction(function) or function is math.pow):
+                callee = Callee(callee.name, inspect.signature(function))
+            call = Body(self, function, {}).spread(callee, "given")
             cases.append(f"case {len(cases)}: return {call};")
         switch = f"switch ({dialect.prefix}index(number)) {{\n{indent(cases)}}}"
         body = indent([switch, f"return {dialect.scalar(None)};"])

@@ -383,7 +383,7 @@ def test_the_plans_of_a_per_op_export(host, rng):
 
 
 def test_a_build_exports_again_when_it_must_and_compiles_only_what_changed(built):
-    listed = run("ninja", "-C", built.folder, "-t", "deps", "cases_export/manifest.json")
+    listed = (built.folder / "cases_export.d").read_text()
     assert "compiled_cases.py" in listed and "matmul.yaml" in listed and "numpy/" not in listed
     (built.folder.parent / "blur.onnx").touch()
     log = run("cmake", "--build", built.folder, "--target", "fixed-model")

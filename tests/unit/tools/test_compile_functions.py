@@ -31,7 +31,7 @@ from shaderloom.importers.onnx import (
 )
 from shaderloom.runtime.dispatch import views
 from shaderloom.runtime.dispatch.calls import RULE_ERRORS
-from shaderloom.runtime.formats import DTYPES, Form, pack
+from shaderloom.runtime.formats import DTYPES, Form, pack, same_bytes
 from shaderloom.runtime.graph.symbols import Scope
 from shaderloom.tools.compile import formulas
 from shaderloom.tools.compile.portable import arrays, onnx
@@ -293,3 +293,12 @@ def test_an_op_that_an_earlier_release_stored_still_opens():
     op = stored_ops.read(package, "row_sum")
     assert [v.key for v in op.variants] == [v["key"] for v in stored["variants"]]
     assert isinstance(op.variants[0].steps[0].launch.grid, tuple)
+
+
+@pytest.mark.parametrize("dialect", [CPP, JS])
+@pytest.mark.parametrize(("function", "count"), [(same_bytes, 3), (math.pow, 2), (len, 1)])
+def test_a_symbol_passes_all_its_arguments_to_a_hosts_own_function(dialect, function, count):
+    translation = formulas.translation(dialect)
+    translation.number(function)
+    (case,) = (line for line in translation.text().splitlines() if "case 0:" in line)
+    assert case.count("given") == count

@@ -22,21 +22,23 @@
 #error "shaderloom needs the headers of Vulkan 1.3 or later. It still runs on Vulkan 1.1."
 #endif
 
-#define SHADERLOOM_INSTANCE_FUNCTIONS(X)                                         \
-  X(CreateDevice)                                                                \
-  X(DestroyInstance)                                                             \
-  X(EnumerateDeviceExtensionProperties)                                          \
-  X(EnumeratePhysicalDevices) X(GetDeviceProcAddr) X(GetPhysicalDeviceFeatures2) \
-      X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties)        \
-          X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)
+#define SHADERLOOM_INSTANCE_FUNCTIONS(X)                                                  \
+  X(CreateDevice)                                                                         \
+  X(DestroyInstance)                                                                      \
+  X(EnumerateDeviceExtensionProperties)                                                   \
+  X(EnumeratePhysicalDevices)                                                             \
+  X(GetDeviceProcAddr) X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) \
+      X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                      \
+          X(GetPhysicalDeviceQueueFamilyProperties)
 
 #define SHADERLOOM_DEVICE_FUNCTIONS(X)                                                             \
   X(AllocateCommandBuffers)                                                                        \
   X(AllocateDescriptorSets)                                                                        \
   X(AllocateMemory)                                                                                \
-  X(BeginCommandBuffer) X(BindBufferMemory) X(BindImageMemory) X(CmdBindDescriptorSets)            \
-      X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdCopyBufferToImage) X(CmdCopyImageToBuffer)          \
-          X(CmdDispatch) X(CmdFillBuffer) X(CmdPipelineBarrier) X(CmdUpdateBuffer) X(CreateBuffer) \
+  X(BeginCommandBuffer)                                                                            \
+  X(BindBufferMemory) X(BindImageMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline)               \
+      X(CmdCopyBuffer) X(CmdCopyBufferToImage) X(CmdCopyImageToBuffer) X(CmdDispatch)              \
+          X(CmdFillBuffer) X(CmdPipelineBarrier) X(CmdUpdateBuffer) X(CreateBuffer)                \
               X(CreateCommandPool) X(CreateComputePipelines) X(CreateDescriptorPool)               \
                   X(CreateDescriptorSetLayout) X(CreateFence) X(CreateImage) X(CreateImageView)    \
                       X(CreatePipelineCache) X(CreatePipelineLayout) X(CreateShaderModule)         \
