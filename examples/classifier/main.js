@@ -50,7 +50,8 @@ function tensorOf(picture, { mean, std }) {
   const area = width * height;
   const data = new Float32Array(3 * area);
   for (let c = 0; c < 3; c++)
-    for (let i = 0; i < area; i++) data[c * area + i] = (pixels[4 * i + c] / 255 - mean[c]) / std[c];
+    for (let i = 0; i < area; i++)
+      data[c * area + i] = (pixels[4 * i + c] / 255 - mean[c]) / std[c];
   return { data, shape: [1, 3, height, width] };
 }
 

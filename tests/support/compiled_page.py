@@ -3,10 +3,13 @@
 import base64
 import importlib.util
 import shutil
+import struct
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import safetensors
+import safetensors.numpy
 from needs import lacking
 
 import shaderloom as sl
@@ -34,6 +37,32 @@ def open_models(folder):
         script = """async ([body, values]) =>
           (await import("./compiled_page.js")).evaluate(body, values)"""
         yield lambda body, **values: _received(page.evaluate(script, [body, _sent(values)]))
+
+
+def bad_weights(path):
+    """Spoiled copies of the weights of `compiled_cases`, each by a part of its error."""
+    good, tensors = path.read_bytes(), safetensors.numpy.load_file(path)
+    with safetensors.safe_open(path, "np") as file:
+        version, fingerprint = file.metadata()["shaderloom"].split()
+
+    def saved(mark, tensors=tensors):
+        return safetensors.numpy.save(tensors, mark and {"shaderloom": mark})
+
+    fewer = {name: array for name, array in tensors.items() if name != "values"}
+    return {
+        "cut short after 0 bytes": b"",
+        "cut short after 100 bytes": good[:100],
+        f"cut short after {len(good) - 1} bytes": good[:-1],
+        "are damaged in `": good[:-9] + bytes([good[-9] ^ 1]) + good[-8:],
+        "have a damaged header": good[:8] + b"?" + good[9:],
+        "were not written by shaderloom": saved(None),
+        "are another model's": saved(f"{version} {fingerprint[::-1]}"),
+        "newer than this module's": saved(f"{int(version) + 1} {fingerprint}"),
+        "lack the 1024 bytes of `values`": saved(f"{version} {fingerprint}", fewer),
+        "are an HTML page": b"\n<!doctype html><title>Not found</title>",
+        "are a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
+        "header would be 1099511627776 bytes": struct.pack("<Q", 1 << 40) + good[8:],
+    }
 
 
 def _sent(value):

@@ -1,7 +1,6 @@
 """Compiled models in real Chromium, on a device with WebGPU's default limits and no feature."""
 
-import json
-import struct
+import shutil
 from types import SimpleNamespace
 
 import compiled_cases
@@ -9,8 +8,8 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from compiled_page import need_chromium, open_models
-from export_harness import run, tool
+from compiled_page import bad_weights, need_chromium, open_models
+from export_harness import DRIVERS, run, tool
 
 import shaderloom as sl
 
@@ -201,6 +200,36 @@ def test_state_is_replaced_resized_and_reset(built, with_model, rng):
     assert "there is no state `weight.0`" in refusals[1]
 
 
+def test_narrow_dtypes_and_stored_textures(built, in_page, open_device, rng):
+    body = """
+      const model = await (await import("./narrow/model.js")).load(gpu);
+      const inputs = { bytes, brain, mask: { data: [true, false, true] } };
+      const results = [await model.run(inputs)];
+      const state = await model.getState("texels");
+      await model.setState("texels", { ...state, data: state.data.map((value) => 2 * value) });
+      results.push(await model.run(inputs));
+      await model.resetState();
+      results.push(await model.run(inputs));
+      const refusal = await failure(() => model.run({ ...inputs, mask: { data: [0, 2, 1] } }));
+      model.destroy();
+      return [results, refusal];
+    """
+    texels, small = rng.random((2, 5, 3), np.float32), np.array([-128, 5, 127], np.int8)
+    reals = np.array([1.5, -2, 0.25], np.float32)
+    with open_device("wgpu") as device:
+        graph, state = sl.Graph(device), device.tensor(texels, layout="texture_width")
+        dtypes = {"bytes": "i8", "brain": "bf16", "mask": "bool"}
+        for name, dtype in dtypes.items():
+            graph.output(name, graph.input(name, (3,), dtype))
+        graph.output("sum", graph.state(state) + graph.weight(texels, layout="texture_width"))
+        graph.export(built.folder / "narrow", to="js", state={"texels": state}, profile="webgpu")
+    bits = (reals.view(np.uint32) >> 16).astype(np.uint16)
+    results, refusal = in_page(body, bytes=small, brain=bits)
+    same = {"bytes": small, "brain": bits, "mask": np.array([True, False, True])}
+    assert_agree(results, [same | {"sum": times * texels} for times in (2, 3, 2)])
+    assert refusal == "element 1 of `mask` is 2, which bool cannot hold"
+
+
 WRONG_CALLS = {
     "({ ids })": "name the method first",
     '("lookp", { ids })': "there is no method `lookp`: use [image,",
@@ -343,32 +372,6 @@ def test_a_device_that_cannot_run_the_model_is_refused(in_page):
     assert (fetched, leaked) == (0, 0)
 
 
-def _bad_weights(path):
-    """Each file, by a part of its error."""
-    good, tensors = path.read_bytes(), safetensors.numpy.load_file(path)
-    with safetensors.safe_open(path, "np") as file:
-        version, fingerprint = file.metadata()["shaderloom"].split()
-
-    def saved(mark, tensors=tensors):
-        return safetensors.numpy.save(tensors, mark and {"shaderloom": mark})
-
-    fewer = {name: array for name, array in tensors.items() if name != "values"}
-    return {
-        "cut short after 0 bytes": b"",
-        "cut short after 100 bytes": good[:100],
-        f"cut short after {len(good) - 1} bytes": good[:-1],
-        "are damaged in `": good[:-9] + bytes([good[-9] ^ 1]) + good[-8:],
-        "have a damaged header": good[:8] + b"?" + good[9:],
-        "were not written by shaderloom": saved(None),
-        "are another model's": saved(f"{version} {fingerprint[::-1]}"),
-        "newer than this module's": saved(f"{int(version) + 1} {fingerprint}"),
-        "lack the 1024 bytes of `values`": saved(f"{version} {fingerprint}", fewer),
-        "are an HTML page": b"\n<!doctype html><title>Not found</title>",
-        "are a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
-        "header would be 1099511627776 bytes": struct.pack("<Q", 1 << 40) + good[8:],
-    }
-
-
 def test_bad_weights_are_named_and_nothing_leaks(built, in_page):
     body = """
       const { load } = await import("./cases/model.js");
@@ -381,7 +384,7 @@ def test_bad_weights_are_named_and_nothing_leaks(built, in_page):
       await calls(globalThis, "fetch", attempt, offline);
       return [messages, gpu.live.size];
     """
-    files = _bad_weights(built.folder / "cases" / "model.safetensors")
+    files = bad_weights(built.folder / "cases" / "model.safetensors")
     messages, leaked = in_page(body, files=[np.frombuffer(f, np.uint8) for f in files.values()])
     others = ["HTTP 404", "broke off after 0 bytes: reset", "are 7", "model.safetensors: Failed"]
     for part, message in zip([*files, *others], messages, strict=True):
@@ -451,45 +454,5 @@ def test_large_weights_stream_in_while_pipelines_build(built, in_page):
 
 
 def test_the_declarations_catch_mistakes(built):
-    (use := built.folder / "use.mts").write_text(
-        """
-        import { load, methods, requestDevice } from "./cases/model.js";
-        import { load as loadTable } from "./fixed/table.js";
-        import { load as loadHalves } from "./halves/model.js";
-        const gpu = await requestDevice(), encoder = gpu.createCommandEncoder();
-        const x = { data: new Float32Array(16), shape: [1, 1, 16] };
-        const model = await load(gpu, fetch("w"), {
-          onProgress: ({ loaded, total }) => loaded / total,
-          shapes: { sequence: [{ x: [1, 1, 16], skip: 0, gain: 1 }] },
-        });
-        const { y, positive } = await model.run("sequence", { x, skip: 0, gain: 1 });
-        const host: [Float32Array, Uint32Array, "bool"] = [y.data, positive.data, positive.dtype];
-        const { map, mean } = await model.run("image", { x: y }, { outputs: { map: "gpu" } });
-        const mixed: [GPUBuffer, Float32Array] = [map.data, mean.data];
-        const encoded = model.encode(encoder, "image", { x: map }, { outputs: { mean: "host" } });
-        const later: [GPUBuffer, Float32Array] = [
-          encoded.outputs.map.data, (await encoded.finish()).mean.data,
-        ];
-        await model.run("decode", { x: { data: [1] }, position: { data: BigInt64Array.of(1n) } });
-        await model.setState("memory", await model.getState("memory"));
-        const table = await loadTable(gpu);
-        (await table.run({ ["__proto__"]: { data: [1, 2, 3] } }))[ODD_NAME].data[0];
-        await (await loadHalves(gpu)).run({ x: { data: new Float16Array(1), shape: [1] } });
-        methods.image.inputs[0].shape;
-        // @ts-expect-error: a host output is there only after `finish`
-        encoded.outputs.mean;
-        // @ts-expect-error: there are several methods
-        await model.run({ x });
-        // @ts-expect-error: a missing scalar
-        await model.run("sequence", { x, skip: 0 });
-        // @ts-expect-error: a dynamic shape
-        await model.run("image", { x: { data: x.data } });
-        // @ts-expect-error: floats for integers
-        await model.run("lookup", { ids: x });
-        // @ts-expect-error: another method's output
-        (await model.run("image", { x })).y;
-        // @ts-expect-error: a misspelt state
-        await model.getState("key");
-        """.replace("ODD_NAME", json.dumps(ODD_NAME))
-    )
+    use = shutil.copy(DRIVERS / "compiled_types.mts", built.folder)
     run(tool("tsc"), "--noEmit", "--strict", "--module", "nodenext", "--target", "esnext", use)

@@ -16,7 +16,9 @@ function holds(resource, { bytes, extent }) {
 
 /** The fault flags among a plan's resources. */
 export const flagsOf = ({ wiring }, resources) =>
-  wiring.resources.flatMap(({ faults }, i) => (faults ? { ...faults, resource: resources[i] } : []));
+  wiring.resources.flatMap(({ faults }, i) =>
+    faults ? { ...faults, resource: resources[i] } : [],
+  );
 
 export class Memory {
   #gpu;

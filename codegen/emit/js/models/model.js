@@ -69,7 +69,9 @@ class Model {
     const abort = () => stop.abort(signal.reason);
     signal?.addEventListener("abort", abort);
     try {
-      const stopped = new Promise((_, reject) => (stop.signal.onabort = () => reject(signal?.reason)));
+      const stopped = new Promise(
+        (_, reject) => (stop.signal.onabort = () => reject(signal?.reason)),
+      );
       await Promise.race([stopped, model.#load(weights, shapes ?? {}, onProgress, stop.signal)]);
       return model;
     } catch (error) {
@@ -134,14 +136,24 @@ class Model {
       const plan = this.#planner.plan(MODEL.methods.indexOf(method), shapes, fed);
       return { ...plan, ...executor.packParams(plan.steps) };
     };
-    return executor.cached(this.#plans, [method.name, ...shapes, ...fed].join(";"), make, MOST_PLANS);
+    return executor.cached(
+      this.#plans,
+      [method.name, ...shapes, ...fed].join(";"),
+      make,
+      MOST_PLANS,
+    );
   }
 
   async #build(plan) {
     if (!plan.isBuilt) {
-      const commands = [plan.wiring, ...this.#memory.packsOf(plan)].flatMap((each) => each.commands);
+      const commands = [plan.wiring, ...this.#memory.packsOf(plan)].flatMap(
+        (each) => each.commands,
+      );
       const steps = new Set(commands.map(({ step }) => plan.steps[step]));
-      await executor.buildPipelines(this.#gpu, [...steps].filter(({ grid }) => grid[0]));
+      await executor.buildPipelines(
+        this.#gpu,
+        [...steps].filter(({ grid }) => grid[0]),
+      );
       plan.isBuilt = true;
     }
   }
@@ -190,7 +202,9 @@ class Model {
 
   async setState(name, given) {
     const state = named("state", STATES, name);
-    const ports = MODEL.methods.flatMap(({ states }) => states).filter((port) => port.name === name);
+    const ports = MODEL.methods
+      .flatMap(({ states }) => states)
+      .filter((port) => port.name === name);
     const tensor = tensorOf({ ...state, shape: ports[0].shape }, given);
     for (const { shape } of ports) {
       const differs = (size, axis) => Number.isInteger(size) && size !== tensor.shape[axis];
@@ -203,7 +217,10 @@ class Model {
   async resetState() {
     await this.#inTurn(async () => {
       for (const state of STATES)
-        await this.#fill({ ...sized(state, state.shape), data: this.#loadedStates.get(state.name) });
+        await this.#fill({
+          ...sized(state, state.shape),
+          data: this.#loadedStates.get(state.name),
+        });
     });
   }
 

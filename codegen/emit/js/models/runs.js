@@ -15,7 +15,9 @@ export function copy(encoder, source, target, bytes) {
 export function encodeRun(gpu, memory, plan, { method, tensors, places }, foreign) {
   const { wiring } = plan;
   const results = method.outputs.map((port, i) => sized(port, [...plan.shapes[i]]));
-  places.forEach((place, i) => typeof place === "string" || checkBuffer(results[i], place, "COPY_DST"));
+  places.forEach(
+    (place, i) => typeof place === "string" || checkBuffer(results[i], place, "COPY_DST"),
+  );
   const { bound, groups, ready } = memory.provide(plan);
   const { resources } = bound;
   const [staging, created, data] = [[], [], []];
@@ -32,7 +34,9 @@ export function encodeRun(gpu, memory, plan, { method, tensors, places }, foreig
       if (source !== target) copy(encoder, source, target, bytes);
     };
     put(bound.params, plan.params);
-    wiring.inputs.forEach((at, i) => at < 0 || put(resources[at], tensors[i].data, tensors[i].bytes));
+    wiring.inputs.forEach(
+      (at, i) => at < 0 || put(resources[at], tensors[i].data, tensors[i].bytes),
+    );
     wiring.uploads.forEach((at, i) => put(resources[at], plan.uploads[i]));
     executor.dispatch(gpu, encoder, plan, wiring.commands, bound, groups);
     const parts = results.flatMap((result, i) => {

@@ -66,7 +66,8 @@ function elementsOf({ name, dtype, shape, bytes }, data) {
 export function tensorOf(port, given) {
   if (!given?.data) fail(`\`${port.name}\` must be {data, shape}, not ${kindOf(given)}`);
   const tensor = sized(port, shapeOf(port, given.shape));
-  if (!(given.data instanceof GPUBuffer)) return { ...tensor, data: elementsOf(tensor, given.data) };
+  if (!(given.data instanceof GPUBuffer))
+    return { ...tensor, data: elementsOf(tensor, given.data) };
   if (port.readByHost || tensor.extent) fail(`\`${port.name}\` must be an array, not a GPUBuffer`);
   return { ...tensor, data: checkBuffer(tensor, given.data, "COPY_SRC") };
 }

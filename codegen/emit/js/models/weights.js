@@ -1,6 +1,6 @@
 // Streams a safetensors file into a model's resources, and checks it on the way.
 
-import { bytesOf, checkNotLost, isTexture, write } from "./executor.js";
+import { bytesOf, checkNotLost, isTexture, unlessLost, write } from "./executor.js";
 import { MODEL } from "./methods.js";
 
 const MOST_HEADER_BYTES = 1 << 24;
@@ -43,7 +43,8 @@ async function streamOf(given, signal) {
   if (source instanceof ReadableStream) return source;
   if (source instanceof Blob) return source.stream();
   const bytes = source instanceof ArrayBuffer ? new Uint8Array(source) : source;
-  if (!ArrayBuffer.isView(bytes)) refuse(`are ${source}`, "give a URL, a Response, a stream or bytes");
+  if (!ArrayBuffer.isView(bytes))
+    refuse(`are ${source}`, "give a URL, a Response, a stream or bytes");
   return new ReadableStream({ start: (queue) => (queue.enqueue(bytes), queue.close()) });
 }
 
@@ -58,7 +59,7 @@ class Cursor {
 
   /** Without a target, the bytes are skipped. */
   async take(count, target) {
-    for (let done = 0; done < count; ) {
+    for (let done = 0; done < count;) {
       if (!this.#chunk.length) {
         const { value } = await this.reader.read().catch((error) => {
           refuse(`broke off after ${this.position} bytes`, error?.message);
@@ -139,7 +140,7 @@ export async function loadWeights(gpu, source, allocate, onProgress, signal) {
         if ((queued += piece.length) >= MOST_QUEUED_BYTES) {
           queued = 0;
           gpu.queue.submit([]);
-          await gpu.queue.onSubmittedWorkDone();
+          await unlessLost(gpu, gpu.queue.onSubmittedWorkDone());
         }
       }
       if (crc !== checksum) refuse(`are damaged in \`${name}\``);

@@ -3,6 +3,7 @@
 import { DTYPES, LAYOUTS } from "./formats.js";
 
 const MOST_PIPELINES = 1024;
+const LOSS_WAIT_MS = 2000;
 const PARAMS_ALIGNMENT = 256;
 const ERROR_FILTERS = ["validation", "out-of-memory", "internal"];
 
@@ -43,6 +44,14 @@ export function checkNotLost(gpu) {
   if (lost) throw new Error(`the GPU device was lost (${lost.message}): open a new one`);
 }
 
+/** A loss makes pending calls fail in words of their own, a moment before it is announced. */
+export const unlessLost = (gpu, promise) =>
+  promise.catch(async (error) => {
+    await Promise.race([gpu.lost, new Promise((resolve) => setTimeout(resolve, LOSS_WAIT_MS))]);
+    checkNotLost(gpu);
+    throw error;
+  });
+
 /**
  * WebGPU reports errors on the side and carries on with zeros. This gives the result of `work`, and
  * a promise that is rejected with the first such error.
@@ -53,9 +62,9 @@ export function watched(gpu, work) {
   try {
     result = work();
   } finally {
-    verdict = Promise.all(ERROR_FILTERS.map(() => gpu.popErrorScope())).then((errors) => {
+    const errors = Promise.all(ERROR_FILTERS.map(() => gpu.popErrorScope()));
+    verdict = unlessLost(gpu, errors).then(([internal, memory, validation]) => {
       checkNotLost(gpu);
-      const [internal, memory, validation] = errors;
       if (memory) throw new Error(`the GPU is out of memory: ${memory.message}`);
       if (internal || validation) throw new Error((internal ?? validation).message);
     });
@@ -75,7 +84,9 @@ export function create(gpu, { name: label, bytes, dtype, extent, dimensions = 1 
   if (dimensions === 1) {
     const most = gpu.limits.maxBufferSize;
     if (bytes > most)
-      throw new Error(`\`${label}\` takes ${bytes} bytes, past the device's maxBufferSize of ${most}`);
+      throw new Error(
+        `\`${label}\` takes ${bytes} bytes, past the device's maxBufferSize of ${most}`,
+      );
     const { STORAGE, COPY_SRC, COPY_DST } = GPUBufferUsage;
     const size = roundUp(bytes || 1, 16);
     return gpu.createBuffer({ label, size, usage: STORAGE | COPY_SRC | COPY_DST });
@@ -160,7 +171,9 @@ function pipelineOf(gpu, step) {
 export async function buildPipelines(gpu, steps) {
   const build = async (entry) => {
     try {
-      entry.pipeline ??= await (entry.building ??= gpu.createComputePipelineAsync(entry.descriptor));
+      entry.pipeline ??= await (entry.building ??= gpu.createComputePipelineAsync(
+        entry.descriptor,
+      ));
     } catch (cause) {
       entry.building = null;
       throw new Error(`cannot build ${entry.descriptor.label}: ${cause.message}`, { cause });
@@ -171,7 +184,7 @@ export async function buildPipelines(gpu, steps) {
   );
   built.catch(ignore);
   await verdict; // which says more, if a shader does not compile
-  await built;
+  await built.finally(() => checkNotLost(gpu));
 }
 
 /** The params of all the steps, as one uniform buffer holds them. */
@@ -268,11 +281,7 @@ export function readBack(gpu, encoder, parts, faults = []) {
       const reading = Promise.all(staged.map(collect));
       reading.catch(ignore);
       await verdict;
-      const [received, ...results] = await reading.catch(async (error) => {
-        await gpu.queue.onSubmittedWorkDone().catch(ignore);
-        checkNotLost(gpu);
-        throw error;
-      });
+      const [received, ...results] = await unlessLost(gpu, reading);
       if (!new Uint32Array(received)[0])
         throw new Error("the commands never ran: their encoder is invalid, or was not submitted");
       const reported = faults.flatMap(({ op, messages }) => {
