@@ -46,7 +46,7 @@ def assert_clean(sanitizer, subjects):
 def test_a_few_kernels(sanitizer, op, variant):
     if "fragments" in variant:
         need("recent-shaderc")
-        if "cooperative_matrix" not in sanitizer.here.features:
+        if "cooperative_matrix" not in sanitizer.here.device.features:
             lacking("a driver with cooperative matrices")
     assert_clean(sanitizer, runnable(sanitizer, op=op, variant=variant)[:1])
 
