@@ -24,9 +24,9 @@ _Item = TypeVar("_Item")
 class Tuning:
     """Each entry and each fit comes with the name of the device that it was measured on."""
 
-    files: Sequence[Path]
-    entries: Sequence[tuple[str, Entry]]
-    fits: Sequence[tuple[str, Fit]]
+    files: Sequence[Path] = ()
+    entries: Sequence[tuple[str, Entry]] = ()
+    fits: Sequence[tuple[str, Fit]] = ()
 
     @classmethod
     def read(cls, named: Sequence[Path], target: str) -> Self:

@@ -17,6 +17,7 @@ from shaderloom.tools.compile.portable import planning
 from shaderloom.tools.compile.portable.records import FAULTS, STORED
 from shaderloom.tools.compile.rehearsal import Rehearsal
 from shaderloom.tools.compile.remembering import remembering
+from shaderloom.tools.export_tuning import Tuning
 
 
 class _Carried(Rehearsal):
@@ -30,10 +31,11 @@ class _Carried(Rehearsal):
 
 
 class PortableHost:
-    def __init__(self, graphs, shapes=None, devices=None):
+    def __init__(self, graphs, shapes=None, devices=None, tuning=None):
+        self.tuning = tuning or Tuning()
         self.context = context = next(iter(graphs.values())).device.context
         self.planned = planned = plan_model(
-            graphs, shapes or {}, {}, devices or Devices([context.info], [])
+            graphs, shapes or {}, {}, devices or Devices([context.info], []), self.tuning
         )
         self.model, self.host = remembering(planned.model), _Carried(context.dispatcher, planned)
         self.memories = [[] for _ in self.model.methods]

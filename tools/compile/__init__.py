@@ -98,7 +98,9 @@ def export(
         folder = files.open_folder(Path(out).resolve())
         with context.session():
             devices = devices_for(to, context.info, named, f16=any(map(_has_f16, graphs.values())))
-            planned = plan_model(graphs, samples, _state_names(state or {}, graphs), devices)
+            planned = plan_model(
+                graphs, samples, _state_names(state or {}, graphs), devices, tables
+            )
         compiled = assemble(planned, tables, to)
         contents = files.model_files(compiled, to, name, planned.weights)
         files.write(folder, contents)

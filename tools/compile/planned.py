@@ -11,6 +11,7 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.graph import Graph
 from shaderloom.runtime.graph.movement import COPY
 from shaderloom.runtime.tensors.data import TensorData
+from shaderloom.tools.export_tuning import Tuning
 
 from . import weights
 from .devices import Devices
@@ -37,6 +38,7 @@ def plan_model(
     shapes: Mapping[str, Sequence[Mapping[str, Any]]],
     state: Mapping[TensorData, str],
     devices: Devices,
+    tuning: Tuning,
 ) -> Planned:
     """Its caller holds the device's lock."""
     context = next(iter(graphs.values())).device.context
@@ -45,7 +47,7 @@ def plan_model(
     scatters = frozenset(variant.key for _, variant in ops.variants(copier) if variant.strided)
     helpers = Helpers(convert, copier, scatters)
     fast, covered = ([_host(context, ops, device) for device in each] for each in devices[:2])
-    variants, drafts, structures = Variants(ops, helpers, devices.slack), [], []
+    variants, drafts, structures = Variants(ops, helpers, devices.slack, tuning), [], []
     for name, graph in graphs.items():
         try:
             draft = Drafted(name, graph, shapes.get(name, ()), fast[0], ops, helpers, homes)

@@ -4,6 +4,7 @@ They are those that win at some sample on some device, and for each call whose s
 one that is sure to be right at any shape.
 """
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from shaderloom.runtime.dispatch.ranking import score
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.symbols import freeze
 from shaderloom.runtime.registry_v1 import Env, Variant
+from shaderloom.tools.export_tuning import Tuning
 
 from .methods import Drafted
 from .ops import Ops
@@ -28,8 +30,8 @@ _Trial = tuple[Kind, list[Chosen], dict[int, Any]]
 class Variants:
     """A winner is left out if the cost of one that is kept is at most `slack` times its own."""
 
-    def __init__(self, ops: Ops, helpers: Helpers, slack: float) -> None:
-        self._ops, self._helpers, self._slack = ops, helpers, slack
+    def __init__(self, ops: Ops, helpers: Helpers, slack: float, tuning: Tuning) -> None:
+        self._ops, self._helpers, self._slack, self._tuning = ops, helpers, slack, tuning
         self._trials: dict[Hashable, _Trial | Error] = {}
         #: The keys of each op's variants.
         self.kept: dict[int, set[int]] = defaultdict(set)
@@ -54,8 +56,30 @@ class Variants:
                 for kind, trial in zip(structure.kinds, trials, strict=True):
                     if keep:
                         self._keep(kind, self._good_enough(trial, host) or trial)
+                        self._add_tuned(kind, trial, host)
                 break
         return plain, refusals[0] if len(refusals) == len(method.samples) else ""
+
+    def _add_tuned(self, kind: Kind, best: _Trial, host: Rehearsal) -> None:
+        """Tuning's winners, which may prepack in another way.
+
+        One that only tuning builds is stood for by a variant of its kernel.
+        """
+        resolved, ((request, choice), *_), _ = best
+        library, op = self._ops.entries[request.op]
+        near = self._tuning.near(
+            {(library is host.dispatcher.builtin, op): [sizes_of(choice.call)]}
+        )
+        for _, entry in near.entries:
+            keys = {
+                variant.key
+                for _, variant in self._ops.variants(request.op)
+                if variant.name == entry.variant
+                or (entry.stored and str(entry.variant).startswith(f"{op}_{variant.kernel}_"))
+            }
+            with contextlib.suppress(Error):
+                tuned = request._replace(among=frozenset(keys & request.among))
+                self._keep(kind, self._kind(resolved._replace(request=tuned), host))
 
     def _good_enough(self, best: _Trial, host: Rehearsal) -> _Trial | None:
         kind, ((request, winner), *helpers), _ = best

@@ -30,7 +30,6 @@ from shaderloom.tools.compile.devices import Devices
 from shaderloom.tools.export_tuning import Tuning
 from shaderloom.tools.profiles import load_profile
 
-NO_TUNING = Tuning((), (), ())
 OWN_OPS = {
     "cube.yaml": """
         op: cube
@@ -64,8 +63,8 @@ def variants_in(plan):
     return [plan.steps[step][0].variant.name for step, _, _ in plan.wiring.commands]
 
 
-def plans_in_node(host, runs, folder, tuning=NO_TUNING):
-    modules = whole.modules(assemble(host.planned, tuning, "js"))
+def plans_in_node(host, runs, folder):
+    modules = whole.modules(assemble(host.planned, host.tuning, "js"))
     (folder / "planner.mjs").write_text(linking.link(modules, "methods.js"))
     shutil.copy(DRIVERS / "planner.js", folder / "driver.mjs")
     device = asdict(host.context.info) | {"features": sorted(host.context.info.features)}
@@ -230,22 +229,23 @@ def test_a_package_that_is_not_what_was_imported_is_refused(wgpu, build_library,
 
 @pytest.mark.slow
 def test_tuning_is_baked_in(wgpu, tmp_path):
-    graph = sl.Graph(wgpu)
-    x, weight = graph.input("x", ("T", 64)), graph.weight(np.ones((64, 64), np.float32))
-    graph.output("y", ops.tanh(ops.matmul(x, weight) * 2.0))
-    host = PortableHost({"run": graph}, {"run": [{"x": (40, 64)}]})
-    runs = [("run", {"x": np.zeros((rows, 64))}) for rows in (44, 400)]
+    """The winner reads the weight as it is, and the default reads it prepacked."""
+    graph, shapes = sl.Graph(wgpu), ((1, 16, 12, 12), (16, 16, 5, 5))
+    x, weight = graph.input("x", ("N", 16, 12, 12)), graph.weight(np.ones(shapes[1], np.float32))
+    graph.output("y", ops.tanh(ops.conv2d(x, weight) * 2.0))
     dispatcher = wgpu.context.dispatcher
-    forms = [Form(shape, "f32", "row_major") for shape in ((40, 64), (64, 64))]
-    attrs = (None,) * len(dispatcher.op(dispatcher.builtin, "matmul").attrs)
-    call = (dispatcher.builtin, "matmul", [*forms, None, None], attrs)
-    winner = dispatcher.choose(*call, "matmul_staged_*").variant
-    entry = Entry.of(dispatcher.choose(*call), builtin=True)
-    entry = replace(entry, variant=winner.name, key=f"{winner.key:016x}")
-    assert variants_in(host.resize(runs[0][1])) == [entry.default] != [winner.name]
-    near, far = plans_in_node(host, runs, tmp_path, Tuning((), [(wgpu.info.name, entry)], ()))
-    assert [command[0] for command in near["commands"]] == [step.name for step in winner.steps]
-    assert far["commands"][0][0].startswith(entry.default)
+    forms = [Form(shape, "f32", "row_major") for shape in shapes]
+    attrs = (None,) * len(dispatcher.op(dispatcher.builtin, "conv2d").attrs)
+    call = (dispatcher.builtin, "conv2d", [*forms, None, None], attrs)
+    default, winner = (dispatcher.choose(*call, name) for name in (None, "conv2d_direct_*_last"))
+    assert default.prepack and not winner.prepack
+    won = {"variant": winner.variant.name, "key": f"{winner.variant.key:016x}"}
+    tuning = Tuning(entries=[(wgpu.info.name, replace(Entry.of(default, builtin=True), **won))])
+    host = PortableHost({"run": graph}, {"run": [{"x": shapes[0]}]}, tuning=tuning)
+    runs = [("run", {"x": np.zeros((batch, 16, 12, 12))}) for batch in (1, 8)]
+    near, far = ([c[0] for c in plan["commands"]] for plan in plans_in_node(host, runs, tmp_path))
+    assert winner.variant.name in near and winner.variant.name not in far
+    assert len(near) == 3  # with a conversion on each side
 
 
 def doubled(size):
