@@ -35,9 +35,17 @@ def check_kernels(backend: str | None) -> None:
     np.testing.assert_allclose(total.numpy(), x * scale + 1.5 + x, atol=1e-5)
 
 
+def check_compiling() -> None:
+    """It reads the toolkit's own source, and what the package holds of a user's op."""
+    graph = sl.Graph(sl.Device())
+    graph.output("y", my_kernels.ops.row_sum(sl.ops.relu(graph.input("x", ("N", 8)))))
+    assert {"relu", "row_sum"} <= graph.export("compiled", to="js").variants.keys()
+
+
 if __name__ == "__main__":
     check_files(Path(sys.argv[1]))
     # The best backend is Vulkan wherever there is one.
     for backend in (None, "wgpu"):
         check_kernels(backend)
-    print("The wheel is whole, and generates and runs kernels.")
+    check_compiling()
+    print("The wheel is whole, and generates, runs and compiles kernels.")
