@@ -39,9 +39,8 @@ extern "C" const char* describe(PFN_vkGetInstanceProcAddr loader) {
   NUMBER(subgroup_size) NUMBER(min_subgroup_size) NUMBER(multiprocessors) NUMBER(max_bindings)
   NUMBER(max_workgroup_memory) NUMBER(max_workgroup_threads) NUMBER(max_binding_bytes)
   NUMBER(max_texture_extent) NUMBER(max_texture_extent_2d)
-      // clang-format on
-      out
-      << "\"name\": \"" << info.name << "\", \"vendor\": \"" << info.vendor << "\", \"kind\": \""
+  // clang-format on
+  out << "\"name\": \"" << info.name << "\", \"vendor\": \"" << info.vendor << "\", \"kind\": \""
       << info.kind << "\"}";
   static std::string text;
   return (text = out.str()).c_str();

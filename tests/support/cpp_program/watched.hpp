@@ -109,8 +109,8 @@ inline PFN_vkVoidFunction VKAPI_CALL device_proc(VkDevice device, const char* wa
   WATCH(CreateDescriptorSetLayout) WATCH(CreateFence) WATCH(CreateImage) WATCH(CreateImageView)
   WATCH(CreatePipelineLayout) WATCH(CreateShaderModule) WATCH(EndCommandBuffer) WATCH(MapMemory)
   WATCH(QueueSubmit) WATCH(ResetFences) WATCH(WaitForFences)
-      // clang-format on
-      return found;
+  // clang-format on
+  return found;
 }
 
 inline PFN_vkVoidFunction VKAPI_CALL loader(VkInstance instance, const char* wanted) {

@@ -22,39 +22,28 @@
 #error "shaderloom needs the headers of Vulkan 1.3 or later. It still runs on Vulkan 1.1."
 #endif
 
-#define SHADERLOOM_INSTANCE_FUNCTIONS(X)                                                  \
-  X(CreateDevice)                                                                         \
-  X(DestroyInstance)                                                                      \
-  X(EnumerateDeviceExtensionProperties)                                                   \
-  X(EnumeratePhysicalDevices)                                                             \
-  X(GetDeviceProcAddr) X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) \
-      X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2)                      \
-          X(GetPhysicalDeviceQueueFamilyProperties)
+// clang-format off
+#define SHADERLOOM_INSTANCE_FUNCTIONS(X)                                         \
+  X(CreateDevice) X(DestroyInstance) X(EnumerateDeviceExtensionProperties)       \
+  X(EnumeratePhysicalDevices) X(GetDeviceProcAddr) X(GetPhysicalDeviceFeatures2) \
+  X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties)            \
+  X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)
 
-#define SHADERLOOM_DEVICE_FUNCTIONS(X)                                                             \
-  X(AllocateCommandBuffers)                                                                        \
-  X(AllocateDescriptorSets)                                                                        \
-  X(AllocateMemory)                                                                                \
-  X(BeginCommandBuffer)                                                                            \
-  X(BindBufferMemory) X(BindImageMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline)               \
-      X(CmdCopyBuffer) X(CmdCopyBufferToImage) X(CmdCopyImageToBuffer) X(CmdDispatch)              \
-          X(CmdFillBuffer) X(CmdPipelineBarrier) X(CmdUpdateBuffer) X(CreateBuffer)                \
-              X(CreateCommandPool) X(CreateComputePipelines) X(CreateDescriptorPool)               \
-                  X(CreateDescriptorSetLayout) X(CreateFence) X(CreateImage) X(CreateImageView)    \
-                      X(CreatePipelineCache) X(CreatePipelineLayout) X(CreateShaderModule)         \
-                          X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDescriptorPool)          \
-                              X(DestroyDescriptorSetLayout) X(DestroyDevice) X(DestroyFence)       \
-                                  X(DestroyImage) X(DestroyImageView) X(DestroyPipeline)           \
-                                      X(DestroyPipelineCache) X(DestroyPipelineLayout)             \
-                                          X(DestroyShaderModule) X(EndCommandBuffer) X(FreeMemory) \
-                                              X(GetBufferMemoryRequirements) X(GetDeviceQueue)     \
-                                                  X(GetImageMemoryRequirements) X(                 \
-                                                      GetPipelineCacheData)                        \
-                                                      X(InvalidateMappedMemoryRanges) X(MapMemory) \
-                                                          X(QueueSubmit) X(QueueWaitIdle)          \
-                                                              X(ResetCommandBuffer) X(ResetFences) \
-                                                                  X(UpdateDescriptorSets)          \
-                                                                      X(WaitForFences)
+#define SHADERLOOM_DEVICE_FUNCTIONS(X)                                                           \
+  X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(AllocateMemory) X(BeginCommandBuffer)    \
+  X(BindBufferMemory) X(BindImageMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline)             \
+  X(CmdCopyBuffer) X(CmdCopyBufferToImage) X(CmdCopyImageToBuffer) X(CmdDispatch)                \
+  X(CmdFillBuffer) X(CmdPipelineBarrier) X(CmdUpdateBuffer) X(CreateBuffer) X(CreateCommandPool) \
+  X(CreateComputePipelines) X(CreateDescriptorPool) X(CreateDescriptorSetLayout) X(CreateFence)  \
+  X(CreateImage) X(CreateImageView) X(CreatePipelineCache) X(CreatePipelineLayout)               \
+  X(CreateShaderModule) X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDescriptorPool)          \
+  X(DestroyDescriptorSetLayout) X(DestroyDevice) X(DestroyFence) X(DestroyImage)                 \
+  X(DestroyImageView) X(DestroyPipeline) X(DestroyPipelineCache) X(DestroyPipelineLayout)        \
+  X(DestroyShaderModule) X(EndCommandBuffer) X(FreeMemory) X(GetBufferMemoryRequirements)        \
+  X(GetDeviceQueue) X(GetImageMemoryRequirements) X(GetPipelineCacheData)                        \
+  X(InvalidateMappedMemoryRanges) X(MapMemory) X(QueueSubmit) X(QueueWaitIdle)                   \
+  X(ResetCommandBuffer) X(ResetFences) X(UpdateDescriptorSets) X(WaitForFences)
+// clang-format on
 
 namespace shaderloom {
 inline namespace v1 {
