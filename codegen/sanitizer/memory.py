@@ -21,6 +21,7 @@ _MOST_PARTS = 4096  # of an array that is loaded or stored whole
 _ACCESS_COST = 12  # in operations
 _GUARD = "guard it with `if`, or clamp the index; `select` evaluates both of its sides"
 _FOLLOW = "ask the view for the place of each element"
+_STOP = "compare the index with the size, or rule such shapes out under `when`"
 _FILL = "write it first, or keep it out of the result"
 
 
@@ -122,11 +123,19 @@ class Region:
         items = items.ravel()
         held = self.view(dtype)[items].view(np.uint8).reshape(len(items), -1)
         if (poisoned := (held == TRACER).all(1)).any():
-            what = describe(int(items[poisoned.argmax()]) * dtype.itemsize)
-            is_view = self.tensor and self.tensor.gaps is not None
-            cause = "is not part of its view" if is_view else "nothing has written"
-            fix = _FOLLOW if is_view else _FILL
-            machine.run.unwritten = Finding(site, f"this reads {what}, which {cause}", fix)
+            offset, tensor = int(items[poisoned.argmax()]) * dtype.itemsize, self.tensor
+            cause, fix = "nothing has written", _FILL
+            if tensor and tensor.gaps is not None:
+                cause, fix = "is not part of its view", _FOLLOW
+            elif (
+                tensor
+                and not (tensor.form.extent or tensor.absent)
+                and offset >= tensor.form.nbytes
+            ):
+                cause, fix = "is past its end", _STOP
+            machine.run.unwritten = Finding(
+                site, f"this reads {describe(offset)}, which {cause}", fix
+            )
 
 
 _ORIGIN = np.zeros(1, np.int64)
