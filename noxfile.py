@@ -89,6 +89,7 @@ def browser(session: nox.Session) -> None:
     """Check the library, compiled models and pages in Chromium. Arguments go to the check."""
     provide_chromium(session)
     env = Environment(session, groups=["tests", "browser"], tools=True)
+    env.add_to_path(provide_compilers(session, ROOT / ".nox" / "tools"))
     env.run("shaderloom", "check", "--browser", *session.posargs)
     tests = ("tools/test_browser", "tools/test_compile_js", "examples/test_classifier_page")
     env.run("pytest", "-m", "browser", *(f"tests/device/{name}.py" for name in tests))
