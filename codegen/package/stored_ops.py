@@ -1,7 +1,7 @@
 """An op's model in a user's package, so that a graph that calls it is exported with no specs."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,8 @@ def file_of(op: str) -> str:
 
 
 def text(op: model.OpInfo) -> str:
-    stored = {"note": NOTE, "format": FORMAT, "op": asdict(op)}
-    return json.dumps(stored, separators=(",", ":")) + "\n"
+    stored = {"note": NOTE, "format": FORMAT, "op": asdict(replace(op, spec_files=()))}
+    return json.dumps(stored, separators=(",", ": ")) + "\n"
 
 
 def read(package: Path, op: str) -> model.OpInfo:

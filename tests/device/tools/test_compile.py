@@ -219,7 +219,7 @@ def test_a_package_that_is_not_what_was_imported_is_refused(wgpu, build_library,
     graph = sl.Graph(wgpu)
     graph.output("y", own.ops.cube(graph.input("x", (4,))))
     stored = Path(own.__file__).parent / "registry" / "cube.json"
-    stored.write_text(re.sub(r'"key":"\w+"', '"key":"0"', stored.read_text()))
+    stored.write_text(re.sub(r'"key": "\w+"', '"key": "0"', stored.read_text()))
     with pytest.raises(sl.Error, match="has changed since"):
         graph.export(tmp_path, to="js")
     stored.unlink()

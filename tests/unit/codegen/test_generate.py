@@ -190,7 +190,7 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(specs, tmp_path, monkeypa
     if damage is not None:
         next(cache.glob("builds/*")).write_text(damage)
     edit(specs / "a.wgsl.j2", "erf", "sin")
-    assert len(build(specs, tmp_path / "out").written) == 10
+    assert len(build(specs, tmp_path / "out").written) == 11
 
 
 def test_the_output_is_the_same_however_and_wherever_the_files_were_saved(specs, out, tmp_path):
