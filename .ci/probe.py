@@ -22,11 +22,11 @@ LOADER = {"win32": "vulkan-1.dll", "darwin": "libvulkan.dylib"}.get(sys.platform
 
 
 def layers() -> bool:
-    """Layers older than the driver object to its extensions as soon as a device opens."""
+    """Layers that are older than the driver are refused as soon as a device opens."""
     backend = open_backend("vulkan", adapter=0, validate=True)
     backend.close()
     if backend.messages:
-        raise Error(f"these validation layers are too old for the driver: {backend.messages[0]}")
+        raise Error(f"these validation layers object to opening a device: {backend.messages[0]}")
     return True
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from shaderloom.codegen.compilers import naga, shaderc
 from shaderloom.codegen.compilers.errors import ToolMissing
+from shaderloom.runtime.backends import open_backend
 from shaderloom.runtime.errors import Error
 
 IN_CI = bool(os.environ.get("SHADERLOOM_CI"))
@@ -19,9 +20,7 @@ IN_CI = bool(os.environ.get("SHADERLOOM_CI"))
 
 def _layers():
     try:
-        from shaderloom.runtime.backends.vulkan.instance import Instance
-
-        Instance(validate=True).close()
+        open_backend("vulkan", adapter=0, validate=True).close()
     except Error:
         return False
     return True

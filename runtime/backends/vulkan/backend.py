@@ -38,6 +38,7 @@ class VulkanBackend:
             self.info = instance.adapters[index].info
             self._device = device = Device(instance.adapters[index], robust=validate)
             cleanup.callback(device.close)
+            instance.require_current_layer()
             cache = PipelineCache(device)
             cleanup.callback(cache.close)
             self._queue = Queue(device)

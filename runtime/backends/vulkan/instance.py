@@ -51,6 +51,12 @@ _OLD_LOADER = (
     f"Vulkan: the loader is older than {_LAYER}, and refuses the extension that sets it up. "
     "Update the loader, or set VK_LOADER_DISABLE_INST_EXT_FILTER=1."
 )
+# How a layer says that it is older than something which the driver offers.
+_UNKNOWN = ("unknown VkStructureType", "is not supported by this layer")
+_OLD_LAYER = (
+    f"Vulkan: {_LAYER} is older than the driver, and would report its newer features as errors. "
+    "Install vulkan-validation-layers (conda-forge) or a current Vulkan SDK."
+)
 
 
 class Instance:
@@ -126,6 +132,11 @@ class Instance:
         create = instance_function(self._handle, "vkCreateDebugUtilsMessengerEXT")
         check(create(self._handle, info, NULL, messenger), "create a debug messenger")
         self._messenger = messenger[0]
+
+    def require_current_layer(self) -> None:
+        """Call this once a device is open."""
+        if any(sign in message for message in self.messages for sign in _UNKNOWN):
+            raise Error(_OLD_LAYER)
 
     def close(self) -> None:
         if self._messenger is not None:

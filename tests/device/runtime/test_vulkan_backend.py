@@ -374,3 +374,16 @@ def test_a_missing_part_names_the_fix(tmp_path, hidden, prelude, fix):
     env = os.environ | ({hidden: str(tmp_path / "none.json")} if hidden else {})
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
     assert fix in done.stdout, done.stderr
+
+
+@pytest.mark.needs("layers")
+def test_layers_that_are_older_than_the_driver_are_refused(monkeypatch):
+    listen = backend.Instance._listen
+
+    def as_an_old_layer(self):
+        listen(self)
+        self.messages.append("Device Extension VK_KHR_new is not supported by this layer.")
+
+    monkeypatch.setattr(backend.Instance, "_listen", as_an_old_layer)
+    with pytest.raises(Error, match="older than the driver"):
+        backend.VulkanBackend(0, validate=True)
