@@ -59,9 +59,7 @@ class Verdict:
         if self.failure and outcome.status == "failed" and not names_a_line(self.failure):
             return outcome  # which has wrong results to show already
         if self.failure:
-            call = self.mistake.partition("\n")[0]
-            repeats = self.failure.finding.elements and outcome.detail.startswith(f"{call}\n")
-            before = f"{outcome.detail}\n" if outcome.status == "failed" and not repeats else ""
+            before = f"{outcome.detail}\n" if outcome.status == "failed" else ""
             failures = (*outcome.failures[:1], self.failure, *outcome.failures[1:])
             return replace(
                 outcome, status="failed", detail=before + self.mistake, failures=failures
