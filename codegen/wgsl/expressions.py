@@ -185,6 +185,7 @@ class Expressions:
         for at, (operator, operand) in enumerate(node.rest, 1):
             left, right = value, self.value(operand)
             value = binary(self.support, left, operator, right)
+            self.support.respellings.brackets(node, at)
             if operator == "%" and value.data is None and self.at_run_time:
                 marks = node.marks[0], *node.marks[at : at + 2]
                 self.support.respellings.remainder(left, right, *marks)

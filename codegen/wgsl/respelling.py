@@ -1,4 +1,4 @@
-"""Valid WGSL that wgpu refuses or gets wrong, written in another way with the same meaning.
+"""WGSL that wgpu or a browser refuses or gets wrong, written in another way with the same meaning.
 
 The walk that translates a shader notes each such place here. Every line stays where it was, and
 what is added comes after the last.
@@ -27,6 +27,17 @@ _ELECT = """fn subgroupElect() -> bool {
   return subgroupExclusiveAdd(1u) == 0u;
 }"""
 
+_PRODUCTS, _SHIFTS = ("*", "/", "%"), ("<<", ">>")
+_ARITHMETIC, _COMPARISONS = ("+", "-", *_PRODUCTS), ("==", "!=", "<", ">", "<=", ">=")
+#: For each operator, those that its operands may have outside brackets.
+_UNBRACKETED = {
+    **dict.fromkeys(_ARITHMETIC, _ARITHMETIC),
+    **dict.fromkeys(_SHIFTS, ()),
+    **dict.fromkeys(_COMPARISONS, (*_ARITHMETIC, *_SHIFTS)),
+    **{operator: (operator,) for operator in "&|^"},
+    **{operator: (operator, *_ARITHMETIC, *_SHIFTS, *_COMPARISONS) for operator in ("&&", "||")},
+}
+
 
 class Respellings:
     def __init__(self) -> None:
@@ -49,6 +60,19 @@ class Respellings:
         """wgpu makes `%` on `i32` an OpSRem, which Vulkan leaves undefined for a negative side."""
         if "i32" in (left.type.scalar, right.type.scalar):
             self.add("%", operator, partial(_remainder, left, right, start, operator, end))
+
+    def brackets(self, node: s.Chain, at: int) -> None:
+        """WGSL's grammar has no `a * b & c`. wgpu reads it as C does, and browsers refuse it.
+
+        `at` counts the operators of the chain, from 1.
+        """
+        operator, right = node.rest[at - 1]
+        sides = [(node.marks[0], node.rest[at - 2][0] if at > 1 else ""), (right.span[0], "")]
+        if isinstance(right, s.Chain) and right.span[0] == right.marks[0]:
+            sides[1] = right.span[0], right.rest[-1][0]
+        for (start, inner), end in zip(sides, node.marks[at : at + 2], strict=True):
+            if inner and inner not in _UNBRACKETED[operator]:
+                self.add(f"({start}", end, partial(_bracket, start, end))
 
     def unset_local(self, type_: s.Node) -> None:
         """wgpu zeroes a local once for each call, not each time that its declaration is reached."""
@@ -94,6 +118,11 @@ def _renamed_to_main(source: str, entry: str) -> str:
     for index in editor.find("fn", entry):
         editor.tokens[index + 1] = "main"
     return editor.result()
+
+
+def _bracket(start: int, end: int, editor: Editor) -> None:
+    editor.tokens[start] = f"({editor.tokens[start]}"
+    editor.tokens[end - 1] += ")"
 
 
 def _remainder(

@@ -60,6 +60,10 @@ CASES = {
         14 + 7,
     ),
     "a remainder": ("r = -7 * one % 4;", -3),
+    "operators that WGSL wants in brackets": (
+        "r = -7 * one % 4 & 6 | one << 1u + t / 8u << 2u ^ 3; if r < 0 || r > 0 && t < 8 { r++; }",
+        (-3 & 6 | 1 << 1 << 2 ^ 3) + 1,
+    ),
     "pointers": ("r = 3; let p = &r; twice(p); *p += 1; twice(&r);", 14),
     "a loop that returns": ("r = first_above(5 * one) + halved(9 * one).a;", 9),
     "statements": (
