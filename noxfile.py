@@ -91,7 +91,8 @@ def browser(session: nox.Session) -> None:
     env = Environment(session, groups=["tests", "browser"], tools=True)
     env.add_to_path(provide_compilers(session, ROOT / ".nox" / "tools"))
     env.run("shaderloom", "check", "--browser", *session.posargs)
-    tests = ("tools/test_browser", "tools/test_compile_js", "examples/test_classifier_page")
+    tests = ["tools/test_browser", "tools/test_compile_js", "tools/test_compile_js_weights"]
+    tests.append("examples/test_classifier_page")
     env.run("pytest", "-m", "browser", *(f"tests/device/{name}.py" for name in tests))
 
 

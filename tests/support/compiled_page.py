@@ -15,6 +15,8 @@ from needs import lacking
 import shaderloom as sl
 from shaderloom.tools.check.chromium import find_chromium, open_page
 
+ODD_NAME = '*/ "`${x}\\\n'
+
 
 def need_chromium():
     try:
@@ -37,6 +39,21 @@ def open_models(folder):
         script = """async ([body, values]) =>
           (await import("./compiled_page.js")).evaluate(body, values)"""
         yield lambda body, **values: _received(page.evaluate(script, [body, _sent(values)]))
+
+
+def assert_agree(got, expected):
+    for ours, theirs in zip(got, expected, strict=True):
+        assert list(ours) == list(theirs)
+        for name, array in theirs.items():
+            np.testing.assert_allclose(ours[name], array, 1e-4, 1e-5, err_msg=name, strict=True)
+
+
+def export_table(device, table, folder):
+    """A model that picks three rows, with names that mean something else in JavaScript."""
+    graph = sl.Graph(device)
+    ids = graph.input("__proto__", (3,), "i32")
+    graph.output(ODD_NAME, sl.ops.checked_gather(graph.weight(table), ids))
+    sl.export({"destroy": graph}, folder, to="js", name="table", profile="webgpu")
 
 
 def bad_weights(path):

@@ -6,9 +6,7 @@ from types import SimpleNamespace
 import compiled_cases
 import numpy as np
 import pytest
-import safetensors
-import safetensors.numpy
-from compiled_page import bad_weights, need_chromium, open_models
+from compiled_page import assert_agree, export_table, need_chromium, open_models
 from export_harness import DRIVERS, run, tool
 
 import shaderloom as sl
@@ -24,8 +22,6 @@ WITH_MODEL = """
   if (gpu.live.size) throw new Error(`leaked: ${[...gpu.live].map(({ label }) => label)}`);
   return result;
 """
-ODD_NAME = '*/ "`${x}\\\n'
-ROWS = 2_200_003  # of 16 bytes: past what the loader lets the queue hold
 
 
 @pytest.fixture(scope="module")
@@ -39,18 +35,13 @@ def built(tmp_path_factory, open_device):
         expected = cases.expected()
         left = {name: tensor.numpy() for name, tensor in cases.state.items()}
 
-        table, fixed = np.arange(4 * ROWS, dtype=np.float32).reshape(ROWS, 4), sl.Graph(device)
-        ids = fixed.input("__proto__", (3,), "i32")
-        fixed.output(ODD_NAME, sl.ops.checked_gather(fixed.weight(table), ids))
-        sl.export({"destroy": fixed}, folder / "fixed", to="js", name="table", profile="webgpu")
+        export_table(device, np.ones((4, 4), np.float32), folder / "fixed")
 
         halves = sl.Graph(device)
         halves.output("y", sl.ops.exp(halves.input("x", ("N",), "f16")))
         halves.export(folder / "halves", to="js", profile="apple_m1")
     runs = cases.runs
-    return SimpleNamespace(
-        folder=folder, runs=runs, expected=expected, loaded=loaded, left=left, table=table
-    )
+    return SimpleNamespace(folder=folder, runs=runs, expected=expected, loaded=loaded, left=left)
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +58,6 @@ def with_model(in_page):
 def runs_of(built, *methods):
     pairs = [pair for pair in zip(built.runs, built.expected, strict=True) if pair[0][0] in methods]
     return [run for run, _ in pairs], [outputs for _, outputs in pairs]
-
-
-def assert_agree(got, expected):
-    for ours, theirs in zip(got, expected, strict=True):
-        assert list(ours) == list(theirs)
-        for name, array in theirs.items():
-            np.testing.assert_allclose(ours[name], array, 1e-4, 1e-5, err_msg=name, strict=True)
 
 
 def test_overlapping_runs_agree_with_python_in_the_order_of_their_calls(built, with_model):
@@ -370,87 +354,6 @@ def test_a_device_that_cannot_run_the_model_is_refused(in_page):
     parts = ["lacks `shader-f16`", "takes a GPUDevice", "ends long loops", ": too many registers"]
     assert all(part in message for part, message in zip(parts, messages, strict=True)), messages
     assert (fetched, leaked) == (0, 0)
-
-
-def test_bad_weights_are_named_and_nothing_leaks(built, in_page):
-    body = """
-      const { load } = await import("./cases/model.js");
-      const broken = new ReadableStream({ pull: (queue) => queue.error(new Error("reset")) });
-      const messages = [];
-      for (const source of [...files.map(({ data }) => data), "missing", broken, 7])
-        messages.push(await failure(() => load(gpu, source)));
-      const offline = async () => { throw new TypeError("Failed to fetch"); };
-      const attempt = async () => messages.push(await failure(() => load(gpu)));
-      await calls(globalThis, "fetch", attempt, offline);
-      return [messages, gpu.live.size];
-    """
-    files = bad_weights(built.folder / "cases" / "model.safetensors")
-    messages, leaked = in_page(body, files=[np.frombuffer(f, np.uint8) for f in files.values()])
-    others = ["HTTP 404", "broke off after 0 bytes: reset", "are 7", "model.safetensors: Failed"]
-    for part, message in zip([*files, *others], messages, strict=True):
-        assert message.startswith("the weights ") and part in message
-    assert not leaked
-
-
-def test_weights_come_from_any_source_in_any_order(built, in_page):
-    body = """
-      const { load } = await import("./cases/model.js");
-      const { data } = file;
-      let sent = 0;
-      const drops = new ReadableStream({
-        pull: (queue) =>
-          sent < data.length ? queue.enqueue(data.slice(sent, sent += 7)) : queue.close(),
-      });
-      const url = "cases/model.safetensors", results = [];
-      for (const source of [url, fetch(url), new Blob([data]), data.buffer, drops]) {
-        const model = await load(gpu, source);
-        results.push(await model.run(...run));
-        model.destroy();
-      }
-      return results;
-    """
-    path = built.folder / "cases" / "model.safetensors"
-    with safetensors.safe_open(path, "np") as file:
-        metadata = {"note": "saved again", **file.metadata()}
-    extra = {"a": np.ones(5, np.float64), "z": np.ones(3, np.uint8)}
-    again = safetensors.numpy.save(safetensors.numpy.load_file(path) | extra, metadata)
-    runs, expected = runs_of(built, "prefill")
-    assert_agree(in_page(body, file=np.frombuffer(again, np.uint8), run=runs[0]), expected[:1] * 5)
-
-
-def test_large_weights_stream_in_while_pipelines_build(built, in_page):
-    body = """
-      const { load } = await import("./fixed/table.js");
-      const blob = new Blob([header.data, new Float32Array(count).map((_, i) => i)]);
-      const [progress, stop] = [[], new AbortController()];
-      let model, arrive, waits, writes;
-      // The weights arrive only once a pipeline is under way.
-      const source = new Promise((resolve) => (arrive = () => resolve(blob)));
-      const options = { onProgress: (step) => progress.push(step) };
-      const loading = async () => (model = await load(gpu, source, options));
-      const waiting = async () => (waits = await calls(gpu.queue, "onSubmittedWorkDone", loading));
-      const writing = async () => (writes = await calls(gpu.queue, "writeBuffer", waiting));
-      const build = (real, descriptor) => (arrive(), real(descriptor));
-      await calls(gpu, "createComputePipelineAsync", writing, build);
-      const inputs = Object.fromEntries([["__proto__", { data: ids }]]);
-      const results = [await model.run(inputs), await model.run("destroy", inputs)];
-      model.destroy();
-
-      const onProgress = ({ loaded }) => loaded > 1e6 && stop.abort(new Error("enough"));
-      const aborted = await failure(() => load(gpu, blob, { signal: stop.signal, onProgress }));
-      const largest = Math.max(...writes.map((args) => args[4] ?? 0));
-      return [results, progress, waits.length, largest, aborted, gpu.live.size];
-    """
-    ids = [0, ROWS // 2, ROWS - 1]
-    # Playwright is slow to carry a large file, so the page counts its elements out again.
-    file = np.fromfile(built.folder / "fixed" / "table.safetensors", np.uint8)
-    values = {"ids": ids, "header": file[: -built.table.nbytes], "count": built.table.size}
-    results, progress, waits, largest, aborted, leaked = in_page(body, **values)
-    assert_agree(results, [{ODD_NAME: built.table[ids]}] * 2)
-    loaded = [each["loaded"] for each in progress]
-    assert {each["total"] for each in progress} == {file.size} == {loaded[-1]}
-    assert len(loaded) > 5 and loaded == sorted(loaded)
-    assert waits and largest <= 1 << 22 and aborted == "enough" and not leaked
 
 
 def test_the_declarations_catch_mistakes(built):
