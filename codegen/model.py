@@ -117,6 +117,7 @@ class Launch:
     grid: Tree
     params: tuple[Param, ...]
     constants: tuple[ConstantInfo, ...]
+    workgroup_bytes: Tree | None = None  # all that it needs, where its constants size an array
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class StepInfo:
     params_binding: int
     params_bytes: int
     packing: str  # the whole block, as a format of Python's `struct`
-    workgroup_bytes: int
+    workgroup_bytes: int  # the least that it needs
     each: str | None
     workgroup: Rule
     flexible: bool  # the first three of its constants are the workgroup's sides
@@ -142,6 +143,7 @@ class StepInfo:
     launch: Launch
     together: int = 1  # a dispatch takes this many items of `each`
     later: tuple[int, ...] = ()  # constants that may be 0, for a pipeline that is quicker to build
+    sized_by_call: bool = False  # its workgroup memory depends on more than its workgroup
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ class Launch(NamedTuple):
     grid: Extent
     params: tuple[float, ...]  # those that follow the grid
     constants: tuple[float, ...] = ()
+    workgroup_bytes: int = 0  # all that it needs, where its constants size an array
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +115,7 @@ class Step:
     # The ids of constants that are slow to build with. With 0 for them, it gives the same results.
     later: tuple[int, ...] = ()
     together: int = 1  # a dispatch takes this many items of `each`
+    sized_by_call: bool = False  # its workgroup memory depends on more than its workgroup
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from shaderloom.codegen.package.export.filters import Filters, narrow
 from shaderloom.codegen.package.export.gather import Builtin, gather, retarget
 from shaderloom.codegen.package.export.graphs import for_calls
 from shaderloom.codegen.package.generate import writing
-from shaderloom.runtime.dispatch.bypass import bypassed_wgsl
 from shaderloom.runtime.errors import Error
 
 from .export_tuning import Tuning
 from .generate import BUILTIN, as_user_error
+from .interpreters import without_interpreters
 
 if TYPE_CHECKING:
     from .export_needs import Needs
@@ -88,7 +88,8 @@ def export(
         _check_left(library, found.wanted, used or ops)
         if filters.vulkan:
             library = retarget(library, filters.vulkan)
-        library = _without_programs(library)
+        library = without_interpreters(library, spirv=False)
+        library = replace(library, ops=tuple(map(for_calls, library.ops)))
         contents = files.files(library, target, name)
         written, removed = files.write(folder, contents)
         if depfile:
@@ -106,15 +107,6 @@ def export(
         fitted=fitted,
         stale_fits=stale_fits,
     )
-
-
-def _without_programs(library: model.Library) -> model.Library:
-    """An exported call has no program, so a browser need not compile the interpreter."""
-    code = {
-        name: replace(each, wgsl=each.wgsl and bypassed_wgsl(each.wgsl.encode()).decode())
-        for name, each in library.code.items()
-    }
-    return model.Library(tuple(map(for_calls, library.ops)), code)
 
 
 def _check_left(library: model.Library, wanted: Collection[str], named: Collection[str]) -> None:

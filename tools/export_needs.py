@@ -10,7 +10,6 @@ from shaderloom.importers.onnx import load_onnx
 from shaderloom.runtime.device import Device
 from shaderloom.runtime.dispatch.calls import bind_shapes, check_attr
 from shaderloom.runtime.dispatch.operands import mapped
-from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
 from shaderloom.runtime.graph.fusion import fuse_by_rules
 from shaderloom.runtime.graph.graph import Graph
@@ -18,8 +17,7 @@ from shaderloom.runtime.graph.nodes import Node
 from shaderloom.runtime.graph.symbols import symbols_in
 from shaderloom.runtime.registry_v1 import Env, Variant
 
-# An AttributeError is a read of what only the run, or the device, can tell.
-_UNDECIDED = (AttributeError, ArithmeticError, IndexError, ValueError, Error)
+from .foresight import UNDECIDED, fixed_dims, verdict
 
 
 @dataclass
@@ -59,7 +57,7 @@ def needs_of(graph: Graph, sources: Sequence[Path] = ()) -> Needs:
     for node in dict.fromkeys(nodes):
         env = _known(node)
         variants: Sequence[Variant] = node.library.variants(node.op.name)
-        wrong = frozenset(variant.name for variant in variants if _surely_wrong(variant, env))
+        wrong = frozenset(variant.name for variant in variants if verdict(variant, env) is False)
         needs.calls.setdefault(node.op.name, set()).add((frozenset(node.dtypes.items()), wrong))
     return needs
 
@@ -77,7 +75,7 @@ def _known(node: Node) -> Env:
         if not symbols_in(value):
             names[attr.name] = check_attr(attr, value)
     forms = [mapped(lambda v: Form(v.shape, v.dtype, "row_major"), g) for g in node.inputs]
-    with contextlib.suppress(*_UNDECIDED):
+    with contextlib.suppress(*UNDECIDED):
         if not symbols_in(forms):
             bind_shapes(op, forms, names)
             op.derive(env)
@@ -85,14 +83,5 @@ def _known(node: Node) -> Env:
     for operand, given in zip(op.inputs, forms, strict=True):
         names[f"has_{operand.name}"] = given is not None
         if isinstance(given, Form) and isinstance(given.shape, tuple):
-            sizes = zip(reversed(operand.dims), reversed(given.shape), strict=False)
-            names.update({d: n for d, n in sizes if isinstance(d, str) and isinstance(n, int)})
+            names.update(fixed_dims(operand, given.shape))
     return env
-
-
-def _surely_wrong(variant: Variant, env: Env) -> bool:
-    for _, test in variant.when:
-        with contextlib.suppress(*_UNDECIDED):
-            if not test(env):
-                return True
-    return False

@@ -1,7 +1,7 @@
 """Tuning tables and fitted costs, and baking them into an export."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,6 +16,9 @@ from shaderloom.runtime.tuning import entries, fits
 from shaderloom.runtime.tuning.entries import Entry, Unusable, distance
 from shaderloom.runtime.tuning.fits import Fit
 from shaderloom.runtime.tuning.folders import COSTS, TABLE
+
+#: For each host, the backend that runs as it does.
+BACKENDS = {"js": "wgpu", "cpp": "vulkan"}
 
 _Item = TypeVar("_Item")
 
@@ -40,15 +43,14 @@ class Tuning:
         """The winners that only tuning builds."""
         return {entry.variant or "" for _, entry in self.entries if entry.stored}
 
-    def near(self, calls: Mapping[tuple[bool, str], Collection[tuple[int, ...]]]) -> Self:
-        """With only the entries that bear on these sizes, for each op that is built in or not."""
-
-        def bears(entry: Entry) -> bool:
-            own = sorted(entry.sizes)
-            others = (sorted(sizes) for sizes in calls.get((entry.builtin, entry.op), ()))
-            return any(len(s) == len(own) and distance(own, s) is not None for s in others)
-
-        return replace(self, entries=[pair for pair in self.entries if bears(pair[1])])
+    def near(self, op: str, sizes: Sequence[int], *, builtin: bool) -> list[int]:
+        """The places of the entries that bear on a call with these input sizes."""
+        return [
+            place
+            for place, (_, entry) in enumerate(self.entries)
+            if (entry.builtin, entry.op, len(entry.sizes)) == (builtin, op, len(sizes))
+            if distance(sorted(entry.sizes), sorted(sizes)) is not None
+        ]
 
     def with_winners(
         self, library: model.Library, builtin: Collection[str]
@@ -107,7 +109,7 @@ def _read(
         raise Error(f"{path}: this is not a tuning table\n  fix: {fix}") from None
     except Unusable as reason:
         raise Error(f"{path}: {reason}\n  fix: {fix}") from None
-    if device.backend != (backend := {"cpp": "vulkan", "js": "wgpu"}.get(target, device.backend)):
+    if device.backend != (backend := BACKENDS.get(target, device.backend)):
         cause = f"it was tuned on {device.backend}, and --to {target} runs as {backend} does"
         raise Error(f"{path}: {cause}\n  fix: run `shaderloom tune --backend {backend}`")
     return [(str(device.name), item) for item in items]

@@ -4,7 +4,7 @@ import hashlib
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 from os import PathLike
 from typing import Any, cast
@@ -24,7 +24,7 @@ from shaderloom.runtime.backends.protocol import (
     Slot,
 )
 from shaderloom.runtime.device import Tensor
-from shaderloom.runtime.dispatch.launches import Unfit, unfolded, workgroup_problem
+from shaderloom.runtime.dispatch.launches import Unfit, too_much_memory, unfolded, workgroup_problem
 from shaderloom.runtime.dispatch.work import raw_cost
 from shaderloom.runtime.errors import Error
 
@@ -64,9 +64,7 @@ class Shader:
         self._programs: dict[tuple[tuple[str, str], ...], RawProgram] = {(): plain}
         self._key = self._key_of(plain)
         self._packing = interface.packing(self._interface.members)
-        self._workgroup_bytes = lru_cache(64)(
-            lambda constants: plain.interface.workgroup_bytes(dict(constants))
-        )
+        self._workgroup_bytes = lru_cache(64)(partial(_workgroup_bytes, plain))
 
     @property
     def key(self) -> int:
@@ -225,8 +223,8 @@ class Shader:
         if problem := workgroup_problem(workgroup, info):
             raise self._error(0, problem)
         whole = tuple((c.id, int(c.value)) for c in fixed if c.type != "f32")
-        if (needed := self._workgroup_bytes(whole)) > (limit := info.max_workgroup_memory):
-            raise self._error(0, f"it needs {needed} bytes, past max_workgroup_memory = {limit}")
+        if (needed := self._workgroup_bytes(whole)) > info.max_workgroup_memory:
+            raise self._error(0, too_much_memory(needed, info))
         for tensor in tensors:
             if not tensor.data.form.extent and tensor.data.form.nbytes > info.max_binding_bytes:
                 raise self._error(
@@ -298,3 +296,11 @@ def _extent(grid: int | Sequence[int]) -> Extent:
     if not 1 <= len(sides) <= 3 or not all(isinstance(side, Integral) for side in sides):
         raise Error(f"`grid` is one to three whole numbers, not {grid!r}")
     return cast(Extent, tuple(map(int, [*sides, 1, 1][:3])))
+
+
+def _workgroup_bytes(program: RawProgram, constants: tuple[tuple[int, int], ...]) -> int:
+    given = {number: x.constant(value) for number, value in constants}
+    try:
+        return program.interface.memory.given(given, program.text.locate(0))[0]
+    except BuildError as error:
+        raise Error(str(error)) from None

@@ -21,9 +21,10 @@ from shaderloom.codegen.errors import fail
 from shaderloom.codegen.shader.raw import interface, spirv_interface
 from shaderloom.codegen.shader.raw.interface import Unsupported
 from shaderloom.codegen.shader.source import Source
-from shaderloom.codegen.spirv import blocks, bounds, vendors
+from shaderloom.codegen.spirv import blocks, bounds, sizes, vendors
 from shaderloom.codegen.spirv.module import Module
 from shaderloom.codegen.wgsl import WgslError, contain, translate
+from shaderloom.codegen.workgroup_memory import WorkgroupMemory
 
 from . import naga, shaderc, spirv_to_wgsl
 from .errors import CompileError, TooCostly, ToolMissing
@@ -42,7 +43,7 @@ class Binary:
     wgsl: str | None
     glsl: str
     spirv: bytes | None  # None when compiling was not asked for
-    workgroup_bytes: int
+    memory: WorkgroupMemory
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Job:
 class _Texts:
     wgsl: str | None
     glsl: str
-    workgroup_bytes: int
+    memory: WorkgroupMemory
     unchecked: str | None  # the WGSL before its bounds checks, in which a mistake reads as written
 
 
@@ -140,7 +141,7 @@ def _build_batch(jobs: Sequence[Job]) -> dict[str, Binary | Failure]:
 def _translate(source: Source) -> _Texts | Failure:
     note = CHECKED_GLSL if source.checked else ""
     if source.glsl is not None:
-        return _Texts(None, source.glsl + RAW_GLSL + note, 0, None)
+        return _Texts(None, source.glsl + RAW_GLSL + note, WorkgroupMemory(), None)
     foreign = dict([source.foreign]) if source.foreign else {}
     options: dict[str, Any] = {
         "extensions": source.extensions,
@@ -155,8 +156,8 @@ def _translate(source: Source) -> _Texts | Failure:
         return Failure("wgsl", error.line, error.message, error.fix)
     glsl = source.header + final.glsl.replace(f"{source.header}\n", "", 1)
     if source.foreign:
-        return _Texts(None, glsl + note, final.workgroup_bytes, None)
-    return _Texts(final.wgsl, glsl, final.workgroup_bytes, written.wgsl)
+        return _Texts(None, glsl + note, final.memory, None)
+    return _Texts(final.wgsl, glsl, final.memory, written.wgsl)
 
 
 def _validate(jobs: Sequence[Job], texts: Mapping[str, _Texts | Failure]) -> dict[str, Failure]:
@@ -197,7 +198,7 @@ def checked_spirv(code: bytes) -> bytes:
 
 
 def _compile(job: Job, texts: _Texts) -> Binary | Failure:
-    source, wgsl, glsl, shared = job.source, texts.wgsl, texts.glsl, texts.workgroup_bytes
+    source, wgsl, glsl = job.source, texts.wgsl, texts.glsl
     # What the compilers made of the same text stands, whichever versions are here now.
     previous = job.previous if job.previous and job.previous.glsl == glsl else None
     code = previous.spirv if previous else None
@@ -210,16 +211,14 @@ def _compile(job: Job, texts: _Texts) -> Binary | Failure:
         return Failure("", 0, error.message, final=True)
     except CompileError as error:
         return _refused(source, glsl, error)
-    if code is None or (source.is_wgsl and not source.constants and not source.sides):
-        return Binary(wgsl, glsl, code, shared)
+    if code is None or source.is_wgsl:
+        return Binary(wgsl, glsl, code, texts.memory)
     module = Module(code)
     try:
-        given, kinds = _constants(source, module)
-        known = {number: bits for number, bits in given.items() if bits is not None}
-        shared = module.workgroup_bytes(module.evaluate(known))
         if source.by_naga:
             wgsl = previous.wgsl if previous else None
             if wgsl is None and job.compile:
+                given, kinds = _constants(source, module)
                 wgsl = f"{source.header}\n{spirv_to_wgsl.to_wgsl(module, given, kinds)}"
     except Unsupported:  # binding it to its spec tells the author
         pass
@@ -227,7 +226,7 @@ def _compile(job: Job, texts: _Texts) -> Binary | Failure:
         return _missing(missing)
     except CompileError as error:
         return Failure("", 0, error.message, "without `wgsl: true`, it runs on Vulkan alone")
-    return Binary(wgsl, glsl, code, shared)
+    return Binary(wgsl, glsl, code, sizes.workgroup_memory(module))
 
 
 def _refused(source: Source, glsl: str, error: CompileError) -> Failure:

@@ -68,13 +68,17 @@ class _Rules:
     def _step(self, step: model.StepInfo) -> model.StepInfo:
         launch = step.launch
         values = [launch.grid, *(p.value for p in launch.params)]
-        let, values = self._share(launch.let, values + [c.value for c in launch.constants])
+        values += [c.value for c in launch.constants]
+        if launch.workgroup_bytes is not None:
+            values.append(launch.workgroup_bytes)
+        let, values = self._share(launch.let, values)
         rewritten = iter(values)
         launch = model.Launch(
             let=let,
             grid=next(rewritten),
             params=tuple(replace(p, value=next(rewritten)) for p in launch.params),
             constants=tuple(replace(c, value=next(rewritten)) for c in launch.constants),
+            workgroup_bytes=next(rewritten, None),
         )
         return replace(step, workgroup=self._rule(step.workgroup), launch=launch)
 

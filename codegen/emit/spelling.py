@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from importlib import resources
 
 from shaderloom.codegen.files import MARK
-from shaderloom.codegen.model import Tree
+from shaderloom.codegen.model import Lets, ScoreBlock, Tree
 
 BANNER = f"// {MARK}. Do not edit.\n"
 
@@ -32,6 +32,7 @@ class Speller:
 
     operators = {"or": "||", "and": "&&"}  # noqa: RUF012
     prefix = ""  # of the support functions
+    declaration = "const"  # of a local
 
     def __call__(self, tree: Tree) -> str:
         return self._ranked(tree)[0]
@@ -60,6 +61,17 @@ class Speller:
     def local(self, name: str) -> str:
         """Clear of every keyword. Only a loop's name ends in an underscore to begin with."""
         return f"{name}item_" if name.endswith("_") else f"{name}_"
+
+    def lets(self, lets: Lets) -> list[str]:
+        return [f"{self.declaration} {self.local(name)} = {self(value)};" for name, value in lets]
+
+    def scores(self, block: ScoreBlock) -> list[str]:
+        """Statements that fill in the list `scores`."""
+        lines = self.lets(block.let)
+        lines += [f"scores[{place}] = {self(score)};" for place, score in block.scores]
+        for inner in block.blocks:
+            lines.append(f"if ({self(inner.test)}) {{\n{indent(self.scores(inner))}}}")
+        return lines
 
     def _above(self, tree: Tree, rank: int) -> str:
         text, own = self._ranked(tree)

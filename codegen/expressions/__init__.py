@@ -9,7 +9,7 @@ from .compiler import compile_text
 from .functions import CHECKED_OPERATORS, FUNCTIONS
 from .parsing import MAX_LENGTH, conjuncts
 from .types import BOOL, DEVICE, FLOAT, INT, INTS, NUMBERS, OPERAND, STR, fits, item_type
-from .values import Expr, call, constant, named
+from .values import Expr, call, constant, named, total
 
 __all__ = [
     "BOOL",
@@ -31,4 +31,5 @@ __all__ = [
     "fits",
     "item_type",
     "named",
+    "total",
 ]

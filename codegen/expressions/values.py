@@ -58,3 +58,9 @@ def named(name: str, kind: str, **details: Any) -> Expr:
 
 def call(function: str, kind: str, *args: Expr) -> Expr:
     return Expr(ast.Call(ast.Name(function), [arg.node for arg in args], []), kind)
+
+
+def total(numbers: list[Expr]) -> Expr:
+    """The sum of whole numbers, of which some are not known to be 0."""
+    nodes = [number.node for number in numbers if number.value != 0]
+    return Expr(functools.reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), nodes), INT)

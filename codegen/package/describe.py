@@ -269,8 +269,13 @@ def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.StepInfo:
         for i, param in zip(shader.constant_ids, shader.constants, strict=True)
     ]
     reads = [*shader.grid, *(param.value for param in shader.params + shader.constants)]
+    least, needed = _workgroup_bytes(shader, binary)
     launch = model.Launch(
-        lowering.lets(reads), triple(shader.grid), tuple(_params(shader, lowering)), (*constants,)
+        let=lowering.lets(reads),
+        grid=triple(shader.grid),
+        params=tuple(_params(shader, lowering)),
+        constants=tuple(constants),
+        workgroup_bytes=lowering.tree(needed, INT) if needed else None,
     )
     return model.StepInfo(
         name=name,
@@ -294,7 +299,8 @@ def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.StepInfo:
         params_binding=shader.params_binding,
         params_bytes=struct.calcsize(shader.packing),
         packing=shader.packing,
-        workgroup_bytes=binary.workgroup_bytes,
+        workgroup_bytes=least,
+        sized_by_call=needed is not None and needed.names() != ["workgroup"],
         each=shader.step.each,
         together=shader.step.together,
         workgroup=model.Rule(lowering.lets(shader.workgroup), triple(shader.workgroup)),
@@ -305,6 +311,15 @@ def _step(shader: Shader, binary: Binary, outer: Lowering) -> model.StepInfo:
         bounds_checks=shader.source.checked,
         launch=launch,
     )
+
+
+def _workgroup_bytes(shader: Shader, binary: Binary) -> tuple[int, Expr | None]:
+    if not binary.memory.sized:
+        return binary.memory.fixed, None
+    sides = shader.scope.symbol("workgroup").use.members.values() if shader.flexible else ()
+    values = (param.value for param in shader.constants)
+    constants = dict(enumerate(sides)) | dict(zip(shader.constant_ids, values, strict=True))
+    return binary.memory.given(constants, shader.locate(0))
 
 
 def _value(param: params.Param, lowering: Lowering) -> model.Tree:

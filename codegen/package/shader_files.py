@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 
 from shaderloom.codegen.compilers.binaries import Binary
+from shaderloom.codegen.workgroup_memory import WorkgroupMemory
 
 from . import bundles
 from .output import Folder
@@ -14,12 +15,14 @@ def spirv_name(op: str, shader: str) -> str:
     return f"shaders/{op}/{shader}.spv"
 
 
-def record(binary: Binary) -> dict[str, str | int | None]:
+def record(binary: Binary) -> dict[str, object]:
     """What lets a later build trust the SPIR-V, and so do without a compiler."""
+    sized = {"workgroup_sizes": list(binary.memory.sized)} if binary.memory.sized else {}
     return {
         "source": _digest(f"{binary.wgsl or ''}\0{binary.glsl}".encode()),
         "spirv": _digest(binary.spirv) if binary.spirv else None,
-        "workgroup_bytes": binary.workgroup_bytes,
+        "workgroup_bytes": binary.memory.fixed,
+        **sized,
     }
 
 
@@ -67,7 +70,9 @@ class PreviousBuild:
             wgsl=wgsl.decode(errors="replace") if wgsl else None,
             glsl=glsl.decode(errors="replace"),
             spirv=spirv,
-            workgroup_bytes=recorded.get("workgroup_bytes", 0),
+            memory=WorkgroupMemory(
+                recorded.get("workgroup_bytes", 0), tuple(recorded.get("workgroup_sizes", ()))
+            ),
         )
         return binary if record(binary) == recorded else None
 

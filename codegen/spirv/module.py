@@ -165,21 +165,6 @@ class Module:
             s for part in (args if op == Opcode.STRUCT else args[:1]) for s in self.scalars(part)
         }
 
-    def workgroup_bytes(self, values: Mapping[int, int]) -> int:
-        def size(kind: int) -> int:
-            op, args = self.types[kind]
-            if op in (Opcode.VECTOR, Opcode.MATRIX):
-                return size(args[0]) * (args[1] + (op == Opcode.VECTOR and args[1] == 3))
-            if op == Opcode.ARRAY:
-                return size(args[0]) * values.get(args[1], 1)
-            if op == Opcode.STRUCT:
-                return sum(map(size, args))
-            return args[0] // 8 if args else 4
-
-        return sum(
-            -(-size(kind) // 16) * 16 for _, _, kind in self.variables(StorageClass.WORKGROUP)
-        )
-
     def sides(self) -> tuple[int, ...]:
         """The constants that give the workgroup's size, where any do."""
         for _, (_, result, *parts) in self.each(Opcode.COMPOSITE, Opcode.SPEC_COMPOSITE):

@@ -1,6 +1,10 @@
 """Module-scope declarations. WGSL has them in any order, so each is translated on first use."""
 
+from collections.abc import Iterable
 from typing import Any
+
+from shaderloom.codegen import workgroup_memory
+from shaderloom.codegen.workgroup_memory import Size, WorkgroupMemory
 
 from . import syntax as s
 from . import types as t
@@ -60,6 +64,17 @@ class Declarations:
         if not type_.overridden:
             return f"{type_.count}u"
         return next(f"u32({name})" for name in self.declared if glsl_name(name) == type_.override)
+
+    def memory(self, variables: Iterable[Type]) -> WorkgroupMemory:
+        """What workgroup variables of these types take."""
+
+        def size(type_: Type) -> Size:
+            if not type_.overridden:
+                return type_.size
+            length = workgroup_memory.constant(self.overrides[type_.override][0], type_.count)
+            return workgroup_memory.array(length, type_.size // type_.count)
+
+        return WorkgroupMemory.of(list(map(size, variables)))
 
     def _translate(self, node: s.Declaration, scope: Expressions) -> tuple[Symbol, str]:
         if isinstance(node, s.Alias):

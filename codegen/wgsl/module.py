@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
 
+from shaderloom.codegen.workgroup_memory import WorkgroupMemory
+
 from . import barriers, zeroing
 from . import syntax as s
-from . import types as t
 from .declarations import Declarations
 from .entry import builtin_input, workgroup_size
 from .errors import WgslError, located
@@ -27,7 +28,7 @@ _ENABLES = {
 class Translation:
     glsl: str
     wgsl: str  # the source, respelt where wgpu would refuse it or get it wrong
-    workgroup_bytes: int  # as WebGPU counts them, with overrides at their defaults
+    memory: WorkgroupMemory
 
 
 def translate(
@@ -51,8 +52,8 @@ def translate(
     glsl = analysis.glsl(extensions)
     if "Barrier" in source or "workgroupUniformLoad" in source:
         barriers.check(analysis.functions)
-    size = sum(t.round_up(variable.type.size, 16) for variable in analysis.shared.values())
-    return Translation(glsl, analysis.support.respellings.apply(source), size)
+    memory = analysis.memory(variable.type for variable in analysis.shared.values())
+    return Translation(glsl, analysis.support.respellings.apply(source), memory)
 
 
 def respell(source: str) -> str:

@@ -16,7 +16,7 @@ from shaderloom.runtime.registry_v1 import Costs, Library, Op, Variant
 
 from .calls import Binder, Call, Given
 from .costs import Fitted, rescored, shipped_costs
-from .launches import Choice, Unfit, Workgroups, prepare
+from .launches import Choice, Unfit, Workgroups, prepare, too_much_memory
 from .operands import flat
 from .ranking import Ranking, incorrect, ranked
 from .ranking import score as score
@@ -150,10 +150,14 @@ class Dispatcher:
             choice.reused = False
             self._choices[key] = choice
 
+    def home_of(self, op: str, caller: Library) -> Library:
+        """The library whose op is meant where a spec of `caller` names one."""
+        return caller if op in caller.ops else self.builtin
+
     def prepacker(self, choice: Choice, operand: str) -> tuple[Library, str, tuple[Any, ...]]:
         """The library, op and attrs of the call that prepacks an input."""
         op, attrs = choice.prepack[operand]
-        library = choice.library if op in choice.library.ops else self.builtin
+        library = self.home_of(op, choice.library)
         return library, op, tuple(attrs.get(attr.name) for attr in self.op(library, op).attrs)
 
     def layouts(self, library: Library, call: Call, forced: Forced) -> dict[str, Variant]:
@@ -324,8 +328,8 @@ class Dispatcher:
         for step in variant.steps:
             if device.backend == "wgpu" and not step.wgsl:
                 return "it has no WGSL, so it runs on Vulkan only (`wgsl: true` asks for some)"
-            if step.workgroup_bytes > (limit := device.max_workgroup_memory):
-                return f"it needs {step.workgroup_bytes} bytes, past max_workgroup_memory = {limit}"
+            if step.workgroup_bytes > device.max_workgroup_memory:
+                return too_much_memory(step.workgroup_bytes, device)
             if (count := sum(not b.texture for b in step.bindings)) > device.max_bindings:
                 return f"it binds {count} buffers, past max_bindings = {device.max_bindings}"
         return None

@@ -4,7 +4,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, Protocol
 
-from shaderloom.runtime.backends.protocol import Backend, Command, Program, Resizable, Resource
+from shaderloom.runtime.backends.protocol import (
+    Backend,
+    Command,
+    Pipeline,
+    Program,
+    Resizable,
+    Resource,
+)
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.faults import FLAGS, Labels
 from shaderloom.runtime.interrupts import to_completion
@@ -45,13 +52,15 @@ class Encoder:
         barrier: bool = True,
         hurry: bool = False,
         turn: int | None = None,
+        pipeline: Pipeline | None = None,
     ) -> Command:
         """One dispatch of a choice. `bound` gives each name a `Stored`, a list of them, or None.
 
-        A labelled call's `turn` picks the flags in which it reports faults.
+        A labelled call's `turn` picks the flags in which it reports faults. `pipeline` is the
+        dispatch's own, if the caller has it already.
         """
         resources = self._resources(choice, dispatch, bound, turn)
-        pipeline = self._pipelines.get(choice, dispatch, hurry=hurry)
+        pipeline = pipeline or self._pipelines.get(choice, dispatch, hurry=hurry)
         return Command(pipeline, resources, dispatch.params, dispatch.grid, barrier)
 
     def dispatch(self, command: Command, cost: int = 1) -> None:

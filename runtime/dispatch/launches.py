@@ -154,6 +154,10 @@ def workgroup_problem(workgroup: Extent, device: DeviceInfo) -> str | None:
     return f"its workgroup {workgroup} is outside the device's limits of {limits}"
 
 
+def too_much_memory(nbytes: int, device: DeviceInfo) -> str:
+    return f"it needs {nbytes} bytes, past max_workgroup_memory = {device.max_workgroup_memory}"
+
+
 def _dispatch(
     call: Call, step: Step, item: int, device: DeviceInfo, size: Extent | None
 ) -> Dispatch:
@@ -168,6 +172,8 @@ def _dispatch(
     if problem := workgroup_problem(workgroup, device):
         raise Unfit(problem)
     launch = step.launch(call.env, item, workgroup)
+    if launch.workgroup_bytes > device.max_workgroup_memory:
+        raise Unfit(too_much_memory(launch.workgroup_bytes, device))
     head: tuple[int, ...]
     if step.raw:
         grid, head = unfolded(launch.grid, device), ()

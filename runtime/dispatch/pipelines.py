@@ -68,20 +68,26 @@ class Pipelines:
             return self.get(choice, _general(dispatch))
         return self._admit(key, self._find_or_build(choice, dispatch))
 
-    def build_all(self, choices: Iterable[Choice], *, hurry: bool = False) -> list[Pipeline]:
-        """The pipelines of many choices. A driver builds each on one core, so all are used."""
-        wanted: dict[_Key, tuple[Choice, Dispatch]] = {}
-        for choice in choices:
-            for dispatch in choice.dispatches:
-                if hurry and self._deferred(choice, dispatch):
-                    dispatch = _general(dispatch)
-                wanted[_key(dispatch)] = choice, dispatch
+    def build_all(self, choices: Iterable[Choice]) -> list[Pipeline]:
+        return self.get_all((choice, each) for choice in choices for each in choice.dispatches)
+
+    def get_all(
+        self, dispatches: Iterable[tuple[Choice, Dispatch]], *, hurry: bool = False
+    ) -> list[Pipeline]:
+        """The pipeline of each. A driver builds a pipeline on one core, so all are used."""
+        keys, wanted = [], dict[_Key, tuple[Choice, Dispatch]]()
+        for choice, dispatch in dispatches:
+            if hurry and self._deferred(choice, dispatch):
+                dispatch = _general(dispatch)
+            keys.append(key := _key(dispatch))
+            wanted[key] = choice, dispatch
         found = {key: pipeline for key in wanted if (pipeline := self._alive.get(key))}
         missing = [key for key in wanted if key not in found]
         each = parallel_map if self.threaded and len(missing) > 1 else map
         built = each(lambda key: self._find_or_build(*wanted[key]), missing)
         found |= zip(missing, built, strict=True)
-        return [self._admit(key, found[key]) for key in wanted]
+        admitted = {key: self._admit(key, found[key]) for key in wanted}
+        return [admitted[key] for key in keys]
 
     def get_raw(self, source: PipelineSource) -> Pipeline:
         """The pipeline of a shader that is in no library."""
@@ -134,11 +140,7 @@ def pipeline_source(choice: Choice, dispatch: Dispatch, device: DeviceInfo) -> P
         code = path.read_bytes()
     except OSError as error:
         raise Error(f"{path}: {error.strerror}. Run `shaderloom generate` again.") from None
-    if (
-        choice.variant.runs_program
-        and not choice.call.op.plain
-        and bypass.pays(choice.variant, device)
-    ):
+    if not choice.call.op.plain and bypass.pays(choice.variant, on_cpu=device.kind == "cpu"):
         code = bypass.bypassed_spirv(code) if vulkan else bypass.bypassed_wgsl(code)
     return PipelineSource(
         label=step.name,

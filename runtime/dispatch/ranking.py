@@ -79,3 +79,13 @@ def incorrect(variant: Variant, call: Call) -> str | None:
             ):
                 return f"it does not read `{attr.name}`"
     return None
+
+
+def runs_whole(variant: Variant, call: Call) -> bool:
+    """Whether a variant runs the program of a call, if it has one, with all of its operands."""
+    op = call.op
+    if not (op.plain and op.program):
+        return True
+    bound = {binding.operand for step in variant.steps for binding in step.bindings}
+    given = {each.name for each, form in zip(op.inputs, call.inputs, strict=True) if form}
+    return variant.runs_program and given.intersection(op.program.operands) <= bound

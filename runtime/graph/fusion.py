@@ -13,6 +13,7 @@ from shaderloom.runtime.dispatch.calls import check_attr
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.dispatch.operands import flat
+from shaderloom.runtime.dispatch.ranking import runs_whole
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Attr, Fuse, Library, Shape
 
@@ -42,12 +43,7 @@ def holds(node: Node, dispatcher: Dispatcher, choose: Callable[[Node], Choice]) 
             return False
     except Error:
         return False
-    if not (node.op.plain and node.op.program):
-        return True
-    bound = {binding.operand for step in choice.variant.steps for binding in step.bindings}
-    given = zip(node.op.inputs, node.inputs, strict=True)
-    wanted = {operand.name for operand, value in given if value is not None}
-    return choice.variant.runs_program and wanted.intersection(node.op.program.operands) <= bound
+    return runs_whole(choice.variant, choice.call)
 
 
 def _unfused(node: Node) -> Node:

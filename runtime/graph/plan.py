@@ -76,18 +76,17 @@ class Plan:
     def record(self) -> None:
         pipelines, encoder = self._context.pipelines, self._context.encoder
         ended = pipelines.background.ended
-        distinct = dict.fromkeys(task.group for task in self.tasks)
-        built = pipelines.build_all((group.choice for group in distinct), hurry=True)
+        dispatches = list(self.dispatches())
+        built = pipelines.get_all(((t.group.choice, each) for t, each in dispatches), hurry=True)
         commands, hurried = [], False
         turns = _turns(self.tasks)
-        for (task, dispatch), barrier in zip(self.dispatches(), self.barriers, strict=True):
+        for (task, dispatch), barrier, own in zip(dispatches, self.barriers, built, strict=True):
             choice = task.group.choice
             command = encoder.command(
-                choice, dispatch, task.bound, barrier=barrier, hurry=True, turn=turns.get(task)
+                choice, dispatch, task.bound, barrier=barrier, turn=turns.get(task), pipeline=own
             )
             commands.append(command)
-            hurried |= command.pipeline.source.constants != dispatch.constants
-        del built  # held until now, as a large plan may need more than are cached
+            hurried |= own.source.constants != dispatch.constants
         self._hurried = ended if hurried else None
         roles = [(task.group, step) for task, step in self._order]
         labels = [task.labels for task, _ in self._order]

@@ -86,6 +86,12 @@ kernels:
     grid: ceil_div(x.size, workgroup.x)
     wgsl: true
 ---
+op: reverse
+inputs: {{x: N}}
+outputs: {{y: N}}
+kernels:
+  held: {{template: held.wgsl.j2, specialize: N, workgroup: 1, grid: 1}}
+---
 extends: relu
 kernels:
   mine:
@@ -114,6 +120,13 @@ FILES = {
     "join.wgsl.j2": """
         fn run(global: vec3u) {
           if global.x < params.item_size { store_y(params.start + global.x, load_item(global.x)); }
+        }
+    """,
+    "held.wgsl.j2": """
+        var<workgroup> held: array<f32, params.N>;
+        fn run(global: vec3u) {
+          for (var i = 0u; i < params.N; i++) { held[i] = load_x(i); }
+          for (var i = 0u; i < params.N; i++) { store_y(i, held[params.N - 1u - i]); }
         }
     """,
     "bump.comp": """

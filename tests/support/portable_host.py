@@ -32,10 +32,9 @@ class _Carried(Rehearsal):
 
 class PortableHost:
     def __init__(self, graphs, shapes=None, devices=None, tuning=None):
-        self.tuning = tuning or Tuning()
         self.context = context = next(iter(graphs.values())).device.context
         self.planned = planned = plan_model(
-            graphs, shapes or {}, {}, devices or Devices([context.info], []), self.tuning
+            graphs, shapes or {}, {}, devices or Devices([context.info], []), tuning or Tuning()
         )
         self.model, self.host = remembering(planned.model), _Carried(context.dispatcher, planned)
         self.memories = [[] for _ in self.model.methods]

@@ -14,7 +14,8 @@ from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.graph import Graph
 from shaderloom.tools import library, profiles
 from shaderloom.tools.call_syntax import parse_shape
-from shaderloom.tools.compile import TARGETS, export
+from shaderloom.tools.compile import export
+from shaderloom.tools.export_tuning import BACKENDS
 from shaderloom.tools.generate import BUILTIN, as_user_error
 
 
@@ -22,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     summary = "a model; several share their weights, each as METHOD=MODEL.onnx"
     add("models", nargs="+", metavar="MODEL.onnx", help=summary)
-    add("--to", required=True, choices=list(TARGETS), help="what to write")
+    add("--to", required=True, choices=list(BACKENDS), help="what to write")
     add("-o", "--out", type=Path, required=True, help="the folder to write")
     add("--name", default="model", help="the stem of the files, and the C++ namespace")
     summary = "f16 is faster where the device has it; f32 for --to js needs no feature (default)"

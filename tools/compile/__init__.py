@@ -18,15 +18,13 @@ from shaderloom.runtime.graph.graph import Graph
 from shaderloom.runtime.tensors.data import TensorData
 from shaderloom.runtime.tuning.folders import find_tables
 from shaderloom.tools.export import check_name
-from shaderloom.tools.export_tuning import Tuning
+from shaderloom.tools.export_tuning import BACKENDS, Tuning
 from shaderloom.tools.generate import as_user_error
 from shaderloom.tools.profiles import read_profile
 
 from .assembly import assemble
 from .devices import devices_for
 from .planned import plan_model
-
-TARGETS = {"js": "wgpu", "cpp": "vulkan"}  # each with the backend that runs as it does
 
 Location = str | os.PathLike[str]
 Shapes = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -80,8 +78,8 @@ def export(
     Raises:
         Error: A graph cannot be exported. The message names what is in the way.
     """
-    if to not in TARGETS:
-        raise Error(f"`to` is {' or '.join(map(repr, TARGETS))}, not {to!r}")
+    if to not in BACKENDS:
+        raise Error(f"`to` is {' or '.join(map(repr, BACKENDS))}, not {to!r}")
     check_name(name)
     graphs = _checked(methods)
     samples = {key: [s] if isinstance(s, Mapping) else s for key, s in (shapes or {}).items()}
@@ -90,7 +88,7 @@ def export(
             f"`shapes` has `{min(unknown)}`, which is not a method: use {', '.join(graphs)}"
         )
     context = next(iter(graphs.values())).device.context
-    if tuning is None and context.tuning_folder and context.info.backend == TARGETS[to]:
+    if tuning is None and context.tuning_folder and context.info.backend == BACKENDS[to]:
         tuning = list(find_tables(context.tuning_folder, context.info).values())
     tables = Tuning.read([Path(each) for each in tuning or ()], to)
     named = None if profile is None else read_profile(profile)
@@ -101,7 +99,7 @@ def export(
             planned = plan_model(
                 graphs, samples, _state_names(state or {}, graphs), devices, tables
             )
-        compiled = assemble(planned, tables, to)
+        compiled = assemble(planned, to)
         contents = files.model_files(compiled, to, name, planned.weights)
         files.write(folder, contents)
     code = b"".join(data for file, data in contents.items() if file.endswith((".js", "pp")))
@@ -138,7 +136,7 @@ def _has_f16(graph: Graph) -> bool:
 
 
 def _state_names(state: Mapping[str, Tensor], graphs: Mapping[str, Graph]) -> dict[TensorData, str]:
-    names = {}
+    names: dict[TensorData, str] = {}
     for name, tensor in state.items():
         if not isinstance(tensor, Tensor) or all(
             tensor.data not in g._states for g in graphs.values()
@@ -146,5 +144,7 @@ def _state_names(state: Mapping[str, Tensor], graphs: Mapping[str, Graph]) -> di
             raise Error(f"`{name}` in `state` is not a tensor that was given to graph.state")
         if not isinstance(name, str) or name.startswith(("weight.", "state.", "__metadata__")):
             raise Error(f"{name!r} cannot name a state tensor: choose another name")
-        names[tensor.data] = name
+        if (first := names.setdefault(tensor.data, name)) != name:
+            cause = f"`{first}` and `{name}` in `state` are the same tensor"
+            raise Error(f"{cause}\n  fix: keep one name, or give each a tensor of its own")
     return names

@@ -6,21 +6,21 @@ from shaderloom.codegen import model
 from shaderloom.codegen.emit import translation as dialects
 from shaderloom.codegen.emit.compiled import Compiled, Port, Signature
 from shaderloom.codegen.package.export.graphs import for_graphs
-from shaderloom.tools.export_tuning import Tuning
+from shaderloom.tools.interpreters import without_interpreters
 
 from .formulas import translation
-from .library import library_of, without_interpreters
+from .library import library_of
 from .planned import Planned, with_variants
 from .portable import planning, records
 from .portable.records import SYMBOL
 from .remembering import remembering
 
 
-def assemble(planned: Planned, tables: Tuning, target: str) -> Compiled:
+def assemble(planned: Planned, target: str) -> Compiled:
     ops, kept = planned.ops, planned.variants.kept
     builtin = ops.entries[planned.model.helpers.convert][0]
     places = {(library is builtin, name): i for i, (library, name) in enumerate(ops.entries)}
-    tables = tables.near({key: planned.variants.sizes[index] for key, index in places.items()})
+    tables = planned.variants.tuning
     for _, entry in tables.entries:
         if entry.key:
             kept[places[entry.builtin, entry.op]].add(int(entry.key, 16))
@@ -38,15 +38,15 @@ def assemble(planned: Planned, tables: Tuning, target: str) -> Compiled:
         ]
 
     description = with_variants(planned.model, allowed)
-    fused = (
+    fused = {
         library.ops[kind.request.op].variants[place].key
         for method in description.methods
         for structure in method.structures
         for kind in structure.kinds
         if ops.op(kind.request.op, len(kind.request.attrs)).plain
         for place in kind.request.among
-    )
-    library = without_interpreters(library, fused)
+    }
+    library = without_interpreters(library, fused, spirv=True)
     return Compiled(
         library=model.Library(tuple(map(for_graphs, library.ops)), library.code),
         description=remembering(description),

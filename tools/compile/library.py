@@ -1,13 +1,13 @@
 """The ops of a compiled model, with the variants that it carries, as the generator's model."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from shaderloom.codegen import model
 from shaderloom.codegen.package import stored_ops
 from shaderloom.codegen.package.export.gather import gather
-from shaderloom.runtime.dispatch.bypass import bypassed_spirv, bypassed_wgsl
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.registry_v1 import Library, Variant
 from shaderloom.tools.export import COMMITTED
@@ -42,13 +42,13 @@ def library_of(
         for index, (library, name) in enumerate(ops.entries)
         for others in [ops.entries[:index] + ops.entries[index + 1 :]]
     ]
-    infos = []
+    infos, stored = [], cache(_stored)
     for index, (library, name) in enumerate(ops.entries):
-        op = homes[name] if library is builtin else replace(_stored(library, name), variants=())
+        op = homes[name] if library is builtin else replace(stored(library, name), variants=())
         variants = list(op.variants)
         for owner in dict.fromkeys(owner for owner, _ in carried[index] if owner is not builtin):
             own = {v.name: v for each, v in carried[index] if each is owner}
-            for info in (v for v in _stored(owner, name).variants if v.name in own):
+            for info in (v for v in stored(owner, name).variants if v.name in own):
                 steps = _steps(owner, name, own[info.name], info, code, spirv=spirv)
                 packs = (replace(p, op=names[ops.helper(owner, p.op)]) for p in info.prepack)
                 extension = owner is not library
@@ -82,27 +82,3 @@ def _steps(
         code[name] = model.Code(None, "", data) if spirv else model.Code(data.decode(), "", b"")
         steps.append(replace(described, name=name))
     return tuple(steps)
-
-
-def without_interpreters(library: model.Library, needed: Iterable[str]) -> model.Library:
-    """A variant that no call gives a program is quicker to build, and so has other keys.
-
-    `needed` has the keys of the rest. Tensor cores are slow beside a function that nothing calls.
-    """
-    code, fused = dict(library.code), set(needed)
-
-    def bypassed(variant: model.VariantInfo) -> model.VariantInfo:
-        matrices = any("cooperative" in feature for feature in variant.requires)
-        if not variant.runs_program or variant.key in fused or matrices:
-            return variant
-        for step in variant.steps:
-            own = code[step.name]
-            wgsl = own.wgsl and bypassed_wgsl(own.wgsl.encode()).decode()
-            code[step.name] = replace(own, wgsl=wgsl, spirv=bypassed_spirv(own.spirv))
-        steps: Sequence[model.StepInfo] = [
-            replace(step, key=f"{int(step.key, 16) ^ 1:016x}") for step in variant.steps
-        ]
-        return replace(variant, steps=tuple(steps))
-
-    ops = tuple(replace(op, variants=tuple(map(bypassed, op.variants))) for op in library.ops)
-    return model.Library(ops, code)

@@ -16,7 +16,7 @@ class Ops:
 
     def helper(self, owner: Library, name: str) -> int:
         """The op that a variant of a library prepacks with."""
-        return self.index(owner if name in owner.ops else self._dispatcher.builtin, name)
+        return self.index(self._dispatcher.home_of(name, owner), name)
 
     def op(self, index: int, attrs: int = 0) -> Op:
         """With its program, if a call gives more attrs than the op has of its own."""

@@ -6,6 +6,7 @@ from typing import Any
 from shaderloom.runtime.dispatch.dispatcher import Forced, by_hand, matches
 from shaderloom.runtime.dispatch.launches import Choice
 from shaderloom.runtime.dispatch.operands import flat
+from shaderloom.runtime.dispatch.ranking import runs_whole
 from shaderloom.runtime.formats import Form
 from shaderloom.runtime.graph import schedule
 from shaderloom.runtime.graph.movement import exists, lifted
@@ -106,13 +107,7 @@ def _may_run(variant: Variant, choice: Choice, forced: Forced) -> bool:
     call = choice.call
     if not all(variant.serves(name, dtype) for name, dtype in call.dtypes.items()):
         return False
-    if forced is not None:
-        return matches(variant, forced)
-    if not (call.op.plain and call.op.program):
-        return True
-    bound = {binding.operand for step in variant.steps for binding in step.bindings}
-    given = (each.name for each, form in zip(call.op.inputs, call.inputs, strict=True) if form)
-    return variant.runs_program and set(given).intersection(call.op.program.operands) <= bound
+    return runs_whole(variant, call) if forced is None else matches(variant, forced)
 
 
 def _ordered(lowered: Lowered, values: Values) -> list[Task]:

@@ -7,13 +7,15 @@ one that is sure to be right at any shape.
 import contextlib
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from shaderloom.runtime.dispatch.calls import RULE_ERRORS, Call
 from shaderloom.runtime.dispatch.ranking import score
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.graph.symbols import freeze
-from shaderloom.runtime.registry_v1 import Env, Variant
+from shaderloom.runtime.registry_v1 import Env
+from shaderloom.tools import foresight
 from shaderloom.tools.export_tuning import Tuning
 
 from .methods import Drafted
@@ -38,8 +40,21 @@ class Variants:
         #: For each kind, by its id: the keys that were tried, and each operand's packings.
         self.tried: dict[int, set[int]] = defaultdict(set)
         self.packings: dict[tuple[int, int], set[Any]] = defaultdict(set)
-        #: For each op, the input sizes of the calls that were tried.
-        self.sizes: dict[int, set[tuple[int, ...]]] = defaultdict(set)
+        self._bearing: dict[tuple[int, tuple[int, ...]], list[int]] = {}
+
+    @property
+    def tuning(self) -> Tuning:
+        """With only the entries that bear on the calls that were tried."""
+        places = sorted({place for places in self._bearing.values() for place in places})
+        return replace(self._tuning, entries=[self._tuning.entries[place] for place in places])
+
+    def _near(self, request: Request, call: Call, host: Rehearsal) -> list[int]:
+        """Note the places of the entries that bear on a call."""
+        if (key := (request.op, sizes_of(call))) not in self._bearing:
+            library, op = self._ops.entries[request.op]
+            builtin = library is host.dispatcher.builtin
+            self._bearing[key] = self._tuning.near(op, key[1], builtin=builtin)
+        return self._bearing[key]
 
     def add_winners(self, method: Drafted, host: Rehearsal, *, keep: bool) -> tuple[bool, str]:
         """Whether the plain structure was needed, and why if no sample can run on this device."""
@@ -55,7 +70,7 @@ class Variants:
                 plain |= structure is method.structures[-1]
                 for kind, trial in zip(structure.kinds, trials, strict=True):
                     if keep:
-                        self._keep(kind, self._good_enough(trial, host) or trial)
+                        self._keep(kind, self._good_enough(trial, host) or trial, host)
                         self._add_tuned(kind, trial, host)
                 break
         return plain, refusals[0] if len(refusals) == len(method.samples) else ""
@@ -66,11 +81,8 @@ class Variants:
         One that only tuning builds is stood for by a variant of its kernel.
         """
         resolved, ((request, choice), *_), _ = best
-        library, op = self._ops.entries[request.op]
-        near = self._tuning.near(
-            {(library is host.dispatcher.builtin, op): [sizes_of(choice.call)]}
-        )
-        for _, entry in near.entries:
+        op = self._ops.entries[request.op][1]
+        for _, entry in (self._tuning.entries[n] for n in self._near(request, choice.call, host)):
             keys = {
                 variant.key
                 for _, variant in self._ops.variants(request.op)
@@ -79,7 +91,7 @@ class Variants:
             }
             with contextlib.suppress(Error):
                 tuned = request._replace(among=frozenset(keys & request.among))
-                self._keep(kind, self._kind(resolved._replace(request=tuned), host))
+                self._keep(kind, self._kind(resolved._replace(request=tuned), host), host)
 
     def _good_enough(self, best: _Trial, host: Rehearsal) -> _Trial | None:
         kind, ((request, winner), *helpers), _ = best
@@ -120,7 +132,7 @@ class Variants:
             for place in range(sum(map(len, kind.reads))):
                 self.packings[id(kind), place].add(None)
             return
-        self._keep(kind, trial)
+        self._keep(kind, trial, host)
         for request, choice in trial[1]:
             if request is not alone.request:
                 static = vars(choice.call.env) if _is_static(kind) else _attrs(choice.call, ["to"])
@@ -131,7 +143,7 @@ class Variants:
         env = Env()
         vars(env).update(fixed, device=host.dispatcher.device)
         verdicts = {
-            each.variant.key: _verdict(each.variant, env)
+            each.variant.key: foresight.verdict(each.variant, env)
             for each in host.dispatcher.candidates(*self._ops.entries[request.op])
             if not each.unsupported and (request.among is None or each.variant.key in request.among)
             if all(each.variant.serves(name, dtype) for name, dtype in call.dtypes.items())
@@ -177,11 +189,11 @@ class Variants:
             raise Error(str(trial))
         return trial
 
-    def _keep(self, kind: Kind, trial: _Trial) -> None:
+    def _keep(self, kind: Kind, trial: _Trial, host: Rehearsal) -> None:
         _, chosen, packings = trial
         for request, choice in chosen:
             self.kept[request.op].add(choice.variant.key)
-            self.sizes[request.op].add(sizes_of(choice.call))
+            self._near(request, choice.call, host)
         self.tried[id(kind)].add(chosen[0].choice.variant.key)
         for place, packing in packings.items() if chosen[0].choice.dispatches else ():
             self.packings[id(kind), place].add(packing)
@@ -211,18 +223,5 @@ def _fixed(kind: Kind, call: Call) -> dict[str, Any]:
             names.append(operand.name)
         shape = operands[0].form.shape if operands and not operand.variadic else ()
         if shape[:1] != (SYMBOL,):
-            sizes = zip(reversed(operand.dims), reversed(shape), strict=False)
-            names += [dim for dim, size in sizes if isinstance(dim, str) and isinstance(size, int)]
+            names += foresight.fixed_dims(operand, shape)
     return _attrs(call, names)
-
-
-def _verdict(variant: Variant, env: Env) -> bool | None:
-    """Whether a variant is right, or None if that depends on a name that `env` lacks."""
-    verdict: bool | None = None if variant.reads is not None else True
-    for _, test in variant.when:
-        try:
-            if not test(env):
-                return False
-        except (AttributeError, *RULE_ERRORS):
-            verdict = None
-    return verdict

@@ -50,6 +50,7 @@ def dtype(name: str) -> str:
 
 class _Cpp(Speller):
     prefix = "r::"
+    declaration = "[[maybe_unused]] const auto&"
 
     def whole(self, number: int) -> str:
         return f"{number}_i"

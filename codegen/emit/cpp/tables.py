@@ -30,18 +30,6 @@ def _braces(*fields: object) -> str:
     return "{" + ", ".join(spell(f) if isinstance(f, bool) else str(f) for f in fields) + "}"
 
 
-def _locals(lets: model.Lets) -> list[str]:
-    return [f"[[maybe_unused]] const auto& {spell.local(n)} = {spell(v)};" for n, v in lets]
-
-
-def _scores(block: model.ScoreBlock) -> list[str]:
-    lines = _locals(block.let)
-    lines += [f"scores[{place}] = {spell(score)};" for place, score in block.scores]
-    for inner in block.blocks:
-        lines.append(f"if ({spell(inner.test)}) {{\n{indent(_scores(inner))}}}")
-    return lines
-
-
 class _Tables:
     def __init__(self, op: model.OpInfo, library: model.Library) -> None:
         self.op, self.library, self.definitions = op, library, Definitions()
@@ -50,7 +38,7 @@ class _Tables:
         for group in op.score_groups:
             lines = [
                 f"List<double> scores({len(group.variants)}, -kInfinity);",
-                *_scores(group.block),
+                *spell.scores(group.block),
             ]
             function = self._function("scores", "List<double>", (), *lines, "return scores;")
             self.places |= {name: (function, place) for place, name in enumerate(group.variants)}
@@ -98,7 +86,7 @@ class _Tables:
     def _function(self, stem: str, result: str, lets: model.Lets, *lines: str) -> str:
         body = [
             "[[maybe_unused]] const Env& e = static_cast<const Env&>(call);",
-            *_locals(lets),
+            *spell.lets(lets),
             *lines,
         ]
         head = "const Call& call, Launch& launch" if stem == "launch" else "const Call& call"
@@ -258,4 +246,6 @@ class _Tables:
             for c in launch.constants
             for bits in ["flag" if c.type == "bool" else c.type]
         ]
+        if launch.workgroup_bytes is not None:
+            lines.append(f"launch.workgroup_bytes = {spell(launch.workgroup_bytes)};")
         return self._function("launch", "void", launch.let, *lines)

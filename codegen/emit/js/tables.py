@@ -62,18 +62,6 @@ def _record(fields: Mapping[str, str | None]) -> str:
     return block("{", (f"{name}: {t}" for name, t in fields.items() if t is not None), "}")
 
 
-def _locals(lets: model.Lets) -> list[str]:
-    return [f"const {_spell.local(name)} = {_spell(value)};" for name, value in lets]
-
-
-def _scores(group: model.ScoreBlock) -> list[str]:
-    lines = _locals(group.let)
-    lines += [f"scores[{place}] = {_spell(score)};" for place, score in group.scores]
-    for inner in group.blocks:
-        lines.append(f"if ({_spell(inner.test)}) {{\n{indent(_scores(inner))}}}")
-    return lines
-
-
 class Tables:
     """`files` gives the name of an op's module, with `format`."""
 
@@ -85,7 +73,7 @@ class Tables:
         for group in op.score_groups:
             lines = [f"const scores = Array({len(group.variants)}).fill(-Infinity);"]
             function = self._function(
-                "scores", "e", (), *lines, *_scores(group.block), "return scores;"
+                "scores", "e", (), *lines, *_spell.scores(group.block), "return scores;"
             )
             for place, name in enumerate(group.variants):
                 self.places[name] = {"scores": function, "place": str(place)}
@@ -127,7 +115,7 @@ class Tables:
 
     def _function(self, stem: str, head: str, lets: model.Lets, *lines: str) -> str:
         return self.definitions.add(
-            stem, "function ", f"({head}) {{\n{indent([*_locals(lets), *lines])}}}"
+            stem, "function ", f"({head}) {{\n{indent([*_spell.lets(lets), *lines])}}}"
         )
 
     def _rule(self, stem: str, rule: model.Rule) -> str:
@@ -232,6 +220,8 @@ class Tables:
             f'launch.specialize({c.id}, "{c.type}", {_spell(c.value)}); // {plain(c.name)}'
             for c in launch.constants
         ]
+        if launch.workgroup_bytes is not None:
+            lines.append(f"launch.workgroup_bytes = {_spell(launch.workgroup_bytes)};")
         return self._function("launch", "e, launch", launch.let, *lines)
 
 

@@ -304,6 +304,7 @@ class _Module:
             each=step.each,
             together=step.together if step.together > 1 else None,
             workgroup_bytes=step.workgroup_bytes or None,
+            sized_by_call=step.sized_by_call,
             any_size=step.any_size,
             raw=step.raw,
             params_binding=step.params_binding or None,
@@ -331,6 +332,8 @@ class _Module:
         parts = [self.spell(launch.grid), tuple_of(map(self._param, launch.params))]
         if constants:
             parts.append(tuple_of(self.spell(constant.value) for constant in constants))
+        if launch.workgroup_bytes is not None:
+            parts.append(f"workgroup_bytes={self.spell(launch.workgroup_bytes)}")
         lines = [*self._assignments(launch.let), _block("return r.Launch(", parts, ")")]
         head = "(e: r.Env, index: int, workgroup: r.Extent) -> r.Launch"
         return self._function(f"{kernel}_launch", head, lines)

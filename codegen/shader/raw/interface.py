@@ -1,12 +1,13 @@
 """What a raw shader asks of whoever dispatches it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shaderloom.codegen.errors import suggest
 from shaderloom.codegen.shader.params import padding
 from shaderloom.codegen.wgsl.rewrites.bindings import SET_STRIDE
+from shaderloom.codegen.workgroup_memory import WorkgroupMemory
 from shaderloom.runtime.formats import DTYPES, LAYOUTS
 
 _CODES = {"u32": "I", "i32": "i", "f32": "f"}
@@ -76,7 +77,7 @@ class Interface:
     constants: tuple[SpecConstant, ...]
     workgroup: tuple[int, ...]  # with its constants at their defaults
     workgroup_ids: tuple[int | None, ...]  # the constant that sets each side
-    workgroup_bytes: Callable[[Mapping[int, int]], int]  # given the bits of some constants, by id
+    memory: WorkgroupMemory
     requires: frozenset[str]
 
 

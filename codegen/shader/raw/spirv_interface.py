@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
-from shaderloom.codegen.spirv import capabilities
+from shaderloom.codegen.spirv import capabilities, sizes
 from shaderloom.codegen.spirv.grammar import LOCAL_SIZE, Decoration, Opcode, StorageClass
 from shaderloom.codegen.spirv.module import Module
 from shaderloom.runtime.formats import TEXEL_FORMATS
@@ -70,7 +70,7 @@ def read(module: Module) -> Interface:
         tuple(_constants(module)),
         tuple(size for size, _ in sides),
         tuple(number for _, number in sides),
-        lambda given: module.workgroup_bytes(module.evaluate(given)),
+        sizes.workgroup_memory(module),
         requires,
     )
 
@@ -179,10 +179,10 @@ def _workgroup(module: Module) -> list[tuple[int, int | None]]:
             (module.values[side], module.decorations[side].get(Decoration.SPEC_ID))
             for side in sides
         ]
-    sizes = next(
+    fixed = next(
         args[2:] for _, args in module.each(Opcode.EXECUTION_MODE) if args[1] == LOCAL_SIZE
     )
-    return [(size, None) for size in sizes]
+    return [(size, None) for size in fixed]
 
 
 def _merged(resources: list[Resource]) -> tuple[Resource, ...]:

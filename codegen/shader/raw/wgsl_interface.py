@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 from shaderloom.codegen.wgsl import extensions, glsl_name
 from shaderloom.codegen.wgsl import syntax as s
@@ -25,7 +24,7 @@ def read(shader: Parsed, uniforms: Sequence[Uniform], rules: Mapping[int, Rule])
     """Of a shader that `wgsl_copy` has rewritten. Raises `WgslError` or `Unsupported`."""
     module = Declarations(shader.nodes, set(shader.editor.words))
     scope = Expressions(module)
-    resources, constants, shared = [], [], list[tuple[Type, int | None]]()
+    resources, constants, shared = [], [], list[Type]()
     block: int | None = None
     loaded, _ = accesses(shader)
     in_rules = {number for rule in rules.values() for number in rule.reads}
@@ -43,7 +42,7 @@ def read(shader: Parsed, uniforms: Sequence[Uniform], rules: Mapping[int, Rule])
                 SpecConstant(number, node.name, kind.name, used and unknown, default, rule)
             )
         elif node.space == ["workgroup"]:
-            shared.append((kind, module.overrides[kind.override][0] if kind.overridden else None))
+            shared.append(kind)
         elif (binding := scope.number(node.attributes, "binding")) is not None:
             if group := scope.number(node.attributes, "group"):
                 raise interface.other_set(node.name, group)
@@ -60,7 +59,7 @@ def read(shader: Parsed, uniforms: Sequence[Uniform], rules: Mapping[int, Rule])
         tuple(sorted(constants, key=lambda constant: order.get(constant.id, 0))),
         tuple(size for size, _ in sides),
         tuple(module.overrides[name][0] if name else None for _, name in sides),
-        partial(_workgroup_bytes, shared),
+        module.memory(shared),
         frozenset(extensions.needed(shader.source)),
     )
 
@@ -84,16 +83,6 @@ def _workgroup(nodes: list[s.Node], scope: Expressions) -> list[tuple[int, str]]
     with located(entries[0].line):
         sides = [scope.extent(side) for side in entries[0].attributes.get("workgroup_size", [])]
     return [*sides, *[(1, "")] * 3][:3]
-
-
-def _workgroup_bytes(variables: Sequence[tuple[Type, int | None]], given: Mapping[int, int]) -> int:
-    """Each variable comes with the id of the override that gives its length, if one does."""
-    total = 0
-    for kind, number in variables:
-        stride = round_up(kind.element.size, kind.element.align)
-        size = kind.size if number is None else given.get(number, kind.count) * stride
-        total += round_up(size, 16)
-    return total
 
 
 def _resource(node: s.Variable, binding: int, kind: Type) -> Resource:

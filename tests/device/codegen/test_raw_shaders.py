@@ -124,8 +124,6 @@ def test_glsl_is_adopted_for_vulkan(ported, device, rng):
     else:
         with pytest.raises(sl.Error, match="runs on Vulkan only"):
             check_blend(ported, device, rng)
-    (step,) = ported.LIBRARY.variants("blend")[0].steps
-    assert step.workgroup_bytes == 4 * 32 * 4
 
 
 @pytest.mark.needs("naga")

@@ -1,7 +1,5 @@
 """A chain folds into the kernel before or after it, and users' ops take part on both sides."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import random_chains
@@ -12,7 +10,6 @@ import shaderloom as sl
 from shaderloom import ops
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.dispatch.bypass import bypassed_spirv, bypassed_wgsl, pays
-from shaderloom.tools.profiles import load_profile
 
 SPECS = {
     "ops.yaml": """
@@ -259,6 +256,6 @@ def test_a_call_with_no_program_does_not_compile_the_interpreter(bypass, suffix)
 
 
 def test_a_gpus_tensor_core_kernels_are_left_as_they_are():
-    gpu, kernels = load_profile("h100"), {v.kernel: v for v in LIBRARY.variants("matmul")}
-    assert pays(kernels["tiled"], gpu) and pays(kernels["fragments"], replace(gpu, kind="cpu"))
-    assert not pays(kernels["mma"], gpu) and not pays(kernels["fragments"], gpu)
+    kernels = {v.kernel: v for v in LIBRARY.variants("matmul")}
+    assert pays(kernels["tiled"]) and pays(kernels["fragments"], on_cpu=True)
+    assert not pays(kernels["mma"]) and not pays(kernels["fragments"])

@@ -64,7 +64,7 @@ def variants_in(plan):
 
 
 def plans_in_node(host, runs, folder):
-    modules = whole.modules(assemble(host.planned, host.tuning, "js"))
+    modules = whole.modules(assemble(host.planned, "js"))
     (folder / "planner.mjs").write_text(linking.link(modules, "methods.js"))
     shutil.copy(DRIVERS / "planner.js", folder / "driver.mjs")
     device = asdict(host.context.info) | {"features": sorted(host.context.info.features)}
@@ -296,6 +296,14 @@ def test_two_views_of_one_state_tensor_are_refused(wgpu, tmp_path):
         graph.output("y", ops.relu(graph.state(state)))
     with pytest.raises(sl.Error, match="views of one tensor"):
         sl.export(graphs, tmp_path, to="js")
+
+
+def test_two_names_for_one_state_tensor_are_refused(wgpu, tmp_path):
+    graph, cache = sl.Graph(wgpu), wgpu.zeros((6,))
+    graph.output("y", ops.relu(graph.state(cache)))
+    with pytest.raises(sl.Error, match="`keys` and `values` in `state` are the same tensor"):
+        graph.export(tmp_path, to="js", state={"keys": cache, "values": cache})
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_folder_of_other_files_is_left_alone(wgpu, tmp_path):

@@ -13,6 +13,7 @@ from shaderloom.codegen.compilers.binaries import Binary
 from shaderloom.codegen.package import bundles
 from shaderloom.codegen.package.built import key_of
 from shaderloom.codegen.package.generate import generate
+from shaderloom.codegen.workgroup_memory import WorkgroupMemory
 from shaderloom.generated import LIBRARY
 from shaderloom.runtime.bundles import BundledFile
 from shaderloom.tools.cli import main
@@ -85,7 +86,7 @@ def test_a_bundled_package_gives_back_its_shaders_and_is_checked_with_no_compile
     assert len(steps) == 4
     for step in steps:
         wgsl, glsl, spirv = (library.shader("b", step, end) for end in ("wgsl", "glsl", "spv"))
-        binary = Binary(wgsl.read_text(), glsl.read_text(), spirv.read_bytes(), 0)
+        binary = Binary(wgsl.read_text(), glsl.read_text(), spirv.read_bytes(), WorkgroupMemory())
         assert key_of(step.name, [binary]) == step.key
         assert binary.spirv == shaderc.compile_glsl(binary.glsl, "1.1")
 

@@ -144,6 +144,13 @@ def test_a_refusal_gives_each_variant_its_reason(compare):
     assert "\n  bump_raw: its grid [262144, 1, 1] is outside the device's limits" in plan["refusal"]
 
 
+def test_workgroup_memory_that_a_call_sizes_must_fit_the_device(compare):
+    inputs = [{"x": Form((size,), "f32", "row_major")} for size in (4096, 4097)]
+    fits, past = compare([Request("reverse", each, {}, 0) for each in inputs])
+    assert fits["variant"] == "reverse_held"
+    assert "it needs 16400 bytes, past max_workgroup_memory = 16384" in past["refusal"]
+
+
 def test_typed_cpp_calls(exported, tmp_path):
     (main := tmp_path / "typed.cpp").write_text("""
         #include <cstdio>

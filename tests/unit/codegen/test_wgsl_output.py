@@ -164,7 +164,7 @@ def test_foreign_text_can_use_the_whole_shader():
     options = {"foreign": {"run": text}, "extensions": ["GL_KHR_shader_subgroup_arithmetic"]}
     glsl = compiled(source, **options)
     assert glsl.index("float load_x") < glsl.index(text) < glsl.index("void launch")
-    assert translate(source, **options).workgroup_bytes == 16
+    assert translate(source, **options).memory.fixed == 16
 
 
 def test_workgroup_bytes_counts_used_variables_in_sixteens():
@@ -179,5 +179,29 @@ def test_workgroup_bytes_counts_used_variables_in_sixteens():
         fn never_called() { unused[0] = 1; }
     """
     result = translate(in_main("flag = 1; _ = &points; halves[0] = 1; called();", declarations))
-    assert result.workgroup_bytes == 16 + 48 + 32 + 32
+    assert result.memory.fixed == 16 + 48 + 32 + 32
     assert "unused[wgsl_i]" not in result.glsl
+
+
+@pytest.mark.parametrize(
+    ("written", "given"),
+    [
+        ("a * b & c", "(a * b) & c"),
+        ("a & b + c * a", "a & (b + c * a)"),
+        ("a | b ^ c & a | b", "a | (b ^ (c & a)) | b"),
+        ("a + b << c - a >> b", "((a + b) << (c - a)) >> b"),
+        ("a == b != p", "(a == b) != p"),
+        ("p == a <= b", "p == (a <= b)"),
+        ("p && p || p && p & p", "(p && p) || (p && (p & p))"),
+        ("a <= b & p", "(a <= b) & p"),
+        ("a * b\n& max(a, (b) * c | a)", "(a * b)\n& max(a, ((b) * c) | a)"),
+        ("array<u32, 2 * 2 & 7>()[a]", "array<u32, (2 * 2) & 7>()[a]"),
+        ("(a * b) & (c + a) & ~b", None),
+        ("a * b % c + a - b / c", None),
+        ("a << b == c + a && p && !p", None),
+        ("p || a * b != c >> a || (p && p)", None),
+    ],
+)
+def test_the_wgsl_has_the_brackets_that_browsers_ask_for(written, given):
+    body = "var a = 1u; var b = 2u; var c = 3u; var p = true; let r = %s;"
+    assert translate(in_main(body % written)).wgsl == in_main(body % (given or written))

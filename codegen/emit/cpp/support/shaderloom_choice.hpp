@@ -94,10 +94,15 @@ inline Refusal unfolded(Launch& launch, const Device& device) {
   return rule_fault();
 }
 
+inline Refusal too_much_memory(std::int64_t bytes, const Device& device) {
+  return "it needs " + std::to_string(bytes) +
+         " bytes, past max_workgroup_memory = " + std::to_string(device.max_workgroup_memory);
+}
+
 inline Refusal add_dispatch(const Call& call, const Stage& stage, std::size_t item,
                             const std::int64_t* tuned, Choice& choice) {
   const Device& device = *call.device;
-  Launch launch{{static_cast<std::int64_t>(item)}, stage.workgroup(call), {}, {}};
+  Launch launch{{static_cast<std::int64_t>(item)}, stage.workgroup(call), {}, {}, {}};
   if (tuned && tuned[0]) launch.workgroup = ints({tuned[0], tuned[1], tuned[2]});
   const Int threads = prod(launch.workgroup);
   if (Refusal why = rule_fault(); !why.empty()) return why;
@@ -111,6 +116,9 @@ inline Refusal add_dispatch(const Call& call, const Stage& stage, std::size_t it
   launch.step.params.resize(stage.shader.params_bytes);
   stage.launch(call, launch);
   if (Refusal why = rule_fault(); !why.empty()) return why;
+  if (launch.workgroup_bytes.value > device.max_workgroup_memory) {
+    return too_much_memory(launch.workgroup_bytes.value, device);
+  }
   if (Refusal why = stage.raw ? unfolded(launch, device) : fold(launch); !why.empty()) return why;
   choice.dispatches.push_back({item, std::move(launch.step)});
   return {};
@@ -208,8 +216,7 @@ inline Refusal unsupported(const Variant& variant, const Device& device) {
   for (const Stage& stage : variant.stages) {
     const Shader& shader = stage.shader;
     if (shader.workgroup_bytes > device.max_workgroup_memory) {
-      return "it needs " + std::to_string(shader.workgroup_bytes) +
-             " bytes, past max_workgroup_memory = " + std::to_string(device.max_workgroup_memory);
+      return too_much_memory(shader.workgroup_bytes, device);
     }
     const auto is_buffer = [](const Slot& slot) { return !slot.texture; };
     const auto buffers = std::count_if(shader.slots.begin(), shader.slots.end(), is_buffer);

@@ -145,6 +145,7 @@ struct Launch {
   Int index;
   Ints workgroup;
   Ints grid;
+  Int workgroup_bytes;  // all that it needs, where its constants size an array
   Step step;
 
   void put(std::size_t offset, std::uint32_t bits) {

@@ -53,10 +53,13 @@ function unfolded(grid, device) {
   return [r.least(grid) ? grid : [0n, 0n, 0n]];
 }
 
+const tooMuchMemory = (bytes, device) =>
+  `it needs ${bytes} bytes, past max_workgroup_memory = ${device.max_workgroup_memory}`;
+
 /** One dispatch, as its rule fills it in. */
 class Launch {
   constructor(index, workgroup, bytes) {
-    Object.assign(this, { index, workgroup, grid: [], constants: {} });
+    Object.assign(this, { index, workgroup, grid: [], workgroup_bytes: 0n, constants: {} });
     this.params = new DataView(new ArrayBuffer(bytes));
   }
 
@@ -87,6 +90,9 @@ function dispatch({ env, device }, stage, item, tuned) {
   }
   const launch = new Launch(BigInt(item), workgroup, stage.shader.params_bytes);
   stage.launch(env, launch);
+  if (launch.workgroup_bytes > device.max_workgroup_memory) {
+    fail(tooMuchMemory(launch.workgroup_bytes, device));
+  }
   const [grid, width] = stage.raw ? unfolded(launch.grid, device) : fold(launch.grid);
   if (!stage.raw) launch.putList([0, 4, 8, 12], "u32", [...launch.grid, width], false);
   const step = {
@@ -151,7 +157,7 @@ function unsupported(device, variant) {
   if (missing.length) return `the device lacks ${missing.join(", ")}`;
   for (const { shader } of variant.stages) {
     if (shader.workgroup_bytes > device.max_workgroup_memory) {
-      return `it needs ${shader.workgroup_bytes} bytes, past max_workgroup_memory = ${device.max_workgroup_memory}`;
+      return tooMuchMemory(shader.workgroup_bytes, device);
     }
     const buffers = shader.slots.filter((slot) => !slot.texture).length;
     if (buffers > device.max_bindings) {
