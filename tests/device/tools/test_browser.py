@@ -128,13 +128,13 @@ def test_the_helper_converts_prepacks_and_reports(write_specs, tmp_path):
     assert "usage" in invalid and "`by` is required" in refused
 
 
-def test_the_helper_throws_a_fault_once_at_its_next_read(tmp_path):
+def test_the_helper_throws_a_fault_once_and_refuses_a_driver_that_cuts_loops(tmp_path):
     words = ["--to", "js", "-o", str(tmp_path / "k"), "--op", "checked_gather", "--dtype", "f32"]
     assert main(["export", *words]) == 0
     script = """async () => {
       const { checked_gather } = await import("./k/index.js");
       const { describe, read, requestDevice, run } = await import("./k/webgpu.js");
-      const gpu = await requestDevice();
+      let gpu = await requestDevice();
       const dtypes = { x: "f32", indices: "i32" };
       const plan = checked_gather.select({ x: [2], indices: [1] }, dtypes, {}, describe(gpu));
       const pick = async (...calls) => {
@@ -144,11 +144,18 @@ def test_the_helper_throws_a_fault_once_at_its_next_read(tmp_path):
         return read(gpu, plan.tensors[plan.outputs[0]], y).then(
           (bytes) => new Float32Array(bytes)[0], (error) => error.message);
       };
-      return [await pick(1), await pick(2, 0), await pick(0)];
+      const picked = [await pick(1), await pick(2, 0), await pick(0)];
+      gpu = await requestDevice();
+      Object.defineProperty(gpu, "adapterInfo", { value: { description: "llvmpipe" } });
+      const create = gpu.createShaderModule.bind(gpu);
+      gpu.createShaderModule = ({ code }) =>
+        create({ code: code.replace("i >= end", "i >= 65535") });
+      return [...picked, await pick(1).catch((error) => error.message)];
     }"""
     with open_page(tmp_path) as page:
-        before, error, after = page.evaluate(script)
+        before, error, after, refusal = page.evaluate(script)
     assert (before, after) == (6, 5) and error.startswith("checked_gather: an index is out of")
+    assert "ends long loops early" in refusal
 
 
 def test_the_example_filters_a_picture_and_shows_the_variant(tmp_path, monkeypatch, rng):

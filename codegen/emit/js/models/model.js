@@ -1,8 +1,9 @@
 // The entry of a compiled model's module. model.d.ts documents it.
 
 import { describe, requestDevice } from "./adapters.js";
-import { checkFeatures, checkLoops } from "./driver.js";
+import { checkFeatures } from "./driver.js";
 import * as executor from "./executor.js";
+import { checkLoops } from "./loops.js";
 import { weightsUrl } from "./location.js";
 import { Memory } from "./memory.js";
 import { MODEL, Planner } from "./methods.js";

@@ -2,10 +2,12 @@
 
 import * as executor from "./dispatch/executor.js";
 import { LAYOUTS } from "./dispatch/formats.js";
+import { checkLoops } from "./dispatch/loops.js";
 
 export { describe, requestDevice } from "./dispatch/adapters.js";
 
 const faultFlags = new WeakMap();
+const loopTrials = new WeakMap();
 
 const isTexture = (tensor) => LAYOUTS[tensor.layout].dimensions > 1;
 
@@ -71,7 +73,10 @@ export async function run(gpu, plan, given) {
   if (plan.refusal) throw new Error(plan.refusal);
   const temporary = new Set();
   try {
-    const results = await executor.checked(gpu, () => submit(gpu, plan, given, temporary));
+    const [results] = await Promise.all([
+      executor.checked(gpu, () => submit(gpu, plan, given, temporary)),
+      executor.cached(loopTrials, gpu, () => checkLoops(gpu)),
+    ]);
     for (const resource of Object.values(results)) temporary.delete(resource);
     return results;
   } finally {
