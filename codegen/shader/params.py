@@ -16,7 +16,7 @@ GRID_FORMAT = "<4I"
 FIRST_CONSTANT = 3  # the ids before it are the workgroup's sides
 
 _TYPES = {x.INT: "u32", x.FLOAT: "f32", x.BOOL: "u32", x.STR: "u32"}
-_CODES = {"u32": "I", "i32": "i", "f32": "f"}
+CODES = {"u32": "I", "i32": "i", "f32": "f"}
 #: What a shader may read of each operand, as `params.OPERAND_NAME`: its rule and any fixed length.
 _OF_OPERAND = {
     "size": ("$.size", None),
@@ -106,7 +106,7 @@ def layout(params: Iterable[Param]) -> tuple[str, str]:
     """The WGSL struct, and the `struct` format that packs it."""
     fields, packing, offset = ["grid: vec4u"], GRID_FORMAT, 16
     for param in params:
-        code, count = _CODES[param.type], param.length or 1
+        code, count = CODES[param.type], param.length or 1
         if param.vector:
             kind, codes, size = f"vec{count}<{param.type}>", f"{count}{code}", 4 * count
             align = 8 if count == 2 else 16

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -100,22 +101,33 @@ def dumps(entries: Iterable[Entry], owner: Mapping[str, str]) -> str:
 
 def read(path: Path, device: DeviceInfo) -> list[Entry]:
     owner, listed = load(path)
-    if owner != identity(device):
-        raise Unusable("it was tuned on another device or driver")
+    check_owner(owner, device)
     return listed
 
 
 def load(path: Path) -> tuple[dict[str, str], list[Entry]]:
     """The identity of the device that a table is for, and its entries."""
+    with opened(path, FORMAT) as data:
+        return data["device"], [_entry(item) for item in data["entries"]]
+
+
+@contextmanager
+def opened(path: Path, newest: int) -> Iterator[Any]:
+    """A file's JSON. What Python raises on using anything malformed there becomes `Unusable`."""
     try:
         data = json.loads(path.read_bytes())
-        if data["format"] > FORMAT:
+        if data["format"] > newest:
             raise Newer("a newer shaderloom wrote it")
-        return data["device"], [_entry(item) for item in data["entries"]]
+        yield data
     except OSError as error:
         raise Unusable(f"it cannot be read ({error.strerror})") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise Unusable("it is damaged") from None
+
+
+def check_owner(owner: Mapping[str, str], device: DeviceInfo) -> None:
+    if owner != identity(device):
+        raise Unusable("it was tuned on another device or driver")
 
 
 def _entry(item: dict[str, Any]) -> Entry:

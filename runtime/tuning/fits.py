@@ -8,7 +8,7 @@ from pathlib import Path
 from shaderloom.runtime.backends.protocol import DeviceInfo
 from shaderloom.runtime.registry_v1 import CostModel, Costs, Library
 
-from .entries import Newer, Unusable, identity
+from .entries import Unusable, check_owner, identity, opened
 from .folders import FIT_AGAIN, warn
 
 FORMAT = 1
@@ -99,18 +99,7 @@ def text_of(fits: Iterable[Fit], device: DeviceInfo) -> str:
 
 
 def read(path: Path, device: DeviceInfo) -> list[Fit]:
-    owner, fits = load(path)
-    if owner != identity(device):
-        raise Unusable("it was tuned on another device or driver")
-    return fits
-
-
-def load(path: Path) -> tuple[dict[str, str], list[Fit]]:
-    """The identity of the device that the costs are for, and its fits."""
-    try:
-        data = json.loads(path.read_bytes())
-        if data["format"] > FORMAT:
-            raise Newer("a newer shaderloom wrote it")
+    with opened(path, FORMAT) as data:
         fits = [Fit(**item) for item in data["fits"]]
         for fit in fits:
             texts = [fit.op, *fit.keys.values()]
@@ -119,8 +108,6 @@ def load(path: Path) -> tuple[dict[str, str], list[Fit]]:
                 type(number) in (int, float) and 0 <= number < _LARGEST for number in numbers
             ):
                 raise ValueError(fit.op)
-        return data["device"], fits
-    except OSError as error:
-        raise Unusable(f"it cannot be read ({error.strerror})") from None
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise Unusable("it is damaged") from None
+        owner = data["device"]
+    check_owner(owner, device)
+    return fits

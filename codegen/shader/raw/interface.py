@@ -5,12 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from shaderloom.codegen.errors import suggest
-from shaderloom.codegen.shader.params import padding
+from shaderloom.codegen.shader.params import CODES, padding
 from shaderloom.codegen.wgsl.rewrites.bindings import SET_STRIDE
 from shaderloom.codegen.workgroup_memory import WorkgroupMemory
 from shaderloom.runtime.formats import DTYPES, LAYOUTS
-
-_CODES = {"u32": "I", "i32": "i", "f32": "f"}
 
 
 class Unsupported(Exception):
@@ -82,7 +80,7 @@ class Interface:
 
 
 def member(name: str, scalar: str, offsets: Iterable[int], listed: bool) -> Member:
-    if scalar not in _CODES:
+    if scalar not in CODES:
         cause = f"the param `{name}` is {scalar}, which a block of params cannot hold here"
         raise Unsupported(name.rpartition(".")[2], cause, "declare it as a 32-bit number")
     return Member(name, scalar, tuple(offsets), listed)
@@ -128,7 +126,7 @@ def packing(members: Iterable[Member]) -> str:
     text, end = "<", 0
     for item in members:
         for offset in item.offsets:
-            text += padding(max(offset - end, 0)) + _CODES[item.type]
+            text += padding(max(offset - end, 0)) + CODES[item.type]
             end = offset + 4
     return text + padding(-end % 16)
 
