@@ -16,7 +16,7 @@ from itertools import compress
 
 import numpy as np
 
-from .backends.protocol import Backend, Bytes, Command, Extent, Flags, Program, Resource
+from .backends.protocol import Backend, Bytes, Command, Flags, Program, Resource, Span
 from .errors import DriverLimit, Error, Fault
 
 #: The scratch tensor in which a variant with faults sets their flags.
@@ -91,19 +91,19 @@ class Faults:
                 reporters[reporter] = reporters.get(reporter, ()) + own
         return _WatchedProgram(program, self.arm, reporters) if reporters else program
 
-    def read(self, resource: Resource, nbytes: int, extent: Extent | None) -> Bytes:
+    def read_all(self, spans: Sequence[Span]) -> list[Bytes]:
         """Read as the backend does, or raise the faults of the work that was queued before."""
         if not self._armed and not self._unheard:
-            return self._backend.read(resource, nbytes, extent)
-        data = self._backend.read(resource, nbytes, extent, [each.flags for each in self._armed])
+            return self._backend.read_all(spans)
+        arrays = self._backend.read_all(spans, [each.flags for each in self._armed])
         self._collect()
         self._raise()
-        return data
+        return arrays
 
     def check(self) -> None:
         """Raise the faults of the work queued so far. It waits only if that work can fault."""
         if self._armed:
-            self.read(next(iter(self._armed)).flags.buffer, 4, None)
+            self.read_all([Span(next(iter(self._armed)).flags.buffer, 4)])
         elif self._unheard:
             self._raise()
 

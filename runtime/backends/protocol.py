@@ -83,7 +83,16 @@ class Flags(NamedTuple):
     """A small buffer that shaders seldom write, and that comes back with a read of another."""
 
     buffer: Resource
-    host: memoryview  # its bytes, once a `read` that was given it has returned
+    host: memoryview  # its bytes, once a `read_all` that was given it has returned
+
+
+class Span(NamedTuple):
+    """What to read: bytes from an offset in a buffer, or the extent at a texture's origin."""
+
+    resource: Resource
+    nbytes: int
+    extent: Extent | None = None
+    offset: int = 0
 
 
 class Slot(NamedTuple):
@@ -195,16 +204,14 @@ class Backend(Protocol):
         """
 
     def read(
-        self,
-        resource: Resource,
-        nbytes: int,
-        extent: Extent | None = None,
-        flags: Sequence[Flags] = (),
-        offset: int = 0,
+        self, resource: Resource, nbytes: int, extent: Extent | None = None, offset: int = 0
     ) -> Bytes:
-        """The reverse of `write`, into a new writable array. Waits.
+        """The reverse of `write`, into a writable array that is the caller's alone. Waits."""
 
-        Unless `nbytes` is 0, the same submission and wait bring `flags` up to date.
+    def read_all(self, spans: Sequence[Span], flags: Sequence[Flags] = ()) -> list[Bytes]:
+        """As `read` for each, in as few submissions and waits as staging memory allows.
+
+        Unless they are all empty, the same submission and wait bring `flags` up to date.
         """
 
     def copy(self, source: Resource, target: Resource, nbytes: int, extent: Extent | None) -> None:

@@ -96,7 +96,8 @@ class Runner:
     def results(self, plan: Plan, on_device: bool) -> dict[str, Any]:
         memory, forms = self._memory, plan.output_forms
         if not on_device:
-            return {name: memory.read(at.storage, forms[name]) for name, at in plan.outputs.items()}
+            tensors = [(place.storage, forms[name]) for name, place in plan.outputs.items()]
+            return dict(zip(plan.outputs, memory.read_all(tensors), strict=True))
         results = {}
         for name, place in plan.outputs.items():
             storage = memory.allocate(forms[name])

@@ -2,6 +2,7 @@
 
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from math import prod
 from operator import le
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shaderloom.runtime import formats
-from shaderloom.runtime.backends.protocol import Backend, Extent, Program, Resource
+from shaderloom.runtime.backends.protocol import Backend, Extent, Program, Resource, Span
 from shaderloom.runtime.errors import Error, OutOfMemory
 from shaderloom.runtime.faults import Faults
 from shaderloom.runtime.formats import DTYPES, TEXTURE_LIMITS, TEXTURES, Array, Form, TextureType
@@ -107,13 +108,27 @@ class Memory:
             self.backend.write(storage.resource, data, form.extent)
 
     def read(self, storage: Storage, form: Form, *, raise_faults: bool = True) -> Array:
-        if not (nbytes := form.nbytes):
-            if raise_faults:
-                self.faults.check()
-            return np.empty(form.shape, DTYPES[form.dtype].numpy)
-        read = self.faults.read if raise_faults else self.backend.read
-        data = read(storage.resource, nbytes + -nbytes % 4, form.extent)
-        return formats.unpack(data, form)
+        return self.read_all([(storage, form)], raise_faults=raise_faults)[0]
+
+    def read_all(
+        self, tensors: Sequence[tuple[Storage, Form]], *, raise_faults: bool = True
+    ) -> list[Array]:
+        """Several tensors share a submission and a wait."""
+        spans = [
+            Span(storage.resource, nbytes + -nbytes % 4, form.extent)
+            for storage, form in tensors
+            if (nbytes := form.nbytes)
+        ]
+        if not spans and raise_faults:
+            self.faults.check()
+        reader = self.faults if raise_faults else self.backend
+        data = iter(reader.read_all(spans) if spans else ())
+        return [
+            np.empty(form.shape, DTYPES[form.dtype].numpy)
+            if 0 in form.shape
+            else formats.unpack(next(data), form)
+            for _, form in tensors
+        ]
 
     def copy(self, source: Storage, target: Storage, form: Form) -> None:
         target.derived.clear()

@@ -8,6 +8,8 @@ from shaderloom.runtime.backends.protocol import DeviceInfo, matrix_fields, subg
 from . import features, matrices
 from .api import NULL, CData, extension_names, ffi, lib, listed, new, text, version, vk
 
+HOST_MEMORY = "VK_EXT_external_memory_host"
+
 _BEST_FIRST = ("discrete", "integrated", "other", "cpu")
 _KINDS = {
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete",
@@ -135,6 +137,13 @@ class Adapter:
         """In hex. Other APIs know the device by the same one."""
         identity = self._query("VkPhysicalDeviceIDProperties")
         return bytes(ffi.buffer(identity.deviceUUID)).hex()
+
+    def host_alignment(self) -> int:
+        """Of the start and size of the host's own memory, for the device to use it, or 0."""
+        if HOST_MEMORY not in self.extensions:
+            return 0
+        properties = self._query("VkPhysicalDeviceExternalMemoryHostPropertiesEXT")
+        return int(properties.minImportedHostPointerAlignment)
 
     def _query(self, name: str) -> CData:
         properties = new(name)

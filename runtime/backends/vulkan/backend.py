@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, cast
 
 from shaderloom.runtime.backends import protocol
-from shaderloom.runtime.backends.protocol import Bytes, Command, Extent, Flags, PipelineSource
+from shaderloom.runtime.backends.protocol import Bytes, Command, Extent, Flags, PipelineSource, Span
 from shaderloom.runtime.errors import Error
 
 from .api import lib
@@ -48,6 +48,7 @@ class VulkanBackend:
             cleanup.callback(self._resources.close)
             cleanup.callback(self._queue.close)  # first, as it still has resources to free
             self._transfers = Transfers(self._queue, self._resources)
+            cleanup.callback(self._transfers.results.clear)
             self._eager = Eager(device, self._queue, self._resources)
             self._cleanup = cleanup.pop_all()
 
@@ -84,12 +85,14 @@ class VulkanBackend:
         resource: protocol.Resource,
         nbytes: int,
         extent: Extent | None = None,
-        flags: Sequence[Flags] = (),
         offset: int = 0,
     ) -> Bytes:
+        return self.read_all([Span(resource, nbytes, extent, offset)])[0]
+
+    def read_all(self, spans: Sequence[Span], flags: Sequence[Flags] = ()) -> list[Bytes]:
         """Flags need no copy: they are mapped, and every read's barrier shows them to the host."""
         self._device.ensure_usable()
-        return self._transfers.read(cast(Resource, resource), nbytes, extent, offset)
+        return self._transfers.read(spans)
 
     def copy(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 from shaderloom.runtime.errors import Error
 
 from . import features
-from .adapter import Adapter
+from .adapter import HOST_MEMORY, Adapter
 from .api import NULL, CData, array, c_strings, chain, check, ffi, lib, new, result_name, vk
 
 _PORTABILITY = "VK_KHR_portability_subset"
@@ -23,8 +23,7 @@ class Device:
         structs, extensions = features.enabling(enabled, adapter.api_version)
         structs += more.values()
         extensions += more
-        if _PORTABILITY in adapter.extensions:
-            extensions.append(_PORTABILITY)
+        extensions += [name for name in (_PORTABILITY, HOST_MEMORY) if name in adapter.extensions]
         info = new(
             "VkDeviceCreateInfo",
             pNext=chain(structs),
@@ -68,6 +67,10 @@ class Device:
         result = getattr(lib, f"vkCreate{kind}")(self.handle, info, NULL, handle)
         self.check(result, f"create a Vk{kind}")
         return handle[0]
+
+    def function(self, name: str) -> CData:
+        """A function of an extension, which the loader does not export."""
+        return ffi.cast(f"PFN_{name}", lib.vkGetDeviceProcAddr(self.handle, name.encode()))
 
     def destroy(self, kind: str, handle: CData) -> None:
         getattr(lib, f"vkDestroy{kind}")(self.handle, handle, NULL)

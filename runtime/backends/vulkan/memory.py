@@ -25,6 +25,8 @@ _CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 # Any other flag marks a special type: protected, lazily allocated, uncached and the like.
 _ORDINARY = _LOCAL | _VISIBLE | _COHERENT | _CACHED
 
+HOST_ALLOCATION = vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
+
 BLOCK_BYTES = 64 << 20
 # No device's nonCoherentAtomSize is larger, and it keeps slivers out of the free lists.
 _GRAIN = 256
@@ -100,6 +102,7 @@ class Allocator:
         self._device = device
         # Images and buffers never share a block, so bufferImageGranularity cannot matter.
         self._pools: dict[tuple[int, Purpose, bool], list[MemoryBlock]] = {}
+        self._adopted: list[MemoryBlock] = []
 
     def allocate(self, needs: CData, purpose: Purpose, *, image: bool) -> Allocation:
         """Memory that meets a VkMemoryRequirements, of the best type that has room."""
@@ -111,8 +114,31 @@ class Allocator:
                 error = refusal
         raise error
 
+    def adopt(self, needs: CData, host: CData, size: int) -> Allocation | None:
+        """The host's own memory as the device's, unless the driver will not have it."""
+        device, found = self._device, new("VkMemoryHostPointerPropertiesEXT")
+        query = device.function("vkGetMemoryHostPointerPropertiesEXT")
+        if needs.size > size or query(device.handle, HOST_ALLOCATION, host, found):
+            return None
+        needs.memoryTypeBits &= found.memoryTypeBits
+        source = new(
+            "VkImportMemoryHostPointerInfoEXT", handleType=HOST_ALLOCATION, pHostPointer=host
+        )
+        for index in self._types(needs, UPLOAD):  # coherent, so it needs no mapping to be read
+            fields = {"allocationSize": size, "memoryTypeIndex": index}
+            info = new("VkMemoryAllocateInfo", pNext=source, **fields)
+            handle = ffi.new("VkDeviceMemory *")
+            if lib.vkAllocateMemory(device.handle, info, NULL, handle) == vk.VK_SUCCESS:
+                block = MemoryBlock(handle[0], Ranges(0), NULL, True)
+                self._adopted.append(block)
+                return Allocation(self._adopted, block, 0, size)
+        return None
+
     def free(self, allocation: Allocation) -> None:
         pool, block, offset, size = allocation
+        if pool is self._adopted:
+            self._release(pool, block)
+            return
         block.ranges.give(offset, size)
         # One empty block stays, so that a loop which makes and drops a tensor allocates nothing.
         if block.ranges.unused and (
@@ -139,7 +165,7 @@ class Allocator:
                 self._release(pool, block)
 
     def close(self) -> None:
-        for pool in self._pools.values():
+        for pool in (*self._pools.values(), self._adopted):
             while pool:
                 self._release(pool, pool[-1])
 

@@ -23,7 +23,7 @@ from .api import (
     vk,
 )
 from .device import Device
-from .memory import DEVICE, UPLOAD, Allocation, Allocator, Purpose
+from .memory import DEVICE, HOST_ALLOCATION, UPLOAD, Allocation, Allocator, Purpose
 from .queue import ACCESSES, STAGES, Queue
 
 TRANSFER = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
@@ -52,6 +52,7 @@ class Resource:
         self.texel_bytes = texel_bytes
         self.view: CData = NULL
         self.allocation: Allocation | None = None
+        self.host: Bytes | None = None  # the host's own memory, if that is where it lies
         self.descriptor = b""
         self.on_destroy: set[Callable[[], None]] = set()
 
@@ -81,6 +82,26 @@ class Resources:
     def host_storage_buffer(self, nbytes: int) -> Resource:
         """In coherent host memory. A discrete GPU crosses the bus only if a shader touches it."""
         return self.buffer(nbytes, TRANSFER | vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT, UPLOAD)
+
+    def over_host_memory(self, host: Bytes) -> Resource | None:
+        """A buffer to copy into, whose bytes are these, if the driver can pin them."""
+        device, pointer = self._device, ffi.from_buffer(host)
+        alignment = device.adapter.host_alignment()
+        if not alignment or address(pointer) % alignment or host.nbytes % alignment:
+            return None
+        external = new("VkExternalMemoryBufferCreateInfo", handleTypes=HOST_ALLOCATION)
+        usage = vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+        handle = device.create("Buffer", pNext=external, size=host.nbytes, usage=usage)
+        buffer = Resource(handle, host.nbytes)
+        buffer.host, buffer.descriptor = host, BUFFER_DESCRIPTOR.pack(address(handle), 0, 0)
+        self._live.add(buffer)
+        needs = ffi.new("VkMemoryRequirements *")
+        lib.vkGetBufferMemoryRequirements(device.handle, handle, needs)
+        place = buffer.allocation = self._allocator.adopt(needs, pointer, host.nbytes)
+        if place and not lib.vkBindBufferMemory(device.handle, handle, place.block.handle, 0):
+            return buffer
+        self._free(buffer)
+        return None
 
     def buffer(self, nbytes: int, usage: int, purpose: Purpose) -> Resource:
         info = self._device.adapter.info

@@ -1,15 +1,17 @@
-"""Copies between the host and the device, through a bounded set of staging pages."""
+"""Copies between the host and the device, through a bounded set of staging pages.
+
+A large read that is made again and again goes straight to the memory of its result.
+"""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, cast
 
-import numpy as np
-
-from shaderloom.runtime.backends.protocol import Bytes, Extent
+from shaderloom.runtime.backends.protocol import Bytes, Extent, Span
+from shaderloom.runtime.backends.results import Block, Results
 from shaderloom.runtime.errors import Error, OutOfMemory
 
-from .api import ffi, lib, round_up, vk
+from .api import CData, ffi, lib, round_up, vk
 from .memory import READ_BACK, UPLOAD, Purpose
 from .queue import BATCH_COMMANDS, Queue, host_barrier
 from .resources import TRANSFER, Resource, Resources
@@ -38,12 +40,23 @@ class _Piece(NamedTuple):
     extent: Extent = (0, 0, 0)
 
 
+class _Download(NamedTuple):
+    """A piece of a read, its place in a page, and the part of the result that it fills."""
+
+    source: Resource
+    piece: _Piece
+    offset: int  # of the whole read, in a buffer
+    at: int
+    target: Bytes
+
+
 class Transfers:
     def __init__(self, queue: Queue, resources: Resources) -> None:
         self._queue = queue
         self._resources = resources
         self._uploads: list[_Page] = []
         self._read_backs: list[_Page] = []
+        self.results = Results(resources.destroy)
         self._buffer_copy = ffi.new("VkBufferCopy *")
         self._texel_copy = ffi.new("VkBufferImageCopy *", {"imageSubresource": _LAYER})
 
@@ -59,24 +72,34 @@ class Transfers:
             # A full page fills a batch, so the GPU copies it while the host fills the next.
             queue.count(1 + piece.nbytes * BATCH_COMMANDS // PAGE_BYTES)
 
-    def read(self, source: Resource, nbytes: int, extent: Extent | None, offset: int = 0) -> Bytes:
-        pieces = list(_pieces(source, nbytes, extent))
-        while len(self._read_backs) < min(len(pieces), 2):
-            self._read_backs.append(_Page(self._resources, READ_BACK))
-        data = np.empty(nbytes, np.uint8)
-        if not pieces:
-            self._queue.wait(self._queue.latest)
-            return data
-        # Two pages take turns: the GPU fills one while the host empties the other.
-        self._download(source, pieces[0], self._read_backs[0], offset)
-        for index, piece in enumerate(pieces):
-            if index + 1 < len(pieces):
-                self._download(source, pieces[index + 1], self._read_backs[(index + 1) % 2], offset)
-            page = self._read_backs[index % 2]
-            self._queue.wait(page.serial)
-            self._resources.invalidate(page.buffer, piece.nbytes)
-            data[piece.start : piece.start + piece.nbytes] = page.host[: piece.nbytes]
-        return data
+    def read(self, spans: Sequence[Span]) -> list[Bytes]:
+        queue, arrays = self._queue, []
+        loads: list[list[_Download]] = []  # each fills a page
+        used, commands = PAGE_BYTES, None
+        for resource, nbytes, extent, offset in spans:
+            source = cast(Resource, resource)
+            pieces = list(_pieces(source, nbytes, extent))
+            array, block = self.results.take(nbytes)
+            arrays.append(array)
+            if block and not source.extent and (pinned := self._pinned(block)):
+                commands = queue.barrier()
+                self._buffer_copy[0] = (offset, 0, nbytes)
+                lib.vkCmdCopyBuffer(commands, source.handle, pinned.handle, 1, self._buffer_copy)
+                continue
+            for piece in pieces:
+                if used + piece.nbytes > PAGE_BYTES:
+                    loads.append([])
+                    used = 0
+                target = array[piece.start : piece.start + piece.nbytes]
+                loads[-1].append(_Download(source, piece, offset, used, target))
+                used = round_up(used + piece.nbytes, 256)
+        if loads:
+            self._stage(loads)
+            return arrays
+        if commands is not None:
+            host_barrier(queue.recording or queue.barrier())
+        queue.wait(queue.latest)
+        return arrays
 
     def copy(self, source: Resource, target: Resource, nbytes: int, extent: Extent | None) -> None:
         if source.texel_bytes != target.texel_bytes:
@@ -112,18 +135,44 @@ class Transfers:
             self._buffer_copy[0] = (at, offset + piece.start, piece.nbytes)
             lib.vkCmdCopyBuffer(commands, staging, target.handle, 1, self._buffer_copy)
 
-    def _download(self, source: Resource, piece: _Piece, page: _Page, offset: int) -> None:
-        commands, staging = self._queue.barrier(), page.buffer.handle
-        if source.extent:
-            box = self._texel_copy
-            box.bufferOffset, box.imageOffset, box.imageExtent = 0, piece.origin, piece.extent
-            lib.vkCmdCopyImageToBuffer(commands, source.handle, _GENERAL, staging, 1, box)
-        else:
-            self._buffer_copy[0] = (offset + piece.start, 0, piece.nbytes)
-            lib.vkCmdCopyBuffer(commands, source.handle, staging, 1, self._buffer_copy)
+    def _pinned(self, block: Block) -> Resource | None:
+        """Pinning costs more than one copy, so it is for a block that has come back once."""
+        if block.uses == 2:
+            block.pinned = self._resources.over_host_memory(block.memory)
+        return cast(Resource | None, block.pinned)
+
+    def _stage(self, loads: Sequence[Sequence[_Download]]) -> None:
+        """Two pages take turns: the GPU fills one while the host empties the other."""
+        pages = self._read_backs
+        while len(pages) < min(len(loads), 2):
+            pages.append(_Page(self._resources, READ_BACK))
+        self._fill(pages[0], loads[0])
+        for index, load in enumerate(loads):
+            if index + 1 < len(loads):
+                self._fill(pages[(index + 1) % 2], loads[index + 1])
+            page = pages[index % 2]
+            self._queue.wait(page.serial)
+            self._resources.invalidate(page.buffer, load[-1].at + load[-1].piece.nbytes)
+            for _, piece, _, at, target in load:
+                target[:] = page.host[at : at + piece.nbytes]
+
+    def _fill(self, page: _Page, load: Sequence[_Download]) -> None:
+        commands = self._queue.barrier()
+        for download in load:
+            self._download(commands, download, page.buffer.handle)
         host_barrier(commands)
         page.serial = self._queue.latest
         self._queue.submit()
+
+    def _download(self, commands: CData, download: _Download, staging: CData) -> None:
+        source, piece, offset, at, _ = download
+        if source.extent:
+            box = self._texel_copy
+            box.bufferOffset, box.imageOffset, box.imageExtent = at, piece.origin, piece.extent
+            lib.vkCmdCopyImageToBuffer(commands, source.handle, _GENERAL, staging, 1, box)
+        else:
+            self._buffer_copy[0] = (offset + piece.start, at, piece.nbytes)
+            lib.vkCmdCopyBuffer(commands, source.handle, staging, 1, self._buffer_copy)
 
     def _upload_page(self, nbytes: int) -> _Page:
         """A page with `nbytes` free. It waits only when no more pages may be made."""

@@ -15,6 +15,7 @@ from shaderloom.runtime.backends.protocol import (
     Program,
     Resizable,
     Resource,
+    Span,
 )
 from shaderloom.runtime.errors import Error, OutOfMemory
 
@@ -88,17 +89,14 @@ class WgpuBackend:
             self._transfers.write_buffer(storage, data, offset)
 
     def read(
-        self,
-        resource: Resource,
-        nbytes: int,
-        extent: Extent | None = None,
-        flags: Sequence[Flags] = (),
-        offset: int = 0,
+        self, resource: Resource, nbytes: int, extent: Extent | None = None, offset: int = 0
     ) -> Bytes:
-        storage = self._own(resource)
-        if isinstance(storage, Texture):
-            return self._transfers.read_texture(storage, extent or storage.extent, flags)
-        return self._transfers.read_buffer(storage, nbytes, flags, offset)
+        return self.read_all([Span(resource, nbytes, extent, offset)])[0]
+
+    def read_all(self, spans: Sequence[Span], flags: Sequence[Flags] = ()) -> list[Bytes]:
+        for span in spans:
+            self._own(span.resource)
+        return self._transfers.read(spans, flags)
 
     def copy(self, source: Resource, target: Resource, nbytes: int, extent: Extent | None) -> None:
         old, new = self._own(source), self._own(target)

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from shaderloom.runtime.backends.protocol import Command, Extent
+from shaderloom.runtime.backends.protocol import Command, Extent, Span
 from shaderloom.runtime.errors import Error
 
 from .native import Handle, ffi, lib, round_up
@@ -149,7 +149,7 @@ class WgpuProgram:
 
             timed = [partial(_timed_pass, steps, queries, 2 * i) for i, steps in enumerate(passes)]
             self._submit([*timed, resolve])
-            ticks = self._transfers.read_buffer(results, results.nbytes).view(np.int64)
+            ticks = self._transfers.read([Span(results, results.nbytes)])[0].view(np.int64)
         period = lib.wgpuQueueGetTimestampPeriod(self._queue.handle) * 1e-9
         return [max(int(end - begin), 0) * period for begin, end in ticks.reshape(-1, 2)]
 

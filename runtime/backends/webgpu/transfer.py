@@ -1,11 +1,15 @@
 """Copies between the host and the device, in pieces that keep staging memory small."""
 
-from collections.abc import Callable, Sequence
-from typing import cast
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from math import prod
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from shaderloom.runtime.backends.protocol import Bytes, Extent, Flags
+from shaderloom.runtime.backends.protocol import Bytes, Extent, Flags, Span
+from shaderloom.runtime.backends.results import Results
 from shaderloom.runtime.errors import Error
 
 from .native import Handle, ffi, lib, round_up
@@ -19,10 +23,23 @@ _LEAST_BYTES = 64 << 10  # what any staging counts as, so that tiny writes are b
 _ROW_ALIGNMENT = 256
 
 
+class _Download(NamedTuple):
+    """A part of a read that fits the staging buffer, where its rows are `pitch` bytes apart."""
+
+    copy: Callable[[Handle, Handle, int], None]  # given an encoder, that buffer and an offset
+    pitch: int
+    rows: Bytes
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.rows) * self.pitch
+
+
 class Transfers:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._staging: Buffer | None = None
+        self.results = Results()
         # Ctrl-C during a wait would be raised inside a callback written in Python, and lost. A
         # built-in runs no bytecode. It takes the status, and C lets it ignore the other arguments.
         self._statuses: list[int] = []
@@ -62,26 +79,33 @@ class Transfers:
             queue.hold(max(rows * pitch, _LEAST_BYTES))
             start += rows * row
 
-    def read_buffer(
-        self, buffer: Storage, nbytes: int, flags: Sequence[Flags] = (), offset: int = 0
-    ) -> Bytes:
-        result = np.empty(nbytes, np.uint8)
-        for start in range(0, nbytes, _READ_BYTES):
-            piece = result[start : start + _READ_BYTES]
-            self._read_span(buffer, offset + start, piece, flags)
-        return result
-
-    def read_texture(self, texture: Texture, extent: Extent, flags: Sequence[Flags]) -> Bytes:
-        row = extent[0] * texture.texel_bytes
-        pitch = round_up(row or 1, _ROW_ALIGNMENT)
-        result, start = np.empty((extent[1] * extent[2], row), np.uint8), 0
-        for origin, box in split_rows(extent, _READ_BYTES // pitch):
-            rows = box[1] * box[2]
-            self._read_box(texture.at(origin), box, pitch, result[start : start + rows], flags)
-            start += rows
-        return result.reshape(-1)
+    def read(self, spans: Sequence[Span], flags: Sequence[Flags] = ()) -> list[Bytes]:
+        arrays: list[Bytes] = []
+        load: list[_Download] = []
+        used = 0
+        for resource, nbytes, extent, offset in spans:
+            if isinstance(resource, Texture):
+                extent = extent or resource.extent
+                arrays.append(self.results.take(prod(extent) * resource.texel_bytes)[0])
+                downloads = _of_texture(resource, extent, arrays[-1])
+            else:
+                arrays.append(self.results.take(nbytes)[0])
+                downloads = _of_buffer(cast(Storage, resource), offset, arrays[-1])
+            for download in downloads:
+                if load and used + download.nbytes > _READ_BYTES:
+                    self._fetch(load, ())
+                    load, used = [], 0
+                load.append(download)
+                used += round_up(download.nbytes, _ROW_ALIGNMENT)
+        if load:
+            self._fetch(load, flags)
+        return arrays
 
     def close(self) -> None:
+        self.results.clear()
+        self._free_staging()
+
+    def _free_staging(self) -> None:
         if self._staging:
             staging, self._staging = self._staging, None
             staging.free()
@@ -92,58 +116,27 @@ class Transfers:
         if target.batch == self._queue.batch and self._queue.work:
             self._queue.flush()
 
-    def _read_span(
-        self, buffer: Storage, start: int, result: Bytes, flags: Sequence[Flags]
-    ) -> None:
-        size = round_up(result.nbytes, 4)
-
-        def copy(encoder: Handle, staging: Handle) -> None:
-            lib.wgpuCommandEncoderCopyBufferToBuffer(
-                encoder, buffer.handle, start, staging, 0, size
-            )
-
-        self._fetch(copy, size, result.reshape(1, -1), flags)
-
-    def _read_box(
-        self, source: Handle, box: Extent, pitch: int, result: Bytes, flags: Sequence[Flags]
-    ) -> None:
-        def copy(encoder: Handle, staging: Handle) -> None:
-            target = ffi.new("WGPUTexelCopyBufferInfo *", [[0, pitch, box[1]], staging])
-            size = ffi.new("WGPUExtent3D *", box)
-            lib.wgpuCommandEncoderCopyTextureToBuffer(encoder, source, target, size)
-
-        self._fetch(copy, pitch, result, flags)
-
     def _reserve(self, nbytes: int, extra: int) -> Handle:
         if self._staging is None or self._staging.nbytes < nbytes + extra:
-            self.close()
+            self._free_staging()
             usage = lib.WGPUBufferUsage_MapRead | lib.WGPUBufferUsage_CopyDst
             size = max(1 << (nbytes - 1).bit_length(), _LEAST_BYTES) + round_up(extra, _LEAST_BYTES)
             self._staging = Buffer(self._queue.device, size, usage)
         return self._staging.handle
 
-    def _fetch(
-        self,
-        copy_rows: Callable[[Handle, Handle], None],
-        pitch: int,
-        rows: Bytes,
-        flags: Sequence[Flags],
-    ) -> None:
-        """Submit the batch and the copies together, wait once, and fill `rows` and `flags`."""
-        nbytes = end = len(rows) * pitch
-        placed = []  # each of the flags, with its offset in the staging buffer
-        for each in flags:
-            placed.append((each, end))
-            end += len(each.host)
-        staging = self._reserve(nbytes, end - nbytes)
+    def _fetch(self, load: Sequence[_Download], flags: Sequence[Flags]) -> None:
+        """Submit the batch and the copies together, wait once, and fill results and `flags`."""
+        downloads = list(load)
+        for buffer, host in flags:
+            downloads += _of_buffer(cast(Storage, buffer), 0, np.frombuffer(host, np.uint8))
+        sizes = (round_up(download.nbytes, _ROW_ALIGNMENT) for download in downloads)
+        starts = list(accumulate(sizes, initial=0))
+        end = starts[-1]
+        staging = self._reserve(starts[len(load)], end - starts[len(load)])
 
         def copy(encoder: Handle) -> None:
-            copy_rows(encoder, staging)
-            for (buffer, host), offset in placed:
-                source = cast(Storage, buffer).handle
-                lib.wgpuCommandEncoderCopyBufferToBuffer(
-                    encoder, source, 0, staging, offset, len(host)
-                )
+            for download, at in zip(downloads, starts, strict=False):
+                download.copy(encoder, staging, at)
 
         try:
             self._queue.work.append(copy)
@@ -154,13 +147,38 @@ class Transfers:
             if self._statuses[-1:] != [lib.WGPUMapAsyncStatus_Success]:
                 raise Error("wgpu could not read back: the device may be lost; open a new one")
             mapped = ffi.buffer(lib.wgpuBufferGetConstMappedRange(staging, 0, end), end)
-            rows[:] = np.frombuffer(mapped, np.uint8, nbytes).reshape(-1, pitch)[:, : rows.shape[1]]
-            for (_, host), offset in placed:
-                host[:] = mapped[offset : offset + len(host)]
+            for (_, pitch, rows), at in zip(downloads, starts, strict=False):
+                rows[:] = np.ndarray(rows.shape, np.uint8, mapped, at, (pitch, 1))
             lib.wgpuBufferUnmap(staging)
         except BaseException:
             # It may be mapped, and submitting a copy into a mapped buffer would abort.
             if copy in self._queue.work:
                 self._queue.work.remove(copy)
-            self.close()
+            self._free_staging()
             raise
+
+
+def _of_buffer(buffer: Storage, offset: int, result: Bytes) -> Iterator[_Download]:
+    def copy(start: int, size: int, encoder: Handle, staging: Handle, at: int) -> None:
+        lib.wgpuCommandEncoderCopyBufferToBuffer(encoder, buffer.handle, start, staging, at, size)
+
+    for start in range(0, result.nbytes, _READ_BYTES):
+        row = result[None, start : start + _READ_BYTES]
+        size = round_up(row.nbytes, 4)
+        yield _Download(partial(copy, offset + start, size), size, row)
+
+
+def _of_texture(texture: Texture, extent: Extent, result: Bytes) -> Iterator[_Download]:
+    row = extent[0] * texture.texel_bytes
+    pitch = round_up(row or 1, _ROW_ALIGNMENT)
+
+    def copy(origin: Extent, box: Extent, encoder: Handle, staging: Handle, at: int) -> None:
+        target = ffi.new("WGPUTexelCopyBufferInfo *", [[at, pitch, box[1]], staging])
+        size = ffi.new("WGPUExtent3D *", box)
+        lib.wgpuCommandEncoderCopyTextureToBuffer(encoder, texture.at(origin), target, size)
+
+    rows, start = result.reshape(extent[1] * extent[2], row), 0
+    for origin, box in split_rows(extent, _READ_BYTES // pitch):
+        end = start + box[1] * box[2]
+        yield _Download(partial(copy, origin, box), pitch, rows[start:end])
+        start = end

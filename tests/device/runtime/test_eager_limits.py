@@ -131,7 +131,7 @@ def test_a_long_loop_with_no_read_back_holds_little(fresh):
 
 
 @pytest.mark.parametrize("fault", [OutOfMemory("full"), KeyboardInterrupt()])
-@pytest.mark.parametrize("where", ["create_buffer", "create_pipeline", "dispatch", "read"])
+@pytest.mark.parametrize("where", ["create_buffer", "create_pipeline", "dispatch", "read_all"])
 def test_a_call_that_is_cut_short_leaves_the_device_usable(fresh, monkeypatch, where, fault):
     def fail(*args):
         raise fault

@@ -164,8 +164,8 @@ def test_a_correct_run_reads_and_waits_no_more_than_one_that_cannot_fault(
     graph, x, calls = root_graph(device, package), device.tensor([4.0]), []
     graph.run({"x": [4.0]})
     backend = device.context.backend
-    read = backend.read
-    monkeypatch.setattr(backend, "read", lambda *given: calls.append(given[3:]) or read(*given))
+    read = backend.read_all
+    monkeypatch.setattr(backend, "read_all", lambda *given: calls.append(given[1:]) or read(*given))
     monkeypatch.setattr(backend, "wait", lambda: calls.append("wait"))
     graph.run({"x": [4.0]})
     package.ops.root(x).numpy()

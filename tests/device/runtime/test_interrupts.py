@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 import shaderloom as sl
 from shaderloom import ops
+from shaderloom.runtime.backends import results
 
 # No two scenarios use the same numbers, so that none can pass on what another left in memory.
 _fresh = itertools.count(1)
@@ -148,6 +149,25 @@ def test_a_tensor_changes_wholly_or_not_at_all(own, change):
 
     always = ("resizing.py", "queue.py")
     assert interrupt_everywhere(own, scenario, always) > 5
+
+
+def test_a_large_read_whose_memory_is_used_again(own):
+    count = results.LEAST_BYTES // 4
+    tensor = own.tensor(fresh(count))
+
+    def scenario():
+        own.context.backend._transfers.results.clear()
+        tensor.write(old := fresh(count))
+        kept = tensor.numpy()
+        tensor.write(fresh(count))
+        tensor.numpy()
+        yield tensor.numpy
+        for _ in range(2):
+            tensor.write(new := fresh(count))
+            assert (tensor.numpy() == new).all()
+        assert (kept == old).all()
+
+    assert interrupt_everywhere(own, scenario, ("results.py",)) > 5
 
 
 def test_eager_calls(own, probes):
