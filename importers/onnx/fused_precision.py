@@ -12,6 +12,7 @@ from . import ranks, table
 from .matching import either
 from .precision import assign
 from .terms import Need, Term
+from .uses import SINGULAR
 
 _F16 = np.finfo(np.float16)
 #: Whichever dtype these read and write, they compute in f32. The norms read their weights too.
@@ -20,8 +21,6 @@ _IN_F32 = _NORMS | {
     *("GlobalAveragePool", "GlobalMaxPool", "MaxPool", "Resize"),
     *("LogSoftmax", "Softmax", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"),
 }
-#: To these it matters whether a sum is tiny or is zero.
-_SINGULAR = {"Div", "Log", "Reciprocal", "Sqrt"}
 
 
 def fuse_between_casts(term: Term) -> Value | None:
@@ -95,7 +94,7 @@ def fuse_faint_sum(term: Term) -> Value | None:
         if source not in context.addends or not context.uses:
             continue
         assign(term, "Add", [other])
-        if term.need == Need.HALF and context.uses.readers[term.name].isdisjoint(_SINGULAR):
+        if term.need == Need.HALF and context.uses.readers[term.name].isdisjoint(SINGULAR):
             addend = context.addends[source]
             return ops.add(addend if order is None else context.permute(addend, order), other.value)
     return None

@@ -93,7 +93,11 @@ def _operands(term: Term, op: str, inputs: Sequence[Term | None]) -> list[Term]:
 def _join(term: Term, op: str, operands: Sequence[Term], uses: Uses) -> Need:
     """What computing a term needs, given what its operands need."""
     computed = [each.need for each in operands if each.constant is None]
-    unfit = [each for i, each in enumerate(operands) if not _fits(each, op, i)]
+    unfit = [
+        each
+        for index, each in enumerate(operands)
+        if not _fits(each, op, index) and not _is_lost(each, term, op, operands, uses)
+    ]
     need = max(computed, default=Need.ANY)
     if need == Need.PINNED:
         return need
@@ -164,6 +168,26 @@ def _amplifies(op: str, operands: Sequence[Term]) -> bool:
             if np.any(sizes < 1 / _LARGEST_FACTOR if op == "Div" else sizes > _LARGEST_FACTOR):
                 return True
     return False
+
+
+def _is_lost(tiny: Term, term: Term, op: str, operands: Sequence[Term], uses: Uses) -> bool:
+    """Whether a constant is too small for f16, but only joins a sum that f16 rounds by as much.
+
+    Such are the bias of a layer between two others, and a token that gets a position added.
+    """
+    assert tiny.constant is not None
+    if term.name in uses.last or not np.all(np.abs(tiny.constant) < _F16.smallest_normal):
+        return False
+    if op in MOVES:
+        return term.name in uses.offset
+    others = [each for each in operands if each is not tiny]
+    if op == "Add":
+        is_bias = tiny.constant.size > 1 and any(each.op in PRODUCTS for each in others)
+    else:
+        is_bias = op in ("Conv", "ConvTranspose", "Gemm") and tiny in term.inputs[2:]
+        is_bias &= tiny not in term.inputs[:2]
+    ordinary = any(each.need == Need.HALF and each.constant is None for each in others)
+    return is_bias and ordinary and term.name not in uses.magnified
 
 
 def _fits(operand: Term, op: str, index: int) -> bool:

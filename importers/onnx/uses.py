@@ -3,8 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
 from onnx import TensorProto
 
+from .files import contents
 from .model import Model, Node
 
 #: The ops of attention, and where each takes the mask that it adds to its scores.
@@ -39,6 +41,8 @@ BOUNDED = (NORMS - {"LogSoftmax"}) | {"Cos", "Erf", "HardSigmoid", "Sigmoid", "S
 
 #: A small relative error in what these read can change their results altogether.
 _SENSITIVE = {"Ceil", "Cos", "Floor", "Mod", "NonMaxSuppression", "Round", "Sin", "Tan"}
+#: To these it matters whether an operand is tiny or is zero.
+SINGULAR = {"Div", "Log", "Reciprocal", "Sqrt"}
 #: The ops by which masks reach scores.
 _MASKING = MOVES | {"Add", "Cast", "Clip", "Div", "Max", "Min", "Mul", "Sub", "Where"}
 
@@ -54,6 +58,8 @@ class Uses:
     last: set[str]  # what no product follows, so that f32 costs it little
     cast: set[str]  # what the model casts to f32, even from f32
     upcast: set[str]  # those of them that f16 may lack the range to compute with
+    magnified: set[str]  # what reaches a singular op or a norm, with no product between
+    offset: set[str]  # what is only moved, and then has an ordinary constant added
 
 
 def find_uses(model: Model) -> Uses:
@@ -73,7 +79,15 @@ def find_uses(model: Model) -> Uses:
     narrowed = _narrowed(model, activations - last) - exact
     scores = _scores(model, weighed)
     return Uses(
-        readers, exact=exact, scores=scores, narrowed=narrowed, last=last, cast=cast, upcast=upcast
+        readers,
+        exact=exact,
+        scores=scores,
+        narrowed=narrowed,
+        last=last,
+        cast=cast,
+        upcast=upcast,
+        magnified=_magnified(model),
+        offset=_offset(model),
     )
 
 
@@ -174,6 +188,37 @@ def _last(model: Model) -> set[str]:
         if node.op in PRODUCTS or not early.isdisjoint(node.outputs):
             early.update(_sources(node))
     return {name for node in model.nodes for name in node.outputs} - early
+
+
+def _magnified(model: Model) -> set[str]:
+    magnified: set[str] = set()
+    for node in reversed(model.nodes):
+        normalizes = node.op.endswith("Normalization") and node.op != "BatchNormalization"
+        if node.op in SINGULAR | {"Pow"} or normalizes or node.bodies or node.mapping:
+            magnified.update(node.inputs[1:] if node.op == "Div" else node.inputs)
+        if node.op not in PRODUCTS and not magnified.isdisjoint(node.outputs):
+            magnified.update(_sources(node))
+    return magnified
+
+
+def _offset(model: Model) -> set[str]:
+    moved = {name for node in model.nodes if node.op in MOVES for name in node.outputs}
+    otherwise = {name for _, name in model.outputs}
+    for node in reversed(model.nodes):
+        if node.op in MOVES and otherwise.isdisjoint(node.outputs):
+            continue
+        read = moved.intersection(_elements_read(node))
+        if read and not (node.op == "Add" and any(_is_ordinary(model, n) for n in node.inputs)):
+            otherwise |= read
+    return moved - otherwise
+
+
+def _is_ordinary(model: Model, name: str) -> bool:
+    """Whether it is a constant of floats, most of which are in f16's normal range."""
+    array = contents(model.constants[name]) if name in model.constants else None
+    if array is None or array.dtype.kind != "f":
+        return False
+    return 2 * np.count_nonzero(np.abs(array) >= np.finfo(np.float16).smallest_normal) > array.size
 
 
 def _narrowed(model: Model, activations: set[str]) -> set[str]:

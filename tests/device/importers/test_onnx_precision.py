@@ -24,6 +24,9 @@ CONSTANTS = {name: np.float32(number) for name, number in NUMBERS.items()} | {
     "uneven": np.float32([1, 1e-7, 1, 1]),
     "table": np.float32([[1001.3] * 4, [6000.7] * 4]),
     "first": np.array([1]),
+    "slight": np.float32([1e-9, 3e-9, 2e-8, 1e-7]),
+    "token": np.float32([[1e-9, 3e-9, 2e-8, 1e-7]]),
+    "ones": np.ones(4, np.float32),
 }
 
 
@@ -84,10 +87,32 @@ def test_a_value_that_follows_from_a_shape_stays_exact(device):
         (3, "y = MatMul(h, faint)"),
         (3, "y = Gemm<alpha = 1e-9>(h, eye)"),
         (3e6, "a = Div(x, thousand) y = MatMul(a, eye)"),
+        (0, "y = Gemm(h, eye, slight)"),
+        (0, "a = Gemm(h, eye, slight) b = Relu(a) c = Log(b) y = MatMul(c, eye)"),
+        (0, "a = Add(h, slight) b = Sqrt(a) y = MatMul(b, eye)"),
+        (0, "a = Concat<axis = 0>(token, h) y = MatMul(a, vast)"),
+        (1, "a = Concat<axis = 0>(token, h) b = Add(a, tiny) c = Log(b) y = MatMul(c, eye)"),
+        (1, "a = Concat<axis = 0>(token, h) b = Add(a, ones) c = Log(a) y = MatMul(c, eye)"),
     ],
 )
 def test_constants_that_f16_cannot_hold_are_not_changed(device, x, body):
     check(device, "float", x, body)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a = Gemm(h, eye, slight) b = Relu(a)",
+        "a = Add(h, slight) b = Relu(a)",
+        "a = Concat<axis = 0>(token, h) b = Add(a, ones)",
+        "s = Shape(x) t = Expand(token, s) a = Concat<axis = 0>(t, h) b = Add(a, ones)",
+    ],
+)
+def test_a_tiny_bias_or_token_leaves_its_layer_in_f16(device, rng, body):
+    text = f"(float[N, 4] x) => (float[?, ?] y) {{ h = MatMul(x, eye) {body} y = MatMul(b, eye) }}"
+    feeds = {"x": rng.uniform(-1, 1, (1, 4)).astype(np.float32)}
+    plan = compare(device, model_of(text, **CONSTANTS), feeds, precision="f16", tolerance=2e-3)
+    assert {record.dtype for record in plan[:-1]} == {"f16"}
 
 
 @pytest.mark.parametrize(
