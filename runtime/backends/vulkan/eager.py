@@ -4,7 +4,7 @@ from shaderloom.runtime.backends.protocol import Extent
 
 from .api import address, lib, round_up, vk
 from .device import Device
-from .memory import PARAMS
+from .memory import MAPPED_DEVICE
 from .pipelines import MAX_PARAMS_BYTES, Pipeline
 from .queue import MAX_BATCHES, Queue, compute_barrier
 from .resources import BUFFER_DESCRIPTOR, Resource, Resources
@@ -17,7 +17,7 @@ class Eager:
         self._queue = queue
         self._alignment: int = device.adapter.limits.minUniformBufferOffsetAlignment
         usage = vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
-        buffer = resources.buffer(MAX_BATCHES * MAX_PARAMS_BYTES, usage, PARAMS)
+        buffer = resources.buffer(MAX_BATCHES * MAX_PARAMS_BYTES, usage, MAPPED_DEVICE)
         self._buffer = address(buffer.handle)
         self._host = buffer.mapped().data
 

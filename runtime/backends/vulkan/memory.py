@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from shaderloom.runtime.errors import OutOfMemory
 
+from .adapter import Adapter
 from .api import (
     MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT,
     NULL,
@@ -30,6 +31,7 @@ HOST_ALLOCATION = vk.VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
 BLOCK_BYTES = 64 << 20
 # No device's nonCoherentAtomSize is larger, and it keeps slivers out of the free lists.
 _GRAIN = 256
+_SMALL_WINDOW_BYTES = 256 << 20  # all that the host can map of a card, without resizable BAR
 
 
 class Purpose(NamedTuple):
@@ -43,8 +45,16 @@ class Purpose(NamedTuple):
 DEVICE = Purpose(_LOCAL, 0, _VISIBLE)
 # Every buffer can have coherent memory, so what the host writes needs no flush.
 UPLOAD = Purpose(_VISIBLE | _COHERENT, _CACHED, _LOCAL)
-PARAMS = Purpose(_VISIBLE | _COHERENT, _LOCAL, 0)
+MAPPED_DEVICE = Purpose(_VISIBLE | _COHERENT, _LOCAL, 0)
 READ_BACK = Purpose(_VISIBLE, _CACHED, _LOCAL)
+
+
+def staging_purpose(adapter: Adapter) -> Purpose:
+    """Where uploads wait. A card's own memory saves a trip over the bus, if there is room."""
+    mapped = _LOCAL | _VISIBLE | _COHERENT
+    heaps = (size for flags, size in adapter.memory_types if flags & mapped == mapped)
+    roomy = max(heaps, default=0) > _SMALL_WINDOW_BYTES
+    return MAPPED_DEVICE if roomy and adapter.info.kind == "discrete" else UPLOAD
 
 
 class Ranges:

@@ -1,7 +1,8 @@
 """The queue: commands gather in a batch, and a bounded number of batches is in flight.
 
 Batches are numbered from 1 and finish in order. Every piece of work opens with a barrier against
-all before it, so nothing else orders one command buffer or submission after another.
+all before it, but for copies that are independent of one another. So nothing else orders one
+command buffer or submission after another.
 
 Python may raise Ctrl-C as a call returns, and a debugger as a line starts. So state changes just
 before the Vulkan call that it describes, on the same line, and is put back if the call fails.
@@ -98,6 +99,8 @@ class Queue:
         self.batch: Batch | None = None  # the one that is being filled
         self.recording: CData = None  # its command buffer that has not ended
         self.after_dispatch = False  # the last command in `recording` is an eager dispatch
+        # What the copies since the last barrier have written and read, if nothing else has come.
+        self._copied: tuple[set[object], set[object]] | None = None
         self.submitted = 0
         self.done = 0
 
@@ -123,8 +126,19 @@ class Queue:
         """The command buffer to record into, at a point after all the work queued so far."""
         if self.recording is None:
             self._begin(self.open())
-        self.after_dispatch = False
+        self.after_dispatch, self._copied = False, None
         full_barrier(self.recording)
+        return self.recording
+
+    def for_copy(self, source: object, target: object) -> CData:
+        """As `barrier`, but copies in a row share one unless they touch what one of them writes."""
+        written, read = copied = self._copied or (set(), set())
+        if not written or source in written or target in written or target in read:
+            self.barrier()
+            written, read = copied = set(), set()
+        written.add(target)
+        read.add(source)
+        self._copied = copied
         return self.recording
 
     def execute(self, commands: CData) -> None:
@@ -223,7 +237,7 @@ class Queue:
             self._device.check(result, "start recording")
 
     def _end(self) -> None:
-        commands, self.after_dispatch = self.recording, False
+        commands, self.after_dispatch, self._copied = self.recording, False, None
         if commands is None:
             return
         self.recording = None; result = lib.vkEndCommandBuffer(commands)  # fmt: skip

@@ -23,7 +23,7 @@ from .api import (
     vk,
 )
 from .device import Device
-from .memory import DEVICE, HOST_ALLOCATION, UPLOAD, Allocation, Allocator, Purpose
+from .memory import DEVICE, HOST_ALLOCATION, UPLOAD, Allocation, Allocator, Purpose, staging_purpose
 from .queue import ACCESSES, STAGES, Queue
 
 TRANSFER = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
@@ -70,6 +70,7 @@ class Resources:
         self._device = device
         self._queue = queue
         self._allocator = Allocator(device)
+        self.staging = staging_purpose(device.adapter)
         self._live: set[Resource] = set()
         self._dying_bytes = 0  # destroyed, but still in use by queued work
         self._storage_usage = TRANSFER | vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT

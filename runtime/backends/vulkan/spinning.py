@@ -1,9 +1,9 @@
-"""Watching for short work to end. A thread that sleeps on it wakes some 0.1 ms late."""
+"""Watching for short work to end. A thread that sleeps on it wakes up to 0.4 ms late."""
 
 from collections.abc import Callable
 from time import perf_counter
 
-_SECONDS = 0.002
+_SECONDS = 0.02
 
 
 def spin(done: Callable[[], object], kind: str) -> None:

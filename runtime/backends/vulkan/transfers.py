@@ -12,12 +12,13 @@ from shaderloom.runtime.backends.results import Block, Results
 from shaderloom.runtime.errors import Error, OutOfMemory
 
 from .api import CData, ffi, lib, round_up, vk
-from .memory import READ_BACK, UPLOAD, Purpose
+from .memory import READ_BACK, Purpose
 from .queue import BATCH_COMMANDS, Queue, host_barrier
 from .resources import TRANSFER, Resource, Resources
 
 PAGE_BYTES = 4 << 20
 MAX_UPLOAD_PAGES = 16
+PIN_BYTES = 8 << 20  # the host copies as many in the time that pinning and unpinning take
 _INLINE_BYTES = 4096  # up to here, the data travels in the command buffer
 _GENERAL = vk.VK_IMAGE_LAYOUT_GENERAL
 _LAYER = {"aspectMask": vk.VK_IMAGE_ASPECT_COLOR_BIT, "layerCount": 1}
@@ -66,7 +67,8 @@ class Transfers:
             part = data[piece.start : piece.start + piece.nbytes]
             if not target.extent and piece.nbytes <= _INLINE_BYTES and piece.nbytes % 4 == 0:
                 at, pointer = offset + piece.start, ffi.from_buffer(part)
-                lib.vkCmdUpdateBuffer(queue.barrier(), target.handle, at, piece.nbytes, pointer)
+                commands = queue.for_copy(None, target)
+                lib.vkCmdUpdateBuffer(commands, target.handle, at, piece.nbytes, pointer)
             else:
                 self._upload(target, part, piece, offset)
             # A full page fills a batch, so the GPU copies it while the host fills the next.
@@ -82,7 +84,7 @@ class Transfers:
             array, block = self.results.take(nbytes)
             arrays.append(array)
             if block and not source.extent and (pinned := self._pinned(block)):
-                commands = queue.barrier()
+                commands = queue.for_copy(source, pinned)
                 self._buffer_copy[0] = (offset, 0, nbytes)
                 lib.vkCmdCopyBuffer(commands, source.handle, pinned.handle, 1, self._buffer_copy)
                 continue
@@ -111,7 +113,7 @@ class Transfers:
         _check_fits(target, nbytes, extent)
         if nbytes == 0 or source is target:
             return
-        commands = self._queue.barrier()
+        commands = self._queue.for_copy(source, target)
         if source.extent:
             fields = {"srcSubresource": _LAYER, "dstSubresource": _LAYER, "extent": extent}
             box = ffi.new("VkImageCopy *", fields)
@@ -125,7 +127,7 @@ class Transfers:
         page = self._upload_page(piece.nbytes)
         at, staging = page.used, page.buffer.handle
         page.host[at : at + piece.nbytes] = part
-        commands = self._queue.barrier()
+        commands = self._queue.for_copy(None, target)
         page.used, page.serial = round_up(at + piece.nbytes, 256), self._queue.latest
         if target.extent:
             box = self._texel_copy
@@ -136,8 +138,8 @@ class Transfers:
             lib.vkCmdCopyBuffer(commands, staging, target.handle, 1, self._buffer_copy)
 
     def _pinned(self, block: Block) -> Resource | None:
-        """Pinning costs more than one copy, so it is for a block that has come back once."""
-        if block.uses == 2:
+        """Pinning is slow, so it waits until a block's copies have cost as much."""
+        if block.uses == 1 + math.ceil(PIN_BYTES / block.memory.nbytes):
             block.pinned = self._resources.over_host_memory(block.memory)
         return cast(Resource | None, block.pinned)
 
@@ -185,7 +187,7 @@ class Transfers:
                     return page
             if len(self._uploads) < MAX_UPLOAD_PAGES:
                 try:
-                    self._uploads.append(_Page(self._resources, UPLOAD))
+                    self._uploads.append(_Page(self._resources, self._resources.staging))
                     continue
                 except OutOfMemory:
                     if not self._uploads:

@@ -13,6 +13,7 @@ from numpy.testing import assert_array_equal
 import shaderloom as sl
 from shaderloom import ops
 from shaderloom.runtime.backends import results
+from shaderloom.runtime.backends.vulkan import transfers
 
 # No two scenarios use the same numbers, so that none can pass on what another left in memory.
 _fresh = itertools.count(1)
@@ -151,7 +152,8 @@ def test_a_tensor_changes_wholly_or_not_at_all(own, change):
     assert interrupt_everywhere(own, scenario, always) > 5
 
 
-def test_a_large_read_whose_memory_is_used_again(own):
+def test_a_large_read_whose_memory_is_used_again(own, monkeypatch):
+    monkeypatch.setattr(transfers, "PIN_BYTES", 1)
     count = results.LEAST_BYTES // 4
     tensor = own.tensor(fresh(count))
 

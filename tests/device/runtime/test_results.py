@@ -21,6 +21,11 @@ from shaderloom.runtime.backends.webgpu import transfer
 COUNT = results.LEAST_BYTES // 4 + 3
 
 
+@pytest.fixture(autouse=True)
+def _pinned_at_the_second_use(monkeypatch):
+    monkeypatch.setattr(transfers, "PIN_BYTES", 1)
+
+
 def numbers(start, count=COUNT):
     return np.arange(start, start + count, dtype=np.float32)
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -193,14 +194,31 @@ def test_small_buffers_share_blocks_and_empty_blocks_go(device, driver, monkeypa
     assert shared > driver.blocks - driver.calls["vkMapMemory"] == 1
 
 
-@pytest.mark.parametrize("coherent", [COHERENT, 0])
-def test_memory_types_of_a_discrete_card(driver, monkeypatch, coherent):
+def test_copies_share_a_barrier_unless_they_depend_on_one_another(device, driver):
+    a, b, c, d = (filled(device, n) for n in range(4))
+    assert driver.calls["vkCmdPipelineBarrier"] == 1
+    for barriers, (source, target) in [
+        (2, (a, b)),
+        (2, (a, c)),
+        (3, (d, a)),
+        (4, (a, d)),
+        (5, (b, d)),
+    ]:
+        device.copy(source, target, 16, None)
+        assert driver.calls["vkCmdPipelineBarrier"] == barriers
+    assert [first(device, buffer) for buffer in (a, b, c, d)] == [3, 0, 0, 0]
+
+
+@pytest.mark.parametrize(("coherent", "window"), [(COHERENT, 256), (0, 256), (COHERENT, 1024)])
+def test_memory_types_of_a_discrete_card(driver, monkeypatch, coherent, window):
     """The adapter shows a discrete card's types, and each stands for one real mappable type."""
     adapter = backend.shared_instance().adapters[0]
     host = VISIBLE | COHERENT
     real = next(i for i, (flags, _) in enumerate(adapter.memory_types) if flags & host == host)
     types = [0, LOCAL | host, LOCAL, host, VISIBLE | CACHED | coherent]
-    monkeypatch.setattr(adapter, "memory_types", [(flags, 1 << 30) for flags in types])
+    heaps = [(flags, window << 20 if flags == LOCAL | host else 1 << 30) for flags in types]
+    monkeypatch.setattr(adapter, "memory_types", heaps)
+    monkeypatch.setattr(adapter, "info", replace(adapter.info, kind="discrete"))
     chosen = []
 
     def allocate(handle, info, *rest):
@@ -219,7 +237,7 @@ def test_memory_types_of_a_discrete_card(driver, monkeypatch, coherent):
         assert np.array_equal(device.read(buffer, data.nbytes), data)
     params, storage, upload, read_back = chosen
     assert (params, storage, read_back) == (LOCAL | host, LOCAL, types[-1])
-    assert upload == (types[-1] if coherent else host)
+    assert upload == (LOCAL | host if window > 256 else types[-1] if coherent else host)
     assert driver.calls["vkMapMemory"] == 3
     assert driver.calls["vkInvalidateMappedMemoryRanges"] == (0 if coherent else 1)
 
