@@ -10,14 +10,21 @@ import weakref
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+import numpy.typing as npt
+
 from . import formats
 from .dispatch.eager import Eager
 from .dispatch.launches import Choice
 from .dispatch.operands import flat, mapped
 from .dispatch.pipelines import Pipelines
-from .formats import Array, Form
+from .dispatch.threads import parallel_map
+from .formats import DTYPES, Array, Form
 from .tensors.data import TensorData
 from .tensors.memory import Memory, Storage
+
+#: A weight of several times this size is converted and hashed in parts, each on its own core.
+_PART_BYTES = 1 << 20
 
 
 class ConstantTensor:
@@ -77,7 +84,7 @@ class Weights:
         """The constant with these elements. A new one goes to the device at once."""
         form = Form(array.shape, dtype, "row_major")
         array = array if array.flags.c_contiguous else array.copy()
-        key = (dtype, hashlib.sha256(array.reshape(-1).view("u1").data).digest())
+        key = (dtype, _digest(array))
         if (constant := self._known.get(key)) is None:
             constant = ConstantTensor(form)
             self._upload(constant, array)
@@ -162,6 +169,35 @@ class Weights:
         constant.storage = outputs[recipe.output].storage
         for given in flat(inputs.values()):
             given.storage.derived.clear()  # the op will not run again
+
+
+def as_weight(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:
+    """As `formats.as_array`. NumPy narrows floats one at a time, which is most of a load in f16."""
+    if type(data) is not np.ndarray or data.nbytes < 2 * _PART_BYTES or dtype is None:
+        return formats.as_array(data, dtype)
+    formats.check_choice("dtype", dtype, DTYPES)
+    if data.dtype == DTYPES[dtype].numpy:
+        return formats.as_array(data, dtype)
+    formats.check_shape(data.shape)
+    source, result = data.reshape(-1), np.empty(data.size, DTYPES[dtype].numpy)
+
+    def convert(part: slice) -> None:
+        result[part] = formats.as_array(source[part], dtype)[0]
+
+    parallel_map(convert, _parts(source))
+    return result.reshape(data.shape), dtype
+
+
+def _digest(array: Array) -> bytes:
+    data = array.reshape(-1).view("u1")
+    each = parallel_map if data.size > 2 * _PART_BYTES else map
+    digests = each(lambda part: hashlib.sha256(data[part].data).digest(), _parts(data))
+    return hashlib.sha256(b"".join(digests)).digest()
+
+
+def _parts(items: Array) -> list[slice]:
+    step = _PART_BYTES // items.itemsize
+    return [slice(start, start + step) for start in range(0, items.size, step)]
 
 
 def _sources(constant: ConstantTensor) -> list[ConstantTensor]:

@@ -1,5 +1,6 @@
 """Opening a model and its external data, with the cause if that fails."""
 
+import mmap
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,9 +16,11 @@ from onnx import helper, numpy_helper
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Array
 
+from . import wire
+
 _LFS = b"version https://git-lfs"
 _LFS_CAUSE = "a Git LFS pointer, not the data\n  fix: run `git lfs pull`, or download the file"
-_MAPPED_BYTES = 1 << 20  # a larger external tensor is mapped, and goes from there to the device
+_MAPPED_BYTES = 1 << 20  # a larger tensor is mapped, and goes from there to the device
 
 ReadTensor = Callable[[onnx.TensorProto], Array]
 
@@ -38,31 +41,35 @@ def contents(constant: Array | Deferred) -> Array:
 def open_model(model: object) -> tuple[onnx.ModelProto, str, ReadTensor]:
     """The model, what errors call it, and how to read its tensors."""
     if isinstance(model, onnx.ModelProto):
-        proto, label, folder = model, "the model", None
+        proto, label, path = model, "the model", None
     elif isinstance(model, str | os.PathLike):
         path = Path(model)
-        proto, label, folder = _parse(path), str(path), path.parent
+        proto, label = _parse(path), str(path)
     else:
         raise Error(f"load_onnx takes a path or an onnx.ModelProto, not {type(model).__name__}")
     # A file that ends between two fields still parses.
     if not proto.graph.output or not proto.opset_import:
         lacks = "opset" if proto.graph.output else "outputs"
         raise Error(f"{label}: it has no {lacks}, so it is cut short or is not an ONNX model")
-    return proto, label, partial(_tensor, label, folder)
+    return proto, label, partial(_tensor, label, path)
 
 
 def _parse(path: Path) -> onnx.ModelProto:
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            if (size := os.fstat(file.fileno()).st_size) > _MAPPED_BYTES:
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+                    return wire.parse(mapped, _MAPPED_BYTES)
+            data = file.read()
+        if data.startswith(_LFS):
+            raise Error(f"{path}: this is {_LFS_CAUSE}")
+        size = len(data)  # a pipe has none until it is read
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except OSError as error:
         raise Error(f"{path}: cannot read the model: {error.strerror}") from None
-    if data.startswith(_LFS):
-        raise Error(f"{path}: this is {_LFS_CAUSE}")
-    try:
-        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError:
         raise Error(
-            f"{path}: its {len(data)} bytes are cut short, damaged or not an ONNX model"
+            f"{path}: its {size} bytes are cut short, damaged or not an ONNX model"
             "\n  fix: download or export it again"
         ) from None
     return model
@@ -84,10 +91,10 @@ def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
                 yield from _tensors(child)
 
 
-def _tensor(label: str, folder: Path | None, tensor: onnx.TensorProto) -> Array:
+def _tensor(label: str, path: Path | None, tensor: onnx.TensorProto) -> Array:
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            data = _external(label, folder, tensor)
+            data = _external(label, path, tensor)
             dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
             if dtype.kind in "biuf":
                 return data.view(dtype).reshape(tuple(tensor.dims))
@@ -99,18 +106,19 @@ def _tensor(label: str, folder: Path | None, tensor: onnx.TensorProto) -> Array:
         raise Error(f"{label}: the tensor `{tensor.name}` is damaged: {error}") from None
 
 
-def _external(label: str, folder: Path | None, tensor: onnx.TensorProto) -> Array:
+def _external(label: str, path: Path | None, tensor: onnx.TensorProto) -> Array:
     """Its bytes. onnx's own loader refuses links, which is what a model hub's cache is made of."""
     fields = {entry.key: entry.value for entry in tensor.external_data}
-    location = Path(fields["location"])
-    where = f"{label}: the data of `{tensor.name}` is in {(folder or Path()) / location}"
-    if folder is None:
+    location = Path(path.name if path and wire.IN_MODEL in fields else fields["location"])
+    source = path.parent / location if path else location
+    where = f"{label}: the data of `{tensor.name}` is in {source}"
+    if path is None:
         raise Error(f"{where}, which was not loaded\n  fix: give load_onnx the model's path")
     if location.anchor or ".." in location.parts:
         raise Error(f"{where}, which is outside the model's folder")
     offset = int(fields.get("offset", 0))
     try:
-        with (folder / location).open("rb") as file:
+        with source.open("rb") as file:
             if file.read(len(_LFS)) == _LFS:
                 raise Error(f"{where}, which is {_LFS_CAUSE}")
             size = file.seek(0, os.SEEK_END)

@@ -218,7 +218,8 @@ def _is_ordinary(model: Model, name: str) -> bool:
     array = contents(model.constants[name]) if name in model.constants else None
     if array is None or array.dtype.kind != "f":
         return False
-    return 2 * np.count_nonzero(np.abs(array) >= np.finfo(np.float16).smallest_normal) > array.size
+    normal = np.abs(array) >= np.finfo(np.float16).smallest_normal
+    return 2 * int(np.count_nonzero(normal)) > array.size
 
 
 def _narrowed(model: Model, activations: set[str]) -> set[str]:

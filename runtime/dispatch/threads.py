@@ -9,13 +9,14 @@ if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
 V = TypeVar("V")
 
 MOST_JOBS = 32  # that wait or run in the background
 _THREADS = 4
 
 
-def parallel_map(function: Callable[[K], V], items: Iterable[K]) -> list[V]:
+def parallel_map(function: Callable[[T], V], items: Iterable[T]) -> list[V]:
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor() as threads:

@@ -71,6 +71,10 @@ def as_array(data: npt.ArrayLike, dtype: str | None) -> tuple[Array, str]:
         narrow = array.astype(record.numpy)
         if np.can_cast(array.dtype, narrow.dtype):
             return narrow, dtype
+        if kind == "f" == narrow.dtype.kind:  # far quicker than looking for infinities in f16
+            most = np.finfo(narrow.dtype).max
+            if -most <= array.min(initial=0) and array.max(initial=0) <= most:
+                return narrow, dtype
         lost = np.isinf(narrow) & ~np.isinf(array) if record.kind == "float" else narrow != array
     if lost.any():
         raise Error(f"the value {array[lost].flat[0]} does not fit in {dtype}")

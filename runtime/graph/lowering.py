@@ -29,7 +29,7 @@ from .nodes import Node, Value
 from .selection import Selection
 from .signals import Signals
 from .sinking import Sinking
-from .symbols import Symbol, SymbolTable, Values, freeze
+from .symbols import Symbol, SymbolTable, Values, freeze, locate
 from .tasks import AnyView, Block, Bound, Group, Lowered, Place, Task
 
 #: Where a value that no node computes comes from: a feed, a weight, state, or the host.
@@ -104,7 +104,11 @@ class Lowering:
                 parts = [places[value] for value in flat(node.inputs)]
                 places[node.outputs[0]] = self._copies.joined(node, join, parts)
             else:
-                self._call_or_parts(node, hints[node])
+                try:
+                    self._call_or_parts(node, hints[node])
+                except Error as error:
+                    locate(error, node.labels)
+                    raise
             for value in node.outputs:
                 if isinstance(places[value].block.home, TensorData) and not value._state:
                     self._aliases[places[value].block].append(value)

@@ -139,7 +139,7 @@ class Node:
     check: Symbol | None
     era: int  # how many nodes before it update state
     parts: tuple["Node", ...] = ()  # the nodes that were fused into it, in their order
-    label: str = ""  # what a fault calls the part of a model that it was recorded for
+    label: str = ""  # what an error calls the part of a model that it was recorded for
 
     @property
     def calls(self) -> list["Node"]:

@@ -20,7 +20,7 @@ from shaderloom.runtime.dispatch.operands import NUMBERS, flat, gather, mapped, 
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import MAX_RANK, Array, Form
 from shaderloom.runtime.registry_v1 import Env, Input, Library, Op
-from shaderloom.runtime.weights import ConstantTensor
+from shaderloom.runtime.weights import ConstantTensor, as_weight
 
 from . import feeds
 from .inference import Inference
@@ -55,6 +55,7 @@ class Recorder:
         self._served: set[tuple[Any, ...]] = set()  # ops and dtypes that have a variant
         self._era = 0
         self._label = ""
+        self._computed_at: dict[Value, str] = {}  # the labels of what the host computes
 
     def outline(self, outputs: Mapping[str, Value]) -> Outline:
         """All that the outputs need, for those who need it to be one plan."""
@@ -80,10 +81,14 @@ class Recorder:
         origins = {value: origin for value, origin in self.origins.items() if value in needed}
         for value in part.takes:
             origins[value] = feeds.DeclaredInput(handle(value), value, self.scope.leaf("?"))
-        trees: list[Any] = [(value.shape, origin) for value, origin in origins.items()]
+        trees: list[tuple[Any, str]] = [
+            ((value.shape, origin), self._computed_at.get(value, ""))
+            for value, origin in origins.items()
+        ]
         for node in nodes:  # a call is checked before what follows from it is computed
-            trees += [node.check, [value.shape for value in node.outputs]]
-        trees += [pause.args for pause in part.pauses]
+            shapes = [value.shape for value in node.outputs]
+            trees += [(node.check, node.label), (shapes, node.label)]
+        trees += [(pause.args, "") for pause in part.pauses]
         # Choosing a variant checks a call anyway, unless it is a view or was fused away.
         fusable = {rule.op for node in nodes for rule in node.op.fuse}
         fusable |= {node.op.name for node in nodes if node.op.elementwise}
@@ -93,7 +98,7 @@ class Recorder:
 
     @contextmanager
     def labelled(self, label: str) -> Iterator[None]:
-        """Have the faults of these calls name a part of a model."""
+        """Have the errors of these calls name a part of a model."""
         outer, self._label = self._label, label
         try:
             yield
@@ -152,7 +157,7 @@ class Recorder:
         return tuple(sizes)
 
     def weight(self, data: npt.ArrayLike, dtype: str | None) -> Value:
-        array, dtype = formats.as_array(data, dtype)
+        array, dtype = as_weight(data, dtype)
         value = self.value(array.shape, dtype)
         value._constant = True
         value._number = array.item() if array.size == 1 else None
@@ -231,7 +236,7 @@ class Recorder:
                 for axis, size in enumerate(known)
             )
         value = self.value(sizes, dtype)
-        self.origins[value] = array
+        self.origins[value], self._computed_at[value] = array, self._label
         return value
 
     def call(

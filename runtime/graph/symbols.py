@@ -382,12 +382,15 @@ class SymbolTable:
 
     Those that are `checks`, unless another reads them, are only there for the errors that they
     raise. They are put off until something else fails, or until `check` is called.
+
+    Each tree comes with a label, and an error names that of the first tree to need its symbol.
     """
 
-    def __init__(self, trees: Iterable[Any], checks: Iterable[Symbol]) -> None:
+    def __init__(self, trees: Iterable[tuple[Any, str]], checks: Iterable[Symbol]) -> None:
         self.symbols: set[Symbol] = set()
         self.ordered: list[Symbol] = []
-        for tree in trees:
+        self._labels: dict[Symbol, str] = {}
+        for tree, label in trees:
             stack, found = list(symbols_in(tree)), []
             while stack:
                 if (symbol := stack.pop()) not in self.symbols:
@@ -396,6 +399,7 @@ class SymbolTable:
                     if symbol._function is not None:
                         found.append(symbol)
             self.ordered += sorted(found, key=lambda symbol: symbol._serial)
+            self._labels |= dict.fromkeys(found, label)
         self._put_off = set(checks).difference(*(symbol._reads for symbol in self.ordered))
         self._computed = [symbol for symbol in self.ordered if symbol not in self._put_off]
 
@@ -408,8 +412,9 @@ class SymbolTable:
             if before is None or not changed.isdisjoint(symbol._reads):
                 try:
                     value = values.compute(symbol)
-                except Error:
+                except Error as error:
                     self.check(values, until=symbol)
+                    locate(error, [self._labels[symbol]])
                     raise
                 if before is None or not _same(value, before[symbol]):
                     values[symbol] = value
@@ -419,7 +424,18 @@ class SymbolTable:
     def check(self, values: Values, until: Symbol | None = None) -> None:
         for symbol in itertools.takewhile(lambda symbol: symbol is not until, self.ordered):
             if symbol in self._put_off:
-                values.compute(symbol)
+                try:
+                    values.compute(symbol)
+                except Error as error:
+                    locate(error, [self._labels[symbol]])
+                    raise
+
+
+def locate(error: Error, labels: Iterable[str]) -> None:
+    """Have an error's first line name the parts of a model that it arose in."""
+    if named := ", ".join(filter(None, labels)):
+        first, newline, rest = str(error).partition("\n")
+        error.args = (f"{first} (at {named}){newline}{rest}",)
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -98,6 +98,51 @@ def test_external_weights_are_streamed(device, tmp_path, rng, monkeypatch, width
     np.testing.assert_allclose(y, sum(weights.values()).T, 0, 1e-5)
 
 
+@pytest.fixture
+def large(tmp_path, rng):
+    """A model that holds two weights of over a MiB, one of them as numbers, and a small one."""
+    weights = {
+        n: rng.standard_normal((600, size), np.float32) for n, size in [("w", 600), ("b", 1)]
+    }
+    text = "(float[1] x) => (float[?, ?] y) { s = Add(x, w)  t = Add(s, b)  y = Add(t, listed) }"
+    model = model_of(text, **weights)
+    model.graph.initializer.append(
+        onnx.helper.make_tensor("listed", onnx.TensorProto.FLOAT, (600, 600), weights["w"].ravel())
+    )
+    onnx.save(model, tmp_path / "model.onnx")
+    return tmp_path / "model.onnx", 2 * weights["w"] + weights["b"]
+
+
+def test_large_weights_are_mapped_from_the_models_own_file(device, large):
+    path, expected = large
+    proto, _, tensor = files.open_model(path)
+    assert [each.name for each in proto.graph.initializer if each.external_data] == ["w"]
+    whole = {each.name: each for each in onnx.load(path).graph.initializer}
+    for each in proto.graph.initializer:
+        assert np.array_equal(tensor(each), onnx.numpy_helper.to_array(whole.pop(each.name)))
+    assert not whole and files.data_files(path) == set()
+    with sl.load_onnx(path, device) as graph:
+        path.write_bytes(b"")
+        np.testing.assert_allclose(graph.run({"x": np.zeros(1)})["y"], expected, 0, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[: len(data) // 2],
+        lambda data: data + b"\x3a\xff",
+        lambda data: b"\xff" * len(data),
+        lambda data: bytes(len(data)),
+        lambda data: b"text " * len(data),
+    ],
+)
+def test_a_large_file_that_is_damaged_is_named(large, damage):
+    path, _ = large
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(sl.Error, match=r"model\.onnx.*cut short"):
+        files.open_model(path)
+
+
 def test_all_that_is_unsupported_is_listed_at_once(device):
     model = model_of("""(float[1, 1, 4, 4] x, int16[2] shorts)
     => (float[?] y, float[?] z) {

@@ -187,3 +187,19 @@ def test_state_is_refused_where_it_would_go_wrong(device, probes):
     cache.resize((2, 2))
     graph.run({"rows": [[1.0, 2.0]]})
     assert cache.numpy()[0].tolist() == [1, 2]
+
+
+def test_a_large_weight_is_narrowed_and_told_apart_in_every_part(device, rng):
+    array = rng.standard_normal((1100, 1001), np.float32).T
+    with sl.Graph(device) as graph:
+        before = device.stats.weight_bytes
+        graph.output("y", graph.weight(array, dtype="f16"))
+        graph.weight(expected := array.astype(np.float16))
+        assert device.stats.weight_bytes - before == expected.nbytes
+        array[-1, -1] = np.inf
+        graph.weight(array, dtype="f16")
+        assert device.stats.weight_bytes - before == 2 * expected.nbytes
+        array[-1, -1] = 1e5
+        with pytest.raises(sl.Error, match="does not fit in f16"):
+            graph.weight(array, dtype="f16")
+        np.testing.assert_array_equal(graph.run()["y"], expected)

@@ -37,7 +37,7 @@ def test_an_expression_has_pythons_value(expression, a, b):
     result = compute(expression, names)
     sizes = Sizes()
     sizes.bind("x", (names["a"], names["b"]), (a, b))
-    values = SymbolTable([result], ()).evaluate(sizes.values, None)
+    values = SymbolTable([(result, "")], ()).evaluate(sizes.values, None)
     assert values.resolve(result) == expected
     if isinstance(result, Symbol):
         assert compute(expression, names) is result
