@@ -17,7 +17,7 @@ from shaderloom.runtime.graph.nodes import Value
 from .fused_attention import fuse_attention
 from .fused_precision import fuse_between_casts, fuse_faint_scale, fuse_faint_sum
 from .fused_rotary import fuse_partial_rotary, fuse_rotary, fuse_rotary_halves
-from .matching import either, number, peeled, piece, reduced, scaling, swapped
+from .matching import either, joined, number, peeled, piece, reduced, scaling, swapped
 from .ops_norms import absorb, normalize
 from .precision import assign
 from .table import MAPPINGS
@@ -222,6 +222,37 @@ def _alone(term: Term) -> Value | None:
     return result
 
 
+def _rolled(term: Term) -> tuple[Term, int, int] | None:
+    """x, an axis and a count, if the term moves that many slices of x from the start to the end."""
+    axis = term.node.attrs["axis"] if term.node and term.op == "Concat" else 0
+    parts = joined(term, axis)
+    tail, head = (piece(part, axis) for part in parts) if parts else (None, None)
+    if not tail or not head or tail[0] is not head[0]:
+        return None
+    x, count = head[0], len(head[1])
+    positions = range(x.shape[axis])
+    whole = (tail[1], head[1]) == (positions[count:], positions[:count])
+    return (x, x.axis(axis), count) if whole else None
+
+
+def _roll(term: Term) -> Value | None:
+    """Rolls along two neighbouring axes, as of shifted windows, which one gather of rows does."""
+    outer = _rolled(term)
+    inner = outer and _rolled(outer[0])
+    if not outer or not inner or abs(outer[1] - inner[1]) != 1:
+        return None
+    x, first = inner[0], min(outer[1], inner[1])
+    if first + 2 == x.rank:  # single elements are better left to a concat, which keeps any layout
+        return None
+    height, width = x.shape[first : first + 2]
+    rows = np.arange(height * width, dtype=np.int32).reshape(height, width)
+    rows = np.roll(rows, (-outer[2], -inner[2]), (outer[1] - first, inner[1] - first))
+    assign(term, "Concat", [x])
+    merged = ops.flatten(x.value, start=first, end=first + 1)
+    result: Value = ops.gather(merged, term.context.graph.weight(rows), axis=first)
+    return result
+
+
 def _look_up(term: Term) -> Value | None:
     """Rows of a quantized table, of which no others are decoded."""
     table, indices = term.inputs
@@ -303,7 +334,7 @@ def _is_spectrum(term: Term) -> bool:
 _PATTERNS = {
     "Add": (_affine, fuse_rotary, fuse_faint_sum),
     "Cast": (_narrowed_norm, fuse_between_casts),
-    "Concat": (_alone, fuse_rotary_halves, fuse_partial_rotary),
+    "Concat": (_alone, fuse_rotary_halves, fuse_partial_rotary, _roll),
     "Div": (_times_one, _gelu, _norm),
     "Gather": (_look_up,),
     "Gemm": (_packed_product,),

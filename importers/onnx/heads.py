@@ -83,12 +83,21 @@ def _extended(q: Operand, k: Operand, v: Operand) -> list[Value]:
     values = [context.permute(term.value, order) for term, order in (q, k, v)]
     old_keys, old_values = _cached(*k), _cached(*v)
     if not old_keys or not old_values:
-        return values
+        return _turned_together(context, *values)
     past, new = zip(old_keys, old_values, strict=True)
     query, *caches = extend(context, values[0], new[0], new[1], past)
     for (term, _), cache in zip((k, v), caches, strict=True):
         term.device, term.op = cache, ""  # so that the model's outputs come from the same dispatch
     return [query, *caches]
+
+
+def _turned_together(context: Context, q: Value, k: Value, v: Value) -> list[Value]:
+    """With no cache, `extend` still turns the queries and the keys in one dispatch."""
+    first, second, _ = (context.rotations.get(context.permute(x, SWAP)) for x in (q, k, v))
+    alike = len({(x.shape[0], x.shape[2], x.dtype) for x in (q, k, v)}) == 1
+    if first and second and alike and replace(first, x=second.x) == second:
+        return extend(context, q, k, v, ())
+    return [q, k, v]
 
 
 def _heads(operand: Operand) -> Any:

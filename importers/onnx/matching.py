@@ -53,12 +53,12 @@ def joined(term: Term, axis: int) -> Sequence[Term] | None:
     return term.inputs if first.axis(term.node.attrs["axis"]) == axis % first.rank else None
 
 
-def piece(term: Term) -> tuple[Term, range] | None:
-    """What a term is cut from along the last axis, and its columns there, if they are fixed."""
+def piece(term: Term, axis: int = -1) -> tuple[Term, range] | None:
+    """What a term is cut from along an axis, and its positions there, if they are fixed."""
     if term.op not in ("Slice", "Split") or not term.node:
         return None
     x, *settings = term.inputs
-    if not x.known_rank or type(width := x.shape[-1]) is not int:
+    if not x.known_rank or type(width := x.shape[axis]) is not int:
         return None
     if any(each and each.constant is None for each in settings):
         return None
@@ -77,7 +77,7 @@ def piece(term: Term) -> tuple[Term, range] | None:
         if len(starts) != 1 or steps[0] < 1:
             return None
         cut = slice(starts[0], ends[0], steps[0])
-    return (x, range(width)[cut]) if x.axis(axes[0]) == x.rank - 1 else None
+    return (x, range(width)[cut]) if x.axis(axes[0]) == x.axis(axis) else None
 
 
 def swapped(term: Term) -> Term | None:

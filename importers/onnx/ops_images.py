@@ -63,6 +63,16 @@ def _unpadded(x: Term, axes: list[Axis]) -> tuple[Value, list[Axis]]:
     return x.context.cast(source, x.value.dtype), grown
 
 
+def _is_one_position(x: Value, axes: Sequence[Axis]) -> bool:
+    """Whether a conv is a linear layer on pooled channels, as in a squeeze-and-excite block."""
+    sizes = zip(x.shape[2:], axes, strict=True)
+    return all((size, axis.window, axis.before, axis.after) == (1, 1, 0, 0) for size, axis in sizes)
+
+
+def _rows(x: Value) -> Value:
+    return ops.reshape(x, x.shape[:2])
+
+
 @maps("Conv")
 def _conv(
     x: Term,
@@ -81,6 +91,9 @@ def _conv(
     if len(axes) > 3:
         raise Error("only 1D, 2D and 3D filters are supported")
     source, axes = _unpadded(x, axes)
+    if group == 1 and _is_one_position(source, axes):
+        y = ops.matmul(_rows(source), _rows(weight.value), value_of(bias), transpose_b=True)
+        return ops.unsqueeze(y, list(range(2, x.rank)))
     if len(axes) < 3:
         op = partial(ops.conv2d, bias=value_of(bias), groups=group, **planar(axes))
         return _planar(op, source, weight.value)

@@ -201,3 +201,71 @@ def test_a_tiny_layer_scale_keeps_its_value(device, rng):
     """Rounded to f16, the last scale would be 8% off."""
     feeds = {"x": np.zeros((4, 4), np.float32), "z": np.full((4, 4), 6e4, np.float32)}
     compare(device, layer_scale("r = Add(h, t)"), feeds, precision="f16", tolerance=2e-4)
+
+
+@on("wgpu")
+@pytest.mark.parametrize(
+    ("attrs", "channels", "expected"),
+    [
+        ("", 8, "matmul+relu"),
+        ("<group = 2>", 4, "conv2d+relu"),
+        ("<pads = [0, 1, 0, 0]>", 8, "conv2d+relu"),
+    ],
+)
+def test_a_conv_of_pooled_channels_is_a_linear_layer(device, rng, attrs, channels, expected):
+    model = model_of(
+        f"""(float[N, 8, 1, 1] x) => (float[N, 6, 1, ?] y) {{
+            c = Conv{attrs}(x, w, b)  y = Relu(c)
+        }}""",
+        w=floats(rng, 6, channels, 1, 1),
+        b=floats(rng, 6),
+    )
+    assert expected in calls(compare(device, model, {"x": floats(rng, 3, 8, 1, 1)}))
+
+
+@on("wgpu")
+@pytest.mark.parametrize(
+    ("axes", "end", "gathers"),
+    [((1, 2), -2, 1), ((-2, 1), -2, 1), ((2, 3), -2, 0), ((1, 1), -2, 0), ((1, 2), -3, 0)],
+)
+def test_rolls_of_two_axes_are_one_gather(device, rng, axes, end, gathers):
+    model = model_of(
+        f"""(float[N, 5, 7, 4] x) => (float[N, ?, ?, ?] y) {{
+            a = Slice(x, one, far, first)  b = Slice(x, zero, one, first)
+            r = Concat<axis = {axes[0]}>(a, b)
+            c = Slice(r, start, far, second)  d = Slice(r, zero, end, second)
+            y = Concat<axis = {axes[1]}>(c, d)
+        }}""",
+        **{"zero": [0], "one": [1], "far": [2**63 - 1], "start": [-2], "end": [end]},
+        first=[axes[0]],
+        second=[axes[1]],
+    )
+    found = calls(compare(device, model, *({"x": floats(rng, n, 5, 7, 4)} for n in (2, 1))))
+    assert found == ["gather"] if gathers else "gather" not in found
+
+
+@on("wgpu")
+@pytest.mark.parametrize("ran", [False, True])
+@pytest.mark.parametrize(
+    ("node", "place"),
+    [
+        ("Add(r, four)", "Add `y`"),
+        ("Reshape(r, halves)", "Reshape `y`"),
+        ("MatMul(r, square)", "MatMul `y`"),
+        ("Concat<axis = 0>(r, square)", "Concat `y`"),
+    ],
+)
+def test_an_error_in_the_shapes_of_a_run_names_its_node(device, monkeypatch, node, place, ran):
+    monkeypatch.setattr("shaderloom.runtime.graph.plan.Plan.record", lambda plan: None)
+    model = model_of(
+        f"(float[1, N] x) => (float[?, ?] z) {{ r = Relu(x)  y = {node}  z = Neg(y) }}",
+        four=np.ones(4, np.float32),
+        halves=[2, -1],
+        square=np.ones((4, 4), np.float32),
+    )
+    with sl.load_onnx(model, device) as graph:
+        if ran:
+            graph.resize({"x": (1, 4)})
+        with pytest.raises(sl.Error) as raised:
+            graph.resize({"x": (1, 3)})
+    assert str(raised.value).count("(at ") == 1 and f"(at {place})" in str(raised.value)

@@ -133,6 +133,21 @@ def test_the_standard_rotary_and_attention_ops_share_a_dispatch(device, rng, int
     assert "rotary_embedding" not in {record.op for record in plan}
 
 
+def test_queries_and_keys_turn_in_one_dispatch_with_no_cache(device, rng, monkeypatch):
+    model = model_of(
+        f"""(float[B, 2, T, 8] q, float[B, 2, T, 8] k, float[B, 2, T, 8] v,
+        float[1, 1, T, 8] cos, float[1, 1, T, 8] sin) => (float[B, 2, T, 8] y) {{
+            {turned("q")}  {turned("k")}  t = Transpose<perm = [0, 1, 3, 2]>(k_turned)
+            s = MatMul(q_turned, t)  p = Softmax(s)  y = MatMul(p, v)
+        }}""",
+        **CONSTANTS,
+    )
+    heads, tables = (3, 2, 3, 8), (1, 1, 3, 8)
+    feeds = normal(rng, q=heads, k=heads, v=heads, cos=tables, sin=tables)
+    found = fused_ops(device, monkeypatch, model, feeds, spoiled(feeds, "q", "k", "v"))
+    assert found == ["extend_kv", "attention"]
+
+
 def test_a_cache_is_narrowed_as_it_is_copied(device, rng):
     model, feeds = decoder(rng, "expand"), decoder_feeds(rng, 2, 3, 4)
     plan = compare(device, model, feeds, precision="f16", tolerance=2e-2)
