@@ -366,6 +366,7 @@ class OpInfo:
     score_groups: tuple[ScoreGroup, ...] = ()  # emit/sharing.py finds them
     elementwise: bool = False  # it has a formula
     program: Program | None = None
+    on_images: str | None = None
 
     def tuning_family(self, entry: Tuned) -> str | None:
         """What a call must share with an entry to be near it, as the dispatchers spell it.

@@ -269,6 +269,7 @@ class Op:
     elementwise: bool = False  # it has a formula, so a program may compute it
     program: Program | None = None
     plain: "Op | None" = field(default=None, compare=False)  # whose `with_program` this is
+    on_images: str | None = None  # the op of its library that does the same on images of one row
 
     @cached_property
     def with_program(self) -> "Op":

@@ -16,6 +16,7 @@ _PUBLISHED_NAMES = {(model.VariantInfo, "reads"): "heeds"}
 _UNPUBLISHED: set[tuple[type, str]] = {(model.VariantInfo, "costs"), (model.StepInfo, "later")}
 # Only a graph's planner makes views.
 _UNPUBLISHED |= {(model.VariantInfo, "strided"), (model.OpInfo, "movement")}
+_UNPUBLISHED |= {(model.OpInfo, "on_images")}
 # Only compiling asks which variants serve every shape.
 _UNPUBLISHED |= {(model.StepInfo, "sized_by_call")}
 # And only a graph makes programs.

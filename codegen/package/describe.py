@@ -40,6 +40,7 @@ def describe(signature: Signature, built: Sequence[Built]) -> model.OpInfo:
         ),
         attrs=tuple(_attr(name, attr) for name, attr in op.attrs.items()),
         prefer=op.prefer,
+        on_images=op.on_images,
         view=op.view,
         fuse=tuple(map(_fusion, op.fuse)),
         spec_files=tuple(dict.fromkeys(files)),

@@ -22,6 +22,7 @@ _HELP = {
     "attrs": "Settings given at each call. A shader reads them as params.NAME.",
     "assert": "Conditions that every call must meet.",
     "faults": "Preconditions that only the kernel can test, each with its error message.",
+    "on_images": "For an op on signals, the op that does the same on images of one row.",
     "formula": "The WGSL for one element, with which a graph can fuse the op into other kernels.",
     "program": "How many formulas the kernels can apply to their results, and those of which ops.",
     "reference": "FILE.py:FUNCTION, the NumPy function that `shaderloom check` compares with.",

@@ -373,6 +373,7 @@ class OpSpec(_Model):
     assertions: list[Annotated[Assertion, _short_for("that")]] = Field([], alias="assert")
     faults: Faults = {}
     prefer: Layout | None = None
+    on_images: Name | None = None
     fuse: list[FuseSpec] = []
     replaces: dict[Name, str] = {}
     formula: Annotated[dict[str, Expression], _short_for("any")] = {}

@@ -12,7 +12,7 @@ from shaderloom.codegen.errors import BuildError, Place, Problem, fail, suggest
 from shaderloom.codegen.files import spec_files
 from shaderloom.codegen.model import Pattern
 
-from . import costs, patterns, schema
+from . import costs, images, patterns, schema
 from .costs import CostTables
 from .documents import BUILTIN_PREFIX, Document, Keys
 from .formats import GROUPS
@@ -128,6 +128,7 @@ def load(root: Path, builtin: Path | None, problems: list[Problem]) -> list[Spec
     loaded = [*specs.values(), *_extend(extensions, specs, root, builtin, problems)]
     if not loaded and not problems:
         raise fail(Place(root), "no file here has `op`, `family` or `extends`", "write a spec")
+    problems += images.problems({spec.name: (spec.op, spec.document) for spec in specs.values()})
     loaded = _with_packers(loaded, root, builtin, problems)
     loaded = _with_patterns(loaded, root, builtin, problems)
     loaded = _with_formulas(loaded, root, builtin, problems)

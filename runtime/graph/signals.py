@@ -3,17 +3,22 @@
 No layout keeps a signal's channels last, but a view of such an image does, and so does a permuted
 product. An elementwise call or a concat that reads one would need it transposed, and the next conv
 would transpose the result back. On images the same call can take `channels_last`, and neither does.
+
+An op whose spec has `on_images`, such as a 1D conv, becomes that other op where the channels lie
+last in its input, or are wanted last in its result.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from shaderloom.runtime.dispatch.calls import check_attr
 from shaderloom.runtime.dispatch.dispatcher import Dispatcher
 from shaderloom.runtime.dispatch.operands import flat, mapped
 from shaderloom.runtime.dispatch.views import stored
 from shaderloom.runtime.errors import Error
 from shaderloom.runtime.formats import Form
+from shaderloom.runtime.registry_v1 import Attr
 
 from .movement import Movement, joining_axis
 from .nodes import Node, Value, live
@@ -41,9 +46,15 @@ class Signals:
         self.originals: dict[Value, Value] = {}
 
     def run(self, nodes: Sequence[Node], outputs: Collection[Value]) -> Sequence[Node]:
-        if not any(node.op.prefer == _CHANNELS_LAST for node in nodes):
+        if not any(node.op.prefer == _CHANNELS_LAST or node.op.on_images for node in nodes):
             return nodes
+        wanted = self._wanted_last(nodes)
         for node in nodes:
+            if self._has_twin(node) and (
+                node.outputs[0] in wanted or self._has_channels_last(flat(node.inputs)[0])
+            ):
+                self._lift(self._twin(node))
+                continue
             if self._gains(node):
                 self._lift(node)
                 continue
@@ -62,6 +73,39 @@ class Signals:
         ranks = (source.rank, view.rank) == (4, 3)
         if ranks and not source._state and freeze(source.shape) == freeze(_one_row(view.shape)):
             self._images[view] = source
+
+    def _wanted_last(self, nodes: Sequence[Node]) -> set[Value]:
+        """The signals that reach a transpose, or an op that can run on images."""
+        wanted: set[Value] = set()
+        if not any(node.op.on_images for node in nodes):
+            return wanted
+        for node in reversed(nodes):
+            inputs = flat(node.inputs)
+            moved = self._movement.view(node)
+            if self._has_twin(node) or (moved and moved.stretch == 1):
+                wanted.add(inputs[0])
+            elif (moved or node.op.elementwise) and node.outputs[0] in wanted:
+                wanted.update(inputs)
+        return wanted
+
+    def _has_twin(self, node: Node) -> bool:
+        """Not if a user asks for one of its kernels, nor if it is done once, on weights."""
+        if not node.op.on_images or node.kind != "call" or node.forced is not None:
+            return False
+        inputs, (result,) = flat(node.inputs), node.outputs
+        if any(value.rank not in (0, 1, 3) or value._state for value in inputs):
+            return False
+        fixed = not symbols_in(node.attrs) and not result._constant
+        claimed = self._dispatcher.extended(node.library, node.op.name)
+        return inputs[0].rank == result.rank == 3 and fixed and not claimed
+
+    def _twin(self, node: Node) -> Node:
+        """The call of the op on images, but for its operands."""
+        assert node.op.on_images
+        op = self._dispatcher.op(node.library, node.op.on_images)
+        given = zip(node.op.attrs, node.attrs, strict=True)
+        values = {attr.name: check_attr(attr, value) for attr, value in given}
+        return replace(node, op=op, attrs=tuple(_with_rows(a, values[a.name]) for a in op.attrs))
 
     def _gains(self, node: Node) -> bool:
         if node.kind != "call" or node.forced is not None or len(node.outputs) != 1:
@@ -117,6 +161,14 @@ class Signals:
             image._constant = value._constant
             self._add(replace(node, kind="view", inputs=[value], outputs=(image,)))
         return self._images[value]
+
+
+def _with_rows(attr: Attr, value: Any) -> Any:
+    """An attr with a value for each axis, where the rows take their defaults."""
+    items = value if isinstance(value, tuple) else (value,)
+    if attr.length != 2 * len(items):
+        return value
+    return tuple(each for pair in zip(attr.default[::2], items, strict=True) for each in pair)
 
 
 def _one_row(shape: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,9 +1,10 @@
 # Convolutions in one and in three dimensions. No layout keeps their channels last, so a product's
-# first step makes such a copy of `x`.
+# first step makes such a copy of `x`. A graph can spare `conv1d` that, by running it as `conv2d`.
 family:
   conv1d:
     doc: y = activation(conv(x, weight) + bias + residual), along one axis. Sums are kept in f32.
     vars: {dimensions: 1}
+    on_images: conv2d
     inputs:
       x: N, C, L
       weight: {shape: "O, I, KL", doc: I is C // groups.}

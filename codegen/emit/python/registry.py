@@ -173,6 +173,7 @@ class _Module:
             _block("attrs=(", map(_attr, op.attrs), ")"),
             f"derive={self._derive()}",
             *_keywords(prefer=op.prefer, view=op.view, elementwise=op.elementwise),
+            *_keywords(on_images=op.on_images),
             *_listed("fuse", (_call("Fuse", **vars(rule)) for rule in op.fuse)),
         ]
         if (movement := op.movement) and movement.axis is not None:

@@ -115,3 +115,74 @@ def test_nothing_is_transposed_between_two_convs(device, rng):
     first = convolved(x)
     gated = first[:, :4] * abs(first[:, 4:])
     assert_same(y, convolved(np.hstack([gated, convolved(gated)]) + first).swapaxes(1, 2))
+
+
+def conv1d(x, weight, stride=1, padding=(0, 0), dilation=1):
+    padded = np.pad(x, ((0, 0), (0, 0), padding))
+    span = dilation * (weight.shape[2] - 1) + 1
+    windows = np.lib.stride_tricks.sliding_window_view(padded, span, 2)[:, :, ::stride, ::dilation]
+    return np.einsum("nclk,ock->nol", windows, weight)
+
+
+@on("vulkan")
+def test_a_stack_of_conv1d_keeps_its_channels_last(device, rng):
+    first, second = rng.standard_normal((2, CHANNELS, CHANNELS, 3), np.float32)
+    bias, attrs = np.float32(range(CHANNELS)), {"stride": 2, "padding": (3, 1), "dilation": 2}
+    with sl.Graph(device) as graph:
+        x = ops.permute(graph.input("rows", ("N", "L", CHANNELS)), axes=(0, 2, 1))
+        x = ops.relu(ops.conv1d(x, graph.weight(first), graph.weight(bias), **attrs))
+        y = ops.conv1d(x, graph.weight(second), padding=1) + x
+        graph.output("y", ops.permute(y, axes=(0, 2, 1)))
+        for batch, length in [(2, 9), (2, 11)]:
+            rows = rng.standard_normal((batch, length, CHANNELS), np.float32)
+            x = np.maximum(conv1d(rows.swapaxes(1, 2), first, **attrs) + bias[:, None], 0)
+            expected = (conv1d(x, second, padding=(1, 1)) + x).swapaxes(1, 2)
+            np.testing.assert_allclose(graph.run({"rows": rows})["y"], expected, 1e-4, 1e-4)
+        assert [(record.op, record.fused) for record in graph.plan()] == [
+            ("conv2d", ("relu",)),
+            ("conv2d", ("add",)),
+        ]
+        with pytest.raises(sl.Error, match="larger than the padded input"):
+            graph.resize({"rows": (2, 0, CHANNELS)})
+
+
+@on("vulkan")
+@pytest.mark.parametrize(
+    ("count", "variant", "expected"),
+    [(1, None, "conv1d"), (2, None, "conv2d"), (2, "conv1d_direct_*", "conv1d")],
+)
+def test_conv1d_runs_on_images_only_where_that_pays(device, monkeypatch, count, variant, expected):
+    monkeypatch.setattr("shaderloom.runtime.graph.plan.Plan.record", lambda plan: None)
+    with sl.Graph(device) as graph:
+        x = graph.input("x", (2, CHANNELS, 9))
+        for _ in range(count):
+            x = ops.conv1d(x, graph.weight(np.ones((CHANNELS, CHANNELS, 3))), variant=variant)
+        graph.output("y", x)
+        assert {record.op for record in graph.plan()} - {"to_layout", "as_strided"} == {expected}
+
+
+SCALE = """
+op: {op}
+inputs: {{x: {shape}}}
+outputs: {{y: {shape}}}
+kernels: {{plain: {{template: scale.wgsl.j2}}}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "cause"),
+    [
+        ("imag", "attrs: {by: f32}", "has no op `imag`"),
+        ("image", "", "both need an attr `by`"),
+        ("image", "attrs: {by: {type: f32, length: 2}}", "twice as many and a default"),
+    ],
+)
+def test_on_images_must_name_an_op_that_fits(write_specs, tmp_path, name, more, cause):
+    files = {
+        "signal.yaml": SCALE.format(op="signal", shape='"N, C, L"')
+        + f"attrs: {{by: f32}}\non_images: {name}",
+        "image.yaml": SCALE.format(op="image", shape='"N, C, H, W"') + more,
+        "scale.wgsl.j2": "fn element(i: u32) -> f32 { return load_x(i); }",
+    }
+    with pytest.raises(sl.Error, match=rf"(?s)signal\.yaml:\d.*{cause}"):
+        sl.generate(write_specs(files), tmp_path / "out")
