@@ -25,6 +25,8 @@ values:
   H: heads - 2 * G
   sharing: H // max(G, 1)
   work: 2 * B * H * S * D
+  # Only the capacity is known here. This saves the merge while the cache has a few hundred keys.
+  unsplit: S * D <= 2 ** 18 or (B * H >= device.multiprocessors and sharing == 1)
   # These are for weights.wgsl.j2 and merge.wgsl.j2.
   half_scale: (scale if scale != 0 else 1 / sqrt(max(D, 1))) / 2
   E: D
@@ -56,10 +58,41 @@ parts:
       threads: min(tile.threads, 2 ** log2(device.max_workgroup_threads))
       columns: 8 if D <= 64 else 16 if D <= 128 else 32
       sets: ceil_div(sharing, tile.heads)
+      bonus: 0
   attend:
     template: rotary_attention.wgsl.j2
     specialize: [columns, D, R, interleaved]
     workgroup: threads
+    grid: G * sets, B, splits
+  splitting:
+    params:
+      room: 4 * device.multiprocessors // max(B * G * sets, 1)
+      splits: 2 ** log2(max(2, min((S - 1) // 128, room, 64)))
+      # Heads that share keys go together once there is work enough for reading to be the limit.
+      worth_sharing: sharing > 1 and B * G * S >= 256 * device.multiprocessors
+    score: bonus + ((4 if worth_sharing else 0) if tile.heads > 1 else 1)
+    scratch:
+      parts: B * H, splits, D + 2
+    steps:
+      attend: {}
+      merge: {template: merge.wgsl.j2, specialize: splits, workgroup: 64}
+
+  # The same work, where a team is within a subgroup.
+  shuffling:
+    axes:
+      dtype: [f32, f16]
+    when: device.min_subgroup_size == lanes and lanes >= columns
+    params:
+      lanes: device.subgroup_size
+      subgroups: min(min(tile.threads, device.max_workgroup_threads) // max(lanes, 1), 32, 512 // columns)
+      columns: 8 if D <= 64 else 16 if D <= 128 else 32
+      sets: ceil_div(sharing, tile.heads)
+      # Other makes have too few registers for subgroups of full width.
+      bonus: 0.5 if device.vendor in ['nvidia', 'amd'] else -0.5
+  shuffle:
+    template: rotary_shuffled.glsl.j2
+    specialize: [columns, lanes, subgroups, sets, G, D, R, interleaved]
+    workgroup: subgroups * lanes
     grid: G * sets, B, splits
 
 kernels:
@@ -75,24 +108,35 @@ kernels:
       splits: 1
       # More keys in flight help over a long cache, where the device has the registers.
       suits: (tile.keys == 8) == (S * D > 2 ** 16 and device.kind == 'discrete' and device.vendor != 'intel')
-    # Only the capacity is known here. This saves the merge while the cache has a few hundred keys.
-    score: 2 + suits / 2 if S * D <= 2 ** 18 or (B * H >= device.multiprocessors and sharing == 1) else -1
+    score: 2 + suits / 2 if unsplit else -1
 
   split:
     doc: Several workgroups share each head's keys, so that a long cache fills the device.
-    include: attending
+    include: [attending, splitting]
     axes:
       tile:
         - {threads: 256, keys: 4, heads: 1}
         - {threads: 256, keys: 2, heads: 4}
-    params:
-      room: 4 * device.multiprocessors // max(B * G * sets, 1)
-      splits: 2 ** log2(max(2, min((S - 1) // 128, room, 64)))
-      # Heads that share keys go together once there is work enough for reading to be the limit.
-      worth_sharing: sharing > 1 and B * G * S >= 256 * device.multiprocessors
-    score: (3 if worth_sharing else 0) if tile.heads > 1 else 1
-    scratch:
-      parts: B * H, splits, D + 2
     steps:
       attend: {include: attend}
-      merge: {template: merge.wgsl.j2, specialize: splits, workgroup: 64}
+
+  whole_shuffled:
+    doc: As `whole`, with each team inside a subgroup.
+    include: [shuffling, shuffle]
+    axes:
+      tile:
+        - {threads: 512, keys: 4, heads: 1}
+        - {threads: 512, keys: 6, heads: 1}
+    exclude: (dtype == 'f16') != (tile.keys == 6)
+    params: {splits: 1}
+    score: 2.25 + bonus if unsplit else -1
+
+  split_shuffled:
+    doc: As `split`, with each team inside a subgroup.
+    include: [shuffling, splitting]
+    axes:
+      tile:
+        - {threads: 256, keys: 4, heads: 1}
+        - {threads: 256, keys: 4, heads: 2}
+    steps:
+      attend: {include: shuffle}
