@@ -22,3 +22,14 @@ kernels:
     template: swiglu.wgsl.j2
     axes:
       dtype: [f32, f16]
+
+  vectors:
+    doc: Several vectors a thread, once there are enough to fill the device.
+    template: vectors.wgsl.j2
+    axes:
+      dtype: [f32, f16]
+    when: F % 4 == 0
+    score: 1 if y.size >= 2048 * device.multiprocessors else -1
+    params: {items: 4 if dtype == 'f16' else 2}
+    workgroup: 128
+    grid: ceil_div(y.size, 4 * items * 128)

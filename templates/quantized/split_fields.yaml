@@ -19,9 +19,12 @@ reference: reference.py:split_fields
 check:
   cases:
     - {blocks: [7, 66], sizes: [2, 4, 16]}
+    - {blocks: [37, 25], sizes: [1, 8, 3, 12, 1]}
 
 kernels:
   direct:
     template: split_fields.wgsl.j2
     axes:
       dtype: [u8]
+    workgroup: 128
+    grid: ceil_div(y.size, 16 * 128)

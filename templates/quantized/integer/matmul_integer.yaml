@@ -89,3 +89,11 @@ kernels:
     template: pack_columns.wgsl.j2
     axes:
       dtype: [i8, u8]
+    params:
+      batches: prod(...)
+      quads: ceil_div(N, 4)
+      bands: ceil_div(K, 64)
+      aligned: N % 4 == 0
+    specialize: aligned
+    workgroup: 128
+    grid: ceil_div(batches * bands * quads * 4, 128)
