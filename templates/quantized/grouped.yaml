@@ -5,6 +5,8 @@ parts:
     values:
       scale_span: 32 if group_size % 32 == 0 else 16 if group_size % 16 == 0 else 8
       has_offsets: has_zeros
+      whole_codes: true
+      rows_at_once: 8
       aligned: bits >= 4 and words % 4 == 0
       format_constant: bits + 16 * aligned + 32 * has_zeros + 64 * packed_zeros + 128 * (group_size // 8)
     check:

@@ -8,6 +8,8 @@ parts:
     values:
       scale_span: 8  # so many consecutive weights share a scale and an offset: 8, 16 or 32
       has_offsets: true  # if not, every offset is 0
+      whole_codes: false  # every code is just as `byte_codes` or `packed_codes` gives it
+      rows_at_once: 4  # whose runs a thread has the registers for: 2, 4 or 8
       format_constant: 0  # any number that the decoder wants fixed when a pipeline is built
       packed: true
       zero: 0  # which the compiler cannot fold
@@ -53,6 +55,13 @@ parts:
         params: {normed: false, gated: false, F: N}
         specialize: depth_step
 
+      vector_dot:
+        doc: The same, with the device's integer dot product.
+        include: integer_dots
+        score: (2 if suits else 0.5) if M == 1 else -1e20
+        params: {normed: false, gated: false, F: N}
+        specialize: has_residual
+
       rows:
         doc: A few rows of `a` at a time, with no workgroup memory in the loop.
         include: [decoding, common/product/estimates.yaml:rounds]
@@ -86,7 +95,7 @@ parts:
           slowdown: 1000 if on_cpu else 2  # an allowance for decoding
 
       mma:
-        include: [on_tensor_cores, common/product.yaml:mma]
+        include: [in_halves, common/product.yaml:mma]
         axes:
           tile:
             - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 1, run: 32, quads: true}
@@ -94,7 +103,7 @@ parts:
         costs: {like: quantized_matmul.mma}
 
       mma_split:
-        include: [on_tensor_cores, common/product.yaml:mma_split]
+        include: [in_halves, common/product.yaml:mma_split]
         axes:
           tile:
             - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 1, run: 32, quads: false}
@@ -105,6 +114,7 @@ parts:
     product: operands.wgsl.j2
     when: not wide_stores or N % 4 == 0
     params:
+      as_bytes: false
       wide_stores: false
       narrow: false
       elements: K * (M + N // 4)  # in those of `a`
@@ -118,6 +128,43 @@ parts:
       right_run: tile.run
       wide_stores: tile.quads
 
+  # The same, decoding two weights at a time in f16. A scale may be subnormal there, so this is for
+  # devices that are known to keep those.
+  in_halves:
+    include: on_tensor_cores
+    params: {as_bytes: whole_codes}
+
+  # One row, with the device's integer dot product. It keeps more of `a` than f16 does, and too little for f32.
+  integer_dots:
+    include: decoding
+    template: one_row.glsl.j2
+    requires: dot_product
+    axes:
+      dtype: [f16]
+    when:
+      - whole_codes
+      - K > 0 and K % 8 == 0
+      - device.min_subgroup_size == lanes and lanes >= 8
+    params:
+      as_bytes: true
+      lanes: device.subgroup_size
+      rounds: max(ceil_div(runs, min(512, 32 * max(lanes, 1), device.max_workgroup_threads)), 1)
+      subgroups: max(ceil_div(runs, rounds * max(lanes, 1)), 1)
+      threads: subgroups * max(lanes, 8)
+      all_live: rounds * threads == runs
+      # The workgroups that fit the device at once share out the rows, so that `a` is prepared few
+      # times. With large runs it is not known how many fit, so there the workgroups are short.
+      room: 64
+      most_rows: min(room, threads, room if rows_at_once == 8 else max(threads // 64 * 8, 16))
+      share: max(ceil_div(N, max(512 // threads, 1) * device.multiprocessors), 1)
+      group_rows: round_up(ceil_div(share, ceil_div(share, most_rows)), rows_at_once)
+      # Other makes have too few registers for subgroups of full width, or no such instruction.
+      suits: device.vendor in ['nvidia', 'amd'] and 4 * runs >= 3 * rounds * threads and scale_span > 8
+    specialize: [depth_step, has_bias, lanes, subgroups, rounds, all_live]
+    strided: [y]
+    workgroup: threads
+    grid: M, ceil_div(F, group_rows // (2 if gated else 1))
+
   # The op has inputs `a` [..., K], `norm_scale` [K] and a weight of N rows.
   any_normed_matmul:
     include: [format, matvec/matvec.yaml:normed]
@@ -126,6 +173,7 @@ parts:
       depth_step: 32 if K % 32 == 0 else 8
     kernels:
       vector: {include: decoding, specialize: depth_step}
+      vector_dot: {include: integer_dots, score: 2 if suits else 0.5, specialize: gated}
 
   # The op has a weight whose leading dimensions are its rows, each of K weights.
   any_dequantize:
@@ -154,9 +202,14 @@ parts:
         template: dequantize.wgsl.j2
         axes:
           dtype: [f32, f16]
+        params:
+          rows_each: 4
+          width: 8 if dtype == 'f16' else 4
+          pieces: K // width
+          result_rows: y.size // max(K, 1)
         specialize: has_indices
         workgroup: 128
-        grid: ceil_div(y.size, 8 * 128)
+        grid: ceil_div(ceil_div(result_rows, rows_each) * pieces, 128)
 
   # A weight that is one tensor of blocks. The format gives `block_size`, `field_bytes` and `fields`.
   blocks:
@@ -182,6 +235,7 @@ parts:
       - {that: K % block_size == 0, else: K must be a whole number of blocks}
     kernels:
       vector: {include: planes}
+      vector_dot: {include: planes, specialize: row_blocks}
       rows: {include: planes}
       tiled: {include: planes}
       fragments: {include: planes}
@@ -202,6 +256,7 @@ parts:
       - {that: K % block_size == 0, else: K must be a whole number of blocks}
     kernels:
       vector: {include: planes}
+      vector_dot: {include: planes, specialize: row_blocks}
 
   dequantize:
     include: [blocks, any_dequantize]
