@@ -133,8 +133,11 @@ kernels:
     doc: One row times a linear layer's weight, as a language model has for each token.
     include: matvec/matvec.yaml:matvec
     when: transpose_b and rows == 1 and batches == 1 and K % 8 == 0
-    # This is a rank. Short rows leave threads idle, and a few long ones need their depth shared out.
-    score: preference if K >= 256 and (K <= 4096 or N >= 4 * device.multiprocessors) else -1e20
+    # This is a rank. Short rows leave threads idle, which matters once there are many of them.
+    # A few long ones need their depth shared out.
+    score: >-
+      preference if (K >= 256 or N <= 128 * device.multiprocessors)
+      and (K <= 4096 or N >= 4 * device.multiprocessors) else -1e20
     params: {packed: false, normed: false, gated: false, F: N, runs: K // 8}
     specialize: [has_bias, has_residual]
     strided: [a, b, residual, y]
