@@ -157,6 +157,43 @@ kernels:
     workgroup: 128
     grid: ceil_div(N * OH * strips * channel_quads, 128)
 
+  depthwise_tiles:
+    doc: The same through workgroup memory, for large filters, or too few pixels to hide a load's latency.
+    template: depthwise_tiles.wgsl.j2
+    strided:
+      x: {run: C, pitch: C, lines: N * H * W}
+      residual:
+      y:
+    axes:
+      dtype: [f32, f16]
+      layout: [channels_last]
+    when: I == 1 and O == C and C % 4 == 0 and x.size > 0
+    params:
+      side: 8
+      tile_quads: 2
+      run_length: 2
+      stride_h: stride[0]
+      stride_w: stride[1]
+      step_h: dilation[0]
+      step_w: dilation[1]
+      patch_h: (side - 1) * stride_h + (KH - 1) * step_h + 1
+      patch_w: (side - 1) * stride_w + (KW - 1) * step_w + 1
+      # The rows that neighbouring threads read start in different banks.
+      pitch: (patch_w | 1) * tile_quads if stride_h % 2 == 1 else patch_w * tile_quads + 1
+      held: KH * KW * tile_quads + patch_h * pitch
+      tiles_across: ceil_div(OW, side)
+      tiles: ceil_div(OH, side) * tiles_across
+      loaded: N * C * tiles * patch_h * patch_w
+      few: loaded <= 11000 * device.multiprocessors
+      # Each load serves many products, the tiles are mostly full, and several fit a multiprocessor.
+      shared_well: 8 * loaded <= work and 2 * tiles * side * side <= 3 * OH * OW and held <= 1280
+    prepack:
+      weight: {op: permute, attrs: {axes: [1, 2, 3, 0]}}
+    score: 3 if (few or shared_well) and device.kind != 'cpu' else 0.5
+    specialize: [KH, KW, stride_h, stride_w, step_h, step_w, patch_h, patch_w, pitch, held, has_bias, has_residual]
+    workgroup: side * side * tile_quads // run_length
+    grid: ceil_div(C, 4 * tile_quads), tiles, N
+
   grouped:
     doc: For groups of a few channels, which would leave most of any tile empty.
     include: common/product/estimates.yaml:rounds
