@@ -106,7 +106,8 @@ class Suite:
 
 def _check(choice: Choice, got: np.ndarray, wanted: np.ndarray) -> None:
     if got.dtype.kind != "f":
-        if wrong := np.count_nonzero(got != wanted):
+        # A reference computes in 64 bits, of which an integer keeps the lowest.
+        if wrong := np.count_nonzero(got != wanted.astype(got.dtype)):
             raise Failed(f"{choice.variant.name} is wrong in {wrong} of {got.size} elements")
     elif not np.array_equal(got, wanted.astype(got.dtype)):
         # Rounding the answer allows for results too small for f16, as a long softmax has.

@@ -137,6 +137,7 @@ def convs(size: Sizes) -> Iterator[Case]:
         (8, aligned(256), aligned(56), aligned(64), 1, 1, 1),
         (8, depthwise, aligned(56), depthwise, 3, 1, depthwise),
         (8, depthwise, odd(28), depthwise, 7, 1, depthwise),
+        (1, depthwise, aligned(56), depthwise, 7, 1, depthwise),
         (8, 128, aligned(56), 128, 3, 2, 4),
     ):
         x, weight = _image(n, c, side, side), (o, c // groups, taps, taps)

@@ -85,6 +85,8 @@ def signals(size: Sizes) -> Iterator[Case]:
         (odd(4096), 1024),
         (64, exact(2**16)),
         (1, exact(2**20)),
+        (odd(2000), exact(1021)),
+        (16, exact(100_003)),
     ):
         yield case("dft", "f32", (lines, length, 2))
     yield case("dft", "f32", (odd(8192), 257, 2), inverse=True, onesided=True)

@@ -94,6 +94,7 @@ def _swiglu(_: Any, x: Tensor) -> Tensor:
 FORMS: dict[str, Form] = {
     **{name: _plain(getattr(torch, name)) for name in _SAME_NAME.split()},
     "equal": _plain(torch.eq),
+    "floor_div": _plain(torch.floor_divide),
     "mod": _plain(torch.remainder),
     "gelu": _plain(functional.gelu),
     "softplus": _plain(functional.softplus),
