@@ -75,9 +75,32 @@ class Accumulation:
             self.first.append(_filling(key, target, f"{kind}(params.{key})", params))
 
 
+#: Each thread fills eight elements, and works all of them out before its first store.
+_STREAM = """
+fn run(group: vec3u, local_index: u32) {
+  let first = group.x * 1024u + local_index;
+  var values: array<TYPE, 8>;
+  for (var i = 0u; i < 8u; i++) {
+    values[i] = filler(min(first + i * 128u, params.NAME_size - 1u));
+  }
+  for (var i = 0u; i < 8u; i++) {
+    if first + i * 128u < params.NAME_size {
+      store_NAME(first + i * 128u, values[i]);
+    }
+  }
+}
+"""
+
+
 def _filling(
     key: str, target: Operand, value: str, params: dict[str, dict[str, str]] | None = None
 ) -> OwnStep:
-    fields = {"template": f"{key}.wgsl", "writes": target.name, "params": params or {}}
-    wgsl = f"fn element(i: u32) -> {target.element.computed} {{\n  return {value};\n}}\n"
+    fields: dict[str, object] = {"template": f"{key}.wgsl", "params": params or {}}
+    kind = target.element.computed
+    function = f"(i: u32) -> {kind} {{\n  return {value};\n}}\n"
+    if target.texture or target.element.packed or target.arrangement.permuted:
+        fields["writes"], wgsl = target.name, f"fn element{function}"
+    else:
+        fields |= {"workgroup": 128, "grid": f"ceil_div({target.name}.size, 1024)"}
+        wgsl = f"fn filler{function}" + _STREAM.replace("TYPE", kind).replace("NAME", target.name)
     return OwnStep(key, schema.StepSpec.model_validate(fields), wgsl)

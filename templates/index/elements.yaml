@@ -9,6 +9,7 @@ parts:
       inner: prod(x.shape[along + 1:])
       # The other axes are those of x, but perhaps for the first.
       even: all([i in [0, along] or indices.shape[i] == x.shape[i] for i in range(x.rank)])
+      uneven_axes: 0 if even else x.rank
       slab: indices.shape[axis] * inner
       single: inner == 1
     assert:

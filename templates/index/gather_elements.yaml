@@ -21,6 +21,6 @@ kernels:
     template: gather_elements.wgsl.j2
     axes:
       dtype: all_widths
-    specialize: [even, single]
+    specialize: [even, single, uneven_axes]
     workgroup: 128
     grid: ceil_div(y.vectors, 2 * 128)
