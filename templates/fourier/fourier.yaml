@@ -17,6 +17,8 @@ family:
       bins: n // 2 + 1 if onesided and not inverse else n
       outs: 1 if mirrored else 2
       frames: 1
+      padded: L < (n // 2 + 1 if mirrored else n)
+      has_window: false
     check:
       cases:
         - {x: [3, 400, 1], onesided: true}
@@ -24,6 +26,29 @@ family:
         - {x: [2, 33, 2], inverse: true, onesided: true}
         - {x: [2, 5120, 2]}
         - {x: [1, 2053, 2], inverse: true}
+        - {x: [70, 32, 2]}
+        - {x: [3, 512, 1], onesided: true}
+        - {x: [2, 8192, 2], inverse: true}
+        - {x: [5, 101, 2]}
+    kernels:
+      chirp:
+        doc: Bluestein's method, for a length with a large prime factor.
+        include: [line16, chirp]
+        score: 0.6 if smooth else 4
+        steps:
+          there: {include: [sixteens, whole, there]}
+          back: {include: [sixteens, whole, back]}
+      chirp_factored:
+        doc: The same, for a long line.
+        include: [matrix16, chirp]
+        score: 0.5 if smooth else 3
+        scratch:
+          between: lines + 1, span, 2
+        steps:
+          columns_there: {include: [sixteens, columns, there]}
+          rows_there: {include: [sixteens, rows, there]}
+          columns_back: {include: [sixteens, columns, back]}
+          rows_back: {include: [sixteens, rows, back]}
   stft:
     doc: The Fourier transform of each frame of a signal. The frames lie wholly within it.
     reference: reference.py:stft
@@ -40,6 +65,9 @@ family:
       bins: n // 2 + 1 if onesided else n
       outs: 2
       frames: (L - length) // step + 1
+      inverse: false
+      mirrored: false
+      padded: false
     assert:
       - {that: "P in [1, 2]", else: the last axis must have a size of 1 or 2}
       - {that: length <= L, else: a frame is longer than the signal}
@@ -60,21 +88,23 @@ assert:
   - {that: 0 < n < 2 ** 28, else: the transform is empty or too long}
 
 each_kernel:
+  specialize: [P, outs, inverse, mirrored, padded, has_window]
   params:
     # The most points that a workgroup holds.
-    most: min(2048, device.max_workgroup_memory // 16)
+    most: min(4096, device.max_workgroup_memory // 16)
+    room: min(16 * threads, 2 ** log2(device.max_workgroup_memory // 8))  # the same, for `sixteens`
     threads: 256 if device.max_workgroup_threads >= 256 else 128
 
 kernels:
   resident:
     doc: A workgroup transforms whole lines in its memory.
-    include: pass
+    include: [pass, whole, plain]
     when: n <= most
     score: 2
-    params: {stage: "'whole'", points: n, strands: lines}
 
   factored:
     doc: A long line is a matrix, whose columns and then rows are transformed.
+    include: plain
     params:
       # The largest factor of n that fits, up to about its root.
       columns: >-
@@ -86,21 +116,86 @@ kernels:
     scratch:
       between: lines, n, 2
     steps:
-      columns: {include: pass, params: {stage: "'columns'", points: rows, strands: lines * columns}}
-      rows: {include: pass, params: {stage: "'rows'", points: columns, strands: lines * rows}}
+      columns: {include: [pass, columns]}
+      rows: {include: [pass, rows]}
+
+  resident16:
+    doc: As `resident`, for a power of two, with the passes in registers.
+    include: [sixteens, whole, line16, plain]
+    when: n & (n - 1) == 0
+    score: 6
+
+  factored16:
+    doc: As `factored`, for a power of two.
+    include: [matrix16, plain]
+    when: n & (n - 1) == 0
+    score: 5
+    scratch:
+      between: lines, n, 2
+    steps:
+      columns: {include: [sixteens, columns]}
+      rows: {include: [sixteens, rows]}
 
   direct:
-    doc: The plain sum, for a long line with no small factors.
+    doc: The plain sum, which serves every length.
     template: direct.wgsl.j2
     workgroup: 128
     grid: ceil_div(lines * bins, 128)
 
 parts:
+  # A kernel does `count` transforms of `span` points.
+  plain:
+    params: {leg: "'only'", span: n, count: lines}
+  chirp:
+    params:
+      span: 2 ** log2(4 * n - 3)
+      # The other kernels take a plain sum over each prime factor past 5.
+      smooth: >-
+        n == prod([max([p ** i for i in range(28 // log2(p) + 1) if n % p ** i == 0])
+        for p in [2, 3, 5, 7, 11, 13, 17, 19, 23]])
+    when: lines > 0
+    scratch:
+      spectra: lines + 1, span, 2
+  there:
+    params: {leg: "'there'", count: lines + 1}
+  back:
+    params: {leg: "'back'", count: lines}
+
+  whole:
+    params: {stage: "'whole'", points: span, strands: count}
+  columns:
+    params: {stage: "'columns'", points: rows, strands: count * columns}
+  rows:
+    params: {stage: "'rows'", points: columns, strands: count * rows}
+
   pass:
     template: passes.wgsl.j2
     params:
-      together: max(1, (min(most, 1024) if points == n or strands * points < most * device.multiprocessors else most) // points)
+      full: points != n and strands * points >= 2048 * device.multiprocessors
+      together: max(1, min(most, 2048 if full else 1024) // points)
       held: 2 * together * points
-    specialize: [points, together, held]
+      twos: len([i for i in range(1, 13) if points % 2 ** i == 0])
+      rounds2: twos % 2
+      rounds4: twos // 2
+      rounds3: len([i for i in range(1, 8) if points % 3 ** i == 0])
+      rounds5: len([i for i in range(1, 6) if points % 5 ** i == 0])
+    specialize: [points, together, held, rounds2, rounds3, rounds4, rounds5]
     workgroup: threads
     grid: ceil_div(strands, together)
+
+  sixteens:
+    template: sixteens.wgsl.j2
+    params:
+      together: held // points
+    specialize: [points, together, held]
+    workgroup: held // 16
+    grid: ceil_div(strands, together)
+  line16:
+    when: 16 <= span <= room
+    params: {held: "max(span, 1024)"}
+  matrix16:
+    when: columns >= 32 and rows <= room
+    params:
+      columns: 2 ** (log2(span) // 2)
+      rows: span // columns
+      held: min(room, max(2048, 4 * rows))  # so that four strands or more lie side by side
