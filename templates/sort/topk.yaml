@@ -64,10 +64,15 @@ kernels:
       spare: ceil_div(8 * device.multiprocessors, max(lines, 1))
       share: round_up(ceil_div(max(L, 1), spare), 8 * threads)
       parts: ceil_div(L, share)
-      tile: 1024
+      # The search stops once no more than `enough` keys could be among the best.
+      enough: max(1024, k + k // 4)
+      narrows: L > max(enough, tile)
+      roomiest: min(4096, 8 * device.max_workgroup_threads, device.max_workgroup_memory // 8 - 4)
+      tile: 2 ** log2(min(roomiest, 2 * max(1024, min(enough, L)) - 1))
       tiles: ceil_div(L, tile)
-      # How many runs each of the three merges joins.
-      ways: min([n for n in range(2, 65) if n ** 3 >= tiles] + [128])
+      # How many runs a merge joins. A key searches three others at a time, unless it soon drops out.
+      ways: min([n for n in range(4 if k > tile else 31, 65) if n % 3 == 1 and n ** 4 >= tiles] + [128])
+      merges: min([n for n in range(1, 4) if ways ** n >= tiles] + [4])
       sorters: min(tiles, max(spare, ceil_div(k, tile)))
     scratch:
       # Three histograms for each line, and then the number of its candidates.
@@ -82,21 +87,25 @@ kernels:
       collect: {include: narrowing, params: {level: 3}}
       sort:
         template: tiles.wgsl.j2
-        workgroup: threads
+        specialize: tile
+        workgroup: min(tile // 4, 2 ** log2(device.max_workgroup_threads))
         grid: sorters, lines
       merge1: {include: merging, params: {level: 0}}
       merge2: {include: merging, params: {level: 1}}
       merge3: {include: merging, params: {level: 2}}
+      merge4: {include: merging, params: {level: 3}}
       pick: {template: values.wgsl.j2, writes: values}
 
 parts:
   narrowing:
     template: narrow.wgsl.j2
     workgroup: threads
-    grid: parts, lines
+    grid: parts if narrows or level == 3 else 0, lines
   merging:
     template: merge.wgsl.j2
     params:
-      run_length: min(tile * ways ** level, L)
+      # Only the last `merges` of these steps are dispatched.
+      earlier: max(level + merges - 4, 0)
+      run_length: min(tile * ways ** earlier, L)
     workgroup: threads
-    grid: min(ceil_div(L, threads), max(spare, ceil_div(k, threads))), lines
+    grid: min(ceil_div(L, threads), max(spare, ceil_div(k, threads))) if level + merges >= 4 else 0, lines

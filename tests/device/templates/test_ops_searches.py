@@ -1,4 +1,4 @@
-"""What the checker's random data does not reach in the ops that sort and draw."""
+"""What random data does not reach in the ops that sort, scatter, transform and draw."""
 
 import numpy as np
 import pytest
@@ -14,6 +14,34 @@ def test_topk_ranks_ties_infinities_and_nan(device, rng, variant, length):
     expected = np.argsort(-np.nan_to_num(x, nan=9, posinf=8), kind="stable")[:, :40]
     np.testing.assert_array_equal(indices.numpy(), expected)
     np.testing.assert_array_equal(values.numpy(), np.take_along_axis(x, expected, 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [40_000, 300_000])
+def test_a_long_sort_goes_through_every_merge(device, rng, length):
+    x = rng.integers(-999, 999, length).astype(np.float32)
+    _, indices = sl.ops.topk(device.tensor(x), length)
+    np.testing.assert_array_equal(indices.numpy(), np.argsort(-x, kind="stable"))
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_a_scatter_in_tiles_takes_every_update_to_one_place(device, rng, reduction):
+    x, updates = rng.integers(-9, 9, (2, 3, 3001)).astype(np.float32)
+    indices = np.broadcast_to(np.int32([[0], [1094], [-1]]), x.shape)  # 3001 + 1094 ends a tile
+    tensors = map(device.tensor, (x, indices, updates))
+    y = sl.ops.scatter_elements(*tensors, axis=1, reduction=reduction, variant="*tiles*")
+    places = range(3), indices[:, 0]
+    x[places] = x[places] + updates.sum(1) if reduction == "add" else updates[:, -1]
+    np.testing.assert_array_equal(y.numpy(), x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [16, 128, 512, 4096, 16384, 900, 3000, 1021, 70_001])
+def test_dft_of_each_kind_of_length(device, rng, length):
+    x = rng.standard_normal((2, length, 2), np.float32)
+    y = sl.ops.dft(device.tensor(x)).numpy()
+    expected = np.fft.fft(x @ [1, 1j])
+    np.testing.assert_allclose(y @ [1, 1j], expected, atol=2e-5 * length**0.5, rtol=0)
 
 
 def test_random_numbers_are_those_of_threefry(device):
