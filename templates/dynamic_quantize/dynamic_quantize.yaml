@@ -20,7 +20,7 @@ kernels:
   two_passes:
     params:
       vectors: ceil_div(x.size, 4)
-      parts: max(1, min(ceil_div(vectors, 512), 512))
+      parts: max(1, min(ceil_div(vectors, 1024), 512))
     scratch:
       ranges: parts, 2
     steps:

@@ -20,13 +20,19 @@ family:
     reference: reference.py:asin
     check: &unit {ranges: {x: [-1, 1]}}
     vars:
-      body: return select(signed(angle_of(abs(x), sqrt((1.0 - x) * (1.0 + x))), x), not_a_number(), abs(x) > 1.0);
+      body: |-
+        let angle = folded_asin(abs(x));
+        let size = select(angle, 1.57079632679 - 2.0 * angle, abs(x) > 0.5);
+        return select(signed(size, x), not_a_number(), abs(x) > 1.0);
   acos:
     doc: The angle whose cosine is x, from 0 to pi.
     reference: reference.py:acos
     check: *unit
     vars:
-      body: return select(2.0 * angle_of(sqrt(1.0 - x), sqrt(1.0 + x)), not_a_number(), abs(x) > 1.0);
+      body: |-
+        let angle = signed(folded_asin(abs(x)), x);
+        let steep = 2.0 * angle + select(0.0, 3.14159265359, x < 0.0);
+        return select(select(1.57079632679 - angle, steep, abs(x) > 0.5), not_a_number(), abs(x) > 1.0);
   atan:
     doc: The angle whose tangent is x, from -pi / 2 to pi / 2.
     reference: reference.py:atan

@@ -14,6 +14,12 @@ check:
     - {x: [3, 21, 21]}
 
 kernels:
+  small:
+    template: small.wgsl.j2
+    when: 0 < N <= 4
+    score: 1
+    specialize: N
+
   teams:
     template: det.wgsl.j2
     params:

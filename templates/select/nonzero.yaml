@@ -19,10 +19,11 @@ kernels:
       dtype: [f32, f16, i32, bool]
     params:
       threads: 256 if device.max_workgroup_threads >= 256 else 128
-      share: round_up(ceil_div(max(x.size, 1), 8 * device.multiprocessors), 8 * threads)
+      share: round_up(ceil_div(max(x.size, 1), 8 * device.multiprocessors), 32 * threads)
       parts: ceil_div(max(x.size, 1), share)
     scratch:
       totals: {shape: parts, dtype: u32}
+      masks: {shape: parts * share // 32, dtype: u32}
     steps:
       totals: {template: nonzero.wgsl.j2, params: {writing: false}, workgroup: threads, grid: parts}
       write: {template: nonzero.wgsl.j2, params: {writing: true}, workgroup: threads, grid: parts}
