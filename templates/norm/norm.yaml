@@ -21,6 +21,9 @@ family:
         - {x: [2, 37, 5], axis: 1}
         - {x: [2, 9000]}
         - {x: [300, 19], axis: 0}
+        - {x: [5, 8203]}
+    kernels: &softmax_kernels
+      ragged: {include: ragged}
   log_softmax:
     doc: y = x - log(sum(exp(x))) along an axis.
     reference: reference.py:log_softmax
@@ -28,6 +31,7 @@ family:
     values: *softmax_values
     assert: *softmax_rules
     check: *softmax_check
+    kernels: *softmax_kernels
   layer_norm:
     doc: y = (x - mean) / sqrt(variance + epsilon) * scale + bias, over the last axes.
     include: common/activations.yaml:short_program
@@ -137,7 +141,9 @@ parts:
       width: [4, 1]
     params:
       # Quads for each thread. Small inputs are spread thin, for low latency.
-      wanted: min(8, x.size // 65536 + 1)
+      wanted: min(most_wanted, x.size // 65536 + 1)
+      # Scales take registers too, but a team of over 256 threads is slow to sum.
+      most_wanted: 4 if has_scale and width == 4 and quads <= 1024 else 8
       # Enough neighbours to fill a cache line.
       fewest: 1 if across else min(length // width, 32 // width)
       most_lanes: min(device.max_workgroup_threads, 1024)
@@ -157,6 +163,7 @@ parts:
       dtype: [f32, f16]
       width: [4, 1]
     params:
+      ragged: false
       across: beside > 1
       # Where rows are strided, up to 16 teams stand side by side so that their loads coalesce.
       lanes: threads // 2 ** log2(2 * max(1, min(beside, 16)) - 1)
@@ -183,6 +190,20 @@ parts:
         specialize: [lanes, across, has_scale, has_bias]
         workgroup: threads
         grid: parts, groups_of_rows
+
+  ragged:
+    doc: "`split` by whole vectors, for long rows that are not a multiple of four."
+    include: [rows, split]
+    axes:
+      width: [4]
+    params: {ragged: true, piece: 0}
+    when: inner == 1 and length >= 32 * threads
+    score: 12 if wanted else -8
+    steps:
+      summarise: {}
+      apply:
+        template: ragged.wgsl.j2
+        grid: ceil_div(y.vectors, 8 * threads)
 
   rows:
     params:

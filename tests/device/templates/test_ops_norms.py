@@ -36,6 +36,14 @@ def test_softmax_of_masked_and_huge_rows(device, variant):
     np.testing.assert_allclose(found, wanted, rtol=1e-5)
 
 
+def test_ragged_rows_take_nothing_from_those_that_share_their_vectors(device, rng):
+    x = rng.standard_normal((6, 8195), np.float32)
+    x[0], x[2, [0, -1]], x[4] = 1e30, np.nan, -np.inf
+    found = sl.ops.softmax(device.tensor(x), variant="*ragged*").numpy()
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(found, reference.softmax(x.astype(float), axis=1), rtol=1e-4)
+
+
 def test_log_softmax_keeps_what_softmax_underflows(device):
     found = sl.ops.log_softmax(device.tensor([0.0, -500.0])).numpy()
     np.testing.assert_allclose(found, [0, -500], atol=1e-6)
