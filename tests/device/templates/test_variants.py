@@ -18,7 +18,7 @@ COMPUTED = [name for name in LIBRARY.ops if LIBRARY.variants(name)]
 #: Convolutions whose pipelines differ in the activation alone, and are slow to build in software.
 FUSING = ("im2col", "pointwise", "split", "tiled", "winograd", "winograd_widened")
 #: Their kernels are another op's but for the loads, which the tests of graphs run.
-SLOW = ("scaled_conv2d",)
+SLOW = ("scaled_conv2d", "stft")
 
 
 class OneActivation(Session):
