@@ -27,9 +27,8 @@ values:
   work: 2 * B * H * S * D
   # Only the capacity is known here. This saves the merge while the cache has a few hundred keys.
   unsplit: S * D <= 2 ** 18 or (B * H >= device.multiprocessors and sharing == 1)
-  # These are for weights.wgsl.j2 and merge.wgsl.j2.
+  # These are for weights.wgsl.j2.
   half_scale: (scale if scale != 0 else 1 / sqrt(max(D, 1))) / 2
-  E: D
   guarded: false
   empty_bits: 0
 assert:
@@ -46,6 +45,7 @@ check:
   cases:
     - {qkv: [2, 1, 10, 64], cos: [700, 32], sin: [700, 32], k_cache: [2, 700, 2, 64], v_cache: [2, 700, 2, 64], position: [2]}
     - {qkv: [1, 1, 7, 136], cos: [300, 20], sin: [300, 20], k_cache: [1, 300, 1, 136], v_cache: [1, 300, 1, 136], position: [1], interleaved: true}
+    - {qkv: [1, 1, 4, 40], cos: [4200, 8], sin: [4200, 8], k_cache: [1, 4200, 1, 40], v_cache: [1, 4200, 1, 40], position: [1]}
     - {qkv: [3, 1, 3, 8], cos: [2, 4], sin: [2, 4], k_cache: [3, 1, 1, 8], v_cache: [3, 1, 1, 8], position: [1]}
 
 parts:
@@ -58,6 +58,7 @@ parts:
       threads: min(tile.threads, 2 ** log2(device.max_workgroup_threads))
       columns: 8 if D <= 64 else 16 if D <= 128 else 32
       sets: ceil_div(sharing, tile.heads)
+      resident: 4  # workgroups on a multiprocessor
       bonus: 0
   attend:
     template: rotary_attention.wgsl.j2
@@ -66,8 +67,9 @@ parts:
     grid: G * sets, B, splits
   splitting:
     params:
-      room: 4 * device.multiprocessors // max(B * G * sets, 1)
+      room: resident * device.multiprocessors // max(B * G * sets, 1)
       splits: 2 ** log2(max(2, min((S - 1) // 128, room, 64)))
+      mergers: 2 ** log2(max(1, min(splits // 4, 8, device.max_workgroup_threads // 32)))
       # Heads that share keys go together once there is work enough for reading to be the limit.
       worth_sharing: sharing > 1 and B * G * S >= 256 * device.multiprocessors
     score: bonus + ((4 if worth_sharing else 0) if tile.heads > 1 else 1)
@@ -75,7 +77,11 @@ parts:
       parts: B * H, splits, D + 2
     steps:
       attend: {}
-      merge: {template: merge.wgsl.j2, specialize: splits, workgroup: 64}
+      merge:
+        template: rotary_merge.wgsl.j2
+        specialize: [splits, mergers]
+        workgroup: 32, mergers
+        grid: ceil_div(D, 32), B * H
 
   # The same work, where a team is within a subgroup.
   shuffling:
@@ -87,6 +93,7 @@ parts:
       subgroups: min(min(tile.threads, device.max_workgroup_threads) // max(lanes, 1), 32, 512 // columns)
       columns: 8 if D <= 64 else 16 if D <= 128 else 32
       sets: ceil_div(sharing, tile.heads)
+      resident: 2
       # Other makes have too few registers for subgroups of full width.
       bonus: 0.5 if device.vendor in ['nvidia', 'amd'] else -0.5
   shuffle:
