@@ -173,7 +173,8 @@ parts:
       depth_step: 32 if K % 32 == 0 else 8
     kernels:
       vector: {include: decoding, specialize: depth_step}
-      vector_dot: {include: integer_dots, score: 2 if suits else 0.5, specialize: gated}
+      # Preparing `a` takes longer here, and a thread with few rows does not gain that back.
+      vector_dot: {include: integer_dots, score: 2 if suits and share >= 4 else 0.5, specialize: gated}
 
   # The op has a weight whose leading dimensions are its rows, each of K weights.
   any_dequantize:

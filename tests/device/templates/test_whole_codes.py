@@ -8,10 +8,11 @@ import shaderloom as sl
 from shaderloom.templates.quantized import gguf_reference, reference
 
 HALVES = """
+    {% set half_runs = true %}
     {% include "shaderloom/quantized/format.wgsl.j2" %}
     fn run(global: vec3u) {
       let quad = global.x % (params.K / 4u);
-      let run = fetch_run(global.x / (params.K / 4u), quad / 8u);
+      let run = fetch_part(global.x / (params.K / 4u), quad / 8u, quad / 2u % 4u);
       {% if op == "dequantize_nbits" %}
       _ = params.bits;  // an extension serves only the attrs that it reads
       {% endif %}
