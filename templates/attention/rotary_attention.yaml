@@ -87,7 +87,9 @@ parts:
   shuffling:
     axes:
       dtype: [f32, f16]
-    when: device.min_subgroup_size == lanes and lanes >= columns
+    when:
+      - device.min_subgroup_size == lanes and lanes >= 8
+      - lanes >= columns
     params:
       lanes: device.subgroup_size
       subgroups: min(min(tile.threads, device.max_workgroup_threads) // max(lanes, 1), 32, 512 // columns)
