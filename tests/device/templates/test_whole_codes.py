@@ -12,7 +12,8 @@ HALVES = """
     {% include "shaderloom/quantized/format.wgsl.j2" %}
     fn run(global: vec3u) {
       let quad = global.x % (params.K / 4u);
-      let run = fetch_part(global.x / (params.K / 4u), quad / 8u, quad / 2u % 4u);
+      wanted_half = quad / 4u % 2u;
+      let run = fetch_run(global.x / (params.K / 4u), quad / 8u);
       {% if op == "dequantize_nbits" %}
       _ = params.bits;  // an extension serves only the attrs that it reads
       {% endif %}
