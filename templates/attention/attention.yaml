@@ -78,6 +78,8 @@ values:
   unscaled: plain and 1e-20 < half_scale < 1e10  # the scale can wait until the exponent
   behind: {value: "window[0]", type: i32}
   ahead: {value: "0 if causal else window[1]", type: i32}
+  has_behind: behind >= 0
+  has_ahead: ahead >= 0
   mask_sizes: nchw(mask.shape) if has_mask else [1, 1, 1, 1]
   keep_sizes: nchw(keep.shape) if has_keep else [1, 1, 1, 1]
   mask_steps: {value: "[strides(mask_sizes)[i] if mask_sizes[i] > 1 else 0 for i in range(4)]", length: 4}
@@ -168,7 +170,8 @@ parts:
   split:
     params:
       room: resident * device.multiprocessors // max(tasks, 1)
-      splits: 2 ** log2(max(2, min(S // 128, room, 64)))
+      most_splits: 2 ** log2(max(2, min(S // 128, room, 64)))
+      splits: most_splits
       worth_merging: room >= 2 and S >= 1024 and room * S >= 8192
     scratch:
       parts: queries, splits, E + 2
@@ -186,6 +189,7 @@ parts:
     params:
       tile_rows: tile.rows
       resident: 2
+      in_pieces: D % 16 == 0 and not on_cpu
       maskable: on_cpu or not plain  # a GPU saves registers without the code for masks
 
   fragments:
@@ -238,9 +242,42 @@ parts:
     score: -2
     params: {rolled: "True"}
 
-# These scores are ranks, not times. With few queries, the decode kernels win, by their width. With
-# `enough`, the order is `prefill_matrices` (about 70, where it suits), `prefill_fragments` (50) and
-# `prefill` (20), and the smaller terms choose among their tiles and their split forms.
+  mma_tiles:
+    include: packed
+    when:
+      - D % 8 == 0 and E % 8 == 0 and D > 0 and E > 0
+      - fragment_registers <= 240
+    params:
+      threads: 32 * tile.teams * tile.slices
+      tile_rows: 16 * tile.teams * tile.down
+      resident: 2
+      # Heads are padded to steps of 32 in the depth, and to panels of 32 in a band of the columns.
+      steps: max(1, ceil_div(D, 32))
+      panels: max(1, ceil_div(E, 32 * max(bands, 1)))
+      exact: D == 32 * steps and E == 32 * panels * bands
+      mask_in_fours: has_mask and mask_sizes[3] % 4 == 0
+      fragment_registers: >-
+        tile.down * (8 * steps + 16 * panels + tile.keys // 2) + (steps + panels) * tile.keys // (8 * tile.teams)
+    strided:
+      q: {run: D, align: 8}
+      k: {run: D, align: 8, pitch: "k_steps[1] * D", lines: S}
+      v: {run: E, align: 4, pitch: "k_steps[1] * E", lines: S}
+      y: {run: E, align: 4}
+
+  mma:
+    include: mma_tiles
+    # Its layout of fragments is that of NVIDIA's own driver, which this feature tells from others.
+    when: device.vendor == 'nvidia' and 'cooperative_matrix2' in device.features and device.subgroup_size == 32
+
+  mma_step:
+    template: prefill_mma.glsl.j2
+    specialize:
+      [steps, panels, exact, sharing, bands, has_position, has_behind, unscaled, capped, has_mask, mask_in_fours, has_keep, guarded]
+    workgroup: threads
+
+# These scores are ranks, not times. `prefill_mma` (about 80) wins wherever it applies. Otherwise, with
+# few queries, the decode kernels win, by their width. With `enough`, the order is `prefill_fragments`
+# (50) and `prefill` (20). The smaller terms choose among a kernel's tiles and its split form.
 kernels:
   decode:
     doc: A workgroup for each query, where they are few. With a width of 1, heads have any size.
@@ -299,15 +336,18 @@ kernels:
         - {rows: 32, columns: 64}
         - {rows: 32, columns: 128}
         - {rows: 32, columns: 256}
+        - {rows: 64, columns: 64}
       aligned: [true, false]
       mask_dtype: [f32, f16]
-    exclude: not aligned and tile.columns > 64
+    exclude: not aligned and tile.rows + tile.columns > 96
     params:
-      # Other makers' GPUs have too few registers for the widest tile.
-      widest: 256 if device.vendor in ['nvidia', 'amd'] else 128
-      needed: tile.columns < 2 * E and tile.columns <= widest
-    score: 20 + (4 if aligned else 0) + tile.columns / (256 if needed else -256) if enough else -2
-    specialize: [maskable, on_cpu]
+      # Other makers' GPUs have too few registers for the widest tile, or the tallest.
+      roomy: device.vendor in ['nvidia', 'amd']
+      needed: tile.columns < 2 * E and tile.columns <= (256 if roomy else 128)
+      tall: roomy and rows > 32 and heads * ceil_div(rows, 64) >= (4 if plain and ahead < 0 else 8) * device.multiprocessors
+      fit: tile.columns / (256 if needed else -256) + (0 if tile.rows == 32 else 0.1 if tall else -0.1)
+    score: 20 + (4 if aligned else 0) + fit if enough else -2
+    specialize: [maskable, in_pieces, on_cpu]
     workgroup: 128
 
   prefill_split:
@@ -315,12 +355,20 @@ kernels:
     include: [registers, split]
     axes:
       dtype: [f32, f16]
-      tile: [{rows: 32, columns: 128}]
+      tile: [{rows: 32, columns: 64}, {rows: 32, columns: 128}]
       aligned: [true]
       mask_dtype: [f32, f16]
-    score: 26 if enough and worth_merging else -2
+    params:
+      # The busiest multiprocessor has a third more tiles than the mean, or one more than the four that it runs at once.
+      busiest: ceil_div(tasks, device.multiprocessors)
+      uneven: >-
+        S >= 1024 and ahead < 0 and room <= 1
+        and (busiest * device.multiprocessors > 1.3 * tasks or (busiest == 5 and S >= 2048))
+      splits: 4 if uneven else most_splits
+      suits: (E <= 64) == (tile.columns == 64) and (worth_merging or (uneven and E <= 64))
+    score: 26 if enough and suits else -2
     steps:
-      attend: {template: prefill.wgsl.j2, specialize: [maskable, on_cpu], workgroup: 128}
+      attend: {template: prefill.wgsl.j2, specialize: [maskable, in_pieces, on_cpu], workgroup: 128}
 
   prefill_fragments:
     doc: Tensor cores through VK_KHR_cooperative_matrix, for heads of any size.
@@ -364,36 +412,50 @@ kernels:
     steps:
       attend: {include: rolled_fragments}
 
-  prefill_matrices:
-    doc: Tensor cores through VK_NV_cooperative_matrix2. Heads are padded to `head`.
-    include: many
-    template: prefill_matrices.glsl.j2
+  prefill_mma:
+    doc: NVIDIA's tensor cores, with the scores kept in registers.
+    include: [mma, whole, mma_step]
     axes:
       dtype: [f16]
-      head: [32, 64, 128]
-      tile:
-        - {rows: 64, keys: 64, threads: 128}
-        - {rows: 128, keys: 64, threads: 128}
-        - {rows: 64, keys: 128, threads: 128}
-        - {rows: 128, keys: 64, threads: 256}
+      tile:  # `teams` subgroups have `down` fragments of rows each, or `slices` of them share the keys out
+        - {name: 16x16, teams: 1, slices: 1, down: 1, keys: 16, columns: 128, inner: false}
+        - {name: 16x128, teams: 1, slices: 4, down: 1, keys: 32, columns: 128, inner: false}
+        - {name: 32x128, teams: 1, slices: 4, down: 2, keys: 32, columns: 128, inner: true}
+        - {name: 64x32, teams: 4, slices: 1, down: 1, keys: 32, columns: 128, inner: false}
+        - {name: 64x64, teams: 4, slices: 1, down: 1, keys: 64, columns: 128, inner: false}
+        - {name: 128x32, teams: 4, slices: 1, down: 2, keys: 32, columns: 128, inner: true}
+        - {name: 128x32_wide, teams: 8, slices: 1, down: 1, keys: 32, columns: 128, inner: true}
+        - {name: 128x64, teams: 8, slices: 1, down: 1, keys: 64, columns: 128, inner: true}
       mask_dtype: [f32, f16]
-    exclude: (head == 32 or mask_dtype == 'f32') and tile.rows + tile.keys > 128
-    when: D % 8 == 0 and E % 8 == 0 and 0 < D <= head and E <= head
-    score: -2 if not enough else 30 if long or packs or starved else 80 - head / 8 - (tile.rows + tile.keys) / 128
     params:
-      heads: B * H
-      tasks: heads * ceil_div(T, tile.rows)
-      # `prefill_fragments` is faster over many long rows, where it packs heads into far fewer
-      # tiles, and where it can share the keys out among idle multiprocessors.
-      long: D > 32 and rows > 64 and S >= (1024 if plain else 256) and B * G * ceil_div(rows, 128) >= 1.5 * device.multiprocessors
-      packs: S >= 256 and 2 * ceil_div(rows, 64) <= sharing * ceil_div(T, 64)
-      room: 2 * device.multiprocessors // max(B * G * ceil_div(rows, 64), 1)
-      starved: room >= 2 and S >= 1024 and room * S >= 8192
-    strided:
-      q: {run: D, align: 8, pitch: "q_steps[1] * D", lines: T}
-      k: {run: D, align: 8, pitch: "k_steps[1] * D", lines: S}
-      v: {run: E, align: 8, pitch: "k_steps[1] * E", lines: S}
-      y: {run: E, align: 8, pitch: "q_steps[1] * E", lines: T}
-    specialize: [D, E, capped, has_mask, has_keep, guarded]
-    workgroup: tile.threads
-    grid: together, ceil_div(T, tile.rows), ceil_div(heads, together)
+      narrow: steps + panels <= 4  # the registers hold two fragments of rows, or three workgroups
+      sliceable: steps <= 12
+      # The fragments of 16 rows for each multiprocessor. Causal ones see half of the keys.
+      load: heads * bands * ceil_div(rows, 16) / device.multiprocessors
+      busy: load / (1 if ahead < 0 else 2)
+      few: sliceable and (rows <= 32 or load <= (3 if narrow else 2))
+      long: narrow and S >= 1024
+      tall: rows > 64 and (long and busy > 10 if narrow else busy > 4)
+      best_rows: 16 if few else 128 if tall else 32 if long and load <= 10 else 64
+      best_down: 2 if long and not few and steps + panels > 2 else 1
+      # Short rounds pad fewer keys, and leave workgroup memory for more workgroups.
+      short: load > 4 and ((S < 256 and (S - 1) % 64 < 32) or (not narrow and rows <= 64))
+      best_round: (16 if load > 3 and S <= 1024 // max(rows, 16) else 128) if few else 32 if short else 64
+      misfit: >-
+        4 * abs(log2(tile_rows) - log2(best_rows)) + 2 * abs(tile.down - best_down)
+        + abs(log2(tile.slices * tile.keys) - log2(best_round)) / 2
+      # Only `prefill_fragments_split` shares out the keys of the widest heads.
+      starved: not sliceable and S >= 1024 and S * device.multiprocessors >= 8192 * heads * bands * ceil_div(rows, 128)
+    score: 80 - misfit if sliceable or (enough and not starved) else -2
+    specialize: [splits]
+
+  prefill_mma_split:
+    doc: The same with the keys shared out.
+    include: [mma, split]
+    axes:
+      dtype: [f16]
+      tile: [{name: 16x128, teams: 1, slices: 4, down: 1, keys: 32, columns: 128, inner: false}]
+      mask_dtype: [f32, f16]
+    score: 81 if worth_merging else -2
+    steps:
+      attend: {include: mma_step}
