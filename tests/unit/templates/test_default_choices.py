@@ -69,3 +69,22 @@ def test_a_device_with_the_registers_keeps_the_large_tiles():
     chosen = list(defaults_on(load_profile("amd_rdna3")))
     assert any(spills_heavily(variant, "apple") for variant in chosen)
     assert any(spills_heavily(v, "intel") and not spills_heavily(v, "apple") for v in chosen)
+
+
+@pytest.mark.parametrize(
+    ("q", "k", "kernel", "tile"),
+    [
+        ("1x8x128x64", "1x8x128x64", "prefill_mma", "16x128"),
+        ("4096x4x8x64", "4096x4x8x64", "prefill_mma", "16x16"),
+        ("4x16x512x64", "4x16x512x64", "prefill_mma", "64x64"),
+        ("4x16x2048x128", "4x16x2048x128", "prefill_mma", "128x64"),
+        ("1x32x1x128", "1x8x16384x128", "prefill_mma_split", "16x128"),
+        ("1x1x16x512", "1x1x8192x512", "prefill_fragments_split", "128x256"),
+        ("4x16x2048x36", "4x16x2048x36", "prefill_fragments", "128x64"),
+    ],
+)
+def test_an_attention_tile_suits_the_work(q, k, kernel, tile):
+    device = load_profile("h200")
+    (call,) = words.calls(open_library(None), f"attention {q} {k} {k} f16", device)
+    variant = Dispatcher(device, LIBRARY, []).choose(*call).variant
+    assert (variant.kernel, variant.axes["tile"]["name"]) == (kernel, tile)
