@@ -44,7 +44,7 @@ parts:
     steps:
       product:
         workgroup: threads
-        grid: ceil_div(columns, tile.n), ceil_div(rows, tile.m), batches * splits
+        grid: ceil_div(columns, tile.n), ceil_div(rows, tile_rows), batches * splits
 
   tensor_cores:
     include: [product/estimates.yaml:tensor_cores, tiles]
@@ -82,7 +82,7 @@ parts:
     params:
       copies_left: true
       copies_right: true
-      padded_rows: round_up(rows, tile.m)
+      padded_rows: round_up(rows, tile_rows)
       padded_columns: round_up(columns, tile.n)
       padded_depth: round_up(depth, tile.k)
     scratch:
@@ -242,15 +242,24 @@ parts:
     include: [product/estimates.yaml:mma, tensor_cores]
     costs: {like: matmul.mma}
     axes:
-      tile:  # a subgroup keeps tm x tn sums, and workgroup memory has `buffers` rounds
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
-        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
-        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
+      tile:  # `slices` teams share out each round, and m is the most rows
+        - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
+        - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
     # Its layout of fragments is that of NVIDIA's own driver, which this feature tells from others.
     when: device.vendor == 'nvidia' and 'cooperative_matrix2' in device.features and device.subgroup_size == 32
     params:
-      across_run: tile.tn // 8
-      threads: tile.m * tile.n // (tile.tm * tile.tn) * tile.slices * 32
+      across_run: 4
+      threads: (tile.n if tile.n > 32 else max(tile.m, 32)) * tile.slices
+      # A tile of more than 32 columns has as few rows as still take no more waves of workgroups.
+      # Each height is a pipeline, so they come in steps.
+      strips: max(ceil_div(columns, tile.n) * batches, 1)
+      waves: max(ceil_div(strips * ceil_div(rows, tile.m), device.multiprocessors), 1)
+      tiles_down: waves * device.multiprocessors // strips
+      tile_rows: >-
+        tile.m if tile.n == 32
+        else round_up(max(ceil_div(rows, max(tiles_down, 1)), tile.m // 3), 16 if tile.m > 48 else 8)
+    specialize: tile_rows
     steps:
       product: {template: product/mma.glsl.j2}
 
@@ -260,12 +269,15 @@ parts:
     costs: {like: matmul.mma_split}
     axes:
       tile:
-        - {name: 64x128x64, m: 64, n: 128, k: 64, tm: 64, tn: 32, slices: 1, buffers: 2}
+        - {name: 64x128x64, m: 64, n: 128, k: 64, slices: 1}
+    params:
+      tiles_down: ceil_div(rows, tile.m)
 
   padded:
     doc: "`mma` on copies of the operands, where copying costs less than loading them as they are."
     include: [copies, mma]
     costs: {like: matmul.padded}
+    params: {straddles: false}
 
   workgroup_matrix:
     doc: Tensor cores through VK_NV_cooperative_matrix2, on copies of the operands.

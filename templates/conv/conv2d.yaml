@@ -386,11 +386,11 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
-        - {name: 96x128x64, m: 96, n: 128, k: 64, tm: 96, tn: 32, slices: 1, buffers: 2}
-        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
-        - {name: 128x32x32, m: 128, n: 32, k: 32, tm: 32, tn: 32, slices: 1, buffers: 1}
-        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
+        - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, slices: 1}
+        - {name: 96x128x64, m: 96, n: 128, k: 64, slices: 1}
+        - {name: 128x32x32, m: 128, n: 32, k: 32, slices: 1}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
     exclude: not vector and tile.n > 32
     when: I % 8 == 0
 
@@ -410,8 +410,8 @@ kernels:
       layout: [channels_last]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
-        - {name: 128x32x32, m: 128, n: 32, k: 32, tm: 32, tn: 32, slices: 1, buffers: 1}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, slices: 1}
+        - {name: 128x32x32, m: 128, n: 32, k: 32, slices: 1}
 
   padded:
     doc: The same copy, for any tensor cores.

@@ -103,7 +103,7 @@ kernels:
       dtype: [f16]
       layout: [channels_last]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
-        - {name: 128x32x32, m: 128, n: 32, k: 32, tm: 32, tn: 32, slices: 1, buffers: 1}
-        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, slices: 1}
+        - {name: 128x32x32, m: 128, n: 32, k: 32, slices: 1}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
     specialize: [has_bias, has_residual]

@@ -148,8 +148,8 @@ kernels:
       dtype: [f16]
       vector: [true, false]
       tile:
-        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
-        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
+        - {name: 96x128x64, m: 96, n: 128, k: 64, slices: 1}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
     exclude: vector and tile.m == 32
 
   mma_split:

@@ -201,15 +201,15 @@ kernels:
       layout: [row_major]
       vector: [true, false]  # here, of the stores alone
       tile:
-        - {name: 64x256x32, m: 64, n: 256, k: 32, tm: 64, tn: 64, slices: 1, buffers: 1}
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
-        - {name: 96x128x64, m: 96, n: 128, k: 64, tm: 96, tn: 32, slices: 1, buffers: 2}
-        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
-        - {name: 128x32x32, m: 128, n: 32, k: 32, tm: 32, tn: 32, slices: 1, buffers: 1}
-        - {name: 32x64x256, m: 32, n: 64, k: 256, tm: 32, tn: 32, slices: 4, buffers: 2}
-        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
-        - {name: 16x32x512, m: 16, n: 32, k: 512, tm: 16, tn: 32, slices: 8, buffers: 1}
-    exclude: not vector and tile.name in ('64x256x32', '96x128x64', '32x64x256')
+        - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
+        - {name: 128x128x32, m: 128, n: 128, k: 32, slices: 1}
+        - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2}
+        - {name: 40x128x256, m: 40, n: 128, k: 256, slices: 2}
+        - {name: 40x64x256, m: 40, n: 64, k: 256, slices: 4}
+        - {name: 128x32x32, m: 128, n: 32, k: 32, slices: 1}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
+        - {name: 16x32x512, m: 16, n: 32, k: 512, slices: 8}
+    exclude: not vector and tile.n > 32 and tile.name not in ('128x256x64', '80x128x128')
 
   mma_split:
     include: [wide_loads, common/product.yaml:mma_split]
@@ -217,6 +217,9 @@ kernels:
       dtype: [f16]
       layout: [row_major]
       vector: [true]
+      tile:
+        - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
+        - {name: 64x128x64, m: 64, n: 128, k: 64, slices: 1}
 
   padded:
     include: [wide_loads, common/product.yaml:padded]
@@ -225,14 +228,14 @@ kernels:
       layout: [row_major]
       vector: [true, false]
       tile:
-        - {name: 128x128x32, m: 128, n: 128, k: 32, tm: 128, tn: 32, slices: 1, buffers: 2}
-        - {name: 96x128x64, m: 96, n: 128, k: 64, tm: 96, tn: 32, slices: 1, buffers: 2}
-        - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 2}
-        - {name: 32x32x256, m: 32, n: 32, k: 256, tm: 32, tn: 32, slices: 4, buffers: 1}
-    exclude: vector and tile.name in ('96x128x64', '32x32x256')
-    params:  # an operand that is aligned is read in place
-      copies_left: K % 8 != 0
-      copies_right: N % across_run != 0 if across else copies_left
+        - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1}
+        - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2}
+        - {name: 32x32x256, m: 32, n: 32, k: 256, slices: 4}
+    exclude: vector and tile.n == 32
+    when: copies_left or copies_right
+    params:  # an operand whose lines start at multiples of 64 bytes is read in place
+      copies_left: K % 32 != 0
+      copies_right: N % 32 != 0 if across else copies_left
       aligned: true
 
   workgroup_matrix:

@@ -98,15 +98,16 @@ parts:
         include: [in_halves, common/product.yaml:mma]
         axes:
           tile:
-            - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 1, run: 32, quads: true}
-            - {name: 16x32x512, m: 16, n: 32, k: 512, tm: 16, tn: 32, slices: 4, buffers: 1, run: 32, quads: false}
+            - {name: 128x256x64, m: 128, n: 256, k: 64, slices: 1, run: 16, quads: true}
+            - {name: 40x128x256, m: 40, n: 128, k: 256, slices: 2, run: 32, quads: true}
+            - {name: 16x32x512, m: 16, n: 32, k: 512, slices: 4, run: 32, quads: false}
         costs: {like: quantized_matmul.mma}
 
       mma_split:
         include: [in_halves, common/product.yaml:mma_split]
         axes:
           tile:
-            - {name: 64x128x128, m: 64, n: 128, k: 128, tm: 64, tn: 32, slices: 1, buffers: 1, run: 32, quads: false}
+            - {name: 80x128x128, m: 80, n: 128, k: 128, slices: 2, run: 16, quads: false}
         costs: {like: quantized_matmul.mma_split}
 
   on_product:

@@ -54,7 +54,8 @@ parts:
         round: tile.m * tile.n * tile.k / 200000
         narrow_round: tile.m * tile.n * tile.k / 1000000
     params:
-      tiles: ceil_div(columns, tile.n) * ceil_div(rows, tile.m) * batches
+      tile_rows: tile.m
+      tiles: ceil_div(columns, tile.n) * ceil_div(rows, tile_rows) * batches
       workgroups: tiles * splits
       splits: 1
       chunk: depth
@@ -72,11 +73,19 @@ parts:
       micros:
         narrow_workgroup: tile.m * tile.n / 4000
         across: tile.n * tile.k / 200000  # what a round costs besides, to transpose in registers
+        unaligned: tile.k / 1000  # and where the operands' lines straddle those of the cache
         uncached: 20  # what a megabyte costs besides, once the operands are past the cache
+        setup: 0.3  # what a workgroup costs, however few rows it has
+      counts:
+        resident: 1 if tile.n * tile.slices > 128 else 2
     params:
-      reading: >-
-        cost.megabyte * (elements * megabytes) + cost.uncached * max(elements * megabytes - 0.2, 0)
-        + cost.across * (rounds * load if across else 0)
+      fill: tile_rows / tile.m
+      straddles: depth % 32 != 0 or (across and columns % 32 != 0)
+      each_workgroup: cost.setup + (cost.workgroup + narrow * cost.narrow_workgroup) * fill
+      each_round: >-
+        (cost.round * fill + narrow * cost.narrow_round + across * cost.across + straddles * cost.unaligned) * load
+        + (cost.latency + narrow * cost.narrow_latency) * ceil_div(load, cost.resident)
+      reading: cost.megabyte * (elements * megabytes) + cost.uncached * max(elements * megabytes - 0.2, 0)
 
   split_k:
     costs:
@@ -103,6 +112,7 @@ parts:
         uncached_pieces: 30  # the same where it is read in short pieces
       counts: {cache_kilobytes: 100}  # for each multiprocessor
     params:
+      tile_rows: tile.rows
       tiles: ceil_div(quads, width) * passes
       rounds: ceil_div(chunk * width, tile.threads * right_run)
       # With several rows the sums set the pace, and f16 has twice as many for each byte.
